@@ -4,13 +4,15 @@
 //! a short message with each other. The figures are their means.
 
 use dev_mpi::{Buffer, Endpoint, Envelope, Status};
-use kernel_sim::transport::{Transport, shm::Shm, tcp::Tcp};
+use kernel_sim::transport::Transport;
 use kernel_sim::{Port, Rank, open::Options};
+use shm::Shm;
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
+use tcp::Tcp;
 
 const USAGE: &str = "usage: endpoint_cost shm|tcp RANKS PEERS, with fewer PEERS than RANKS";
 

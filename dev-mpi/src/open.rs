@@ -1,7 +1,6 @@
 //! Opening an endpoint: as a rank of the launcher's job, or beside a feed.
 
 use crate::{CommandError, Endpoint, Envelope, Feed, FeedPlan, FeedThread};
-use kernel_sim::Port;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
 
@@ -13,7 +12,7 @@ pub enum OpenError {
     Job(#[from] JobError),
     /// The port could not be opened.
     #[error(transparent)]
-    Port(#[from] kernel_sim::open::OpenError),
+    Port(#[from] transports::OpenError),
     /// The feed could not start.
     #[error("cannot start the feed: {0}")]
     Feed(#[from] std::io::Error),
@@ -26,7 +25,7 @@ impl Endpoint {
     /// Under a launcher, joins the job; every rank must do so, once. Otherwise this is rank 1 of
     /// 2, and rank 0 is the default feed, on a thread.
     pub fn open() -> Result<Self, OpenError> {
-        let options = Options::from_environment()?;
+        let options = Options::from_environment().map_err(transports::OpenError::from)?;
         match Job::from_environment()? {
             Some(job) => Ok(Self::join(&job, &options)?),
             None => Self::with_feed(FeedPlan::default(), &options),
@@ -34,15 +33,15 @@ impl Endpoint {
     }
 
     /// Joins `job`, and takes leave of its launcher when dropped.
-    pub fn join(job: &Job, options: &Options) -> Result<Self, kernel_sim::open::OpenError> {
-        let mut endpoint = Self::new(Port::join(job, options)?);
+    pub fn join(job: &Job, options: &Options) -> Result<Self, transports::OpenError> {
+        let mut endpoint = Self::new(transports::join(job, options)?);
         endpoint.job = Some(job.clone());
         Ok(endpoint)
     }
 
     /// Rank 1 of 2, whose rank 0 is a feed on a thread.
     pub fn with_feed(plan: FeedPlan, options: &Options) -> Result<Self, OpenError> {
-        let mut ports = Port::group(2, options)?.into_iter().map(Self::new);
+        let mut ports = transports::group(2, options)?.into_iter().map(Self::new);
         let (feed, mut endpoint) = ports.next().zip(ports.next()).expect("two ports");
         endpoint.expect_only(Envelope::new(0, 0));
         endpoint.feed = Some(FeedThread::spawn(Feed::new(1, plan)?, feed)?);

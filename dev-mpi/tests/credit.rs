@@ -1,12 +1,11 @@
 //! What an endpoint keeps for a peer is bounded, whatever the peer does.
 
 use dev_mpi::Endpoint;
-use kernel_sim::Port;
 use kernel_sim::open::Options;
 
 #[test]
 fn a_peer_that_ignores_its_credit_is_lost() {
-    let mut ports = Port::group(2, &Options::from_environment().unwrap()).unwrap();
+    let mut ports = transports::group(2, &Options::from_environment().unwrap()).unwrap();
     let mut endpoint = Endpoint::new(ports.remove(1));
     let mut sent = 0;
     while endpoint.why_lost(0).is_none() {

@@ -15,7 +15,6 @@ use crate::scratch::Pool;
 use crate::table::Table;
 use crate::work::Task;
 use dev_mpi::{Buffer, Endpoint};
-use kernel_sim::Port;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
 use kernel_sim::wait::{Idle, Wake};
@@ -81,7 +80,10 @@ fn open() -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Er
     let options = Options::from_environment()?;
     match Job::from_environment() {
         Ok(Some(job)) => Ok((Some(job.clone()), Endpoint::join(&job, &options)?)),
-        Ok(None) => Ok((None, Endpoint::new(Port::group(1, &options)?.remove(0)))),
+        Ok(None) => Ok((
+            None,
+            Endpoint::new(transports::group(1, &options)?.remove(0)),
+        )),
         Err(JobError::ForeignLauncher(launcher)) => Err(format!(
             "started by {launcher}, which offers no PMI-1 connection: use srun --mpi=pmi2, \
              MPICH's mpiexec or devmpi run"

@@ -10,7 +10,7 @@ use crate::{Failure, die, interrupt};
 use dev_mpi::Endpoint;
 use kernel_sim::job::Job;
 use kernel_sim::wait::{Idle, Wake};
-use kernel_sim::{Port, Rank, clock};
+use kernel_sim::{Rank, clock};
 use measure::host::Host;
 use measure::pairing::{find_role, gather};
 use measure::progress::Progress;
@@ -37,7 +37,7 @@ pub fn run(
     let (number_on_node, ranks_on_node) = role.on_node;
     (plan.check_memory(ranks_on_node as u64)).unwrap_or_else(|problem| cli::refuse(problem));
     // Nobody takes memory before all have looked at what is free.
-    let endpoint = Endpoint::new(Port::join(job, &options.network.options()?)?);
+    let endpoint = Endpoint::new(transports::join(job, &options.network.options()?)?);
     let mut share = Share {
         rank: record::Rank {
             rank: job.rank(),

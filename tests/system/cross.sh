@@ -75,7 +75,7 @@ for processor; do
     check "$processor: the transports' and the driver's tests"
     tests=(
         env "DEVMPI_EMULATOR=$emulator" "$root/tools/static-build" "$target" test
-        --config "target.$target.runner='$emulator'" -p kernel-sim -p dev-mpi
+        --config "target.$target.runner='$emulator'" -p kernel-sim -p devmpi-shm -p devmpi-tcp -p devmpi-transports -p dev-mpi
     )
     "${tests[@]}" --tests
     # The slowest two have just run. One has its own transport, and 4 GiB is an edge only in 32 bits.

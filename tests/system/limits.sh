@@ -4,7 +4,7 @@
 need_packages gcc jq time util-linux
 build
 if [[ ! ${SYSTEM_TEST_ISOLATED-} ]]; then
-    driver=$(build_test dev-mpi driver) credit=$(build_test dev-mpi credit) tcp=$(build_test kernel-sim tcp)
+    driver=$(build_test dev-mpi driver) credit=$(build_test dev-mpi credit) tcp=$(build_test devmpi-tcp tcp)
     export driver credit tcp
 fi
 isolate

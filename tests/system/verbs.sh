@@ -5,13 +5,13 @@
 if (($# == 0)); then
     need_packages gcc libibverbs-dev procps strace util-linux
     build
-    card_tests=$(build_test kernel-sim verbs)
+    card_tests=$(build_test devmpi-verbs verbs)
     check "our bindings agree with verbs.h"
     expect_status 0 "$card_tests" layout::
     expect_in stdout "ok. 1 passed"
     cc -O2 -I "$root/dev-mpi/include" "$root/dev-mpi/examples/receive.c" -o receive
     inside=(env "CARGO_TARGET_DIR=$CARGO_TARGET_DIR" "$test_script"
-        "$card_tests" "$(build_test kernel-sim conformance)" "$scratch/receive")
+        "$card_tests" "$(build_test devmpi-transports conformance)" "$scratch/receive")
     GUEST_SECONDS=900 "$root/tests/system/guest" "${inside[*]@Q}"
     exit
 fi

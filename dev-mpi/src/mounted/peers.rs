@@ -89,7 +89,7 @@ impl Peers {
     /// Each open is rank 1 of 2, with a feed of its own as rank 0.
     pub fn feeds(options: Options) -> Result<Self, OpenError> {
         // A transport that cannot start should stop the server, not each open.
-        Port::group(2, &options)?;
+        transports::group(2, &options)?;
         Ok(Self {
             source: Source::Feeds(options),
             rank: FED,
@@ -163,7 +163,7 @@ impl Peers {
         let closing = &self.closing;
         match &self.source {
             Source::Feeds(options) => {
-                let ports = Port::group(2, options).map_err(OpenError::from)?;
+                let ports = transports::group(2, options).map_err(OpenError::from)?;
                 let ports = ports.try_into().ok().expect("two ports");
                 let (endpoint, spare, _) = start_feed(ports, plan).map_err(OpenError::from)?;
                 Ok((

@@ -4,7 +4,8 @@
 use crate::support::*;
 use dev_mpi::{Buffer, Endpoint, Envelope, Feed, FeedPlan, Ring, Slot, Status};
 use kernel_sim::Port;
-use kernel_sim::transport::{Transport, shm::Shm};
+use kernel_sim::transport::Transport;
+use shm::Shm;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 

@@ -22,11 +22,11 @@ pub fn options() -> Options {
 }
 
 pub fn ports(size: u32) -> Vec<Port> {
-    Port::group(size, &options()).unwrap()
+    transports::group(size, &options()).unwrap()
 }
 
 pub fn endpoints_with<const N: usize>(options: &Options) -> [Endpoint; N] {
-    let mut ports = Port::group(N as u32, options).unwrap().into_iter();
+    let mut ports = transports::group(N as u32, options).unwrap().into_iter();
     std::array::from_fn(|_| Endpoint::new(ports.next().unwrap()))
 }
 

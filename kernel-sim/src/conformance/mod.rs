@@ -4,9 +4,12 @@
 //! of any size, in rank order, and it writes one `#[test]` for each of the [`behaviours`]:
 //!
 //! ```
-//! use kernel_sim::{Port, open::Options};
+//! use kernel_sim::transport::torus::{Parameters, Torus};
 //!
-//! kernel_sim::conformance_tests!(|size| Port::group(size, &Options::default()).unwrap());
+//! kernel_sim::conformance_tests!(|size| {
+//!     let ring = size.to_string().parse().unwrap();
+//!     Torus::new(ring, Parameters::BLUE_GENE_P, 0).1
+//! });
 //! ```
 //!
 //! One thread polls all the ports in turn, so a transport may run in virtual time. Only a drop

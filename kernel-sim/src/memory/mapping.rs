@@ -72,12 +72,7 @@ impl Mapping {
     }
 
     /// Shows `reader` a range that its owner has offered, and so leaves alone.
-    pub(crate) fn with_offered<T>(
-        &self,
-        offset: usize,
-        len: usize,
-        reader: impl FnOnce(&[u8]) -> T,
-    ) -> T {
+    pub fn with_offered<T>(&self, offset: usize, len: usize, reader: impl FnOnce(&[u8]) -> T) -> T {
         // SAFETY: `at` checked the range, and an offered buffer is not written until it is pulled.
         reader(unsafe { NonNull::slice_from_raw_parts(self.at(offset, len), len).as_ref() })
     }

@@ -9,12 +9,12 @@ use kernel_sim::queue_pair::{
     Access, Adapter, Operation, Place, Receive, Region, Service, Settings, Software, Work,
 };
 use kernel_sim::transport::Transport;
-use kernel_sim::transport::tcp::{Tcp, address::Address};
 use kernel_sim::wait::Sleeper;
 use socket2::SockRef;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
+use tcp::{Tcp, address::Address};
 
 /// Polls that take in all that one step can have sent.
 const POLLS: usize = 4;

@@ -4,19 +4,19 @@ use crate::frames::{Liar, victim};
 use crate::script::Script;
 use crate::texts;
 use kernel_sim::Rank;
-use kernel_sim::transport::shm::Shm;
-use kernel_sim::transport::tcp::address::{Address, Local};
-use kernel_sim::transport::verbs::control::{Note, Notes};
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
 };
+use shm::Shm;
 use std::fs::File;
 use std::io::IoSlice;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
+use tcp::address::{Address, Local};
+use verbs::control::{Note, Notes};
 
 /// Each step may take a descriptor.
 const LONGEST: usize = 256;

@@ -4,13 +4,13 @@
 use crate::nodes::{commonest, tally};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::Adapter;
-use kernel_sim::transport::verbs::Card;
 use nix::net::if_::InterfaceFlags;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
+use verbs::Card;
 
 const CARDS: &str = "/sys/class/infiniband";
 const INTERFACES: &str = "/sys/class/net";

@@ -1,8 +1,9 @@
 //! The options that choose a network, for every tool's command line.
 
 use clap::{Arg, ArgMatches, Command};
-use kernel_sim::open::{CHOICES, Choice, OpenError, Options};
+use kernel_sim::open::{CHOICES, Choice, Options};
 use std::collections::BTreeMap;
+use transports::OpenError;
 
 /// Choices of network, to flatten into a parser. Each has an environment variable, which its
 /// option overrides.
@@ -15,7 +16,13 @@ pub struct Network {
 impl Network {
     /// The environment's choices, with the command line's in their place.
     pub fn options(&self) -> Result<Options, OpenError> {
-        Options::from_values(|choice| self.given.get(choice.variable).cloned())
+        let options = Options::from_values(|choice| self.given.get(choice.variable).cloned())?;
+        options
+            .transport
+            .as_deref()
+            .map(transports::named)
+            .transpose()?;
+        Ok(options)
     }
 
     /// The command line's choices as variables, to hand to a child.
@@ -25,12 +32,22 @@ impl Network {
 }
 
 fn argument(choice: &'static Choice) -> Arg {
-    let check = |text: &str| (choice.set)(&mut Options::default(), text).map(|()| text.to_owned());
+    let is_transport = choice.option == "transport";
+    let check = move |text: &str| {
+        if is_transport {
+            transports::named(text).map_err(|unknown| unknown.to_string())?;
+        }
+        (choice.set)(&mut Options::default(), text).map(|()| text.to_owned())
+    };
+    let help = match is_transport {
+        true => format!("{}: {}", choice.help, transports::names()),
+        false => choice.help.into(),
+    };
     Arg::new(choice.variable)
         .long(choice.option)
         .value_name(choice.value)
         .value_parser(check)
-        .help(format!("{} [env: {}]", choice.help, choice.variable))
+        .help(format!("{help} [env: {}]", choice.variable))
         .help_heading("Network")
 }
 

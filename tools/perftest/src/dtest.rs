@@ -4,7 +4,7 @@ use crate::meet::{self, Tool, VERBS, Venue, Wish, note_plan};
 use crate::results::{self, bandwidth_point, latency_point};
 use crate::trial::{Flow, Queues, Shape, Trial, Verb};
 use crate::{End, Result, Side, check, forbid};
-use kernel_sim::open::{self, TRANSPORTS};
+use kernel_sim::open;
 use kernel_sim::queue_pair::Limits;
 use measure::cli::{self, refuse};
 use measure::output::{self, complain};
@@ -197,7 +197,7 @@ enum Provider {
 impl Provider {
     /// A DAPL name is `ofa-v2-`, the card, a dash, its port, and letters for the way to connect.
     fn parse(name: &str) -> Result<Self, &'static str> {
-        if TRANSPORTS.contains(&name) {
+        if transports::named(name).is_ok() {
             return Ok(Self::Transport(name.into()));
         }
         let Some(rest) = name.strip_prefix("ofa-v2-") else {

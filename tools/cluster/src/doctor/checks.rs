@@ -4,7 +4,6 @@ use crate::ports::{self, Port};
 use crate::units;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
-use kernel_sim::transport::verbs;
 use kernel_sim::{clock, host};
 use measure::pinning;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};

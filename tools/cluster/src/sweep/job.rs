@@ -10,7 +10,6 @@ use crate::nodes::{self, Presence};
 use crate::ports::{self, Port};
 use kernel_sim::job::Job;
 use kernel_sim::open::Options;
-use kernel_sim::transport::verbs::Card;
 use measure::output::complain;
 use measure::pairing::gather;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -23,6 +22,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
+use verbs::Card;
 
 /// What rank 0 tells the others.
 #[derive(Serialize, Deserialize)]
@@ -129,7 +129,7 @@ impl Player {
             interface: self.network.interface.clone().filter(exists),
             ..self.network.clone()
         };
-        let line = PortLine::new(kernel_sim::Port::join(&self.job, &for_line)?);
+        let line = PortLine::new(transports::join(&self.job, &for_line)?);
         self.line = Some(Arc::new(Mutex::new(line)));
         self.list_ports()
     }

@@ -8,7 +8,6 @@ use crate::Outcome;
 use crate::run::signals::Signals;
 use dev_mpi::Endpoint;
 use dev_mpi::mounted::{Partner, PartnerFeed, Peers, Server};
-use kernel_sim::Port;
 use kernel_sim::host::{Access, Mount};
 use kernel_sim::job::{self, Job};
 use measure::pairing::{PairingError, find_role};
@@ -100,7 +99,10 @@ fn meet_peers(
         (Some(_), false) if options.device.size.is_some() => {
             cli::refuse("--size is the feed's, and a job has one only with --feed or --local")
         }
-        (Some(job), false) => Ok((Peers::job(Endpoint::new(Port::join(job, &network)?)), None)),
+        (Some(job), false) => Ok((
+            Peers::job(Endpoint::new(transports::join(job, &network)?)),
+            None,
+        )),
         (Some(job), true) => {
             let plan = options.device.settings().feed;
             let role = match find_role(job, 0, &format!("{plan:?}")) {
@@ -111,7 +113,7 @@ fn meet_peers(
                 rank: role.partner,
                 is_on_node: role.partner_is_on_node,
             };
-            let ports = Port::join_crosswise(job, partner.rank, &network)?;
+            let ports = transports::join_crosswise(job, partner.rank, &network)?;
             // The feed's thread must not take the signals that we are about to catch.
             let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
             let (peers, feed) = Peers::partner(partner, ports, plan)?;

@@ -15,7 +15,6 @@ pub use venue::{Arrival, Venue};
 
 use crate::clock::{self, Clock, VirtualTime};
 use crate::{Error, Result};
-use kernel_sim::Port;
 use kernel_sim::job::Job;
 use kernel_sim::open::Options as NetworkOptions;
 use kernel_sim::transport::torus::{self, Fault, Parameters, Torus};
@@ -267,7 +266,7 @@ impl<T: Tool> Meeting<'_, T> {
             transport: Some(if is_near { "shm" } else { "tcp" }.into()),
             ..self.network.clone()
         };
-        let line = PortLine::new(Port::join(job, &for_line).map_err(Error::here)?);
+        let line = PortLine::new(transports::join(job, &for_line).map_err(Error::here)?);
         let pinning = is_near.then(|| pinning::pin(side as usize, 2));
         let arrival = self.arrival(is_near, pinning.unwrap_or_else(unpinned));
         let result = clock::run(self.attend(End::new(side, Clock::Real, line), arrival));

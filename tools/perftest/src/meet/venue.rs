@@ -4,7 +4,6 @@ use super::{End, Side};
 use crate::{Error, Result, forbid};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{Adapter, Limits, Software};
-use kernel_sim::transport::verbs::{self, Card};
 use kernel_sim::{Port, job};
 use measure::host::{self, Host};
 use measure::pinning::{self, Pinning};
@@ -13,6 +12,7 @@ use nix::sched::sched_setaffinity;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
+use verbs::Card;
 
 pub const VERBS: &str = "verbs";
 
@@ -130,7 +130,7 @@ impl Venue {
         let near = self.is_one_node.then(|| "lo".into());
         let named = self.ours.address.and_then(interface_of);
         network.interface = network.interface.or(named).or(near);
-        let transports = network.start(end.side as u32, 2);
+        let transports = transports::start(end.side as u32, 2, &network);
         let transports = transports.map_err(Error::here)?;
         let card = end.swap(&Port::card(&transports)).await?;
         let directory = Box::new(move |_| Ok(card.clone()));

@@ -1,0 +1,118 @@
+//! How a job's ranks learn that all of them are ready, or why one is not.
+
+use crate::OpenError;
+use kernel_sim::Rank;
+use kernel_sim::job::Job;
+
+/// The most reports that a rank reads between two fences.
+const GROUP: u32 = 256;
+
+/// Ranks with their reports, or with the summaries of the groups that they lead.
+pub type Reports<'a> = &'a [(Rank, String)];
+
+/// One exchange: each rank reports, the first of each group sums up its group's reports, and so on
+/// until rank 0 has summed up the job's. So no rank's work grows as the job does.
+///
+/// Its format never changes, so that builds of any two versions can tell each other apart.
+#[derive(Clone, Copy)]
+pub struct Round(pub &'static str);
+
+impl Round {
+    /// Gives every rank what `sum_up` makes of all the reports, or the first failure.
+    pub fn agree(
+        self,
+        job: &Job,
+        report: Result<String, String>,
+        sum_up: impl Fn(Reports) -> Result<String, String>,
+    ) -> Result<String, OpenError> {
+        self.agree_in_groups(GROUP, job, report, sum_up)
+    }
+
+    fn agree_in_groups(
+        self,
+        group: u32,
+        job: &Job,
+        report: Result<String, String>,
+        sum_up: impl Fn(Reports) -> Result<String, String>,
+    ) -> Result<String, OpenError> {
+        // Whose words: those of the `span` ranks from `first`.
+        let who = |first: Rank, span: u32| match span {
+            1 => first.to_string(),
+            _ if span >= job.size() => "all".into(),
+            _ => format!("{first}.{span}"),
+        };
+        let read = |first, span| match self.get(job, &who(first, span)) {
+            Err(why) if span == 1 => Err(format!("rank {first}: {why}")),
+            words => words.map(|words| (first, words)),
+        };
+        let (rank, mut span) = (job.rank(), 1u32);
+        self.put(job, &who(rank, span), report)?;
+        job.fence()?;
+        while span == 1 || span < job.size() {
+            let wider = span.saturating_mul(group);
+            if rank.is_multiple_of(wider) {
+                let firsts = (rank..job.size())
+                    .step_by(span as usize)
+                    .take(group as usize);
+                let reports: Result<Vec<_>, _> = firsts.map(|first| read(first, span)).collect();
+                self.put(job, &who(rank, wider), reports.and_then(|it| sum_up(&it)))?;
+            }
+            job.fence()?;
+            span = wider;
+        }
+        self.get(job, "all").map_err(OpenError::Refused)
+    }
+
+    /// What `rank` reported.
+    pub fn report(self, job: &Job, rank: Rank) -> Result<String, String> {
+        self.get(job, &rank.to_string())
+    }
+
+    fn put(self, job: &Job, who: &str, words: Result<String, String>) -> Result<(), OpenError> {
+        let value = words.map_or_else(|why| format!("-{why}"), |it| format!("+{it}"));
+        Ok(job.put(&format!("{}-{who}", self.0), value.as_bytes())?)
+    }
+
+    fn get(self, job: &Job, who: &str) -> Result<String, String> {
+        let value = job.get(&format!("{}-{who}", self.0));
+        let value = value.map_err(|error| error.to_string())?;
+        let text = String::from_utf8_lossy(value.get(1..).unwrap_or_default()).into_owned();
+        match value.first() {
+            Some(b'+') => Ok(text),
+            _ => Err(text),
+        }
+    }
+}
+
+#[test]
+fn no_rank_reads_more_than_a_group_at_once_and_every_report_counts() {
+    use std::os::unix::net::UnixStream;
+    for size in [1, 3, 4, 9, 11] {
+        let pairs = (0..size).map(|_| UnixStream::pair().unwrap());
+        let (served, own): (Vec<_>, Vec<_>) = pairs.unzip();
+        kernel_sim::job::serve(served, |_| {}).unwrap();
+        let join = |reports: Reports| {
+            assert!(reports.len() <= 3);
+            Ok(String::from_iter(reports.iter().map(|it| it.1.as_str())))
+        };
+        let take_part = |socket, rank| {
+            let job = Job::over(socket, rank, size).unwrap();
+            let all = Round("a").agree_in_groups(3, &job, Ok(format!("{rank:x}")), join);
+            assert_eq!(all.unwrap(), "0123456789a"[..size as usize]);
+            let report = (rank + 1 < size).then(String::new).ok_or("no".into());
+            let failure = Round("b")
+                .agree_in_groups(3, &job, report, join)
+                .unwrap_err();
+            assert!(
+                failure
+                    .to_string()
+                    .ends_with(&format!("start: rank {}: no", size - 1))
+            );
+        };
+        std::thread::scope(|scope| {
+            for (socket, rank) in own.into_iter().zip(0..) {
+                scope.spawn(move || take_part(socket, rank));
+            }
+        });
+    }
+}

@@ -1,0 +1,11 @@
+//! The [`TABLE`] of transports, and how a job's ranks open their ports on them.
+//!
+//! No other crate names a transport's crate. A new network is a crate beside this one, and a row
+//! of the table.
+
+mod agreement;
+mod start;
+mod table;
+
+pub use start::{OpenError, group, join, join_crosswise, start};
+pub use table::{Row, Scope, TABLE, UnknownTransport, named, names};

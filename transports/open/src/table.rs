@@ -1,0 +1,88 @@
+//! One row for each transport.
+
+use kernel_sim::Rank;
+use kernel_sim::open::Options;
+use kernel_sim::queue_pair::{self, Adapter};
+use kernel_sim::transport::Transport;
+use std::io;
+
+/// Which ranks a transport can join.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Those of one node. No link is crossed.
+    Node,
+    /// Those of any nodes.
+    Cluster,
+    /// Those of a model, inside one process and in virtual time.
+    Model,
+}
+
+type Start = fn(Rank, u32, &Options) -> io::Result<Box<dyn Transport>>;
+type OpenAdapter = fn(&Options) -> Result<Box<dyn Adapter>, queue_pair::Error>;
+
+/// What the tools and the driver know of a transport.
+#[derive(Debug)]
+pub struct Row {
+    /// What [`Transport::name`] gives, and users choose it by.
+    pub name: &'static str,
+    /// Which ranks it can join.
+    pub scope: Scope,
+    /// Whether a job that names no transport starts it. It must then work, since a later row
+    /// would quietly measure another network.
+    pub is_default: fn(&Options) -> bool,
+    /// Starts it for one rank of a job of some size.
+    pub start: Start,
+    /// Opens the hardware's own queue pairs. Without them, tools use software ones over a port.
+    pub adapter: Option<OpenAdapter>,
+}
+
+/// Every transport, fastest first.
+pub const TABLE: &[Row] = &[
+    Row {
+        name: "shm",
+        scope: Scope::Node,
+        is_default: |_| true,
+        start: |rank, size, _| Ok(Box::new(shm::Shm::new(rank, size)?)),
+        adapter: None,
+    },
+    Row {
+        name: "verbs",
+        scope: Scope::Cluster,
+        is_default: |options| verbs::has_card() || options.card.is_some(),
+        start: |rank, size, options| Ok(Box::new(verbs::Verbs::new(rank, size, options)?)),
+        adapter: Some(|options| Ok(Box::new(verbs::Card::open(options)?))),
+    },
+    Row {
+        name: "tcp",
+        scope: Scope::Cluster,
+        is_default: |_| true,
+        start: |rank, size, options| Ok(Box::new(tcp::Tcp::new(rank, size, options)?)),
+        adapter: None,
+    },
+    Row {
+        name: "torus",
+        scope: Scope::Model,
+        is_default: |_| false,
+        start: |_, _, _| {
+            let why = "it is simulated inside one process: run testring --transport torus";
+            Err(io::Error::other(why))
+        },
+        adapter: None,
+    },
+];
+
+/// A name that no row has.
+#[derive(Debug, thiserror::Error)]
+#[error("no transport is named {0:?}: expected one of {names}", names = names())]
+pub struct UnknownTransport(String);
+
+/// The row that has this name.
+pub fn named(name: &str) -> Result<&'static Row, UnknownTransport> {
+    let row = TABLE.iter().find(|row| row.name == name);
+    row.ok_or_else(|| UnknownTransport(name.into()))
+}
+
+/// Every name, as a list for people.
+pub fn names() -> String {
+    Vec::from_iter(TABLE.iter().map(|row| row.name)).join(", ")
+}

@@ -1,0 +1,122 @@
+//! A channel's reading end.
+
+use super::{Channel, INLINE, LINE, Lane, Position, Shared, Word, lower, raise};
+use crate::sync::{Ordering, fetch_early};
+use kernel_sim::transport::Header;
+use std::ops::Deref;
+
+/// A frame, lent where it lies.
+pub struct Frame<'a> {
+    pub kind: u8,
+    pub header: Header,
+    pub bytes: &'a [u8],
+}
+
+/// How many lines of a long frame are fetched as it is popped.
+const FIRST_LINES: usize = 32;
+
+/// The reading end. A channel has exactly one.
+pub struct Consumer {
+    channel: Shared,
+    read: Position,
+    /// Whether the last frame had one line in the eager lane.
+    expects_lane: bool,
+}
+
+impl Consumer {
+    pub fn new(channel: Shared) -> Self {
+        Self {
+            channel,
+            read: Position::default(),
+            expects_lane: false,
+        }
+    }
+
+    #[inline]
+    fn next_word(&self) -> Option<Word> {
+        let frame = self.read.frames;
+        let word = Word(self.channel.line(frame).word.load(Ordering::Acquire));
+        word.is_frame(frame).then_some(word)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.next_word().is_none()
+    }
+
+    /// While we wait for a frame like the last, watches the place of its bytes too, so that they
+    /// come with the frame's line and not after it.
+    #[inline]
+    pub fn watch_lane(&self) {
+        if self.expects_lane {
+            fetch_early(self.channel.in_eager_lane(self.read.lanes[0]));
+        }
+    }
+
+    /// The next frame. Its room is not reused before [`release`](Self::release).
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Frame<'_>> {
+        let word = self.next_word()?;
+        let line = self.channel.line(self.read.frames);
+        self.read.frames = self.read.frames.wrapping_add(1);
+        self.expects_lane = (INLINE + 1..=LINE).contains(&word.len());
+        let bytes = if word.len() <= INLINE {
+            // SAFETY: the producer leaves the frame alone until `release`, which ends this borrow.
+            unsafe { line.body.read(0, word.len()) }
+        } else {
+            let lane = word.lane();
+            let offset;
+            let position = &mut self.read.lanes[lane as usize];
+            if word.is_at_front() {
+                *position = lane.next_lap(*position);
+            }
+            (offset, *position) = lane.place(*position, word.len());
+            // SAFETY: as above.
+            let bytes = unsafe { self.channel.lanes.0.read(offset, word.len()) };
+            if lane == Lane::Stage {
+                // A long copy takes a while to start, and its first lines can travel meanwhile.
+                bytes
+                    .iter()
+                    .step_by(LINE)
+                    .take(FIRST_LINES)
+                    .for_each(|it| fetch_early(it));
+            }
+            bytes
+        };
+        let header = line
+            .header
+            .each_ref()
+            .map(|word| word.load(Ordering::Relaxed));
+        let kind = word.kind();
+        Some(Frame {
+            kind,
+            header,
+            bytes,
+        })
+    }
+
+    /// Gives back the room of every popped frame. Returns whether the producer must be woken.
+    #[inline]
+    pub fn release(&mut self) -> bool {
+        // Release: our reads are over before the producer writes there again.
+        let [frames, lanes @ ..] = &self.channel.consumed.0;
+        for (lane, position) in lanes.iter().zip(self.read.lanes) {
+            lane.store(position, Ordering::Release);
+        }
+        frames.store(self.read.frames, Ordering::Release);
+        lower(&self.channel.producer_sleeps.0)
+    }
+
+    /// Asks to be woken for the next frame.
+    pub fn arm(&mut self) {
+        raise(&self.channel.consumer_sleeps.0);
+    }
+}
+
+impl Deref for Consumer {
+    type Target = Channel;
+
+    fn deref(&self) -> &Channel {
+        &self.channel
+    }
+}

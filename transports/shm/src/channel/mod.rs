@@ -1,0 +1,242 @@
+//! One direction between two ranks: a single-producer, single-consumer queue of frames in shared
+//! memory.
+//!
+//! A frame is one cache line: a word that says that it is new, a header, and a few bytes. Longer
+//! bytes lie in a lane, after the last ones or at its front. There is no shared tail, and
+//! the producer reads the consumer's position only when it seems to be out of room.
+#![allow(unsafe_code)]
+
+mod consumer;
+mod producer;
+
+pub use consumer::{Consumer, Frame};
+pub use producer::{Laps, Producer};
+
+use super::sync::{AtomicU32, Bytes, Ordering, fence, waker_fence};
+use kernel_sim::transport::Header;
+
+/// Bytes that fit in a frame's own line.
+pub const INLINE: usize = 48;
+
+const LINE: usize = 64;
+
+pub const FRAMES: u32 = if cfg!(loom) { 4 } else { 256 };
+const EAGER_BYTES: usize = if cfg!(loom) { 128 } else { 128 << 10 };
+const STAGE_BYTES: usize = if cfg!(loom) { 128 } else { 2 << 20 };
+
+/// Where a frame's bytes lie. Long ones have their own lane, so that its pages are touched only by
+/// pairs that exchange some.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lane {
+    Eager,
+    Stage,
+}
+
+impl Lane {
+    #[inline]
+    fn size(self) -> u32 {
+        [EAGER_BYTES, STAGE_BYTES][self as usize] as u32
+    }
+
+    /// Where the next lap begins, unless one begins at `position`.
+    #[inline]
+    fn next_lap(self, position: u32) -> u32 {
+        position.wrapping_add(self.in_lap(position.wrapping_neg()))
+    }
+
+    #[inline]
+    fn in_lap(self, position: u32) -> u32 {
+        position & (self.size() - 1)
+    }
+
+    /// The offset in the channel's bytes of `len` bytes at `start`, and the position after them.
+    #[inline]
+    fn place(self, start: u32, len: usize) -> (usize, u32) {
+        let offset = self as usize * EAGER_BYTES + self.in_lap(start) as usize;
+        let len = len.next_multiple_of(LINE) as u32;
+        (offset, start.wrapping_add(len))
+    }
+}
+
+/// One end's place in a channel: counts of frames and of bytes in each lane, which wrap.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    frames: u32,
+    lanes: [u32; 2],
+}
+
+/// A frame's first word: lap, kind, lane, whether the bytes are at its front, and length. The lap
+/// differs from the last one's in this line, and the first is not zero.
+#[derive(Clone, Copy)]
+struct Word(u32);
+
+impl Word {
+    #[inline]
+    fn lap_of(frame: u32) -> u32 {
+        (frame / FRAMES + 1) & 0xf
+    }
+
+    #[inline]
+    fn new(frame: u32, kind: u8, lane: Lane, at_front: bool, len: usize) -> Self {
+        let bytes = lane as u32 | u32::from(at_front) << 1 | (len as u32) << 2;
+        Self(Self::lap_of(frame) | u32::from(kind) << 4 | bytes << 8)
+    }
+
+    #[inline]
+    fn is_frame(self, frame: u32) -> bool {
+        self.0 & 0xf == Self::lap_of(frame)
+    }
+
+    #[inline]
+    fn kind(self) -> u8 {
+        (self.0 >> 4 & 0xf) as u8
+    }
+
+    #[inline]
+    fn lane(self) -> Lane {
+        [Lane::Eager, Lane::Stage][(self.0 >> 8 & 1) as usize]
+    }
+
+    #[inline]
+    fn is_at_front(self) -> bool {
+        self.0 >> 9 & 1 != 0
+    }
+
+    #[inline]
+    fn len(self) -> usize {
+        (self.0 >> 10) as usize
+    }
+}
+
+#[repr(C, align(64))]
+#[cfg_attr(loom, derive(Default))]
+struct Line {
+    word: AtomicU32,
+    /// Atomics only so that each is moved by itself: a wider load of the caller's three stores
+    /// would wait for every earlier frame to leave the store buffer.
+    header: [AtomicU32; 3],
+    body: Bytes<INLINE>,
+}
+
+/// Two lines, since processors fetch them in pairs. The size is the same on every architecture.
+#[repr(C, align(128))]
+#[cfg_attr(loom, derive(Default))]
+struct Apart<T>(T);
+
+/// They start in the middle of a page. Most buffers start near a page's edge, and a copy is slower
+/// when its two addresses agree in their low bits.
+#[repr(C, align(2048))]
+#[cfg_attr(loom, derive(Default))]
+struct Lanes(Bytes<{ EAGER_BYTES + STAGE_BYTES }>);
+
+/// The shared memory. All zeros is an empty channel.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct Channel {
+    /// The consumer's [`Position`].
+    consumed: Apart<[AtomicU32; 3]>,
+    consumer_sleeps: Apart<AtomicU32>,
+    producer_sleeps: Apart<AtomicU32>,
+    /// The next piece of each half of the producer's split pulls.
+    claims: [Apart<AtomicU32>; 2],
+    /// The producer's last words and the consumer's: a flag and a header.
+    last_words: Apart<[[AtomicU32; 4]; 2]>,
+    lines: [Line; FRAMES as usize],
+    lanes: Lanes,
+}
+
+#[cfg(not(loom))]
+const _: () = {
+    assert!(size_of::<Line>() == LINE);
+    assert!(size_of::<Channel>() == 4 * 4096 + 2048 + EAGER_BYTES + STAGE_BYTES);
+};
+
+impl Channel {
+    #[inline]
+    fn line(&self, frame: u32) -> &Line {
+        &self.lines[(frame % FRAMES) as usize]
+    }
+
+    #[inline]
+    fn in_eager_lane(&self, position: u32) -> *const u8 {
+        (&raw const self.lanes)
+            .cast::<u8>()
+            .wrapping_add(position as usize % EAGER_BYTES)
+    }
+
+    /// Leaves a header for the other end to find once this end is gone.
+    pub fn leave_last_words(&self, from_producer: bool, header: Header) {
+        let [said, words @ ..] = &self.last_words.0[usize::from(from_producer)];
+        for (word, value) in words.iter().zip(header) {
+            word.store(value, Ordering::Relaxed);
+        }
+        said.store(1, Ordering::Release);
+    }
+
+    pub fn last_words(&self, from_producer: bool) -> Option<Header> {
+        let [said, words @ ..] = &self.last_words.0[usize::from(from_producer)];
+        let header = || words.each_ref().map(|word| word.load(Ordering::Relaxed));
+        (said.load(Ordering::Acquire) != 0).then(header)
+    }
+
+    /// The counter from which both sides claim pieces of one half of split transfers.
+    pub fn claims(&self, half: usize) -> &AtomicU32 {
+        &self.claims[half].0
+    }
+}
+
+#[cfg(loom)]
+pub use super::loom_tests::Shared;
+#[cfg(not(loom))]
+pub use mapped::Shared;
+
+#[cfg(not(loom))]
+mod mapped {
+    use super::Channel;
+    use kernel_sim::memory::Mapping;
+    use std::ptr::NonNull;
+
+    /// A channel in a mapping.
+    pub struct Shared {
+        channel: NonNull<Channel>,
+        _mapping: Mapping,
+    }
+
+    // SAFETY: the pointer is into the mapping, which moves with it.
+    unsafe impl Send for Shared {}
+
+    impl Shared {
+        pub fn new(file: &std::fs::File) -> std::io::Result<Self> {
+            let _mapping = Mapping::new(file)?;
+            if _mapping.size() != size_of::<Channel>() {
+                return Err(std::io::Error::other("a channel of the wrong size"));
+            }
+            let channel = _mapping.at(0, size_of::<Channel>()).cast();
+            Ok(Self { channel, _mapping })
+        }
+    }
+
+    impl std::ops::Deref for Shared {
+        type Target = Channel;
+
+        #[inline]
+        fn deref(&self) -> &Channel {
+            // SAFETY: the mapping is page-aligned and of the right size, any bits are a valid
+            // channel, and every field is an atomic or a cell.
+            unsafe { self.channel.as_ref() }
+        }
+    }
+}
+
+/// Raises a sleep flag. The [`wait`](kernel_sim::wait) module says why this loses no wake-up.
+fn raise(flag: &AtomicU32) {
+    flag.store(1, Ordering::Relaxed);
+    fence(Ordering::SeqCst);
+}
+
+/// Whether the other side said that it sleeps. True once for each time that it did.
+#[inline]
+fn lower(flag: &AtomicU32) -> bool {
+    waker_fence();
+    flag.load(Ordering::Relaxed) != 0 && flag.swap(0, Ordering::Relaxed) != 0
+}

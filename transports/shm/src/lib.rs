@@ -1,0 +1,289 @@
+//! The transport between ranks on one node, through shared memory.
+//!
+//! A small message is one cache line. A large one is copied by both cores at once if both
+//! buffers are device memory, by the receiver if only the source is, and otherwise through a
+//! staging lane.
+
+mod channel;
+mod door;
+mod link;
+#[cfg(all(test, loom))]
+mod loom_tests;
+mod pipe;
+mod socket;
+mod split;
+mod staged;
+mod sync;
+mod transfers;
+
+use channel::Laps;
+use door::{Address, DOOR, Door};
+use kernel_sim::memory::{Mapping, locate};
+use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
+use kernel_sim::{PeerMap, Rank};
+use link::Link;
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use pipe::{Outbound, Place, kind};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Above this a pipelined transfer beats two copies in a row.
+const SEND_LIMIT: usize = 64 << 10;
+/// Channels after so many make short laps.
+const WIDE_CHANNELS: usize = 4;
+/// The longest sleep with work that no doorbell announces.
+const RETRY: Duration = Duration::from_millis(1);
+const GONE: &str = "its process ended or closed its endpoint";
+
+/// The shared-memory transport.
+pub struct Shm {
+    rank: Rank,
+    size: u32,
+    epoll: Epoll,
+    door: Door,
+    links: PeerMap<Link>,
+    /// Links whose peer had too many connections or descriptors waiting.
+    unconnected: Vec<(Rank, Address)>,
+    /// Links that are lost and not yet buried, with the reason.
+    dying: Vec<(Rank, String)>,
+    is_crowded: bool,
+}
+
+impl Shm {
+    /// Starts to listen as rank `rank` of `size`.
+    pub fn new(rank: Rank, size: u32) -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        Ok(Self {
+            rank,
+            size,
+            door: Door::open(&epoll)?,
+            epoll,
+            links: PeerMap::default(),
+            unconnected: Vec::new(),
+            dying: Vec::new(),
+            is_crowded: false,
+        })
+    }
+
+    #[inline]
+    fn link(&mut self, peer: Rank) -> &mut Link {
+        self.links.get_or_insert_with(peer, || Link::new(peer))
+    }
+
+    fn lose(&mut self, peer: Rank, why: impl ToString) {
+        let link = self.link(peer);
+        if !std::mem::replace(&mut link.lost, true) {
+            let why = link.refusal.take().unwrap_or_else(|| why.to_string());
+            self.dying.push((peer, why));
+        }
+    }
+
+    fn open_outbound(&mut self, peer: Rank, address: Address) {
+        if self.link(peer).lost {
+            return;
+        }
+        let opened = Outbound::open(&address.name, address.key, self.rank).and_then(|outbound| {
+            self.epoll.add(&outbound.socket, readable(peer))?;
+            Ok(outbound)
+        });
+        match opened {
+            Ok(outbound) => {
+                self.link(peer).outbound = Some(outbound);
+                self.choose_laps();
+            }
+            Err(error) => match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::EAGAIN | Errno::ETOOMANYREFS) => self.unconnected.push((peer, address)),
+                Some(Errno::ECONNREFUSED | Errno::EPIPE) => self.lose(peer, GONE),
+                _ => self.lose(peer, format!("cannot connect: {error}")),
+            },
+        }
+    }
+
+    fn choose_laps(&mut self) {
+        let outbound = self
+            .links
+            .values_mut()
+            .filter_map(|it| it.outbound.as_mut());
+        for (index, outbound) in outbound.enumerate() {
+            outbound.producer.laps = match (self.is_crowded, index) {
+                (true, _) => Laps::Shortest,
+                (false, ..WIDE_CHANNELS) => Laps::Whole,
+                (false, _) => Laps::Short,
+            };
+        }
+    }
+
+    fn admit(&mut self) {
+        for (peer, inbound) in self.door.admit(&self.epoll) {
+            if peer >= self.size {
+                continue;
+            }
+
+            let is_buried = self.link(peer).lost && self.dying.iter().all(|it| it.0 != peer);
+            let inbound = inbound.and_then(|inbound| {
+                (self.epoll).modify(&inbound.sender.socket, &mut readable(peer))?;
+                Ok(inbound)
+            });
+            match inbound {
+                Ok(inbound) if !is_buried => self.link(peer).inbound = Some(inbound),
+                Ok(_) => {}
+                // It may be copying from our buffers, so it is lost only once it has hung up in turn.
+                Err(error) => self.link(peer).refusal = Some(format!("cannot accept it: {error}")),
+            }
+        }
+    }
+
+    /// Reads the control sockets. Returns whether any had something to say.
+    #[cold]
+    fn tend(&mut self, completions: &mut dyn Completions) -> bool {
+        let unconnected = self.unconnected.len();
+        for (peer, address) in std::mem::take(&mut self.unconnected) {
+            self.open_outbound(peer, address);
+        }
+        let mut events = [EpollEvent::empty(); 64];
+        let ready = self
+            .epoll
+            .wait(&mut events, EpollTimeout::ZERO)
+            .unwrap_or(0);
+        for event in &events[..ready] {
+            match event.data() {
+                DOOR => self.admit(),
+                peer => self.read_sockets(peer as Rank),
+            }
+        }
+        let busy = ready > 0 || !self.dying.is_empty() || self.unconnected.len() < unconnected;
+        if !self.dying.is_empty() {
+            // A peer may have connected, sent and exited since we last looked.
+            self.admit();
+            for (peer, why) in std::mem::take(&mut self.dying) {
+                self.link(peer).bury(&why, completions);
+            }
+        }
+        busy
+    }
+
+    fn read_sockets(&mut self, peer: Rank) {
+        let link = self.link(peer);
+        let mut alive = link
+            .inbound
+            .as_mut()
+            .map_or(Ok(()), |it| it.sender.read_notes());
+        if let Some(outbound) = &link.outbound {
+            let mut bells = std::iter::from_fn(|| outbound.socket.receive().transpose());
+            alive = alive.and(bells.try_for_each(|bell| bell.map(drop)));
+        }
+        if alive.is_err() {
+            self.lose(peer, GONE);
+        }
+    }
+}
+
+fn readable(peer: Rank) -> EpollEvent {
+    EpollEvent::new(EpollFlags::EPOLLIN, peer.into())
+}
+
+impl Transport for Shm {
+    fn name(&self) -> &'static str {
+        "shm"
+    }
+
+    fn address(&self) -> String {
+        self.door.address.to_string()
+    }
+
+    fn reaches(&self, address: &str) -> bool {
+        Address::parse(address).is_some_and(|theirs| theirs.realm == self.door.address.realm)
+    }
+
+    fn connect(&mut self, peer: Rank, address: &str) {
+        self.open_outbound(peer, Address::parse(address).expect("it is reached"));
+    }
+
+    fn send_limit(&self) -> usize {
+        SEND_LIMIT
+    }
+
+    fn prefers_offer(&self, bytes: &[u8]) -> bool {
+        bytes.len() as u64 >= transfers::MIN_SPLIT_BYTES && locate(bytes).is_some()
+    }
+
+    fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
+        match self
+            .links
+            .get_mut(peer)
+            .and_then(|link| link.outbound.as_mut())
+        {
+            Some(outbound) => outbound.send(kind::MESSAGE, header, bytes),
+            None => false,
+        }
+    }
+
+    fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
+        let link = self.link(peer);
+        match &mut link.outbound {
+            Some(outbound) => link.transfers.offer(outbound, header, source),
+            None => Err(source),
+        }
+    }
+
+    fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
+        let link = self.link(peer);
+        link.transfers.pull(offer, sink);
+        if let (Some(inbound), Some(outbound)) = (&mut link.inbound, &mut link.outbound) {
+            link.transfers.start_pulls(&mut inbound.sender, outbound);
+        }
+    }
+
+    fn share(&mut self, peer: Rank, bytes: &[u8]) -> Option<[u64; 2]> {
+        let place = self.link(peer).outbound.as_mut()?.export(bytes)?;
+        Some([place.segment, place.offset])
+    }
+
+    fn map(&mut self, peer: Rank, [segment, offset]: [u64; 2]) -> Option<(Arc<Mapping>, usize)> {
+        let place = Place {
+            segment,
+            offset,
+            len: 0,
+        };
+        let window = self.link(peer).inbound.as_mut()?.sender.window(place)?;
+        Some((window.mapping, window.offset))
+    }
+
+    fn say_last(&mut self, header: Header) -> bool {
+        self.admit();
+        self.links
+            .values_mut()
+            .for_each(|link| link.say_last(header));
+        true
+    }
+
+    fn set_crowded(&mut self, is_crowded: bool) {
+        self.is_crowded = is_crowded;
+        self.choose_laps();
+    }
+
+    fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
+        let mut busy = tend && self.tend(completions);
+        for link in self.links.values_mut() {
+            busy |= link.poll(completions);
+        }
+        busy
+    }
+
+    fn arm(&mut self) -> Option<Duration> {
+        let mut retry = !self.unconnected.is_empty() || !self.dying.is_empty();
+        for link in self.links.values_mut() {
+            link.inbound.iter_mut().for_each(|it| it.consumer.arm());
+            link.outbound.iter_mut().for_each(|it| it.producer.arm());
+            retry |= link.transfers.could_take_over();
+        }
+        retry.then_some(RETRY)
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.epoll.0.as_fd())
+    }
+}

@@ -1,0 +1,217 @@
+//! A channel with its control socket, from each end, and the frames that it carries.
+
+use super::channel::{Channel, Consumer, INLINE, Lane, Producer, Shared};
+use super::socket::{FORGET, HELLO, Key, Note, SEGMENT, Socket};
+use kernel_sim::Rank;
+use kernel_sim::memory::{Mapping, Segment, copy, locate, sealed_memfd};
+use kernel_sim::transport::Header;
+use nix::unistd::Pid;
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Weak};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// From this length on, a burst of messages would soon fill the eager lane.
+const LONG_BYTES: usize = 1024;
+
+/// The kinds of frame, and what each has in its header and bytes.
+pub mod kind {
+    /// The caller's header and bytes.
+    pub const MESSAGE: u8 = 0;
+    /// The caller's header; an [`Offered`](super::Offered).
+    pub const OFFER: u8 = 1;
+    /// `[offer]`: the receiver took what it wanted by itself.
+    pub const TAKEN: u8 = 2;
+    /// `[offer, ticket]`; a length: asks for that much in chunks.
+    pub const STAGE: u8 = 3;
+    /// `[ticket, offset low, offset high]`; the bytes.
+    pub const CHUNK: u8 = 4;
+    /// `[ticket]`: the source faulted, and no more chunks will come.
+    pub const FAULTED: u8 = 5;
+    /// `[ticket]`: the receiver needs no more chunks.
+    pub const RESCUED: u8 = 6;
+    /// `[offer, first piece]`; the sink's [`Place`](super::Place): asks for help with the copy.
+    pub const SPLIT: u8 = 7;
+    /// `[piece]`: the sender copied it.
+    pub const PUSHED: u8 = 8;
+    /// `[piece]`: the receiver copied it.
+    pub const PULLED: u8 = 9;
+}
+
+/// Bytes in a segment that the peer has been given. Segment 0 is none.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Place {
+    pub segment: u64,
+    pub offset: u64,
+    pub len: u64,
+}
+
+/// All the ways to reach an offered source.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Offered {
+    pub place: Place,
+    /// Its address in the sender, or 0.
+    pub address: u64,
+    /// The sender's number for it.
+    pub number: u64,
+}
+
+/// The sending end, made by the sender. With one for each direction, two ranks that connect at
+/// once have nothing to agree on.
+pub struct Outbound {
+    pub producer: Producer,
+    pub socket: Socket,
+    exported: HashMap<u32, Weak<Segment>>,
+}
+
+impl Outbound {
+    pub fn open(name: &str, key: Key, rank: Rank) -> io::Result<Self> {
+        let file = sealed_memfd("devmpi-channel", size_of::<Channel>())?;
+        let producer = Producer::new(Shared::new(&file)?);
+        let socket = Socket::connect(name)?;
+        let (kind, number) = (HELLO, rank);
+        socket.send(&Note { kind, number, key }, Some(&file))?;
+        Ok(Self {
+            producer,
+            socket,
+            exported: HashMap::new(),
+        })
+    }
+
+    /// See [`Producer::push`].
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        lane: Lane,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> u8,
+    ) -> bool {
+        let pushed = self.producer.push(lane, header, len, fill);
+        if pushed && self.producer.must_wake() {
+            self.socket.ring();
+        }
+        pushed
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, kind: u8, header: Header, bytes: &[u8]) -> bool {
+        match bytes.len() <= INLINE {
+            true => self.copy_in(Lane::Eager, kind, header, bytes),
+            false => self.send_in_lane(kind, &header, bytes),
+        }
+    }
+
+    /// Apart, so that a short frame's path makes no call and saves no register.
+    #[inline(never)]
+    fn send_in_lane(&mut self, kind: u8, header: &Header, bytes: &[u8]) -> bool {
+        let lane = if bytes.len() < LONG_BYTES {
+            Lane::Eager
+        } else {
+            Lane::Stage
+        };
+        self.copy_in(lane, kind, *header, bytes)
+    }
+
+    #[inline(always)]
+    fn copy_in(&mut self, lane: Lane, kind: u8, header: Header, bytes: &[u8]) -> bool {
+        self.push(
+            lane,
+            header,
+            bytes.len(),
+            #[inline(always)]
+            |into| {
+                copy(into, bytes);
+                kind
+            },
+        )
+    }
+
+    /// Sends a short frame for which [`Producer::has_room`] has just said yes.
+    pub fn tell(&mut self, kind: u8, header: Header, bytes: &[u8]) {
+        assert!(self.send(kind, header, bytes), "room was checked");
+    }
+
+    /// Lets the peer map `bytes`, if they are device memory.
+    pub fn export(&mut self, bytes: &[u8]) -> Option<Place> {
+        let extent = locate(bytes)?;
+        let segment = extent.segment();
+        if !self.exported.contains_key(&segment.id()) {
+            self.forget_freed_segments();
+            let note = Note::new(SEGMENT, segment.id());
+            self.socket.send(&note, Some(segment.file())).ok()?;
+            self.exported.insert(segment.id(), Arc::downgrade(segment));
+        }
+        Some(Place {
+            segment: segment.id().into(),
+            offset: extent.offset_in_segment(bytes) as u64,
+            len: bytes.len() as u64,
+        })
+    }
+
+    fn forget_freed_segments(&mut self) {
+        self.exported.retain(|&id, segment| {
+            segment.strong_count() > 0 || self.socket.send(&Note::new(FORGET, id), None).is_err()
+        });
+    }
+}
+
+/// The receiving end.
+pub struct Inbound {
+    pub consumer: Consumer,
+    pub sender: Sender,
+}
+
+/// What the receiving end knows of the sender, and can reach of its memory.
+pub struct Sender {
+    pub socket: Socket,
+    pub process: Pid,
+    /// None for a segment that could not be mapped.
+    imported: HashMap<u32, Option<Arc<Mapping>>>,
+}
+
+/// A [`Place`] in the peer's memory, mapped here.
+pub struct Window {
+    pub mapping: Arc<Mapping>,
+    pub offset: usize,
+}
+
+impl Inbound {
+    pub fn new(channel: Shared, socket: Socket, process: Pid) -> Self {
+        let sender = Sender {
+            socket,
+            process,
+            imported: HashMap::new(),
+        };
+        let consumer = Consumer::new(channel);
+        Self { consumer, sender }
+    }
+}
+
+impl Sender {
+    /// Reads every waiting note. An error means that the sender is gone.
+    pub fn read_notes(&mut self) -> nix::Result<()> {
+        while let Some((note, file)) = self.socket.receive()? {
+            if note.kind == SEGMENT {
+                let mapping = file.and_then(|file| Mapping::new(&file).ok());
+                self.imported.insert(note.number, mapping.map(Arc::new));
+            } else if note.kind == FORGET {
+                self.imported.remove(&note.number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Maps `place`. Its segment was sent before any frame that names it.
+    pub fn window(&mut self, place: Place) -> Option<Window> {
+        let id = u32::try_from(place.segment).ok().filter(|&id| id != 0)?;
+        if !self.imported.contains_key(&id) {
+            self.read_notes().ok()?;
+        }
+        let mapping = self.imported.get(&id)?.clone()?;
+        let offset = place.offset as usize;
+        Some(Window { mapping, offset })
+    }
+}

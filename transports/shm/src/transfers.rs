@@ -1,0 +1,271 @@
+//! The large messages between this rank and one peer, and the choice of how each is copied.
+
+use super::channel::Frame;
+use super::pipe::{Inbound, Offered, Outbound, Place, Sender, Window, kind};
+use super::split::{Side, Split, Splits};
+use super::staged::{Staged, Staging};
+use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
+use kernel_sim::{Rank, clock};
+use slab::Slab;
+use std::collections::VecDeque;
+use std::time::Duration;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Below this, asking the sender for help takes longer than the copy.
+pub const MIN_SPLIT_BYTES: u64 = 32 << 10;
+/// The most that the receiver copies alone in one poll.
+const SINGLE_BYTES: u64 = 4 << 20;
+/// After this much silence the peer is taken to be computing, and we do its share.
+const PATIENCE: Duration = Duration::from_micros(30);
+/// Further pulls wait, which leaves the channel room for the notices that end these.
+const MAX_STARTED: usize = 64;
+const SINGLE: Path = "single copy";
+
+/// A pull that the receiver does alone, from a source that it has mapped.
+struct Single {
+    transfer: Transfer,
+    /// None when there is nothing to copy.
+    window: Option<Window>,
+    offer: u32,
+    moved: u64,
+}
+
+pub struct Transfers {
+    /// Sources that the peer has not asked for yet.
+    offers: Slab<Transfer>,
+    /// Pulls that wait for room to tell the peer.
+    unstarted: VecDeque<(Offered, Transfer)>,
+    singles: VecDeque<Single>,
+    splits: [Splits; 2],
+    staging_out: Staging,
+    staging_in: Staging,
+    next_ticket: u32,
+    next_piece: u32,
+    /// When we began to wait for the peer to do its share.
+    waiting_since: Option<u64>,
+    /// False only if nothing has been pulled and is unfinished.
+    pub active: bool,
+}
+
+impl Transfers {
+    pub fn new() -> Self {
+        Self {
+            offers: Slab::new(),
+            unstarted: VecDeque::new(),
+            singles: VecDeque::new(),
+            splits: [Side::Sender, Side::Receiver].map(Splits::new),
+            staging_out: Staging::default(),
+            staging_in: Staging::default(),
+            next_ticket: 0,
+            next_piece: 0,
+            waiting_since: None,
+            active: false,
+        }
+    }
+
+    pub fn offer(
+        &mut self,
+        outbound: &mut Outbound,
+        header: Header,
+        source: Transfer,
+    ) -> Result<(), Transfer> {
+        if !outbound.producer.has_room() {
+            return Err(source);
+        }
+        let len = source.len;
+        let bytes = source.payload.bytes().map(|bytes| &bytes[..len as usize]);
+        let place = bytes.and_then(|bytes| outbound.export(bytes));
+        let offered = Offered {
+            place: Place {
+                len,
+                ..place.unwrap_or_default()
+            },
+            address: bytes.map_or(0, |bytes| bytes.as_ptr().expose_provenance() as u64),
+            number: self.offers.insert(source) as u64,
+        };
+        outbound.tell(kind::OFFER, header, offered.as_bytes());
+        Ok(())
+    }
+
+    pub fn pull(&mut self, Offer { len, token }: Offer, sink: Transfer) {
+        let [segment, offset, address, number] = token;
+        let offered = Offered {
+            place: Place {
+                segment,
+                offset,
+                len,
+            },
+            address,
+            number,
+        };
+        self.unstarted.push_back((offered, sink));
+        self.active = true;
+    }
+
+    /// Starts the waiting pulls, so that the peer can work on them before we do.
+    pub fn start_pulls(&mut self, sender: &mut Sender, outbound: &mut Outbound) -> bool {
+        let mut started = false;
+        while !self.unstarted.is_empty()
+            && self.started_pulls() < MAX_STARTED
+            && outbound.producer.has_room()
+        {
+            let (offered, sink) = self.unstarted.pop_front().expect("not empty");
+            self.start_pull(offered, sink, sender, outbound);
+            started = true;
+        }
+        started
+    }
+
+    fn started_pulls(&self) -> usize {
+        self.splits[Side::Receiver as usize].active.len() + self.staging_in.active.len()
+    }
+
+    fn start_pull(
+        &mut self,
+        from: Offered,
+        sink: Transfer,
+        sender: &mut Sender,
+        out: &mut Outbound,
+    ) {
+        let (offer, window) = (from.number as u32, sender.window(from.place));
+        if window.is_none() && sink.len > 0 {
+            let ticket = self.next_ticket;
+            self.next_ticket = ticket.wrapping_add(1);
+            out.tell(kind::STAGE, [offer, ticket, 0], sink.len.as_bytes());
+            let staged = Staged::new(sink, ticket, from.address);
+            return self.staging_in.active.push_back(staged);
+        }
+        let worth_splitting = sink.payload.bytes().filter(|_| sink.len >= MIN_SPLIT_BYTES);
+        if let Some(place) = worth_splitting.and_then(|to| out.export(&to[..sink.len as usize])) {
+            out.tell(kind::SPLIT, [offer, self.next_piece, 0], place.as_bytes());
+            let split = Split::new(sink, window, self.next_piece);
+            self.next_piece = split.end();
+            return self.splits[Side::Receiver as usize].active.push_back(split);
+        }
+        self.singles.push_back(Single {
+            transfer: sink,
+            window,
+            offer,
+            moved: 0,
+        });
+    }
+
+    /// Acts on any frame but a message.
+    pub fn handle(
+        &mut self,
+        peer: Rank,
+        frame: Frame,
+        sender: &mut Sender,
+        completions: &mut dyn Completions,
+    ) {
+        let [first, second, _] = frame.header;
+        let [sending, receiving] = &mut self.splits;
+        let mut source = |len| Transfer {
+            len,
+            ..self.offers.remove(first as usize)
+        };
+        match frame.kind {
+            kind::OFFER => {
+                let from: Offered = decode(frame.bytes);
+                let (place, len) = (from.place, from.place.len);
+                let token = [place.segment, place.offset, from.address, from.number];
+                return completions.offered(peer, frame.header, Offer { len, token });
+            }
+            kind::TAKEN => completions.transferred(source(decode(frame.bytes)), Ok(SINGLE)),
+            kind::STAGE => {
+                let staged = Staged::new(source(decode(frame.bytes)), second, 0);
+                self.staging_out.active.push_back(staged);
+            }
+            kind::SPLIT => {
+                let sink: Place = decode(frame.bytes);
+                let split = Split::new(source(sink.len), sender.window(sink), second);
+                sending.active.push_back(split);
+            }
+            kind::CHUNK => self
+                .staging_in
+                .chunk(frame.header, frame.bytes, completions),
+            kind::FAULTED => self.staging_in.faulted(first, completions),
+            kind::RESCUED => self.staging_out.rescued(first, completions),
+            kind::PUSHED => receiving.copied(first, completions),
+            kind::PULLED => sending.copied(first, completions),
+            other => unreachable!("frame kind {other} from a peer of our own version"),
+        }
+        (self.active, self.waiting_since) = (true, None);
+    }
+
+    /// Does a bounded amount of copying. Returns whether there was any to do.
+    pub fn work(
+        &mut self,
+        inbound: &mut Inbound,
+        outbound: &mut Outbound,
+        completions: &mut dyn Completions,
+    ) -> bool {
+        let mut busy = self.start_pulls(&mut inbound.sender, outbound);
+        busy |= self.staging_out.push(outbound, completions);
+        busy |= self.copy_single(outbound, completions);
+        for splits in &mut self.splits {
+            busy |= splits.copy_piece(false, &inbound.consumer, outbound, completions);
+        }
+        if !self.could_take_over() {
+            self.waiting_since = None;
+            self.active = !(self.unstarted.is_empty()
+                && self.singles.is_empty()
+                && self.staging_out.active.is_empty());
+        } else if !busy && self.peer_is_away() {
+            for splits in &mut self.splits {
+                busy |= splits.copy_piece(true, &inbound.consumer, outbound, completions);
+            }
+            busy |= self.staging_in.rescue(inbound, outbound, completions);
+        }
+        busy
+    }
+
+    fn copy_single(&mut self, outbound: &mut Outbound, completions: &mut dyn Completions) -> bool {
+        if self.singles.is_empty() || !outbound.producer.has_room() {
+            return false;
+        }
+        let single = &mut self.singles[0];
+        let (sink, at) = (&mut single.transfer, single.moved);
+        let len = SINGLE_BYTES.min(sink.len - at);
+        let result = single.window.as_ref().map_or(Ok(()), |from| {
+            let consume = |bytes: &[u8]| sink.payload.consume(at, bytes);
+            (from.mapping).with_offered(from.offset + at as usize, len as usize, consume)
+        });
+        single.moved += len;
+        if single.moved == sink.len || result.is_err() {
+            outbound.tell(kind::TAKEN, [single.offer, 0, 0], sink.len.as_bytes());
+            let sink = self.singles.pop_front().expect("not empty").transfer;
+            completions.transferred(sink, result.or(Err(TransferError::Fault)).and(Ok(SINGLE)));
+        }
+        true
+    }
+
+    /// Whether we wait for the peer to do something that we could do ourselves.
+    pub fn could_take_over(&self) -> bool {
+        self.splits.iter().any(|splits| !splits.active.is_empty()) || self.staging_in.can_rescue()
+    }
+
+    fn peer_is_away(&mut self) -> bool {
+        clock::since(*self.waiting_since.get_or_insert_with(clock::now)) > PATIENCE
+    }
+
+    /// Gives up every transfer.
+    pub fn take_all(&mut self) -> impl Iterator<Item = Transfer> {
+        let all = std::mem::replace(self, Self::new());
+        let splits = all.splits.into_iter().flat_map(|splits| splits.active);
+        let staged = all
+            .staging_out
+            .active
+            .into_iter()
+            .chain(all.staging_in.active);
+        (all.offers.into_iter().map(|(_, source)| source))
+            .chain(all.unstarted.into_iter().map(|(_, sink)| sink))
+            .chain(all.singles.into_iter().map(|single| single.transfer))
+            .chain(splits.map(|split| split.transfer))
+            .chain(staged.map(|staged| staged.transfer))
+    }
+}
+
+fn decode<T: FromBytes>(bytes: &[u8]) -> T {
+    T::read_from_bytes(bytes).expect("a frame from a peer of our own version")
+}

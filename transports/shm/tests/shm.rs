@@ -1,0 +1,122 @@
+//! The shm transport and its memory, under the limits of a process and of a crowded core.
+
+#[path = "../../../kernel-sim/tests/common/mod.rs"]
+mod common;
+
+use common::{Log, in_a_process_of_its_own, use_up_descriptors};
+use devmpi_shm::Shm;
+use kernel_sim::memory::{Buffer, Kind};
+use kernel_sim::transport::Transport;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use std::collections::VecDeque;
+
+fn connected() -> [Shm; 2] {
+    let [mut sender, receiver] = [0, 1].map(|rank| Shm::new(rank, 2).unwrap());
+    sender.connect(1, &receiver.address());
+    [sender, receiver]
+}
+
+fn drain(shm: &mut Shm) -> Log {
+    let mut log = Log::default();
+    while shm.poll(true, &mut log) {}
+    log
+}
+
+#[test]
+fn messages_arrive_whole_while_the_core_fills_and_empties() {
+    let [mut sender, mut receiver] = connected();
+    let (mut random, mut expected) = (SmallRng::seed_from_u64(1), VecDeque::new());
+    for number in 0..20_000 {
+        if random.random_ratio(1, 200) {
+            sender.set_crowded(random.random());
+        }
+        let longest = sender.send_limit() >> random.random_range(0..12);
+        let bytes = vec![number as u8; random.random_range(0..=longest)];
+        let is_sent = sender.send(1, [0; 3], &bytes);
+        assert!(is_sent || !expected.is_empty(), "an empty channel has room");
+        expected.extend(is_sent.then_some(bytes));
+        if !is_sent || random.random_ratio(1, 1 + number % 300) {
+            let mut log = Log {
+                is_reluctant: random.random(),
+                ..Log::default()
+            };
+            receiver.poll(true, &mut log);
+            assert!(expected.drain(..log.messages.len()).eq(log.messages));
+        }
+    }
+    assert!(expected == drain(&mut receiver).messages);
+}
+
+/// Where each of `count` messages lay, if each is read before the next is sent.
+fn places(is_crowded: bool, count: usize) -> Vec<usize> {
+    let [mut sender, mut receiver] = connected();
+    sender.set_crowded(is_crowded);
+    let place = |_| {
+        assert!(sender.send(1, [0; 3], &[1; 4096]));
+        drain(&mut receiver).last_address
+    };
+    (0..count).map(place).collect()
+}
+
+#[test]
+fn a_crowded_rank_uses_the_same_bytes_again() {
+    assert!(places(false, 9).is_sorted_by(|earlier, later| earlier < later));
+    assert!(places(true, 9).is_sorted_by(|earlier, later| earlier == later));
+}
+
+#[test]
+fn a_rank_out_of_descriptors_says_why_and_takes_later_peers() {
+    if in_a_process_of_its_own().is_some() {
+        return;
+    }
+    let [mut full, mut refused, mut later] = [0, 1, 2].map(|rank| Shm::new(rank, 3).unwrap());
+    refused.connect(0, &full.address());
+    full.connect(1, &refused.address());
+    drain(&mut refused);
+    let files = use_up_descriptors();
+    drain(&mut full);
+    drop(files);
+    assert!(drain(&mut refused).loss.is_some());
+    assert!(drain(&mut full).loss.unwrap().contains("Too many open"));
+
+    later.connect(0, &full.address());
+    assert!(later.send(0, [0; 3], b"welcome"));
+    assert_eq!(drain(&mut full).messages, [b"welcome"]);
+}
+
+#[test]
+fn a_file_size_limit_is_an_error_and_no_signal() {
+    if in_a_process_of_its_own().is_some() {
+        return;
+    }
+    setrlimit(Resource::RLIMIT_FSIZE, 1 << 20, 1 << 20).unwrap();
+    let error = Buffer::new(Kind::Device, 1).unwrap_err();
+    assert!(error.to_string().contains("ulimit -f"), "{error}");
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_forked_child_leaves_its_parents_device_memory_alone() {
+    if in_a_process_of_its_own().is_some() {
+        return;
+    }
+    let filled = |byte| {
+        let mut buffer = Buffer::new(Kind::Device, 4096).unwrap();
+        buffer.fill(byte);
+        buffer
+    };
+    let [kept, freed] = [1, 2].map(filled);
+    // SAFETY: the only other thread waits for this one, and holds no lock.
+    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+        let _its_own = filled(3);
+        drop(freed);
+        std::process::exit(0);
+    };
+    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
+    let next = Buffer::new(Kind::Device, 4096).unwrap();
+    assert_eq!([kept[0], freed[0], next[0]], [1, 2, 0]);
+}

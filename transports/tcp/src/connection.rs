@@ -1,0 +1,284 @@
+//! One stream of bytes each way between two ranks, whoever dialled.
+//!
+//! A rank that is computing answers no handshake, so a dialler writes as soon as the peer's
+//! kernel has answered. If both ranks dial, the lower's socket wins, because replies on one socket
+//! carry each other's acknowledgements. The higher goes on there from the byte that it had
+//! reached, and the lower first reads the losing socket to its end.
+//!
+//! A second socket, the *watch*, carries nothing but keepalive. The stream cannot do that job:
+//! with a full window its probes come minutes apart, and `TCP_USER_TIMEOUT` would take a peer
+//! that merely reads nothing for a dead one.
+
+use super::address::Address;
+use super::dial::{Dial, Pair};
+use super::door::Guest;
+use super::socket::{Socket, Sockets, Token, is_transient};
+use super::wire::{Awaited, hostile, out_of_descriptors, role};
+use kernel_sim::{Rank, clock};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+
+/// What must come before the frames on the stream can be read.
+enum Stage {
+    /// We dialled it: the answer.
+    Asked(Awaited),
+    /// The answer came at `since`: `earlier` bytes on the losing socket.
+    Behind {
+        earlier: u64,
+        since: u64,
+    },
+    Open,
+}
+
+pub struct Connection {
+    set: Arc<Sockets>,
+    peer: Rank,
+    /// With the keys to knock with and to expect.
+    dial: Option<(Dial, u128, u128)>,
+    stream: Option<Socket>,
+    stage: Stage,
+    watch: Option<Socket>,
+    /// The higher rank's stream, when both dialled.
+    loser: Option<Socket>,
+    has_accepted: bool,
+    wakes_for_room: bool,
+    written: u64,
+    read_from_loser: u64,
+    /// Why the stream ends after what has already arrived.
+    failure: Option<io::Error>,
+}
+
+impl Connection {
+    pub fn new(set: Arc<Sockets>, peer: Rank) -> Self {
+        Self {
+            set,
+            peer,
+            dial: None,
+            stream: None,
+            stage: Stage::Open,
+            watch: None,
+            loser: None,
+            has_accepted: false,
+            wakes_for_room: false,
+            written: 0,
+            read_from_loser: 0,
+            failure: None,
+        }
+    }
+
+    fn is_lower(&self) -> bool {
+        self.set.rank < self.peer
+    }
+
+    pub fn has_stream(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.has_stream() && self.failure.is_none()
+    }
+
+    pub fn dial(&mut self, address: &Address, routes: Vec<SocketAddr>) {
+        self.dial = Some((Dial::new(self.peer, routes), address.knock, address.answer));
+        self.tend();
+    }
+
+    /// Looks at every socket that carries no frames.
+    pub fn tend(&mut self) {
+        let is_lower = self.is_lower();
+        let outcome = self.advance_dial().and_then(|()| reap(&mut self.watch));
+        let outcome = outcome.and_then(|()| match is_lower {
+            true => Ok(()),
+            false => reap(&mut self.loser),
+        });
+        outcome.unwrap_or_else(|error| self.fail(error));
+    }
+
+    fn advance_dial(&mut self) -> io::Result<()> {
+        let Some((mut dial, knock, answer)) = self.dial.take() else {
+            return Ok(());
+        };
+        match dial.advance(&self.set)? {
+            Some(pair) => return self.knock(pair, knock, answer),
+            None => self.dial = Some((dial, knock, answer)),
+        }
+        Ok(())
+    }
+
+    fn knock(&mut self, [stream, watch]: Pair, knock: u128, answer: u128) -> io::Result<()> {
+        stream.greet(role::STREAM, knock, 0)?;
+        watch.greet(role::WATCH, knock, 0)?;
+        stream.wake(Token::Stream(self.peer), false)?;
+        (self.stream, self.stage) = (Some(stream), Stage::Asked(Awaited::new(answer)));
+        self.keep_watch(watch, self.is_lower())
+    }
+
+    fn keep_watch(&mut self, watch: Socket, lower_dialled: bool) -> io::Result<()> {
+        if self.watch.is_none() || lower_dialled {
+            // Keepalive does not start while the greeting is unacknowledged.
+            watch.set_tcp_user_timeout(Some(self.set.peer_timeout))?;
+            watch.wake(Token::Aside(self.peer), false)?;
+            self.watch = Some(watch);
+        }
+        Ok(())
+    }
+
+    /// Takes a socket that the peer dialled. Returns whether there may be more to read.
+    pub fn adopt(&mut self, guest: Guest, answer: u128) -> bool {
+        let is_wanted = !(self.has_accepted || self.has_stream() && self.is_open());
+        let is_stream = guest.role == role::STREAM && is_wanted;
+        let Some(socket) = guest.socket else {
+            self.fail(out_of_descriptors("this rank"));
+            return false;
+        };
+        let outcome = match guest.role {
+            role::WATCH => self.keep_watch(socket, !self.is_lower()),
+            _ if is_stream => self.adopt_stream(socket, answer),
+            _ => Ok(()),
+        };
+        outcome.unwrap_or_else(|error| self.fail(error));
+        is_stream
+    }
+
+    fn adopt_stream(&mut self, socket: Socket, answer: u128) -> io::Result<()> {
+        (self.has_accepted, self.dial) = (true, None);
+        socket.wake(Token::Stream(self.peer), false)?;
+        if self.has_stream() && self.is_lower() {
+            self.loser = Some(socket);
+            return Ok(());
+        }
+        // A peer that has sent its messages and gone cannot be answered, but can still be read.
+        let answered = socket.greet(role::ANSWER, answer, self.written);
+        (self.stage, self.wakes_for_room) = (Stage::Open, false);
+        self.loser = self.stream.replace(socket);
+        match &self.loser {
+            // It stays open until the peer has read it, since the kernel gives up on orphans.
+            Some(loser) => {
+                loser.wake(Token::Aside(self.peer), false)?;
+                loser.shutdown(Shutdown::Write)?;
+            }
+            // A failure to dial no longer matters.
+            None => self.failure = None,
+        }
+        answered
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Open)
+    }
+
+    /// Makes the stream end after the bytes that are already here.
+    pub fn fail(&mut self, error: io::Error) {
+        self.failure.get_or_insert(error);
+        self.dial = None;
+        self.stream.iter().chain(&self.loser).for_each(|socket| {
+            // One that is already reset has ended as it is.
+            let _ = socket.shutdown(Shutdown::Read);
+        });
+    }
+
+    /// Reads what has arrived, perhaps nothing. An error is the end.
+    pub fn read(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize> {
+        match self.read_in_order(parts) {
+            Err(error) if is_transient(&error) => self.failure.take().map_or(Ok(0), Err),
+            // A peer that turns us away says why, and what else fails then follows from that.
+            Err(error) => Err(match reap(&mut self.watch) {
+                Err(refusal) if refusal.kind() == ErrorKind::QuotaExceeded => refusal,
+                _ if error.kind() == ErrorKind::QuotaExceeded => error,
+                _ => self.failure.take().unwrap_or(error),
+            }),
+            count => count,
+        }
+    }
+
+    fn read_in_order(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize> {
+        if let Some(loser) = self.loser.as_ref().filter(|_| self.is_lower()) {
+            match read(loser, parts) {
+                Err(error) if !is_transient(&error) => self.loser = None,
+                count => return count.inspect(|&count| self.read_from_loser += count as u64),
+            }
+        }
+        let stream = self.stream.as_ref().ok_or(ErrorKind::WouldBlock)?;
+        if let Stage::Asked(answer) = &mut self.stage {
+            let answer = answer.read(&**stream)?;
+            if answer.role.get() == role::FULL {
+                return Err(out_of_descriptors("it"));
+            }
+            let (earlier, since) = (answer.earlier.get(), clock::now());
+            self.stage = Stage::Behind { earlier, since };
+        }
+        if let Stage::Behind { earlier, since } = self.stage {
+            if earlier != self.read_from_loser {
+                let may_come = !self.has_accepted && clock::since(since) < self.set.peer_timeout;
+                return Err(match may_come {
+                    true => ErrorKind::WouldBlock.into(),
+                    false => hostile("a stream with a gap"),
+                });
+            }
+            self.stage = Stage::Open;
+        }
+        read(stream, parts)
+    }
+
+    /// Writes what fits, perhaps nothing. A failure shows once the input has been read.
+    pub fn write(&mut self, parts: &[IoSlice]) -> usize {
+        let Some(stream) = self.stream.as_ref().filter(|_| self.failure.is_none()) else {
+            return 0;
+        };
+        match stream.write(parts) {
+            Ok(count) => {
+                self.written += count as u64;
+                return count;
+            }
+            Err(error) if is_transient(&error) => {}
+            Err(error) => self.fail(error),
+        }
+        0
+    }
+
+    /// Says whether room for output should end a sleep.
+    pub fn wake_for_room(&mut self, wanted: bool) {
+        if let Some(stream) = self
+            .stream
+            .as_ref()
+            .filter(|_| self.wakes_for_room != wanted)
+        {
+            self.wakes_for_room = wanted;
+            let outcome = stream.wake(Token::Stream(self.peer), wanted);
+            outcome.unwrap_or_else(|error| self.fail(error));
+        }
+    }
+
+    /// The bytes written that have not reached the peer's kernel.
+    pub fn undelivered(&self) -> usize {
+        let sockets = self.stream.iter().chain(&self.loser);
+        sockets.map(Socket::unacknowledged).sum()
+    }
+}
+
+fn read(socket: &Socket, parts: &mut [IoSliceMut]) -> io::Result<usize> {
+    let mut socket: &socket2::Socket = socket;
+    let count = match parts {
+        [only] => socket.read(only)?,
+        _ => socket.read_vectored(parts)?,
+    };
+    match count {
+        0 => Err(ErrorKind::UnexpectedEof.into()),
+        count => Ok(count),
+    }
+}
+
+/// Closes a socket on which nothing but a refusal can come, if the peer has.
+fn reap(slot: &mut Option<Socket>) -> io::Result<()> {
+    let Some(socket) = slot.take() else {
+        return Ok(());
+    };
+    match (&*socket).read(&mut [0]) {
+        Err(error) if is_transient(&error) => *slot = Some(socket),
+        Err(error) => return Err(error),
+        Ok(0) => {}
+        Ok(_) => return Err(out_of_descriptors("it")),
+    }
+    Ok(())
+}

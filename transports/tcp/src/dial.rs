@@ -1,0 +1,100 @@
+//! Finding an address at which the peer's kernel answers.
+
+use super::socket::{Socket, Sockets, is_transient, lacks_descriptor};
+use super::wire::out_of_descriptors;
+use kernel_sim::{Rank, clock};
+use std::collections::VecDeque;
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How long an address has to itself before the next is tried beside it, as in RFC 8305.
+pub const HEAD_START: Duration = Duration::from_millis(250);
+/// A rank that dials and then computes is as silent as a stranger, and may be turned away.
+const REDIALS: u32 = 3;
+
+/// A stream and its watch.
+pub type Pair = [Socket; 2];
+
+pub struct Dial {
+    peer: Rank,
+    untried: VecDeque<SocketAddr>,
+    attempts: Vec<(SocketAddr, Pair)>,
+    /// When the latest attempt began.
+    began: u64,
+    redials: u32,
+    failures: Vec<String>,
+}
+
+impl Dial {
+    pub fn new(peer: Rank, routes: Vec<SocketAddr>) -> Self {
+        Self {
+            peer,
+            untried: routes.into(),
+            attempts: Vec::new(),
+            began: 0,
+            redials: 0,
+            failures: Vec::new(),
+        }
+    }
+
+    /// The connected sockets, once there are any.
+    pub fn advance(&mut self, set: &Arc<Sockets>) -> io::Result<Option<Pair>> {
+        loop {
+            for (to, pair) in std::mem::take(&mut self.attempts) {
+                match is_connected(&pair[0]).and_then(|it| Ok(it & is_connected(&pair[1])?)) {
+                    Ok(true) => return Ok(Some(pair)),
+                    Ok(false) if clock::since(self.began) < set.peer_timeout => {
+                        self.attempts.push((to, pair));
+                    }
+                    Ok(false) => self.fail(to, io::ErrorKind::TimedOut.into()),
+                    Err(error) => self.fail(to, error),
+                }
+            }
+            let is_due = self.attempts.is_empty() || clock::since(self.began) >= HEAD_START;
+            let Some(to) = self.untried.pop_front_if(|_| is_due) else {
+                break;
+            };
+            self.began = clock::now();
+            let dial = || Socket::dial(set, self.peer, to);
+            match dial().and_then(|stream| Ok([stream, dial()?])) {
+                Ok(pair) => self.attempts.push((to, pair)),
+                Err(error) if lacks_descriptor(&error) => {
+                    return Err(out_of_descriptors("this rank"));
+                }
+                Err(error) => self.fail(to, error),
+            }
+        }
+        if !self.attempts.is_empty() {
+            return Ok(None);
+        }
+        Err(io::Error::other(format!(
+            "cannot connect to {}: it has ended, or needs another --interface or a way through \
+             a firewall",
+            self.failures.join(" or ")
+        )))
+    }
+
+    fn fail(&mut self, to: SocketAddr, error: io::Error) {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        if matches!(error.kind(), UnexpectedEof | ConnectionReset) && self.redials < REDIALS {
+            self.redials += 1;
+            self.untried.push_front(to);
+        } else {
+            let cause = error.raw_os_error().map(nix::errno::Errno::from_raw);
+            let cause = cause.map_or(error.to_string(), |it| it.desc().to_lowercase());
+            self.failures.push(format!("{to} ({cause})"));
+        }
+    }
+}
+
+fn is_connected(socket: &Socket) -> io::Result<bool> {
+    match socket.peek(&mut [MaybeUninit::uninit()]) {
+        Err(error) if is_transient(&error) => Ok(socket.peer_addr().is_ok()),
+        Err(error) => Err(error),
+        Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+        Ok(_) => Err(io::Error::other("another service answers")),
+    }
+}

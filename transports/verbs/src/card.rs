@@ -1,0 +1,439 @@
+//! A card's own queue pairs, for the tools that measure it. Each operation is exactly one verb.
+
+use super::abi::{IBV_WC_RECV, IBV_WC_WITH_IMM, ibv_wc};
+use super::address::{Address, Gid, GidKind, is_mtu};
+use super::completion::CompletionQueue;
+use super::device::Event;
+use super::memory::{Exposed, Remote, Span};
+use super::pair::{self, MULTICAST, QueuePair, Verb};
+use super::site::{NUMBER_MASK, Site, random};
+use super::{Error, Result};
+use kernel_sim::open::Options;
+use kernel_sim::queue_pair::{
+    Access, Adapter, Completion, Finished, Limits, Operation, Place, Receive, Region, Service,
+    Settings, Work,
+};
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+/// Above these bits, a work's id says how many works its completion finishes.
+const ID_BITS: u32 = 48;
+const ID_MASK: u64 = (1 << ID_BITS) - 1;
+
+/// Empty polls in a row before a system call asks whether the card has failed: a millisecond or more.
+const POLLS_PER_EVENT: u32 = 1 << 17;
+
+/// One port of a verbs card.
+pub struct Card {
+    set: Option<Set>,
+    entries: Vec<ibv_wc>,
+    site: Site,
+    polls_until_event: u32,
+}
+
+/// The queue pairs of one [`Adapter::open`].
+struct Set {
+    pairs: Vec<Pair>,
+    /// Each pair's index, by its number.
+    indices: BTreeMap<u32, u32>,
+    regions: Vec<Exposed>,
+    queue: std::sync::Arc<CompletionQueue>,
+    settings: Settings,
+    /// Numbers our first packet and our multicast group.
+    nonce: u32,
+    peer: Option<Peer>,
+    /// The socket that keeps us in the IP group under a RoCE v2 multicast group.
+    membership: Option<UdpSocket>,
+}
+
+struct Pair {
+    pair: QueuePair,
+    // Cards round their depths up, each its own way, so we count for ourselves.
+    works: usize,
+    receives: usize,
+    unsignalled: u64,
+}
+
+struct Peer {
+    our_gid: Gid,
+    regions: Vec<PeerRegion>,
+}
+
+struct PeerRegion {
+    access: u64,
+    size: u64,
+    start: Remote,
+}
+
+fn refuse<T>(problem: impl Into<String>) -> Result<T> {
+    Err(Error(problem.into()))
+}
+
+impl Card {
+    /// Opens the port that `options` choose.
+    pub fn open(options: &Options) -> Result<Self> {
+        let (site, entries) = (Site::open(options)?, Vec::new());
+        Ok(Self {
+            set: None,
+            entries,
+            site,
+            polls_until_event: 0,
+        })
+    }
+
+    /// Checks `settings` against the card, and returns the completions that may be outstanding.
+    fn admit(&self, settings: &Settings) -> Result<u32> {
+        let (limits, card) = (self.limits(), &self.site.device.attributes);
+        for (name, value, least, most) in [
+            ("queue pair count", settings.count, 1, card.max_qp),
+            ("send depth", settings.send_depth, 0, limits.depth),
+            ("receive depth", settings.receive_depth, 0, limits.depth),
+            (
+                "number of outstanding reads",
+                settings.reads.into(),
+                1,
+                limits.reads.into(),
+            ),
+            (
+                "partition index",
+                settings.partition.into(),
+                0,
+                u32::from(self.site.partitions).saturating_sub(1),
+            ),
+            ("timeout", settings.timeout.into(), 0, 31),
+        ] {
+            if !(least..=most).contains(&value) {
+                return refuse(format!(
+                    "the {name} is {value}, and the card takes {least} to {most}"
+                ));
+            }
+        }
+        if !is_mtu(settings.mtu) || settings.mtu > limits.mtu {
+            let (mtu, most) = (settings.mtu, limits.mtu);
+            return refuse(format!(
+                "the MTU is {mtu}, and the port takes powers of two from 256 to {most}"
+            ));
+        }
+        if settings.multicast && settings.service != Service::Ud {
+            return refuse(format!("multicast needs UD, not {}", settings.service));
+        }
+        if settings.multicast && self.site.address.gids[0].kind == GidKind::InfiniBand {
+            return refuse("multicast needs RoCE: we cannot join a group at a subnet manager");
+        }
+        let depth = u64::from(settings.send_depth + settings.receive_depth);
+        match (depth * u64::from(settings.count), card.max_cqe) {
+            (entries, most) if entries <= most.into() => Ok(entries.max(1) as u32),
+            (entries, most) => refuse(format!(
+                "these depths need {entries} completions in one queue, and the card holds {most}"
+            )),
+        }
+    }
+
+    #[inline]
+    fn set(&mut self) -> Result<&mut Set> {
+        (self.set.as_mut()).ok_or_else(|| Error("no queue pairs are open".into()))
+    }
+}
+
+impl Adapter for Card {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn limits(&self) -> Limits {
+        let address = &self.site.address;
+        Limits {
+            mtu: address.mtu,
+            message: address.message as usize,
+            depth: self.site.device.attributes.max_qp_wr.min(u16::MAX.into()),
+            reads: address.reads,
+        }
+    }
+
+    /// The address is the port's, the nonce, the queue pairs' numbers, and four numbers a region.
+    fn open(&mut self, settings: &Settings, regions: &[(Region, Access)]) -> Result<String> {
+        self.set = None;
+        let device = &self.site.device;
+        let mut set = Set {
+            pairs: Vec::new(),
+            indices: BTreeMap::new(),
+            regions: Vec::new(),
+            queue: CompletionQueue::new(device, self.admit(settings)?)?,
+            settings: settings.clone(),
+            nonce: random()?,
+            peer: None,
+            membership: None,
+        };
+        let mut address = format!("{};{}", self.site.address, set.nonce);
+        for index in 0..settings.count {
+            let pair = QueuePair::new(&set.queue, None, self.site.port, settings)?;
+            address += &format!(",{}", pair.number());
+            set.indices.insert(pair.number(), index);
+            set.pairs.push(Pair {
+                pair,
+                works: 0,
+                receives: 0,
+                unsignalled: 0,
+            });
+        }
+        for (region, access) in regions {
+            let exposed = Exposed::new(device, region.clone(), *access)?;
+            address += &match (*access, exposed.remote()) {
+                (Access::Local, _) => ";0,0,0,0".into(),
+                (_, Remote { address, key }) => {
+                    format!(";{},{},{address},{key}", *access as u8, region.size())
+                }
+            };
+            set.regions.push(exposed);
+        }
+        self.set = Some(set);
+        Ok(address)
+    }
+
+    fn connect(&mut self, address: &str) -> Result<()> {
+        let (theirs, nonce, numbers, regions) =
+            parse(address).ok_or_else(|| Error("the peer's address is not a card's".into()))?;
+        let first_packets = [self.set()?.nonce, nonce];
+        let mut route = self.site.route(&theirs, first_packets)?;
+        let our_entry = self.site.device.gid(route.port, route.ours.index);
+        let set = self.set()?;
+        if numbers.len() != set.pairs.len() {
+            let (ours, theirs) = (set.pairs.len(), numbers.len());
+            return refuse(format!(
+                "the peer has {theirs} queue pairs, and we have {ours}"
+            ));
+        }
+        if set.settings.multicast {
+            route.gid = group(route.ours.kind, nonce);
+            set.join(route.ours, our_entry.map_or(0, |entry| entry.interface))?;
+        }
+        for (Pair { pair, .. }, number) in set.pairs.iter_mut().zip(numbers) {
+            let number = if set.settings.multicast {
+                MULTICAST
+            } else {
+                number
+            };
+            pair.connect(&route, number, &set.settings)?;
+        }
+        set.peer = Some(Peer {
+            our_gid: route.ours,
+            regions,
+        });
+        Ok(())
+    }
+
+    fn post(&mut self, pair: u32, batch: &[Work]) -> Result<()> {
+        let longest = self.site.address.message;
+        let Set {
+            pairs,
+            regions,
+            settings,
+            peer,
+            ..
+        } = self.set()?;
+        let (Some(pair), Some(peer)) = (pairs.get_mut(pair as usize), peer) else {
+            return refuse(format!("queue pair {pair} is not connected"));
+        };
+        if pair.works + batch.len() > settings.send_depth as usize {
+            return refuse("the send queue is full");
+        }
+        let longest = if settings.service == Service::Ud {
+            settings.mtu
+        } else {
+            longest
+        };
+        let mut translate = |work: &Work| {
+            if work.len > longest as usize {
+                let (len, service) = (work.len, settings.service);
+                return refuse(format!(
+                    "a message of {len} bytes is too long: {service} carries {longest}"
+                ));
+            }
+            let verb = peer.verb(work, settings.service)?;
+            let local = span(regions, work.local, work.len)?;
+            (pair.works, pair.unsignalled) = (pair.works + 1, pair.unsignalled + 1);
+            let id = work.id & ID_MASK | pair.unsignalled << ID_BITS;
+            if work.signalled {
+                pair.unsignalled = 0;
+            }
+            Ok(pair::Work {
+                id,
+                verb,
+                local,
+                signalled: work.signalled,
+            })
+        };
+        let mut checked = Ok(());
+        let works = batch
+            .iter()
+            .map_while(|it| translate(it).map_err(|why| checked = Err(why)).ok());
+        pair.pair.post(works).and(checked)
+    }
+
+    fn post_receives(&mut self, pair: u32, batch: &[Receive]) -> Result<()> {
+        let Set {
+            pairs,
+            regions,
+            settings,
+            ..
+        } = self.set()?;
+        let Some(pair) = pairs.get_mut(pair as usize) else {
+            return refuse(format!("there is no queue pair {pair}"));
+        };
+        pair.receives += batch.len();
+        if pair.receives > settings.receive_depth as usize {
+            return refuse("the receive queue is full");
+        }
+        let mut checked = Ok(());
+        let receives = batch.iter().map_while(|it| {
+            let local = span(regions, it.local, it.len).map_err(|why| checked = Err(why));
+            Some((it.id, local.ok()?))
+        });
+        pair.pair.post_receives(receives).and(checked)
+    }
+
+    fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<bool> {
+        let Some(set) = &mut self.set else {
+            return Ok(false);
+        };
+        set.queue.poll(&mut self.entries)?;
+        for entry in &self.entries {
+            set.queue.outcome(entry)?;
+            let index = set.indices[&entry.qp_num];
+            let pair = &mut set.pairs[index as usize];
+            let finished = if entry.opcode & IBV_WC_RECV == 0 {
+                pair.works -= (entry.wr_id >> ID_BITS) as usize;
+                Finished::Work
+            } else {
+                pair.receives -= 1;
+                let has_immediate = entry.wc_flags & IBV_WC_WITH_IMM != 0;
+                let immediate = has_immediate.then_some(u32::from_be(entry.imm_data));
+                Finished::Receive {
+                    len: entry.byte_len as usize,
+                    immediate,
+                }
+            };
+            completions.push(Completion {
+                id: entry.wr_id & ID_MASK,
+                pair: index,
+                finished,
+            });
+        }
+        let is_empty = self.entries.is_empty();
+        if is_empty && self.polls_until_event == 0 {
+            while let Some(event) = self.site.device.next_event() {
+                if let Event::Broken(why) | Event::Failed(_, why) = event {
+                    return Err(why);
+                }
+            }
+        }
+        let left = self.polls_until_event.checked_sub(1).filter(|_| is_empty);
+        self.polls_until_event = left.unwrap_or(POLLS_PER_EVENT);
+        Ok(!is_empty)
+    }
+
+    fn arm(&mut self) -> Option<Duration> {
+        self.set.as_ref()?.queue.arm().err().map(|_| Duration::ZERO)
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let sets = self.set.iter();
+        (sets.flat_map(|set| [set.queue.as_fd(), set.queue.device.as_fd()])).collect()
+    }
+
+    fn woke(&mut self) {
+        if self.set.iter().any(|set| !set.queue.take_events()) {
+            self.polls_until_event = 0;
+        }
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        let set = self.set.as_ref();
+        let agreed = set.and_then(|set| Some(set.peer.as_ref()?.our_gid));
+        let mut settings = self.site.settings(agreed);
+        settings.extend(set.map(|set| ("inline", set.pairs[0].pair.inline().to_string())));
+        settings
+    }
+}
+
+impl Set {
+    /// Attaches the queue pairs to our group. Switches learn of it only from an IP membership.
+    fn join(&mut self, ours: Gid, interface: u32) -> Result<()> {
+        let group = group(ours.kind, self.nonce);
+        let joined = match group.to_ipv4_mapped().zip(ours.value.to_ipv4_mapped()) {
+            Some((group, local)) => UdpSocket::bind((local, 0))
+                .and_then(|socket| socket.join_multicast_v4(&group, &local).map(|()| socket)),
+            None => UdpSocket::bind((Ipv6Addr::LOCALHOST, 0))
+                .and_then(|socket| socket.join_multicast_v6(&group, interface).map(|()| socket)),
+        };
+        let joined = joined.map_err(|error| Error(format!("cannot join group {group}: {error}")));
+        self.membership = Some(joined?);
+        self.pairs
+            .iter_mut()
+            .try_for_each(|it| it.pair.attach(group))
+    }
+}
+
+impl Peer {
+    #[inline]
+    fn verb(&self, work: &Work, service: Service) -> Result<Verb> {
+        let remote = |place: Place, access: Access| {
+            let (offset, len) = (place.offset as u64, work.len as u64);
+            let region = self.regions.get(place.region as usize);
+            let region = region.filter(|it| it.access == access as u64);
+            match region.filter(|it| offset <= it.size && len <= it.size - offset) {
+                Some(region) => Ok(region.start.at(offset)),
+                None => refuse("the peer has not exposed these bytes"),
+            }
+        };
+        Ok(match (work.operation, service) {
+            (Operation::Send, _) => Verb::Send,
+            (Operation::Read(from), Service::Rc) => Verb::Read(remote(from, Access::Read)?),
+            (Operation::Read(_), _) => return refuse(format!("{service} has no read")),
+            (_, Service::Ud) => return refuse("UD has no write"),
+            (Operation::Write(to), _) => Verb::Write(remote(to, Access::Write)?),
+            (Operation::WriteImmediate(to, number), _) => {
+                Verb::WriteImmediate(remote(to, Access::Write)?, number)
+            }
+        })
+    }
+}
+
+#[inline]
+fn span(regions: &[Exposed], place: Place, len: usize) -> Result<Span<'_>> {
+    let region = regions.get(place.region as usize);
+    let span = region.and_then(|region| region.span(place.offset, len));
+    span.ok_or_else(|| Error("these bytes are outside our regions".into()))
+}
+
+/// The group of the end that has `nonce`, in the ranges kept for an organisation's own use.
+fn group(kind: GidKind, nonce: u32) -> Ipv6Addr {
+    match kind {
+        GidKind::Ipv4 => Ipv4Addr::from_bits(0xefc0_0000 | nonce >> 14).to_ipv6_mapped(),
+        _ => Ipv6Addr::from_bits(0xff18 << 112 | u128::from(nonce)),
+    }
+}
+
+fn parse(address: &str) -> Option<(Address, u32, Vec<u32>, Vec<PeerRegion>)> {
+    fn numbers<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {
+        text.split(',').map(|number| number.parse().ok()).collect()
+    }
+    let region = |text| {
+        let [access, size, address, key] = numbers(text)?.try_into().ok()?;
+        let start = Remote {
+            address,
+            key: key.try_into().ok()?,
+        };
+        Some(PeerRegion {
+            access,
+            size,
+            start,
+        })
+    };
+    let mut parts = address.split(';');
+    let (port, mut pairs) = (Address::parse(parts.next()?)?, numbers(parts.next()?)?);
+    let (nonce, regions) = (pairs.remove(0), parts.map(region).collect::<Option<_>>()?);
+    (pairs.iter().all(|&number| number <= NUMBER_MASK)).then_some((port, nonce, pairs, regions))
+}

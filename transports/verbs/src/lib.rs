@@ -1,0 +1,35 @@
+//! InfiniBand and RoCE cards, through libibverbs.
+//!
+//! [`Verbs`] is the driver's transport, on RC. [`Card`] gives the measuring tools the card's own
+//! queue pairs.
+
+// The library, and the safe layer over it.
+mod abi;
+mod completion;
+mod device;
+mod library;
+mod memory;
+mod pair;
+
+// Where we are, and the way to a peer.
+mod address;
+mod site;
+
+mod card;
+
+// The transport.
+#[doc(hidden)] // For the fuzzer.
+pub mod control;
+mod link;
+mod outbox;
+mod pool;
+mod transfers;
+mod transport;
+
+pub use card::Card;
+pub use site::{card_for, has_card};
+pub use transport::Verbs;
+
+use kernel_sim::queue_pair::Error;
+
+type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,282 @@
+//! Large messages with one peer. If both buffers are registered the receiver reads the offer by
+//! RDMA, with no help from the sender. Otherwise it asks the sender to stage it, a frame at a time.
+
+use super::memory::{Held, Registry, Remote, Unregistered};
+use super::outbox::{BODY, Outbox, kind};
+use super::pair::{Verb, Work};
+use kernel_sim::Rank;
+use kernel_sim::memory::Fault;
+use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
+use slab::Slab;
+use std::collections::VecDeque;
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Reads that may be in the send queue at once.
+pub const READS: u8 = 16;
+/// The longest read: enough to fill any link, and short enough to repeat after a lost packet.
+pub const READ_BYTES: u32 = 1 << 20;
+const READ: Path = "RDMA read";
+const STAGED: Path = "staged sends";
+const UNREGISTERED: Path = "staged sends, as memory could not be locked (see ulimit -l)";
+
+/// An offer's address, in place of one, when its source is not registered.
+const BY_CHOICE: u64 = 0;
+const REFUSED: u64 = 1;
+
+struct Reading {
+    sink: Held,
+    source: Remote,
+    ticket: u32,
+}
+
+/// A source or a sink that moves from front to back.
+struct Staged {
+    transfer: Transfer,
+    ticket: u32,
+    /// The length pulled, which may be less than a source's.
+    len: u64,
+    moved: u64,
+    result: Result<Path, Fault>,
+}
+
+impl Staged {
+    fn new(transfer: Transfer, ticket: u32, len: u64, why: Unregistered) -> Self {
+        let path = if why == Unregistered::Refused {
+            UNREGISTERED
+        } else {
+            STAGED
+        };
+        Self {
+            transfer,
+            ticket,
+            len,
+            moved: 0,
+            result: Ok(path),
+        }
+    }
+
+    fn end(self, completions: &mut dyn Completions) {
+        let result = self.result.map_err(|Fault| TransferError::Fault);
+        completions.transferred(self.transfer, result);
+    }
+}
+
+/// A place in the run of reads: an index in `reading`, and an offset in that pull.
+type Cursor = (usize, u64);
+
+/// Each queue is served oldest first.
+#[derive(Default)]
+pub struct Transfers {
+    /// By ticket.
+    offers: Slab<Held>,
+    reading: VecDeque<Reading>,
+    posted: Cursor,
+    completed: Cursor,
+    reads_in_flight: u8,
+    /// Staged sinks. The first `requested` have been asked for.
+    filling: VecDeque<Staged>,
+    requested: usize,
+    draining: VecDeque<Staged>,
+    /// Pulls of no bytes, with their tickets.
+    empty: VecDeque<(Transfer, u32)>,
+}
+
+impl Transfers {
+    /// The outbox must have room.
+    pub fn offer(&mut self, outbox: &mut Outbox, header: Header, source: Held) {
+        let (address, key) = match source.remote() {
+            Ok(Remote { address, key }) => (address, key),
+            Err(Unregistered::ByChoice) => (BY_CHOICE, 0),
+            Err(Unregistered::Refused) => (REFUSED, 0),
+        };
+        let body = [
+            source.len(),
+            self.offers.insert(source) as u64,
+            address,
+            key.into(),
+        ];
+        outbox.push(kind::OFFER, header, body.map(U64::new).as_bytes());
+    }
+
+    pub fn pull(&mut self, registry: &mut Registry, offer: Offer, sink: Transfer) {
+        let ([ticket, address, key, _], len) = (offer.token, sink.len);
+        let (ticket, key) = (ticket as u32, key as u32);
+        let (sink, why) = match address {
+            _ if len == 0 => return self.empty.push_back((sink, ticket)),
+            BY_CHOICE => (sink, Unregistered::ByChoice),
+            REFUSED => (sink, Unregistered::Refused),
+            _ => {
+                let (sink, source) = (registry.sink(sink), Remote { address, key });
+                match sink.remote() {
+                    Ok(_) => {
+                        return self.reading.push_back(Reading {
+                            sink,
+                            source,
+                            ticket,
+                        });
+                    }
+                    Err(why) => (sink.release(), why),
+                }
+            }
+        };
+        self.filling.push_back(Staged::new(sink, ticket, len, why));
+    }
+
+    /// Reads of at most `longest` bytes, as work with this `id`, which the caller must post.
+    #[inline]
+    pub fn take_reads(&mut self, id: u64, longest: u32) -> impl Iterator<Item = Work<'_>> {
+        let (reading, posted, in_flight) =
+            (&self.reading, &mut self.posted, &mut self.reads_in_flight);
+        std::iter::from_fn(move || {
+            let pull = reading.get(posted.0).filter(|_| *in_flight < READS)?;
+            let bytes = step(posted, pull, longest);
+            *in_flight += 1;
+            let verb = Verb::Read(pull.source.at(bytes.start as u64));
+            Some(Work {
+                id,
+                verb,
+                local: pull.sink.span(bytes),
+                signalled: true,
+            })
+        })
+    }
+
+    /// The oldest read has completed.
+    pub fn read_completed(&mut self, longest: u32) {
+        let pull = &self.reading[self.completed.0];
+        step(&mut self.completed, pull, longest);
+        self.reads_in_flight -= 1;
+    }
+
+    /// Asks for the staged pulls that are new, as far as there is room.
+    #[inline]
+    pub fn request(&mut self, outbox: &mut Outbox) {
+        while let Some(sink) = self.filling.get(self.requested) {
+            let words = [sink.ticket, sink.len as u32, (sink.len >> 32) as u32];
+            if !outbox.push(kind::STAGE, words, &[]) {
+                break;
+            }
+            self.requested += 1;
+        }
+    }
+
+    /// Sends what there is room for. A pull ends only once the news of it is in the outbox, so
+    /// the sender hears even if we never poll again. Returns whether one ended.
+    pub fn advance(&mut self, outbox: &mut Outbox, completions: &mut dyn Completions) -> bool {
+        let mut ended = false;
+        while outbox.has_room(1) {
+            let (sink, ticket) = if self.completed.0 > 0 {
+                let pull = self.reading.pop_front().expect("it was read");
+                (self.completed.0, self.posted.0) = (self.completed.0 - 1, self.posted.0 - 1);
+                (pull.sink.release(), pull.ticket)
+            } else if let Some(empty) = self.empty.pop_front() {
+                empty
+            } else {
+                break;
+            };
+            outbox.push(kind::DONE, [ticket, 0, 0], &[]);
+            completions.transferred(sink, Ok(READ));
+            ended = true;
+        }
+        self.request(outbox);
+        // Chunks leave room for a message, or a long transfer would hold it up.
+        while let Some(source) = self.draining.front_mut().filter(|_| outbox.has_room(2)) {
+            let (len, words) = (
+                (source.len - source.moved).min(BODY as u64),
+                [source.ticket, 0, 0],
+            );
+            match (source.transfer.payload).produce(source.moved, outbox.body(len as usize)) {
+                Ok(()) => outbox.seal(kind::CHUNK, words, len as usize),
+                Err(fault) => {
+                    outbox.seal(kind::FAULT, words, 0);
+                    source.result = Err(fault);
+                }
+            }
+            source.moved += len;
+            let is_over = |it: &mut Staged| it.moved == it.len || it.result.is_err();
+            if let Some(source) = self.draining.pop_front_if(is_over) {
+                source.end(completions);
+            }
+        }
+        ended
+    }
+
+    /// Takes a frame that is not a message. Returns nothing if it breaks the protocol.
+    pub fn take(
+        &mut self,
+        peer: Rank,
+        (kind, words, body): (u32, Header, &[u8]),
+        completions: &mut dyn Completions,
+    ) -> Option<()> {
+        let [ticket, low, high] = words;
+        match kind {
+            kind::OFFER => {
+                let [len, ticket, address, key] =
+                    <[U64; 4]>::read_from_bytes(body).ok()?.map(U64::get);
+                let token = [ticket, address, key, 0];
+                completions.offered(peer, words, Offer { len, token });
+            }
+            kind::DONE => {
+                let source = self.offers.try_remove(ticket as usize)?;
+                completions.transferred(source.release(), Ok(READ));
+            }
+            kind::STAGE => {
+                let len = u64::from(high) << 32 | u64::from(low);
+                self.offers
+                    .get(ticket as usize)
+                    .filter(|it| len <= it.len())?;
+                let source = self.offers.remove(ticket as usize);
+                let why = source.remote().err().unwrap_or(Unregistered::ByChoice);
+                self.draining
+                    .push_back(Staged::new(source.release(), ticket, len, why));
+            }
+            kind::CHUNK | kind::FAULT if self.requested > 0 => {
+                let fits = |it: &&mut Staged| {
+                    kind == kind::FAULT || body.len() as u64 == (it.len - it.moved).min(BODY as u64)
+                };
+                let sink =
+                    (self.filling.front_mut()).filter(|it| it.ticket == ticket && fits(it))?;
+                if kind == kind::FAULT {
+                    (sink.moved, sink.result) = (sink.len, Err(Fault));
+                } else {
+                    // A sink that has faulted discards the rest, so that the sender still finishes.
+                    let payload = &mut sink.transfer.payload;
+                    sink.result = sink
+                        .result
+                        .and_then(|it| payload.consume(sink.moved, body).map(|()| it));
+                    sink.moved += body.len() as u64;
+                }
+                if let Some(sink) = self.filling.pop_front_if(|it| it.moved == it.len) {
+                    self.requested -= 1;
+                    sink.end(completions);
+                }
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Fails them all. The queue pair must have been destroyed.
+    pub fn fail(self, completions: &mut dyn Completions) {
+        let held = self.offers.into_iter().map(|(_, source)| source);
+        let held = held.chain(self.reading.into_iter().map(|pull| pull.sink));
+        let staged = self.filling.into_iter().chain(self.draining);
+        let rest = (staged.map(|it| it.transfer)).chain(self.empty.into_iter().map(|it| it.0));
+        for transfer in held.map(Held::release).chain(rest) {
+            completions.transferred(transfer, Err(TransferError::Lost));
+        }
+    }
+}
+
+/// Moves `cursor` over one read of `pull`, and returns that read's bytes.
+fn step(cursor: &mut Cursor, pull: &Reading, longest: u32) -> std::ops::Range<usize> {
+    let (start, len) = (cursor.1, pull.sink.len());
+    let end = len.min(start + u64::from(longest));
+    *cursor = if end == len {
+        (cursor.0 + 1, 0)
+    } else {
+        (cursor.0, end)
+    };
+    start as usize..end as usize
+}

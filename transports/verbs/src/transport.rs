@@ -1,0 +1,487 @@
+//! The driver's transport: an RC queue pair for each peer, with one pool of receives and one
+//! completion queue for them all.
+
+use super::abi::ibv_wc;
+use super::completion::CompletionQueue;
+use super::control::{Control, Note, broken_protocol};
+use super::device::Event;
+use super::link::{DEPTH, Link, work};
+use super::memory::Registry;
+use super::outbox::{BODY, kind};
+use super::pool::{Pool, RECEIVES};
+use super::site::Site;
+use super::{Error, Result};
+use kernel_sim::open::Options;
+use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use kernel_sim::{PeerMap, Rank, clock};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+use tcp::{Tcp, closing};
+
+/// The completion queue starts with room for at most this many links, and grows.
+const FIRST_LINKS: u32 = 128;
+const RETRY: Duration = Duration::from_millis(1);
+/// The longest wait for a stopped queue pair to give back its receives. Some cards never say.
+const FLUSH_TIME: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+struct Links {
+    /// Empty if the link could not be made, or has been buried.
+    all: PeerMap<Option<Link>>,
+    /// The peer of each queue pair's number.
+    peers: BTreeMap<u32, Rank>,
+    /// Those that may have something to send.
+    active: Vec<Rank>,
+}
+
+impl Links {
+    #[inline]
+    fn get(&mut self, peer: Rank) -> Option<&mut Link> {
+        self.all.get_mut(peer)?.as_mut()
+    }
+
+    #[inline]
+    fn activate(&mut self, peer: Rank) -> Option<&mut Link> {
+        let link = self.all.get_mut(peer)?.as_mut()?;
+        if !std::mem::replace(&mut link.is_active, true) {
+            self.active.push(peer);
+        }
+        Some(link)
+    }
+}
+
+/// The transport over a verbs card.
+pub struct Verbs {
+    rank: Rank,
+    /// First, so that a peer hears that we close before its card finds us gone.
+    control: Control,
+    /// Before the pool, which their queue pairs use.
+    links: Links,
+    pool: Pool,
+    queue: Arc<CompletionQueue>,
+    /// Completions that are polled, and how many of them have been taken.
+    entries: Vec<ibv_wc>,
+    taken: usize,
+    registry: Registry,
+    site: Site,
+    /// The peers whose loss has been reported.
+    buried: BTreeSet<Rank>,
+    /// Why the card is of no more use.
+    broken: Option<Error>,
+    epoll: Epoll,
+    is_armed: bool,
+    patience: Duration,
+}
+
+/// A queue for the first links of a job of `size`, or for all if the card cannot enlarge one.
+fn completion_queue(site: &Site, size: u32) -> Result<Arc<CompletionQueue>> {
+    let with_room_for = |links: u32| {
+        let entries = links.saturating_mul(DEPTH).saturating_add(RECEIVES);
+        CompletionQueue::new(&site.device, entries.min(site.device.attributes.max_cqe))
+    };
+    let can_grow = |probe: Arc<CompletionQueue>| probe.reserve(probe.capacity() + 1).is_ok();
+    match size > FIRST_LINKS && can_grow(with_room_for(0)?) {
+        true => with_room_for(FIRST_LINKS),
+        false => with_room_for(size),
+    }
+}
+
+impl Verbs {
+    /// Opens the port that `options` choose, and starts to listen as rank `rank` of `size`.
+    pub fn new(rank: Rank, size: u32, options: &Options) -> io::Result<Self> {
+        let site = Site::open(options).map_err(io::Error::other)?;
+        let queue = completion_queue(&site, size).map_err(io::Error::other)?;
+        let tcp = Tcp::new(rank, size, options)?;
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for descriptor in tcp
+            .descriptor()
+            .into_iter()
+            .chain([queue.as_fd(), site.device.as_fd()])
+        {
+            epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        }
+        Ok(Self {
+            rank,
+            links: Links::default(),
+            pool: Pool::new(&site).map_err(io::Error::other)?,
+            queue,
+            entries: Vec::new(),
+            taken: 0,
+            registry: Registry::new(site.device.clone()),
+            site,
+            control: Control::new(tcp),
+            buried: BTreeSet::new(),
+            broken: None,
+            epoll,
+            is_armed: false,
+            patience: options.peer_timeout,
+        })
+    }
+
+    fn make_link(&mut self, peer: Rank) -> Result<()> {
+        self.broken.clone().map_or(Ok(()), Err)?;
+        let links = self.links.peers.len() as u32 + 1;
+        self.queue.reserve(RECEIVES + links * DEPTH)?;
+        let link = Link::new(
+            peer,
+            &self.site,
+            &self.queue,
+            &self.pool.queue,
+            self.patience,
+        )?;
+        self.links.peers.insert(link.pair().number(), peer);
+        *self.links.all.get_or_insert_with(peer, || None) = Some(link);
+        Ok(())
+    }
+
+    /// Takes a batch of completions, or fewer if `completions` asks. Returns how many.
+    #[inline]
+    fn take_entries(&mut self, completions: &mut dyn Completions) -> usize {
+        if self.taken == self.entries.len() {
+            self.taken = 0;
+            if let Err(error) = self.queue.poll(&mut self.entries) {
+                self.fail_all(error);
+            }
+        }
+        let before = self.taken;
+        while let Some(&entry) = self.entries.get(self.taken) {
+            self.taken += 1;
+            if !self.take_entry(&entry, completions) {
+                break;
+            }
+        }
+        self.taken - before
+    }
+
+    #[inline]
+    fn take_entry(&mut self, entry: &ibv_wc, completions: &mut dyn Completions) -> bool {
+        let (kind, detail) = (entry.wr_id >> 32, entry.wr_id as u32);
+        let peer = match kind {
+            work::RECEIVE => {
+                self.pool.spent.push(detail);
+                self.links.peers.get(&entry.qp_num).copied()
+            }
+            _ => Some(detail),
+        };
+        let Some((peer, link)) = peer.and_then(|it| Some((it, self.links.activate(it)?))) else {
+            return true;
+        };
+        let mut wants_more = true;
+        let result = self.queue.outcome(entry).and_then(|()| {
+            if kind == work::RECEIVE {
+                wants_more = link.take(self.pool.frame(detail, entry.byte_len), completions)?;
+            } else {
+                link.completed(kind);
+            }
+            Ok(())
+        });
+        self.control.notes.check(peer, result);
+        wants_more
+    }
+
+    /// Takes every completion that was waiting when this was called.
+    fn drain(&mut self, completions: &mut dyn Completions) {
+        let mut most = self.queue.capacity() as usize + self.entries.len();
+        while let taken @ 1.. = self.take_entries(completions)
+            && taken < most
+        {
+            most -= taken;
+        }
+    }
+
+    #[cold]
+    fn fail_all(&mut self, error: Error) {
+        for &peer in self.links.peers.values() {
+            self.control.notes.check(peer, Err(error.clone()));
+        }
+        self.broken = Some(error);
+    }
+
+    /// A queue pair with no work of its own fails without a completion, so only these tell.
+    #[cold]
+    fn take_events(&mut self) {
+        while let Some(event) = self.site.device.next_event() {
+            match event {
+                Event::Broken(why) => self.fail_all(why),
+                Event::Failed(number, why) => {
+                    if let Some(&peer) = self.links.peers.get(&number) {
+                        self.control.notes.check(peer, Err(why));
+                    }
+                }
+                Event::Flushed(number) => {
+                    let peer = self.links.peers.get(&number).copied();
+                    if let Some(link) = peer.and_then(|peer| self.links.get(peer)) {
+                        link.is_flushed = true;
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn refill(&mut self) {
+        if let Err(error) = self.pool.refill() {
+            self.fail_all(error);
+        }
+    }
+
+    /// The slow chores, and the only system calls of ours. Returns whether anything happened.
+    #[cold]
+    fn tend(&mut self) -> bool {
+        self.registry.sweep();
+        self.take_events();
+        // An event disarms the queue, so it must end the sleep that was announced.
+        let woken = self.is_armed && self.queue.take_events();
+        self.is_armed &= !woken;
+        self.control.listen() | woken
+    }
+
+    /// Acts on the news of peers. What came by the card is older, and a loss comes last.
+    #[cold]
+    fn take_notes(&mut self, completions: &mut dyn Completions) {
+        // A queue pair that failed may have met a peer that closed, and has said so.
+        self.control.listen();
+        self.drain(completions);
+        let mut losses = Vec::new();
+        while let Some((peer, note)) = self.control.notes.0.pop_front() {
+            if let Note::Hello(hello) = &note {
+                self.connect(peer, &hello.control);
+            }
+            let result = match (note, self.links.activate(peer)) {
+                (Note::Failed(Error(why)), _) => {
+                    losses.push((true, peer, why));
+                    continue;
+                }
+                (Note::Lost(why), _) => {
+                    losses.push((false, peer, why));
+                    continue;
+                }
+                (Note::Hello(hello), Some(link)) => link.answer(&self.site, &hello),
+                (Note::Ready, Some(link)) => {
+                    link.peer_is_ready = true;
+                    continue;
+                }
+                (Note::Last(header), _) if !self.buried.contains(&peer) => {
+                    completions.received(peer, header, &[]);
+                    continue;
+                }
+                _ => Err(broken_protocol()),
+            };
+            self.control.notes.check(peer, result);
+        }
+        // The peer's own reason says more than our card's.
+        losses.sort_by_key(|&(is_ours, ..)| is_ours);
+        for (is_ours, peer, why) in losses {
+            if self.buried.insert(peer) {
+                if is_ours {
+                    self.control.give_up(peer, &why);
+                }
+                self.bury(peer, completions);
+                completions.lost(peer, &why);
+            }
+        }
+    }
+
+    fn bury(&mut self, peer: Rank, completions: &mut dyn Completions) {
+        if let Some(link) = self.links.get(peer) {
+            // Destroying a queue pair may discard its completions, and their receives with them.
+            link.pair().stop();
+            let since = clock::now();
+            while clock::since(since) < FLUSH_TIME
+                && self.links.get(peer).is_some_and(|it| !it.is_flushed)
+            {
+                std::thread::sleep(FLUSH_TIME / 100);
+                self.take_events();
+            }
+            self.drain(completions);
+        }
+        if let Some(link) = self.links.all.get_or_insert_with(peer, || None).take() {
+            self.links.peers.remove(&link.pair().number());
+            link.bury(completions);
+        }
+    }
+
+    /// Lets the active links send what they can. Returns whether a pull ended.
+    #[inline]
+    fn advance(&mut self, completions: &mut dyn Completions) -> bool {
+        let mut ended = false;
+        let Links { all, active, .. } = &mut self.links;
+        active.retain(|&peer| {
+            let Some(Some(link)) = all.get_mut(peer) else {
+                return false;
+            };
+            ended |= link.transfers.advance(&mut link.outbox, completions);
+            link.is_active = !link.flush(&self.site, &mut self.control);
+            link.is_active
+        });
+        ended
+    }
+
+    /// Works towards closing, and lists the frames and notes that live peers have yet to take.
+    fn deliver(&mut self) -> Vec<(Rank, usize)> {
+        self.tend();
+        self.drain(&mut Deaf);
+        // A peer that is closing too needs receives.
+        self.refill();
+        for (peer, note) in std::mem::take(&mut self.control.notes.0) {
+            match note {
+                Note::Failed(Error(why)) if self.buried.insert(peer) => {
+                    self.control.give_up(peer, &why);
+                }
+                Note::Lost(_) => {
+                    self.buried.insert(peer);
+                    self.control.notes.0.push_back((peer, note));
+                }
+                _ => {}
+            }
+        }
+        let links = self
+            .links
+            .all
+            .iter()
+            .filter(|it| !self.buried.contains(&it.0));
+        let frames =
+            links.filter_map(|(peer, it)| Some((peer, it.as_ref()?.outbox.unacknowledged())));
+        let notes = self.control.untold().map(|peer| (peer, 1));
+        frames.chain(notes).filter(|it| it.1 > 0).collect()
+    }
+}
+
+impl Transport for Verbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn address(&self) -> String {
+        self.control.tcp.address()
+    }
+
+    /// Cards that turn out not to reach each other are an error, and no reason to use TCP.
+    fn reaches(&self, address: &str) -> bool {
+        self.control.tcp.reaches(address)
+    }
+
+    fn connect(&mut self, peer: Rank, address: &str) {
+        if self.links.all.get(peer).is_some() {
+            return;
+        }
+        self.links.all.get_or_insert_with(peer, || None);
+        self.control.tcp.connect(peer, address);
+        let made = self.make_link(peer);
+        self.control.notes.check(peer, made);
+        self.links.activate(peer);
+    }
+
+    fn send_limit(&self) -> usize {
+        BODY
+    }
+
+    fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
+        self.links
+            .activate(peer)
+            .is_some_and(|link| link.is_open() && link.outbox.push(kind::MESSAGE, header, bytes))
+    }
+
+    fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
+        let Some(link) = self.links.activate(peer).filter(|it| it.has_room()) else {
+            return Err(source);
+        };
+        let source = self.registry.source(source);
+        link.transfers.offer(&mut link.outbox, header, source);
+        Ok(())
+    }
+
+    fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
+        let link = self.links.activate(peer).expect("the peer is not lost");
+        link.transfers.pull(&mut self.registry, offer, sink);
+    }
+
+    fn say_last(&mut self, header: Header) -> bool {
+        self.control.listen();
+        let notes = self.control.notes.0.iter();
+        let callers = notes
+            .filter(|it| matches!(it.1, Note::Hello(_)))
+            .map(|it| it.0);
+        for peer in BTreeSet::from_iter(callers.chain(self.links.peers.values().copied())) {
+            match self.links.activate(peer).filter(|link| link.is_open()) {
+                Some(link) => link.outbox.push_last(kind::MESSAGE, header),
+                None => self.control.say_last(peer, header),
+            }
+        }
+        true
+    }
+
+    fn flush(&mut self) {
+        let Links { all, active, .. } = &mut self.links;
+        for &peer in active.iter() {
+            if let Some(Some(link)) = all.get_mut(peer) {
+                link.flush(&self.site, &mut self.control);
+            }
+        }
+    }
+
+    fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
+        let mut busy = tend && self.tend();
+        busy |= self.take_entries(completions) > 0;
+        if !self.control.notes.0.is_empty() {
+            self.take_notes(completions);
+            busy = true;
+        }
+        busy |= self.advance(completions);
+        self.refill();
+        busy
+    }
+
+    fn arm(&mut self) -> Option<Duration> {
+        self.is_armed = true;
+        let retry = self.queue.arm().err().map(|_| RETRY);
+        let news = (!self.control.notes.0.is_empty()).then_some(Duration::ZERO);
+        [retry, news, self.control.tcp.arm()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.epoll.0.as_fd())
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        let mut links = self.links.all.iter();
+        let agreed = links.find_map(|(_, link)| link.as_ref()?.gid());
+        [self.site.settings(agreed), self.control.tcp.settings()].concat()
+    }
+}
+
+/// Takes the completions that come too late for anybody.
+struct Deaf;
+
+impl Completions for Deaf {
+    fn received(&mut self, _: Rank, _: Header, _: &[u8]) -> bool {
+        true
+    }
+
+    fn offered(&mut self, _: Rank, _: Header, _: Offer) {}
+
+    fn transferred(&mut self, _: Transfer, _: Result<Path, TransferError>) {}
+
+    fn lost(&mut self, _: Rank, _: &str) {}
+}
+
+impl Drop for Verbs {
+    /// A card delivers only while its queue pair lives. So this waits until each peer's card has
+    /// taken all our frames, or the peer is lost.
+    fn drop(&mut self) {
+        for link in self.links.all.values_mut().flatten() {
+            if link.is_open() {
+                link.outbox.close();
+                link.post(&mut self.control);
+            }
+        }
+        closing::linger(self.rank, self.patience, || self.deliver());
+    }
+}

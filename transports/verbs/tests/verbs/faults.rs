@@ -1,0 +1,382 @@
+//! Peers that are slow, mismatched, broken or cut off.
+
+use crate::support::*;
+use devmpi_verbs::{Card, Verbs};
+use kernel_sim::memory::{Chunks, Fault, Kind};
+use kernel_sim::open::Options;
+use kernel_sim::queue_pair::{Access, Adapter, Operation, Region, Settings, Work};
+use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use tcp::Tcp;
+
+const IMPATIENT: Duration = Duration::from_secs(3);
+
+fn impatient() -> Options {
+    Options {
+        peer_timeout: IMPATIENT,
+        ..options()
+    }
+}
+
+fn with_gid(gid_index: Option<u8>) -> Options {
+    Options {
+        gid_index,
+        ..options()
+    }
+}
+
+fn gid_index(end: &Verbs) -> String {
+    let mut settings = end.settings().into_iter();
+    settings.find(|it| it.0 == "gid_index").unwrap().1
+}
+
+#[track_caller]
+fn assert_says(loss: &Option<String>, words: &str) {
+    assert!(
+        loss.as_ref().is_some_and(|it| it.contains(words)),
+        "{loss:?}"
+    );
+}
+
+#[test]
+fn a_peer_that_computes_is_not_lost_before_or_after_the_handshake() {
+    let (mut early, mut late) = (
+        Two::with([impatient(), impatient()]),
+        Two::connected(impatient()),
+    );
+    let (start, mut sent) = (Instant::now(), [0, 0]);
+    // The connected sender uses up the peer's receives, and its card is told to wait.
+    while sent[1] < 300 || start.elapsed() < IMPATIENT + Duration::from_secs(2) {
+        for (two, sent) in [&mut early, &mut late].into_iter().zip(&mut sent) {
+            *sent += usize::from(two.ends[0].send(1, HEADER, b""));
+            assert_eq!(two.poll(0).loss, None);
+        }
+    }
+    for (two, sent) in [early, late].iter_mut().zip(sent) {
+        two.until(|two| two.heard[1].messages == sent);
+        assert_eq!(
+            two.carry(
+                filled(Kind::Device, READ_BYTES, 1),
+                filled(Kind::Device, READ_BYTES, 0)
+            )
+            .1,
+            READ
+        );
+        assert_eq!(two.heard[1].messages, sent);
+    }
+}
+
+#[test]
+fn nothing_is_accepted_until_the_card_can_carry_them() {
+    let mut two = Two::with([options(), options()]);
+    // Enough for its own kernel to make the TCP connection.
+    for _ in 0..50 {
+        two.poll(0);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let source = transfer(filled(Kind::Malloc, 8, 1));
+    assert!(two.ends[0].offer(1, HEADER, source).is_err());
+    assert!(!two.ends[0].send(1, HEADER, b""));
+
+    two.send(b"there");
+    // Neither looks at TCP again, so the card must carry both.
+    two.tend = false;
+    two.until(|two| two.heard[1].messages == 1);
+    assert!(two.ends[1].send(0, HEADER, b"back"));
+    two.until(|two| two.heard[0].messages == 1);
+}
+
+#[test]
+fn a_drop_waits_until_the_card_has_carried_what_found_no_receive() {
+    let mut two = Two::connected(options());
+    (0..350)
+        .for_each(|_| until(|| two.ends[0].send(1, HEADER, &[7; 8]) || two.poll(0).messages > 0));
+    let more = (0..)
+        .take_while(|_| two.ends[0].send(1, HEADER, &[7; 8]))
+        .count();
+    assert!(two.ends[0].say_last(HEADER));
+    let [sender, mut receiver] = two.ends;
+    let dropping = std::thread::spawn(|| drop(sender));
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(!dropping.is_finished());
+    let heard = &mut two.heard[1];
+    // It does not look at TCP.
+    until(|| receiver.poll(false, heard) && heard.messages == 350 + more + 1);
+    dropping.join().unwrap();
+    until(|| receiver.poll(true, heard) && heard.loss.is_some());
+}
+
+#[test]
+fn last_words_reach_a_peer_whose_hello_was_never_answered() {
+    let mut two = Two::with([options(), options()]);
+    for _ in 0..20 {
+        two.poll(0);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let [mut caller, mut leaver] = two.ends;
+    assert!(leaver.say_last(HEADER));
+    drop(leaver);
+    let heard = &mut two.heard[0];
+    until(|| caller.poll(true, heard) && heard.loss.is_some());
+    assert_eq!(heard.messages, 1);
+}
+
+#[test]
+fn an_end_that_chose_no_gid_follows_the_one_that_did() {
+    let mut two = Two::with([with_gid(Some(0)), with_gid(None)]);
+    assert_eq!(gid_index(&two.ends[1]), "1");
+    assert_eq!(
+        two.carry(
+            filled(Kind::Device, READ_BYTES, 1),
+            filled(Kind::Device, READ_BYTES, 0)
+        )
+        .1,
+        READ
+    );
+    assert_eq!(gid_index(&two.ends[1]), "0");
+}
+
+#[test]
+fn gids_of_different_kinds_are_named_at_both_ends() {
+    let mut two = Two::with([with_gid(Some(0)), with_gid(Some(1))]);
+    two.until(|two| two.heard.iter().all(|heard| heard.loss.is_some()));
+    for words in ["wrong GID", "link-local", "IPv4", "--gid-index"] {
+        two.heard
+            .iter()
+            .for_each(|heard| assert_says(&heard.loss, words));
+    }
+}
+
+/// The bodies of the notes that a mock is sent.
+#[derive(Default)]
+struct Notes(Vec<Vec<u8>>);
+
+impl Completions for Notes {
+    fn received(&mut self, _: u32, _: Header, bytes: &[u8]) -> bool {
+        self.0.push(bytes.into());
+        true
+    }
+
+    fn offered(&mut self, _: u32, _: Header, _: Offer) {}
+
+    fn transferred(&mut self, _: Transfer, _: Result<Path, TransferError>) {}
+
+    fn lost(&mut self, _: u32, _: &str) {}
+}
+
+/// A real rank 1, and a rank 0 that says and posts whatever it is told to.
+struct Mock {
+    real: Verbs,
+    heard: Heard,
+    tcp: Tcp,
+    notes: Notes,
+    card: Card,
+    region: Region,
+    hello: String,
+}
+
+impl Mock {
+    fn new() -> Self {
+        let real = Verbs::new(1, 2, &options()).unwrap();
+        let mut tcp = Tcp::new(0, 2, &options()).unwrap();
+        tcp.connect(1, &real.address());
+        let (mut card, region) = (Card::open(&options()).unwrap(), Region::new(4096).unwrap());
+        let address = card.open(&Settings::default(), &[(region.clone(), Access::Local)]);
+        let address = address.unwrap();
+        let fields = Vec::from_iter(address.split(';'));
+        let (first_packet, number) = fields[1].split_once(',').unwrap();
+        let hello = format!("{} {} {number} {first_packet}", tcp.address(), fields[0]);
+        let (heard, notes) = Default::default();
+        Self {
+            real,
+            heard,
+            tcp,
+            notes,
+            card,
+            region,
+            hello,
+        }
+    }
+
+    /// After the handshake.
+    fn ready() -> Self {
+        let mut mock = Self::new();
+        mock.say([0, 1, 0], &mock.hello.clone());
+        mock.until(|mock| mock.notes.0.len() == 2);
+        let hello = Vec::from_iter(str::from_utf8(&mock.notes.0[0]).unwrap().split(' '));
+        let address = format!("{};{},{}", hello[1], hello[3], hello[2]);
+        mock.card.connect(&address).unwrap();
+        mock
+    }
+
+    fn until(&mut self, has_happened: impl Fn(&Self) -> bool) {
+        until(|| {
+            self.tcp.poll(true, &mut self.notes);
+            self.real.poll(true, &mut self.heard);
+            has_happened(self)
+        });
+    }
+
+    fn say(&mut self, header: Header, body: &str) {
+        assert!(self.tcp.send(1, header, body.as_bytes()));
+        self.tcp.flush();
+    }
+
+    fn post(&mut self, frame: &[u8]) {
+        self.region.write(0, frame);
+        let send = Work {
+            id: 0,
+            operation: Operation::Send,
+            local: Default::default(),
+            len: frame.len(),
+            signalled: false,
+        };
+        self.card.post(0, &[send]).unwrap();
+    }
+
+    #[track_caller]
+    fn is_lost_for(&mut self, words: &str) {
+        self.until(|mock| mock.heard.loss.is_some());
+        assert_says(&self.heard.loss, words);
+    }
+}
+
+const OFFER: u32 = 1;
+const CHUNK: u32 = 4;
+
+fn frame(words: [u32; 4]) -> Vec<u8> {
+    words.map(u32::to_le_bytes).concat()
+}
+
+#[test]
+fn another_version_is_refused_with_the_remedy() {
+    let mut mock = Mock::new();
+    mock.say([0, 99, 0], "");
+    mock.is_lost_for("versions 1 and 99 of the verbs protocol: run the same build");
+}
+
+#[test]
+fn frames_that_name_nothing_lose_the_peer() {
+    let frames = [1, 2, 3, 4, 5, 7].map(|kind| frame([kind, 5, 8, 0]));
+    for frame in frames.into_iter().chain([vec![0; 15]]) {
+        let mut mock = Mock::ready();
+        mock.post(&frame);
+        mock.is_lost_for("protocol was broken");
+    }
+}
+
+#[test]
+fn a_second_hello_or_a_chunk_of_the_wrong_length_loses_the_peer() {
+    let mut mock = Mock::ready();
+    mock.say([0, 1, 0], &mock.hello.clone());
+    mock.is_lost_for("protocol was broken");
+    for len in [0, 7, 101] {
+        let mut mock = Mock::ready();
+        mock.post(
+            &[[OFFER, 0, 0, 0], [100, 0, 0, 0], [0; 4]]
+                .map(frame)
+                .concat(),
+        );
+        mock.until(|mock| !mock.heard.offers.is_empty());
+        let sink = transfer(filled(Kind::Malloc, 100, 0));
+        mock.real.pull(0, mock.heard.offers[0], sink);
+        mock.real.flush();
+        mock.post(&[frame([CHUNK, 0, 0, 0]), vec![0; len]].concat());
+        mock.is_lost_for("protocol was broken");
+    }
+}
+
+/// Gives the card its address back, whatever happens.
+struct Cut;
+
+fn change_address(how: &str) {
+    let arguments = ["address", how, "192.0.2.1/24", "dev", "dummy0"];
+    assert!(
+        Command::new("ip")
+            .args(arguments)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+impl Drop for Cut {
+    fn drop(&mut self) {
+        change_address("add");
+        until(|| gid_index(&Verbs::new(0, 1, &options()).unwrap()) == "1");
+    }
+}
+
+/// TCP goes over loopback, so only the card can notice.
+#[test]
+fn a_cut_link_fails_the_transfers_at_both_ends() {
+    let mut two = Two::connected(impatient());
+    two.offer(filled(Kind::Device, 1 << 20, 1));
+    two.pull(filled(Kind::Device, 1 << 20, 0));
+    change_address("delete");
+    let _cut = Cut;
+    assert_eq!(two.finish().1, Err(TransferError::Lost));
+    two.heard
+        .iter()
+        .for_each(|heard| assert_says(&heard.loss, "rxe0 reports"));
+}
+
+/// A queue is sized for its job, up to a point. Here it must grow past a job of two.
+#[test]
+fn the_completion_queue_grows_with_the_links() {
+    let entries = || {
+        let queues = Command::new("rdma")
+            .args(["resource", "show", "cq"])
+            .output()
+            .unwrap();
+        let queues = String::from_utf8(queues.stdout).unwrap();
+        let words: Vec<_> = queues.split_whitespace().collect();
+        let sizes = words.windows(2).filter(|pair| pair[0] == "cqe");
+        sizes
+            .map(|pair| pair[1].parse::<u32>().unwrap())
+            .sum::<u32>()
+    };
+    let mut two = Two::connected(options());
+    let silent = Tcp::new(2, 22, &options()).unwrap();
+    two.offer(filled(Kind::Device, READ_BYTES, 1));
+    two.ends[0].flush();
+    let before = entries();
+    (2..22).for_each(|peer| two.ends[0].connect(peer, &silent.address()));
+    assert!(entries() > before + 1000);
+    two.pull(filled(Kind::Device, READ_BYTES, 0));
+    assert_eq!(two.finish().1, READ);
+}
+
+/// Has bytes for a few frames, and then faults.
+struct Shallow;
+
+impl Chunks for Shallow {
+    fn produce(&mut self, offset: u64, _: &mut [u8]) -> Result<(), Fault> {
+        (offset < 20_000).then_some(()).ok_or(Fault)
+    }
+
+    fn consume(&mut self, _: u64, _: &[u8]) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// The emulated card is too slow to move it all. Cut to 32 bits, it would end before the fault.
+#[test]
+fn a_transfer_of_more_than_4_gib_keeps_its_length() {
+    let (mut two, len) = (Two::connected(options()), (1 << 32) + 100);
+    let [source, sink] = [0, 1].map(|id| Transfer {
+        id,
+        len,
+        payload: Box::new(Shallow).into(),
+    });
+    two.ends[0].offer(1, HEADER, source).unwrap();
+    two.until(|two| !two.heard[1].offers.is_empty());
+    assert_eq!(two.heard[1].offers[0].len, len);
+    two.ends[1].pull(0, two.heard[1].offers[0], sink);
+    two.until(|two| two.heard.iter().all(|heard| !heard.ended.is_empty()));
+    assert_eq!(
+        two.heard.map(|heard| heard.ended[0].1),
+        [Err(TransferError::Fault); 2]
+    );
+}
