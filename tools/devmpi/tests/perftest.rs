@@ -3,8 +3,11 @@
 mod perftest_support;
 
 use measure::record::{Record, Unit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use perftest_support::*;
 use std::io::{BufRead, BufReader};
+use std::time::Duration;
 
 #[test]
 fn every_test_passes_its_check_on_every_transport_and_connection() {
@@ -165,6 +168,38 @@ fn an_unreliable_peak_is_of_messages_that_arrived() {
         let ended = run(&format!("{test} {MODEL} -s 4K -n 2000")).passed();
         assert_near(ended.rows()[0][2], 953.67);
     }
+}
+
+#[test]
+fn the_peak_is_never_below_the_average() {
+    for transport in ["torus", "shm", "tcp"] {
+        for test in ["write_bw", "read_bw -b", "send_bw -c UD", "send_bw -g -q 2"] {
+            let line = format!("{test} --local --transport {transport} -D 0.05");
+            let row = run(&line).passed().rows().remove(0);
+            assert!(row[2] >= row[3] && row[3] > 0.0, "{line}: {row:?}");
+        }
+    }
+}
+
+#[test]
+fn a_stall_shows_as_the_worst_interval_and_leaves_the_columns_alone() {
+    let mut running = start("write_bw --local -D 3 -f 0 --out_json --json=record.json");
+    let child = running.child.as_mut().unwrap();
+    let pid = Pid::from_raw(child.id() as i32);
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    lines.find(|line| line.as_ref().unwrap().contains("#bytes"));
+    for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
+        std::thread::sleep(Duration::from_secs(1));
+        kill(pid, signal).unwrap();
+    }
+    let ended = running.finish().passed();
+    assert_eq!(ended.rows()[0].len(), 5);
+    let (_, said) = ended.errors.split_once("worst interval was ").unwrap();
+    assert!(said[..4].parse::<f64>().unwrap() >= 0.99, "{said}");
+    assert!(ended.file("perftest_out.json").contains("BW_worst"));
+    let point = ended.record("record.json").points.remove(0);
+    let rate = |name| point.value(name, Unit::BytesPerSecond).unwrap();
+    assert!(rate("bandwidth_worst") < rate("bandwidth") / 2.0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The average and the peak rate of a stream of messages. Times are nanoseconds, and never fall.
+//! The average, peak and worst rates of a stream of messages. Times are nanoseconds, and never fall.
 
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -16,6 +16,26 @@ impl Span {
     /// Messages a second.
     pub fn rate(self) -> f64 {
         self.messages as f64 * 1e9 / self.ns as f64
+    }
+
+    /// Whichever has the higher rate.
+    #[must_use]
+    pub fn faster(self, other: Span) -> Span {
+        if self.is_as_fast_as(other) {
+            self
+        } else {
+            other
+        }
+    }
+
+    /// Whichever has the lower rate.
+    #[must_use]
+    pub fn slower(self, other: Span) -> Span {
+        if self.is_as_fast_as(other) {
+            other
+        } else {
+            self
+        }
     }
 
     fn is_as_fast_as(self, other: Span) -> bool {
@@ -79,6 +99,53 @@ impl Average {
     /// What fell in the stretch.
     pub fn span(&self) -> Span {
         self.first.to(self.last)
+    }
+}
+
+/// The slowest of a stream's consecutive intervals. Each ends at a completion, so a stall is never
+/// divided between two of them.
+#[derive(Clone, Debug)]
+pub struct Worst {
+    shortest: Span,
+    began: Mark,
+    worst: Option<Span>,
+}
+
+impl Worst {
+    /// For a stream that begins at `start`. An interval has at least the time and the messages of
+    /// `shortest`.
+    pub fn new(start: u64, shortest: Span) -> Worst {
+        Worst {
+            shortest,
+            began: Mark {
+                count: 0,
+                at: start,
+            },
+            worst: None,
+        }
+    }
+
+    /// By time `at`, `count` messages in all have completed.
+    #[inline]
+    pub fn completed(&mut self, count: u64, at: u64) {
+        let span = self.began.to(Mark { count, at });
+        if span.ns >= self.shortest.ns && span.messages >= self.shortest.messages {
+            self.close(count, at);
+        }
+    }
+
+    /// The stream was over at `at`. What is left is an interval too, if it lasted as long as one.
+    pub fn ended(&mut self, count: u64, at: u64) -> Option<Span> {
+        if at - self.began.at >= self.shortest.ns {
+            self.close(count, at);
+        }
+        self.worst
+    }
+
+    fn close(&mut self, count: u64, at: u64) {
+        let end = Mark { count, at };
+        let span = std::mem::replace(&mut self.began, end).to(end);
+        self.worst = Some(self.worst.map_or(span, |worst| worst.slower(span)));
     }
 }
 

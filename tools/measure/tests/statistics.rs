@@ -1,6 +1,6 @@
 //! Rates and exact distributions.
 
-use measure::rate::{Average, Peak, Span};
+use measure::rate::{Average, Peak, Span, Worst};
 use measure::times::Samples;
 use proptest::prelude::*;
 
@@ -68,6 +68,24 @@ fn an_average_leaves_out_the_margins_and_counts_whole_messages() {
     }
     let (messages, ns) = (3, 60);
     assert_eq!(average.span(), Span { messages, ns });
+}
+
+#[test]
+fn a_stall_is_the_worst_interval_wherever_it_falls() {
+    for stalled in 1..=50 {
+        let mut worst = Worst::new(
+            0,
+            Span {
+                messages: 1,
+                ns: 100,
+            },
+        );
+        let at = |count| count * 10 + if count >= stalled { 1000 } else { 0 };
+        (1..=50).for_each(|count| worst.completed(count, at(count)));
+        let messages = (stalled - 1) % 10 + 1;
+        let ns = 1000 + messages * 10;
+        assert_eq!(worst.ended(50, at(50)), Some(Span { messages, ns }));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use crate::plot::{self, Panel};
 use crate::trial::{Flow, Latency};
 use crate::{Error, Result};
 use measure::output::{check_writable, make_own, replace_file};
+use measure::rate::Span;
 use measure::record::{Point, Record, Unit};
 use measure::repeat::Repeat;
 use measure::say;
@@ -86,15 +87,21 @@ pub fn bandwidth_point(size: usize, flows: &[Flow]) -> Point {
         .with("message_rate", rate, Unit::MessagesPerSecond)
         .with("messages", total(|it| it.span.messages as _), Unit::Count)
         .with("lost", total(|it| it.lost as _), Unit::Count);
-    match peak_rate(flows) {
-        Some(rate) => point.with("bandwidth_peak", rate * size as f64, Unit::BytesPerSecond),
-        None => point,
-    }
+    let extremes = [
+        ("bandwidth_peak", total_rate(flows, |flow| flow.peak)),
+        ("bandwidth_worst", total_rate(flows, |flow| flow.worst)),
+    ];
+    extremes
+        .into_iter()
+        .fold(point, |point, extreme| match extreme {
+            (name, Some(rate)) => point.with(name, rate * size as f64, Unit::BytesPerSecond),
+            _ => point,
+        })
 }
 
-/// The sum of the peaks in messages a second, if each flow has one.
-pub fn peak_rate(flows: &[Flow]) -> Option<f64> {
-    flows.iter().map(|flow| Some(flow.peak?.rate())).sum()
+/// The sum of the flows' rates over one kind of span, if each flow has one.
+pub fn total_rate(flows: &[Flow], span: fn(&Flow) -> Option<Span>) -> Option<f64> {
+    flows.iter().map(|flow| Some(span(flow)?.rate())).sum()
 }
 
 /// Its `latency` is the median.

@@ -187,6 +187,40 @@ fn a_duration_finds_the_links_rate_between_its_margins() {
 }
 
 #[test]
+fn the_average_lies_between_the_worst_interval_and_the_peak() {
+    let [total, margin] = [4, 1].map(Duration::from_millis);
+    for (verb, service) in EVERY_WAY {
+        for length in [Length::Count(300), Length::Time { total, margin }] {
+            for seed in [None, Some(1)] {
+                let mut trial = trial(verb, Shape::Stream, service, 4096, 0);
+                (trial.length, trial.seed, trial.initiators) = (length, seed, [true; 2]);
+                for found in flows(&trial, HONEST).remove(0).unwrap().map(Option::unwrap) {
+                    assert_eq!(found.worst.is_some(), length != Length::Count(300));
+                    let spans = [found.worst, Some(found.span), found.peak];
+                    let rates = spans.into_iter().flatten().map(|it| it.rate());
+                    assert!(rates.is_sorted(), "{trial:?} {found:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn an_unreliable_link_that_dies_earns_nothing_for_the_rest_of_its_time() {
+    let mut trial = trial(Verb::Send, Shape::Stream, Service::Uc, 4096, 0);
+    let [total, margin] = [8, 0].map(Duration::from_millis);
+    trial.length = Length::Time { total, margin };
+    // 256 are the warm-up.
+    let found = flow(&trial, |side, number, work| {
+        if side == Side::Client && number >= 256 + 1000 {
+            drop_work(work);
+        }
+    });
+    assert_eq!((found.span.messages, found.span.ns), (1000, 8_000_000));
+    assert!(found.worst.unwrap().rate() < found.span.rate() / 2.0);
+}
+
+#[test]
 fn a_shallow_queue_is_held_to_one_round_trip_a_message() {
     let mut trial = trial(Verb::Write, Shape::Stream, Service::Rc, 1000, 50);
     (trial.settings.send_depth, trial.settings.count) = (1, 2);

@@ -1,7 +1,7 @@
 //! perftest's report and its JSON file, to the column: scripts cut them up by position.
 
 use super::options::{Figure, Report};
-use crate::results::{self, peak_rate};
+use crate::results::{self, total_rate};
 use crate::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
 use crate::{Error, Result, Side};
 use measure::output::{self, complain};
@@ -177,13 +177,12 @@ impl<'a> Table<'a> {
         ["usec", "cycles"][usize::from(self.options.cycles)]
     }
 
+    fn rate_unit(&self) -> &'static str {
+        ["MiB/sec", "Gb/sec"][usize::from(self.options.gbits)]
+    }
+
     fn columns(&self, trial: &Trial) -> String {
-        let rate = if self.options.gbits {
-            "Gb/sec"
-        } else {
-            "MiB/sec"
-        };
-        let time = self.time_unit();
+        let (rate, time) = (self.rate_unit(), self.time_unit());
         let tail = format!("99% percentile[{time}]   99.9% percentile[{time}] ");
         let range = format!("t_min[{time}]    t_max[{time}]  t_typical[{time}]");
         match (trial.shape, trial.length) {
@@ -199,16 +198,21 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Prints the row for the sum of `flows`. Returns its iterations, peak, average and rate.
-    fn bandwidth_row(&self, size: usize, flows: &[Flow]) -> (u64, [f64; 3]) {
+    /// A rate of messages of `size`, in the report's unit.
+    fn bandwidth_of(&self, rate: f64, size: usize) -> f64 {
         let unit = if self.options.gbits {
             1e9 / 8.0
         } else {
             f64::from(1 << 20)
         };
+        rate * size as f64 / unit
+    }
+
+    /// Prints the row for the sum of `flows`. Returns its iterations, peak, average and rate.
+    fn bandwidth_row(&self, size: usize, flows: &[Flow]) -> (u64, [f64; 3]) {
         let rate: f64 = flows.iter().map(|flow| flow.span.rate()).sum();
-        let [peak, average] =
-            [peak_rate(flows).unwrap_or(0.0), rate].map(|it| it * size as f64 / unit);
+        let [peak, average] = [total_rate(flows, |it| it.peak).unwrap_or(0.0), rate]
+            .map(|it| self.bandwidth_of(it, size));
         let count = flows
             .iter()
             .map(|flow| flow.span.messages)
@@ -247,7 +251,27 @@ impl<'a> Table<'a> {
         let (lost, sent) = flows.iter().fold((0, 0), |sum, it| {
             (it.lost.saturating_add(sum.0), it.sent.saturating_add(sum.1))
         });
-        let figures = json!({ "BW_peak": peak, "BW_average": average, "MsgRate": rate });
+        let mut figures = json!({ "BW_peak": peak, "BW_average": average, "MsgRate": rate });
+        if let Some(worst) = total_rate(&flows, |it| it.worst) {
+            figures["BW_worst"] = self.bandwidth_of(worst, size).into();
+        }
+        // Not in the table, whose last column and last lines are what scripts read.
+        for (from, flow) in [Side::Client, Side::Server].into_iter().zip(by_side) {
+            if let Some(Flow {
+                span,
+                worst: Some(worst),
+                ..
+            }) = flow
+                && worst.rate() < span.rate() / 2.0
+            {
+                let (seconds, share) = (worst.ns as f64 / 1e9, worst.rate() / span.rate() * 100.0);
+                let (rate, unit) = (self.bandwidth_of(worst.rate(), size), self.rate_unit());
+                complain(format_args!(
+                    "at {size} bytes, the {from}'s worst interval was {seconds:.2} s \
+                     at {rate:.2} {unit}, {share:.0}% of its average"
+                ));
+            }
+        }
         self.finish_row(size, count, [lost, sent], figures);
     }
 

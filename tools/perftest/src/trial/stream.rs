@@ -5,23 +5,27 @@
 //! prompt to begin until the last arrival. Either way the time holds one round trip, and the peak
 //! runs from posts to completions at the end that keeps it.
 
-use super::{LOST_AFTER_NS, Length, Queues, Verb};
+use super::{LOST_AFTER_NS, Length, Queues, Trial, Verb};
 use crate::clock::Clock;
 use crate::{Result, forbid};
-use kernel_sim::queue_pair::Settings;
-use measure::rate::{Average, Peak, Span};
+use measure::rate::{Average, Peak, Span, Worst};
 use serde::{Deserialize, Serialize};
 
 /// A sender that never has to wait still learns this soon that the other end has failed.
 const LISTEN_EVERY_NS: u64 = 100_000_000;
+
+/// A timed stream's intervals last this long, or a tenth of its time if that is shorter.
+const INTERVAL_NS: u64 = 100_000_000;
 
 /// What a stream did in one direction.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Flow {
     /// The messages that arrived within the margins, and their time.
     pub span: Span,
-    /// The fastest run of them, from posts to completions.
+    /// The fastest run of them, from posts to completions. It is never slower than `span`.
     pub peak: Option<Span>,
+    /// A timed stream's slowest interval, margins included. It is never faster than `span`.
+    pub worst: Option<Span>,
     /// All that were posted.
     pub sent: u64,
     /// Those of them that never arrived.
@@ -37,13 +41,61 @@ impl Flow {
             self.span.messages = self.span.messages.saturating_add(burst.span.messages);
             self.span.ns = self.span.ns.saturating_add(burst.span.ns);
         }
-        self.peak = faster(self.peak, burst.peak);
+        self.peak = self.peak.into_iter().chain(burst.peak).reduce(Span::faster);
+    }
+
+    /// Between margins the average runs from one completion to another, and so is spared the round
+    /// trip that every run of the peak's holds. It is a rate that was reached, so it counts too.
+    fn bounded(mut self) -> Self {
+        let peak = self.peak.filter(|peak| peak.ns > 0);
+        self.peak = Some(peak.map_or(self.span, |peak| peak.faster(self.span)));
+        self.worst = self.worst.map(|worst| worst.slower(self.span));
+        self
     }
 }
 
-fn faster(one: Option<Span>, other: Option<Span>) -> Option<Span> {
-    let timed = one.into_iter().chain(other).filter(|span| span.ns > 0);
-    timed.max_by(|a, b| a.rate().total_cmp(&b.rate()))
+/// The rates of one direction, at the end that keeps its time.
+struct Meter {
+    average: Average,
+    peak: Peak,
+    worst: Worst,
+}
+
+impl Meter {
+    fn new(trial: &Trial, start: u64, length: Length) -> Self {
+        let shortest = Span {
+            // Queue pairs may complete in a bunch, after a silence in which all were busy.
+            messages: u64::from(trial.settings.count) * u64::from(trial.signal_every),
+            ns: match length {
+                Length::Count(_) => u64::MAX,
+                Length::Time { .. } => INTERVAL_NS.min(length.bounds().1 / 10),
+            },
+        };
+        Self {
+            average: Average::new(start, length.counted()),
+            peak: Peak::default(),
+            worst: Worst::new(start, shortest),
+        }
+    }
+
+    #[inline]
+    fn completed(&mut self, count: u64, at: u64) {
+        self.average.completed(count, at);
+        self.peak.completed(count, at);
+        self.worst.completed(count, at);
+    }
+
+    /// The flow of a stream that was over at `at`, with `count` messages.
+    fn ended(&mut self, count: u64, at: u64) -> Flow {
+        self.average.completed(count, at);
+        Flow {
+            span: self.average.span(),
+            peak: self.peak.best(),
+            worst: self.worst.ended(count, at),
+            sent: count,
+            lost: 0,
+        }
+    }
 }
 
 /// What a sender says when all its work has completed.
@@ -63,8 +115,7 @@ struct Sender {
     finished: u64,
     /// The time of the last completion, which is taken for that of the posts after it.
     now: u64,
-    average: Average,
-    peak: Peak,
+    meter: Meter,
 }
 
 impl Sender {
@@ -82,8 +133,7 @@ impl Sender {
             posted: 0,
             finished: 0,
             now,
-            average: Average::new(now, length.counted()),
-            peak: Peak::default(),
+            meter: Meter::new(&queues.trial, now, length),
         }
     }
 
@@ -104,7 +154,7 @@ impl Sender {
             queues.post(pair, count, *left == 0)?;
         }
         if self.posted > before {
-            self.peak.posted(before, self.now);
+            self.meter.peak.posted(before, self.now);
         }
         Ok(())
     }
@@ -113,20 +163,14 @@ impl Sender {
     fn advance(&mut self, finished: u64, queues: &mut Queues) -> Result<Option<Flow>> {
         if finished > self.finished {
             (self.finished, self.now) = (finished, queues.end.clock.now());
-            self.average.completed(finished, self.now);
-            self.peak.completed(finished, self.now);
+            self.meter.completed(finished, self.now);
             queues.progress.set(queues.lanes[0].finished);
             queues.end.listen_every(LISTEN_EVERY_NS, self.now)?;
         } else if self.posted > 0 {
             return Ok(None);
         }
         self.fill_queues(queues)?;
-        Ok((finished == self.posted).then(|| Flow {
-            span: self.average.span(),
-            peak: self.peak.best().filter(|peak| peak.ns > 0),
-            sent: finished,
-            lost: 0,
-        }))
+        Ok((finished == self.posted).then(|| self.meter.ended(finished, self.now)))
     }
 }
 
@@ -140,23 +184,27 @@ struct Receiver {
     arrived_at: u64,
     /// How many had arrived when a poll last found nothing.
     drained: u64,
-    average: Average,
-    peak: Peak,
+    /// When a timed stream's sender stops, at the earliest.
+    stops_at: u64,
+    meter: Meter,
 }
 
 impl Receiver {
-    fn new(settings: &Settings, start: u64, length: Length) -> Self {
+    fn new(trial: &Trial, start: u64, length: Length) -> Self {
+        let (settings, mut meter) = (&trial.settings, Meter::new(trial, start, length));
         let pairs = u64::from(settings.count);
-        let mut peak = Peak::default();
-        peak.posted(0, start);
+        meter.peak.posted(0, start);
         Self {
             copies: if settings.multicast { pairs } else { 1 },
             receives: pairs * u64::from(settings.receive_depth),
             arrived: 0,
             arrived_at: start,
             drained: 0,
-            average: Average::new(start, length.counted()),
-            peak,
+            stops_at: match length {
+                Length::Count(_) => start,
+                Length::Time { .. } => start + length.bounds().1,
+            },
+            meter,
         }
     }
 
@@ -164,12 +212,13 @@ impl Receiver {
     fn polled(&mut self, busy: bool, arrived: u64, clock: &Clock) {
         if arrived > self.arrived {
             (self.arrived, self.arrived_at) = (arrived, clock.now());
-            self.average.completed(arrived, self.arrived_at);
-            self.peak.completed(arrived, self.arrived_at);
+            self.meter.completed(arrived, self.arrived_at);
         } else if !busy && arrived > self.drained {
             // A run begins only here, or emptying a socket's buffer would pass for the link's rate.
             self.drained = arrived;
-            self.peak.posted(arrived + self.receives, self.arrived_at);
+            self.meter
+                .peak
+                .posted(arrived + self.receives, self.arrived_at);
         }
     }
 
@@ -178,19 +227,24 @@ impl Receiver {
     }
 
     /// What became of the messages of a sender that is `done`.
-    fn flow(&self, done: Done, length: Length) -> Flow {
+    fn flow(&mut self, done: Done, length: Length) -> Flow {
         let once = |span: Span| Span {
             messages: span.messages / self.copies,
             ..span
         };
-        let mut span = once(self.average.span());
+        // If the link died for good, the time since its last message counts as well.
+        let flow = self
+            .meter
+            .ended(self.arrived, self.arrived_at.max(self.stops_at));
+        let mut span = once(flow.span);
         if done.unprompted_ns >= length.counted()[0].max(1) {
             // A prompt may also have been late, and not lost. Then less was wasted than it says.
             span.ns = (span.ns.saturating_sub(done.unprompted_ns)).max(done.flow.span.ns);
         }
         Flow {
             span,
-            peak: faster(self.peak.best().map(once), Some(span)),
+            peak: flow.peak.map(once),
+            worst: flow.worst.map(once),
             sent: done.flow.sent,
             lost: done.flow.sent.saturating_sub(self.arrived / self.copies),
         }
@@ -214,29 +268,32 @@ impl Queues<'_> {
             let problem = format_args!("{} of {} messages were lost", flow.lost, flow.sent);
             forbid(flow.span.messages == 0, problem)?;
         }
-        Ok(flows)
+        Ok(flows.map(|flow| flow.map(Flow::bounded)))
     }
 
     /// Nothing holds UC writes back from bytes that are still to be checked. So they go in bursts
-    /// that fit the sink, and the pauses between them are not timed.
+    /// that fit the sink, and the pauses between them count only in the worst interval.
     async fn stream_in_bursts(&mut self) -> Result<[Option<Flow>; 2]> {
         let ((mut left, ns), [opens, closes]) =
             (self.trial.length.bounds(), self.trial.length.counted());
         let (start, mut began) = (self.end.clock.now(), 0);
         let mut totals = [None::<Flow>; 2];
+        let mut meters = [(); 2].map(|()| Meter::new(&self.trial, 0, self.trial.length).worst);
         let mut has_span = false;
         while left > 0 && (began < ns || !has_span) {
             let count = left.min(self.trial.settings.receive_depth.into());
             let counts = began >= opens && (began < closes || !has_span);
             (left, has_span) = (left - count, has_span || counts);
             let flows = self.stream_for(Length::Count(count)).await?;
-            for (total, flow) in totals.iter_mut().zip(flows) {
+            let elapsed = self.end.clock.now() - start;
+            began = self.conclude(&elapsed).await?.max(elapsed).max(began);
+            for ((total, worst), flow) in totals.iter_mut().zip(&mut meters).zip(flows) {
                 if let Some(flow) = flow {
-                    total.get_or_insert_default().add(flow, counts);
+                    let total = total.get_or_insert_default();
+                    total.add(flow, counts);
+                    total.worst = worst.ended(total.sent.saturating_sub(total.lost), began);
                 }
             }
-            let elapsed = self.end.clock.now() - start;
-            began = self.conclude(&elapsed).await?.max(elapsed);
         }
         Ok(totals)
     }
@@ -256,7 +313,7 @@ impl Queues<'_> {
         let mut receiver = None;
         if receives && !is_reliable {
             self.prompt()?;
-            receiver = Some(Receiver::new(&self.trial.settings, start, length));
+            receiver = Some(Receiver::new(&self.trial, start, length));
         }
         let (mut sender, mut unprompted_ns) = (None, 0);
         let mut is_done = !sends;
@@ -306,7 +363,7 @@ impl Queues<'_> {
             }
         };
 
-        let incoming = receiver.map_or(theirs.flow, |it| it.flow(theirs, length));
+        let incoming = receiver.map_or(theirs.flow, |mut it| it.flow(theirs, length));
         let incoming = receives.then_some(incoming);
         Ok(side.arrange(self.conclude(&incoming).await?, incoming))
     }
