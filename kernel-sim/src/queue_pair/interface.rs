@@ -223,6 +223,11 @@ pub trait Adapter: Send {
     /// Takes the events, if any, that ended a sleep.
     fn woke(&mut self);
 
+    /// The packets sent to the peer and lost on the way, if the network counts them.
+    fn traffic(&mut self) -> Option<crate::transport::Traffic> {
+        None
+    }
+
     /// The settings in force, by name, for reports. A card has at least `card`, `port`, `link`
     /// (`IB` or `Ethernet`), `gid_index` and `gid`; once open, any adapter has `inline`.
     fn settings(&self) -> Vec<(&'static str, String)>;

@@ -140,6 +140,11 @@ pub trait Transport: Send {
     /// What to sleep on. A transport in virtual time has nothing.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 
+    /// The packets sent to `peer` and lost on the way, if the network can lose any and counts them.
+    fn traffic(&self, _peer: Rank) -> Option<super::Traffic> {
+        None
+    }
+
     /// The settings in force, by name, for the result record.
     fn settings(&self) -> Vec<(&'static str, String)> {
         Vec::new()

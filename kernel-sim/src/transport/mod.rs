@@ -2,6 +2,9 @@
 
 mod interface;
 pub mod torus;
+mod traffic;
+
+pub use traffic::Traffic;
 
 pub use interface::{
     Completions, Header, MIN_SEND_LIMIT, Offer, Path, Transfer, TransferError, Transport,

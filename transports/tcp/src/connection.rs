@@ -75,6 +75,10 @@ impl Connection {
         self.stream.is_some()
     }
 
+    pub fn stream(&self) -> Option<&Socket> {
+        self.stream.as_ref()
+    }
+
     pub fn is_writable(&self) -> bool {
         self.has_stream() && self.failure.is_none()
     }

@@ -13,6 +13,7 @@ mod door;
 mod incoming;
 mod outgoing;
 mod socket;
+mod traffic;
 mod wire;
 
 use address::{Address, Local};
@@ -410,6 +411,10 @@ impl Transport for Tcp {
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.set.epoll.0.as_fd())
+    }
+
+    fn traffic(&self, peer: Rank) -> Option<kernel_sim::transport::Traffic> {
+        traffic::of(self.links.get(peer)?.as_ref()?.connection.stream()?)
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {

@@ -349,6 +349,10 @@ impl Adapter for Card {
         }
     }
 
+    fn traffic(&mut self) -> Option<kernel_sim::transport::Traffic> {
+        crate::traffic::of(&self.site.device.name, self.site.port)
+    }
+
     fn settings(&self) -> Vec<(&'static str, String)> {
         let set = self.set.as_ref();
         let agreed = set.and_then(|set| Some(set.peer.as_ref()?.our_gid));

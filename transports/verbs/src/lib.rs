@@ -16,6 +16,7 @@ mod address;
 mod site;
 
 mod card;
+mod traffic;
 
 // The transport.
 #[doc(hidden)] // For the fuzzer.

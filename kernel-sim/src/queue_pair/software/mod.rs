@@ -392,6 +392,11 @@ impl Adapter for Software {
         self.port.tend_soon();
     }
 
+    fn traffic(&mut self) -> Option<crate::transport::Traffic> {
+        let peer = self.inbox.shared.peer;
+        self.port.route(peer)?.traffic(peer)
+    }
+
     fn settings(&self) -> Vec<(&'static str, String)> {
         // A message up to this size may be copied as it is posted, whatever was asked for.
         let inline = ("inline", self.inbox.shared.send_limit.to_string());
