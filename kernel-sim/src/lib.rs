@@ -5,6 +5,8 @@
 
 pub mod clock;
 pub mod conformance;
+pub mod descriptor;
+mod fork;
 #[cfg(feature = "fuse")]
 pub mod host;
 pub mod job;

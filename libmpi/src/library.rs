@@ -6,7 +6,7 @@ use crate::comm::{Comm, Info};
 use crate::datatype::{self, Datatype};
 use crate::deferred::Deferred;
 use crate::error::{Error, Result, codes};
-use crate::ffi::{Handle, HandlerFunction, Int, Lock, end_process};
+use crate::ffi::{Allocations, Handle, HandlerFunction, Int, Lock, end_process};
 use crate::group::Group;
 use crate::op::{self, Op};
 use crate::point::{Attached, Matched};
@@ -14,12 +14,12 @@ use crate::request::Requests;
 use crate::scratch::Pool;
 use crate::table::Table;
 use crate::work::Task;
-use dev_mpi::{Buffer, Endpoint};
+use dev_mpi::Endpoint;
+use kernel_sim::descriptor::above_stdio;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
 use kernel_sim::wait::{Idle, Wake};
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::thread::{self, ThreadId};
@@ -70,8 +70,7 @@ pub struct Library {
     pub last_context: Cell<u32>,
     pub attached: Attached,
     pub scratch: Pool,
-    /// What `MPI_Alloc_mem` gave out, by address.
-    pub allocations: RefCell<HashMap<isize, Buffer>>,
+    pub allocations: RefCell<Allocations>,
     vain_polls: Cell<u32>,
 }
 
@@ -94,7 +93,7 @@ fn open() -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Er
 
 impl Library {
     pub fn start(thread_level: Int) -> Result<Mpi> {
-        let (job, endpoint) = open().map_err(|error| error!(ERR_OTHER, "{error}"))?;
+        let (job, endpoint) = above_stdio(open).map_err(|error| error!(ERR_OTHER, "{error}"))?;
         let (rank, size) = (endpoint.rank(), endpoint.size());
         let (world, alone) = Comm::predefined(rank, size);
         Ok(Box::leak(Box::new(Self {

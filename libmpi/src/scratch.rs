@@ -3,12 +3,11 @@
 use crate::ffi::Address;
 use crate::library::Mpi;
 use dev_mpi::{Buffer, Kind};
+use kernel_sim::memory::MIN_DEVICE_BYTES;
 use std::cell::RefCell;
 
 const MAX_KEPT: usize = 4;
 const MAX_KEPT_BYTES: usize = 64 << 20;
-/// A peer copies device memory straight out, which pays from about this length.
-const MIN_DEVICE_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct Pool(RefCell<Vec<Buffer>>);
@@ -43,7 +42,9 @@ fn allocate(mpi: Mpi, len: usize) -> Buffer {
         true => Kind::Malloc,
         false => Kind::Device,
     };
-    Buffer::new(kind, len.max(64)).unwrap_or_else(|error| {
+    // `ulimit -f` can refuse device memory.
+    let buffer = Buffer::new(kind, len.max(64)).or_else(|_| Buffer::new(Kind::Malloc, len));
+    buffer.unwrap_or_else(|error| {
         let why = format!("cannot allocate {len} temporary bytes: {error}");
         mpi.abort(&why, crate::abi::ERR_NO_MEM)
     })

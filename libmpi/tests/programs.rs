@@ -98,6 +98,17 @@ fn errors_reach_their_handlers() {
 }
 
 #[test]
+fn allocated_memory_and_descriptors_behave_as_the_c_librarys_do() {
+    let program = Program::build("memory");
+    let of_memory = ["blocks", "descriptors", "file size", "fork"];
+    let of_sockets = ["orphan", "closed before", "closed after"];
+    for case in of_memory.into_iter().chain(of_sockets) {
+        program.passes(2, &[case, "shm"]);
+        program.passes(2, &[case, "tcp"]);
+    }
+}
+
+#[test]
 fn threads_may_all_call_at_once() {
     passes_at_every_size("threads");
 }

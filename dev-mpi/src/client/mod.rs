@@ -68,6 +68,10 @@ impl Controls {
 
     /// Opens the device as the `ctl` commands in `wanted` say, and leaves `ctl` as it was.
     pub fn open(&self, wanted: &str) -> io::Result<File> {
+        kernel_sim::descriptor::above_stdio(|| self.open_in_turn(wanted))
+    }
+
+    fn open_in_turn(&self, wanted: &str) -> io::Result<File> {
         let options = File::options().read(true).write(true).clone();
         // Settings are the user's, so programs that start together take turns.
         let turn = File::open(&self.folder)?;

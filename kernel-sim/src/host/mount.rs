@@ -133,7 +133,8 @@ impl Mount {
         };
         let shared = Arc::new(Shared::default());
         let files = Files::new(driver, shared.clone(), access);
-        let session = Session::new(files, &folder, &config).map_err(MountError::Fuse)?;
+        let session = crate::descriptor::above_stdio(|| Session::new(files, &folder, &config));
+        let session = session.map_err(MountError::Fuse)?;
         let served = shared.clone();
         let serve = move || {
             // However it ends, clients have an error and nothing is left to serve.

@@ -8,7 +8,7 @@ use crate::memory::{Buffer, locate};
 use crate::wait::Wake;
 use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen, ReplyWrite};
 use nix::errno::Errno;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ impl Interruption {
     pub fn new() -> nix::Result<Self> {
         Ok(Self {
             is_raised: AtomicBool::new(false),
-            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            bell: crate::descriptor::event()?,
         })
     }
 
@@ -101,7 +101,7 @@ impl Opening {
 
     /// The opener's process image.
     pub fn client(&self) -> Result<Client, ClientError> {
-        Client::new(self.opener)
+        crate::descriptor::above_stdio(|| Client::new(self.opener))
     }
 
     /// Makes `len` bytes of device memory for the opener to map. That takes Linux 6.9 and root.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::environment::Launcher;
 use super::wire::{self, Line};
 use super::{JobError, LAUNCH_VARIABLE, process};
+use crate::descriptor::{Private, above_stdio};
 
 /// Slurm and MPICH read a request into this many bytes, whatever `vallen_max` they announce.
 const MAX_REQUEST: usize = 1024;
@@ -66,10 +67,11 @@ impl Job {
 
     /// Connects to a launcher that listens, and learns the rank and size from it.
     fn dial(address: &str, id: u32) -> Result<Job, JobError> {
-        let stream = TcpStream::connect(address).map_err(|error| JobError::Variable {
-            name: "PMI_PORT",
-            problem: format!("names {address:?}, which does not answer: {error}"),
-        })?;
+        let stream =
+            above_stdio(|| TcpStream::connect(address)).map_err(|error| JobError::Variable {
+                name: "PMI_PORT",
+                problem: format!("names {address:?}, which does not answer: {error}"),
+            })?;
         stream.set_nodelay(true)?;
         // From here on only calls common to all stream sockets are made.
         let connection = Connection::new(OwnedFd::from(stream).into())?;
@@ -210,19 +212,20 @@ impl Job {
 
 #[derive(Debug)]
 struct Connection {
-    socket: UnixStream,
+    socket: Private<UnixStream>,
     /// Held from a request until its answer.
-    answers: Mutex<BufReader<UnixStream>>,
+    answers: Mutex<BufReader<Private<UnixStream>>>,
 }
 
 impl Connection {
     fn new(socket: UnixStream) -> Result<Connection, JobError> {
         socket.set_nonblocking(false)?;
-        let answers = Mutex::new(BufReader::new(socket.try_clone()?));
+        let answers = Mutex::new(BufReader::new(Private::new(|| socket.try_clone())?));
+        let socket = Private::new(|| socket.try_clone())?;
         Ok(Connection { socket, answers })
     }
 
-    fn answers(&self) -> MutexGuard<'_, BufReader<UnixStream>> {
+    fn answers(&self) -> MutexGuard<'_, BufReader<Private<UnixStream>>> {
         self.answers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -20,7 +20,9 @@ pub fn sealed_memfd(name: &str, len: usize) -> io::Result<File> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-    let file = File::from(memfd_create(name, flags)?);
+    let file = File::from(crate::descriptor::above_stdio(|| {
+        memfd_create(name, flags)
+    })?);
     file.set_len(len as u64)?;
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;

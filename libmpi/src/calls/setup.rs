@@ -4,8 +4,9 @@ use super::*;
 use crate::collective::Team;
 use crate::ffi::install;
 use crate::library::Library;
-use dev_mpi::{Buffer, Kind};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+const ALIGNMENT_HINT: &[u8] = b"mpi_minimum_memory_alignment";
 
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
@@ -97,18 +98,16 @@ calls! {
 
     fn Alloc_mem(mpi, size: Aint, info: Handle, base: Out<Address>) {
         ensure!(size >= 0, ERR_ARG, "the size {size} is negative");
-        info::check_hints(mpi, info)?;
+        let is_aligned = info != INFO_NULL
+            && mpi.infos.get(info)?.borrow().iter().any(|it| it.0 == ALIGNMENT_HINT);
         base.fill(|| {
-            let mut buffer = Buffer::new(Kind::Device, size as usize)
-                .map_err(|error| error!(ERR_NO_MEM, "cannot allocate {size} bytes: {error}"))?;
-            let address = Address::of(&mut buffer);
-            mpi.allocations.borrow_mut().insert(address.number(), buffer);
-            Ok(address)
+            let block = mpi.allocations.borrow_mut().allocate(size as usize, is_aligned);
+            block.ok_or_else(|| error!(ERR_NO_MEM, "cannot allocate {size} bytes"))
         })
     }
 
     fn Free_mem(mpi, base: Address) {
-        let is_ours = mpi.allocations.borrow_mut().remove(&base.number()).is_some();
+        let is_ours = mpi.allocations.borrow_mut().free(base);
         ensure!(is_ours || base == Address::NULL, ERR_BASE, "the memory is not from MPI_Alloc_mem");
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::{Handle, Int};
 use crate::abi::{COMM_WORLD, SUCCESS};
 use crate::error::{Error, Result};
 use crate::library::{Library, Mpi};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use std::cell::Cell;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -46,7 +46,7 @@ static BELL: OnceLock<EventFd> = OnceLock::new();
 impl Lock {
     pub fn new(needed: bool) -> nix::Result<Self> {
         if needed {
-            let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+            let bell = kernel_sim::descriptor::event()?;
             BELL.get_or_init(|| bell);
         }
         let guard = Cell::new(None);

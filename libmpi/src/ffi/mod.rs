@@ -6,11 +6,13 @@
 #![allow(unsafe_code)]
 
 mod address;
+mod allocations;
 mod callback;
 mod entry;
 mod pointer;
 
 pub use address::Address;
+pub use allocations::Allocations;
 pub use callback::{CopyFunction, DeleteFunction, HandlerFunction, UserFunction};
 pub use entry::{Lock, end_process, enter, enter_any_time, install};
 pub use pointer::{Array, Out, Status, Statuses, Text};

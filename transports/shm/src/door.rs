@@ -3,7 +3,7 @@
 use super::channel::Shared;
 use super::pipe::Inbound;
 use super::socket::{HELLO, Key, Socket};
-use kernel_sim::transport::spare_descriptor;
+use kernel_sim::descriptor;
 use kernel_sim::{Rank, clock, job};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
@@ -82,7 +82,7 @@ impl Door {
             address,
             listener: Some(listener),
             newcomers: Vec::new(),
-            spare: Some(spare_descriptor()?),
+            spare: Some(descriptor::event()?),
         })
     }
 
@@ -104,7 +104,7 @@ impl Door {
                 _ => {}
             }
         }
-        self.spare = self.spare.take().or_else(|| spare_descriptor().ok());
+        self.spare = self.spare.take().or_else(|| descriptor::event().ok());
         admitted
     }
 

@@ -23,7 +23,7 @@ use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
 use kernel_sim::{PeerMap, Rank};
 use link::Link;
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags, EpollTimeout};
 use pipe::{Outbound, Place, kind};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -55,7 +55,7 @@ pub struct Shm {
 impl Shm {
     /// Starts to listen as rank `rank` of `size`.
     pub fn new(rank: Rank, size: u32) -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let epoll = kernel_sim::descriptor::epoll()?;
         Ok(Self {
             rank,
             size,

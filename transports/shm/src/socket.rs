@@ -2,6 +2,7 @@
 //! how a death is noticed. Its name is abstract, so no file outlives a crash.
 #![allow(unsafe_code)]
 
+use kernel_sim::descriptor::{Private, above_stdio};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{
@@ -45,11 +46,12 @@ impl Note {
 const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
 /// A non-blocking Unix socket that keeps message boundaries.
-pub struct Socket(OwnedFd);
+pub struct Socket(Private<OwnedFd>);
 
 impl Socket {
     fn new() -> nix::Result<Self> {
-        socket::socket(AddressFamily::Unix, SockType::SeqPacket, FLAGS, None).map(Self)
+        Private::new(|| socket::socket(AddressFamily::Unix, SockType::SeqPacket, FLAGS, None))
+            .map(Self)
     }
 
     pub fn listen(name: &str) -> nix::Result<Self> {
@@ -67,7 +69,7 @@ impl Socket {
     }
 
     pub fn accept(&self) -> nix::Result<Self> {
-        socket::accept4(self.raw(), FLAGS).map(own).map(Self)
+        Private::new(|| socket::accept4(self.raw(), FLAGS).map(own)).map(Self)
     }
 
     fn raw(&self) -> RawFd {
@@ -94,7 +96,8 @@ impl Socket {
         let mut bytes = [IoSliceMut::new(note.as_mut_bytes())];
         let mut space = nix::cmsg_space!(RawFd);
         let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-        let message = match socket::recvmsg::<()>(self.raw(), &mut bytes, Some(&mut space), flags) {
+        let (bytes, space) = (&mut bytes, Some(&mut space[..]));
+        let message = match above_stdio(|| socket::recvmsg::<()>(self.raw(), bytes, space, flags)) {
             Err(Errno::EAGAIN) => return Ok(None),
             other => other?,
         };

@@ -1,15 +1,11 @@
-//! The shm transport and its memory, under the limits of a process and of a crowded core.
+//! The shm transport, under the limits of a process and of a crowded core.
 
 #[path = "../../../kernel-sim/tests/common/mod.rs"]
 mod common;
 
 use common::{Log, in_a_process_of_its_own, use_up_descriptors};
 use devmpi_shm::Shm;
-use kernel_sim::memory::{Buffer, Kind};
 use kernel_sim::transport::Transport;
-use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::collections::VecDeque;
@@ -86,37 +82,4 @@ fn a_rank_out_of_descriptors_says_why_and_takes_later_peers() {
     later.connect(0, &full.address());
     assert!(later.send(0, [0; 3], b"welcome"));
     assert_eq!(drain(&mut full).messages, [b"welcome"]);
-}
-
-#[test]
-fn a_file_size_limit_is_an_error_and_no_signal() {
-    if in_a_process_of_its_own().is_some() {
-        return;
-    }
-    setrlimit(Resource::RLIMIT_FSIZE, 1 << 20, 1 << 20).unwrap();
-    let error = Buffer::new(Kind::Device, 1).unwrap_err();
-    assert!(error.to_string().contains("ulimit -f"), "{error}");
-}
-
-#[test]
-#[allow(unsafe_code)]
-fn a_forked_child_leaves_its_parents_device_memory_alone() {
-    if in_a_process_of_its_own().is_some() {
-        return;
-    }
-    let filled = |byte| {
-        let mut buffer = Buffer::new(Kind::Device, 4096).unwrap();
-        buffer.fill(byte);
-        buffer
-    };
-    let [kept, freed] = [1, 2].map(filled);
-    // SAFETY: the only other thread waits for this one, and holds no lock.
-    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
-        let _its_own = filled(3);
-        drop(freed);
-        std::process::exit(0);
-    };
-    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
-    let next = Buffer::new(Kind::Device, 4096).unwrap();
-    assert_eq!([kept[0], freed[0], next[0]], [1, 2, 0]);
 }

@@ -3,7 +3,7 @@
 use super::address::{Address, Local};
 use super::socket::{Socket, Sockets, is_transient, lacks_descriptor};
 use super::wire::{Awaited, role};
-use kernel_sim::transport::spare_descriptor;
+use kernel_sim::descriptor;
 use kernel_sim::{Rank, clock, job};
 use nix::sys::eventfd::EventFd;
 use std::collections::VecDeque;
@@ -86,7 +86,7 @@ impl Door {
             listeners,
             newcomers: VecDeque::new(),
             max_newcomers: (size as usize).saturating_mul(2).saturating_add(STRANGERS),
-            spare: Some(spare_descriptor()?),
+            spare: Some(descriptor::event()?),
             is_behind: false,
         })
     }
@@ -107,7 +107,7 @@ impl Door {
 
     /// Takes the spare descriptor back if it can.
     fn has_spare(&mut self) -> bool {
-        self.spare = self.spare.take().or_else(|| spare_descriptor().ok());
+        self.spare = self.spare.take().or_else(|| descriptor::event().ok());
         self.spare.is_some()
     }
 

@@ -24,7 +24,7 @@ use kernel_sim::memory::Payload;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use outgoing::Outgoing;
 use socket::{Sockets, Token};
 use std::collections::VecDeque;
@@ -82,7 +82,7 @@ impl Tcp {
     pub fn new(rank: Rank, size: u32, options: &Options) -> io::Result<Self> {
         let set = Arc::new(Sockets {
             rank,
-            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            epoll: kernel_sim::descriptor::epoll()?,
             peer_timeout: options.peer_timeout,
         });
         let locals = Local::all()?;

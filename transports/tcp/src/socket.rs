@@ -3,6 +3,7 @@
 
 use super::wire::Greeting;
 use kernel_sim::Rank;
+use kernel_sim::descriptor::Private;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use socket2::{Domain, TcpKeepalive, Type};
 use std::io::{self, IoSlice};
@@ -54,12 +55,16 @@ pub struct Sockets {
 }
 
 pub struct Socket {
-    inner: socket2::Socket,
+    inner: Private<socket2::Socket>,
     set: Arc<Sockets>,
 }
 
 impl Socket {
-    fn new(set: &Arc<Sockets>, inner: socket2::Socket, event: EpollEvent) -> io::Result<Self> {
+    fn new(
+        set: &Arc<Sockets>,
+        inner: Private<socket2::Socket>,
+        event: EpollEvent,
+    ) -> io::Result<Self> {
         // Probes start halfway through the time allowed, and the last goes unanswered at its end.
         let seconds = set.peer_timeout.as_secs().max(2);
         let (idle, interval) = ((seconds / 2).min(MAX_IDLE_SECONDS), (seconds / 10).max(1));
@@ -74,8 +79,9 @@ impl Socket {
         Ok(Self { inner, set })
     }
 
-    fn unconnected(like: SocketAddr) -> io::Result<socket2::Socket> {
-        socket2::Socket::new(Domain::for_address(like), Type::STREAM.nonblocking(), None)
+    fn unconnected(like: SocketAddr) -> io::Result<Private<socket2::Socket>> {
+        let (domain, kind) = (Domain::for_address(like), Type::STREAM.nonblocking());
+        Private::new(|| socket2::Socket::new(domain, kind, None))
     }
 
     pub fn listen(set: &Arc<Sockets>, at: SocketAddr) -> io::Result<Self> {
@@ -89,7 +95,8 @@ impl Socket {
     }
 
     pub fn accept(&self) -> io::Result<Self> {
-        let (inner, _) = (self.inner).accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+        let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        let inner = Private::new(|| self.inner.accept4(flags).map(|it| it.0))?;
         Self::new(&self.set, inner, Token::Door.event(EpollFlags::EPOLLIN))
     }
 
@@ -144,7 +151,7 @@ impl Deref for Socket {
 }
 
 impl Drop for Socket {
-    /// Closing alone would leave it in the set while a forked child holds a copy.
+    /// Closing alone would leave it in the set while a child that is about to `exec` holds a copy.
     fn drop(&mut self) {
         let _ = self.set.epoll.delete(&self.inner);
     }

@@ -366,12 +366,15 @@ impl Set {
     /// Attaches the queue pairs to our group. Switches learn of it only from an IP membership.
     fn join(&mut self, ours: Gid, interface: u32) -> Result<()> {
         let group = group(ours.kind, self.nonce);
-        let joined = match group.to_ipv4_mapped().zip(ours.value.to_ipv4_mapped()) {
-            Some((group, local)) => UdpSocket::bind((local, 0))
-                .and_then(|socket| socket.join_multicast_v4(&group, &local).map(|()| socket)),
-            None => UdpSocket::bind((Ipv6Addr::LOCALHOST, 0))
-                .and_then(|socket| socket.join_multicast_v6(&group, interface).map(|()| socket)),
-        };
+        let joined = kernel_sim::descriptor::above_stdio(|| {
+            match group.to_ipv4_mapped().zip(ours.value.to_ipv4_mapped()) {
+                Some((group, local)) => UdpSocket::bind((local, 0))
+                    .and_then(|socket| socket.join_multicast_v4(&group, &local).map(|()| socket)),
+                None => UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).and_then(|socket| {
+                    socket.join_multicast_v6(&group, interface).map(|()| socket)
+                }),
+            }
+        });
         let joined = joined.map_err(|error| Error(format!("cannot join group {group}: {error}")));
         self.membership = Some(joined?);
         self.pairs

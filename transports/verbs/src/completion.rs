@@ -5,6 +5,7 @@ use super::abi::*;
 use super::device::{Device, never_block};
 use super::library::{Handle, check};
 use super::{Error, Result};
+use kernel_sim::descriptor::above_stdio;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
@@ -27,7 +28,7 @@ impl CompletionQueue {
         let what = "create a completion queue";
         // SAFETY: each object is live, and is paired with its own destructor.
         let (queue, channel) = unsafe {
-            let channel = (library.ibv_create_comp_channel)(context);
+            let channel = above_stdio(|| (library.ibv_create_comp_channel)(context));
             let channel = Handle::new(what, channel, library.ibv_destroy_comp_channel)?;
             let queue = (library.ibv_create_cq)(context, entries, null_mut(), channel.raw(), 0);
             (Handle::new(what, queue, library.ibv_destroy_cq)?, channel)

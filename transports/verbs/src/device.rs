@@ -4,6 +4,7 @@
 use super::abi::*;
 use super::library::{Handle, Library, check, library, zeroed};
 use super::{Error, Result};
+use kernel_sim::descriptor::above_stdio;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use std::ffi::{CStr, c_void};
 use std::net::Ipv6Addr;
@@ -50,7 +51,7 @@ impl Device {
         let survives_fork = unsafe { (library.ibv_fork_init)() } == 0;
         // SAFETY: the list has `count` devices, and those that were opened outlive it.
         unsafe {
-            let list = (library.ibv_get_device_list)(&mut count);
+            let list = above_stdio(|| (library.ibv_get_device_list)(&mut count));
             if !list.is_null() {
                 for &device in std::slice::from_raw_parts(list, count as usize) {
                     let name = CStr::from_ptr((library.ibv_get_device_name)(device));
@@ -90,7 +91,7 @@ impl Device {
         let (what, mut attributes) = (format!("open {name}"), zeroed!(ibv_device_attr));
         // SAFETY: each object is live, and is paired with its own destructor.
         let device = unsafe {
-            let context = (library.ibv_open_device)(device);
+            let context = above_stdio(|| (library.ibv_open_device)(device));
             let context = Handle::new(&what, context, library.ibv_close_device)?;
             check(
                 &what,

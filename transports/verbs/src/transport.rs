@@ -14,7 +14,7 @@ use super::{Error, Result};
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank, clock};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -96,7 +96,7 @@ impl Verbs {
         let site = Site::open(options).map_err(io::Error::other)?;
         let queue = completion_queue(&site, size).map_err(io::Error::other)?;
         let tcp = Tcp::new(rank, size, options)?;
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let epoll = kernel_sim::descriptor::epoll()?;
         for descriptor in tcp
             .descriptor()
             .into_iter()

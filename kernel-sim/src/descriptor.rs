@@ -1,0 +1,162 @@
+//! Descriptors that stay out of the program's way.
+//!
+//! Every descriptor is made inside [`above_stdio`], or a program that had closed its standard
+//! output would print into ours. Sockets are also [`Private`].
+#![allow(unsafe_code)]
+
+use crate::fork::{ForkAware, ForkLock};
+use nix::fcntl::{OFlag, open};
+use nix::sys::epoll::{Epoll, EpollCreateFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::stat::Mode;
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::MutexGuard;
+
+struct Table {
+    /// Placeholders for those of 0, 1 and 2 that the program has closed.
+    placeholders: Vec<OwnedFd>,
+    /// Calls of [`above_stdio`] that have not returned, on all threads.
+    callers: usize,
+    private: BTreeSet<RawFd>,
+}
+
+static TABLE: ForkLock<Table> = ForkLock::new(Table {
+    placeholders: Vec::new(),
+    callers: 0,
+    private: BTreeSet::new(),
+});
+
+fn table() -> MutexGuard<'static, Table> {
+    TABLE.lock(|| ())
+}
+
+/// For a [`ForkLock`] whose holder makes or drops descriptors, to call before its first use.
+pub(crate) fn register_for_forks() {
+    drop(table());
+}
+
+/// Takes the lowest free number. Reading or writing it fails with `EBADF`, as if it were closed.
+fn placeholder() -> Option<OwnedFd> {
+    open("/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()
+}
+
+fn is_stdio_open() -> bool {
+    let (events, revents) = (0, 0);
+    let mut stdio = [0, 1, 2].map(|fd| libc::pollfd {
+        fd,
+        events,
+        revents,
+    });
+    // SAFETY: the array has three entries, and a closed descriptor is only reported.
+    let status = unsafe { libc::poll(stdio.as_mut_ptr(), 3, 0) };
+    status >= 0 && stdio.iter().all(|it| it.revents & libc::POLLNVAL == 0)
+}
+
+/// Runs `make` while 0, 1 and 2 are taken, so that no descriptor that it or a library opens gets
+/// one of those numbers. Afterwards the program finds them as it left them.
+pub fn above_stdio<T>(make: impl FnOnce() -> T) -> T {
+    struct Caller;
+
+    impl Drop for Caller {
+        fn drop(&mut self) {
+            let mut table = table();
+            table.callers -= 1;
+            if table.callers == 0 {
+                table.placeholders.clear();
+            }
+        }
+    }
+
+    let mut table = table();
+    table.callers += 1;
+    if !is_stdio_open() {
+        let low = std::iter::from_fn(placeholder).take_while(|it| it.as_raw_fd() <= 2);
+        table.placeholders.extend(low);
+    }
+    drop(table);
+    let _caller = Caller;
+    make()
+}
+
+/// A non-blocking eventfd: something to wake a thread with, or a descriptor to keep in reserve.
+pub fn event() -> nix::Result<EventFd> {
+    above_stdio(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK))
+}
+
+/// An empty epoll set.
+pub fn epoll() -> nix::Result<Epoll> {
+    above_stdio(|| Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC))
+}
+
+/// A descriptor that a forked child does not share. A peer learns of our death when our sockets
+/// close, so a child that outlives us must not hold them open.
+#[derive(Debug)]
+pub struct Private<T: AsFd>(Option<T>);
+
+impl<T: AsFd> Private<T> {
+    /// Runs `make` [`above_stdio`], and holds off forks meanwhile. So `make` must not block, nor
+    /// call this module.
+    pub fn new<E>(make: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
+        above_stdio(|| {
+            let mut table = table();
+            let made = make()?;
+            table.private.insert(made.as_fd().as_raw_fd());
+            Ok(Self(Some(made)))
+        })
+    }
+}
+
+impl<T: AsFd> Deref for Private<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only a drop takes it")
+    }
+}
+
+impl<T: AsFd> AsFd for Private<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        T::as_fd(self)
+    }
+}
+
+impl Read for Private<UnixStream> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&**self).read(into)
+    }
+}
+
+impl<T: AsFd> Drop for Private<T> {
+    fn drop(&mut self) {
+        // It closes under the lock, so that no fork finds it open and unlisted.
+        let mut table = table();
+        table.private.remove(&self.as_fd().as_raw_fd());
+        self.0 = None;
+    }
+}
+
+impl ForkAware for Table {
+    fn global() -> &'static ForkLock<Self> {
+        &TABLE
+    }
+
+    /// The child's copy of each owner may yet use or close its number, so that stays taken.
+    fn in_child(&mut self) {
+        for &number in &self.private {
+            // SAFETY: the only thread frees the number and takes it again at once. It is freed
+            // first because there may be no other.
+            unsafe { libc::close(number) };
+            match placeholder() {
+                Some(it) if it.as_raw_fd() == number => _ = it.into_raw_fd(),
+                // SAFETY: as above.
+                Some(it) => _ = unsafe { libc::dup3(it.as_raw_fd(), number, libc::O_CLOEXEC) },
+                None => {}
+            }
+        }
+    }
+}
