@@ -13,6 +13,7 @@ mod sides;
 mod simulated;
 
 use kernel_sim::job::Job;
+use measure::store::{self, Format, Outcome};
 use measure::{cli, output, say};
 use options::Options;
 use plan::Plan;
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
     if let Some(Some(file)) = &mut options.json
         && (options.local || options.device.path.is_some())
     {
-        output::make_own(file);
+        store::make_own(file);
     }
     options.repeat.launch(&mut options.json);
     run(&options).unwrap_or_else(|failure| die(failure))
@@ -59,7 +60,8 @@ fn run(options: &Options) -> Result<ExitCode, Failure> {
         false => say!("{}", report.record().to_json()),
     }
     if let Some(file) = file {
-        report.record().save(file)?;
+        let outcome = interrupt::signal().map_or(Outcome::Complete, |_| Outcome::Partial);
+        report.record().save(file, outcome)?;
     }
     Ok(ExitCode::from(
         interrupt::signal().map_or(0, |signal| 128 + signal as u8),
@@ -75,7 +77,7 @@ fn measure(options: &Options) -> Result<Option<Report>, Failure> {
     // In a job only rank 0 writes the file, and the other nodes may not have its folder.
     let is_reporter = std::env::var("PMI_RANK").map_or(true, |rank| rank == "0") || options.local;
     if let Some(Some(file)) = options.json.as_ref().filter(|_| is_reporter) {
-        output::check_writable(file).unwrap_or_else(|problem| cli::refuse(problem));
+        store::check(file, Format::Record).unwrap_or_else(|problem| cli::refuse(problem));
     }
     for special in [device::run, simulated::run] {
         if let Some(report) = special(options)? {

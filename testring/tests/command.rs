@@ -146,7 +146,10 @@ fn impossible_arguments_get_one_line_and_status_2() {
         ("--transport pigeon", "pigeon"),
         ("4 5 --duration 1", "--duration"),
         ("--duration 1000 --interval 0.0001", "--interval"),
-        ("--json=/no/such/folder/run.json", "folder does not exist"),
+        (
+            "--json=/no/such/folder/run.json",
+            "directory does not exist",
+        ),
         ("--json run.json", "write --json=run.json"),
     ] {
         let output = command(arguments).output().unwrap();

@@ -39,7 +39,7 @@ fn each_launch_prints_its_report_and_adds_a_line_to_the_file() {
 fn a_refused_launch_is_heard_once_and_leaves_the_old_file() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("out");
-    std::fs::write(&file, "old").unwrap();
+    std::fs::write(&file, "{}").unwrap();
     for arguments in [
         "--repeat 3 --json=out --size 1024G",
         "--repeat 0 --json=out",
@@ -49,7 +49,7 @@ fn a_refused_launch_is_heard_once_and_leaves_the_old_file() {
         let output = testring(folder.path(), arguments).output().unwrap();
         assert_eq!(output.status.code(), Some(2), "{output:?}");
         assert_eq!(output.stderr.lines().count(), 1, "{output:?}");
-        assert_eq!(std::fs::read(&file).unwrap(), b"old");
+        assert_eq!(std::fs::read(&file).unwrap(), b"{}");
     }
 }
 

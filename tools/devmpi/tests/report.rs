@@ -99,16 +99,16 @@ fn a_refusal_leaves_every_file_as_it_was() {
     members.resize(3000, members[0].clone());
     desk.save("vast", &[record]);
     desk.write("run", sample("osu-bw"));
-    desk.write("report.html", "old");
+    desk.write("report.html", "<html>old");
     desk.devmpi("report vast")
         .expect(2, &["9000000 pairs", "at most 8388608"]);
     desk.devmpi("report run absent").expect(2, &["absent"]);
     desk.devmpi(&format!("report{}", " run".repeat(65)))
         .expect(2, &["at most 64 runs"]);
     desk.devmpi("report run -o ./run")
-        .expect(2, &["its own input"]);
+        .expect(2, &["something other than a web page"]);
     assert_eq!(
         [desk.read("report.html"), desk.read("run")],
-        ["old".into(), sample("osu-bw")]
+        ["<html>old".into(), sample("osu-bw")]
     );
 }

@@ -161,7 +161,7 @@ fn every_rank_makes_every_launch_although_a_fault_was_found() {
 fn cut_short(rank: u32, signal: Signal) -> String {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
-    fs::write(path("run.json"), "an earlier sweep").unwrap();
+    fs::write(path("run.json"), "{ an earlier sweep }").unwrap();
     let mut job = Command::new(DEVMPI);
     let script = r#"echo $$ >$PMI_RANK; exec "$0" sweep --duration 0.85 --json=run.json"#;
     job.args(["run", "-n", "5", "sh", "-c", script, DEVMPI]);
@@ -185,7 +185,7 @@ fn cut_short(rank: u32, signal: Signal) -> String {
         .unwrap();
     assert!((0.1..1.0).contains(&sweep.coverage));
     assert_eq!(sweep.faults[0].text, "cluster: the sweep did not finish");
-    assert_eq!(fs::read(path("run.json")).unwrap(), b"an earlier sweep");
+    assert_eq!(fs::read(path("run.json")).unwrap(), b"{ an earlier sweep }");
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -12,4 +12,5 @@ pub mod progress;
 pub mod rate;
 pub mod record;
 pub mod repeat;
+pub mod store;
 pub mod times;

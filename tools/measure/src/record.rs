@@ -21,8 +21,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
-use crate::output::{self, WriteError};
 use crate::pinning::Pinning;
+use crate::store::{self, Format, Outcome, WriteError};
 use crate::times::Distribution;
 
 #[path = "sweep.rs"]
@@ -226,12 +226,9 @@ impl Record {
         serde_json::to_string(self).expect("every map in a record has text keys")
     }
 
-    /// Writes the record to `path`, which keeps its old contents unless this succeeds.
-    pub fn save(&self, path: &Path) -> Result<(), WriteError> {
-        output::replace_file(path, |file| {
-            serde_json::to_writer(&mut *file, self)?;
-            writeln!(file)
-        })
+    /// Saves the record in `path`, without losing what that holds: see [`store`].
+    pub fn save(&self, path: &Path, outcome: Outcome) -> Result<(), WriteError> {
+        store::save(path, Format::Record, outcome, &(self.to_json() + "\n"))
     }
 
     /// Reads a record of this [`VERSION`].

@@ -1,7 +1,7 @@
 //! `--repeat N`: the whole program again, in a new process each time.
 //!
 //! Much of a figure's variation is settled when a process starts: where its pages lie, which cores
-//! it gets, how its connections are routed. More iterations do not show that. More launches do.
+//! it gets, how its connections are routed. More iterations do not show that. More runs do.
 
 use std::error::Error;
 use std::io::{self, IsTerminal};
@@ -14,37 +14,42 @@ use kernel_sim::job;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
+use crate::store::{self, Format, Outcome};
 use crate::{cli, output};
 
-const MAX_LAUNCHES: u32 = 1000;
+const MAX_RUNS: u32 = 1000;
 
-/// A shell's status for a signal is this and its number.
+/// A shell's exit status for a signal is this and its number.
 const SIGNALLED: i32 = 128;
 
-/// Where a launch saves its record, for the first process to collect.
+/// Where a run saves its record, for the first process to collect.
 const RECORD_VARIABLE: &str = "DEVMPI_LAUNCH_RECORD";
 
-/// The extension of a file beside that record, by which a launch asks for the next.
+/// The extension of a file beside that record, by which a run asks for the next.
 const GO_ON: &str = "go-on";
 
 /// The option, to flatten into a tool's own.
 #[derive(Debug, clap::Args)]
 pub struct Repeat {
-    /// Launch the test N times, as `devmpi compare` needs; --json then gives a record a line
-    #[arg(long, value_name = "N", value_parser = launch_count)]
+    /// Run the test N times, as `devmpi compare` needs; --json then gives a record a line
+    #[arg(long, value_name = "N", value_parser = run_count)]
     repeat: Option<u32>,
+
+    /// Whether the runs are judged against the file that they save to. Only passes replace it.
+    #[arg(skip)]
+    pub saves_to_baseline: bool,
 }
 
-fn launch_count(text: &str) -> Result<u32, String> {
+fn run_count(text: &str) -> Result<u32, String> {
     match cli::count(text) {
-        Ok(count) if count <= MAX_LAUNCHES => Ok(count),
-        Ok(_) => Err(format!("at most {MAX_LAUNCHES} launches")),
+        Ok(count) if count <= MAX_RUNS => Ok(count),
+        Ok(_) => Err(format!("at most {MAX_RUNS} runs")),
         Err(problem) => Err(problem.to_string()),
     }
 }
 
 impl Repeat {
-    /// Makes the launches and exits, if any were asked for. It returns in a process that is to
+    /// Makes the runs and exits, if any were asked for. It returns in a process that is to
     /// measure, with `json` set to where that one saves its record.
     ///
     /// Call it before starting a thread or joining a job.
@@ -59,13 +64,18 @@ impl Repeat {
         if env::var_os("PMI_PORT").is_some() && env::var_os("PMI_FD").is_none() {
             cli::refuse("--repeat needs a launcher that passes PMI_FD: leave out -pmi-port");
         }
-        // The other ranks write no file, and their nodes may not have its folder.
+        // The other ranks write no file, and their nodes may not have its directory.
         let is_first_rank = env::var("PMI_RANK").map_or(true, |rank| rank == "0");
         if let Some(file) = file.as_ref().filter(|_| is_first_rank) {
-            output::check_writable(file).unwrap_or_else(|problem| cli::refuse(problem));
+            store::check(file, Format::Record).unwrap_or_else(|problem| cli::refuse(problem));
         }
         let shows_progress = is_first_rank && io::stderr().is_terminal();
-        let status = launch_all(count, file.map(|file| file.as_path()), shows_progress);
+        let status = run_all(
+            count,
+            file.as_deref(),
+            self.saves_to_baseline,
+            shows_progress,
+        );
         process::exit(status.unwrap_or_else(|problem| {
             output::complain(format_args!("--repeat: {problem}"));
             1
@@ -73,7 +83,7 @@ impl Repeat {
     }
 }
 
-/// Has the next launch follow this one even if it fails. A rank whose status the others do not
+/// Has the next run follow this one even if it fails. A rank whose status the others do not
 /// share must ask for that, or they would wait for it there.
 pub fn go_on() -> io::Result<()> {
     env::var_os(RECORD_VARIABLE).map_or(Ok(()), |record| {
@@ -81,23 +91,24 @@ pub fn go_on() -> io::Result<()> {
     })
 }
 
-/// Stops at a launch that fails or is interrupted, keeps the records so far, and gives the worst
+/// Stops at a run that fails or is interrupted, keeps the records so far, and gives the worst
 /// status.
-fn launch_all(
+fn run_all(
     count: u32,
-    file: Option<&Path>,
+    file: Option<&PathBuf>,
+    is_baseline: bool,
     shows_progress: bool,
 ) -> Result<i32, Box<dyn Error>> {
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
     job::expect_children()?;
     signals.thread_block()?;
-    let folder = tempfile::tempdir()?;
-    let (mut records, mut status) = (Vec::new(), 0);
+    let directory = tempfile::tempdir()?;
+    let (mut records, mut status, mut outcome) = (String::new(), 0, Outcome::Complete);
     for number in 1..=count {
         if shows_progress {
-            output::complain(format_args!("launch {number} of {count}"));
+            output::complain(format_args!("run {number} of {count}"));
         }
-        let record = folder.path().join(number.to_string());
+        let record = directory.path().join(number.to_string());
         let (mut command, mut arguments) = (job::this_program()?, env::args_os());
         command.arg0(arguments.next().unwrap_or_default());
         command.args(arguments).env(RECORD_VARIABLE, &record);
@@ -105,18 +116,23 @@ fn launch_all(
         job::tether(&mut command, None);
         let last = wait(command.spawn()?, &signals)?;
         status = last.max(status);
-        if record.exists() {
-            records.extend(fs::read(&record)?);
+        match record.exists() {
+            true => records += &fs::read_to_string(&record)?,
+            false => outcome = Outcome::Partial,
         }
         if last > SIGNALLED || last != 0 && !record.with_extension(GO_ON).exists() {
             if number > 1 {
-                output::complain(format_args!("stopped at launch {number} of {count}"));
+                output::complain(format_args!("stopped at run {number} of {count}"));
             }
+            outcome = Outcome::Partial;
             break;
         }
     }
+    if is_baseline && status != 0 && outcome == Outcome::Complete {
+        outcome = Outcome::Failed;
+    }
     if let Some(file) = file.filter(|_| !records.is_empty()) {
-        output::replace_file(file, |into| into.write_all(&records))?;
+        store::save(file, Format::Record, outcome, &records)?;
     }
     Ok(status)
 }

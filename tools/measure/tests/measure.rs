@@ -1,15 +1,12 @@
-//! Parsers, distributions, records and result files.
+//! Parsers, distributions and records.
 
-use std::fs;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
 
 use measure::cli::{self, BadValue};
 use measure::host::{self, Host};
-use measure::output;
 use measure::pinning::Pinning;
 use measure::record::{self, Pair, Point, Rank, ReadError, Record, Unit};
+use measure::store::Outcome;
 use measure::times::Times;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -116,7 +113,7 @@ fn a_saved_record_reads_back_the_same() {
     });
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.json");
-    record.save(&path).unwrap();
+    record.save(&path, Outcome::Complete).unwrap();
     assert_eq!(Record::load(&path).unwrap(), record);
     assert_eq!(record.points[0].notes, ["latency could not be measured"]);
     assert_eq!(record.points[0].value("bandwidth", Unit::Bytes), None);
@@ -148,40 +145,6 @@ fn other_versions_junk_and_huge_files_are_refused_by_name() {
         Record::load(huge.path()),
         Err(ReadError::TooLarge)
     ));
-}
-
-#[test]
-fn a_file_is_replaced_only_by_a_complete_one() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, link) = (folder.path().join("file"), folder.path().join("link"));
-    fs::write(&path, "old").unwrap();
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
-    symlink(&path, &link).unwrap();
-
-    output::check_writable(&link).unwrap();
-    let cut_short = output::replace_file(&link, |file| {
-        file.write_all(&[0; 100_000])?;
-        Err(io::Error::from(ErrorKind::StorageFull))
-    });
-    assert!(cut_short.is_err());
-    assert_eq!(fs::read_to_string(&path).unwrap(), "old");
-
-    output::replace_file(&link, |file| file.write_all(b"new")).unwrap();
-    assert_eq!(fs::read_to_string(&path).unwrap(), "new");
-    assert_eq!(
-        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
-        0o600
-    );
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
-}
-
-#[test]
-fn a_hopeless_result_file_is_known_before_the_run() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in ["", "missing/file", "missing/"] {
-        let refused = output::check_writable(&folder.path().join(name));
-        assert!(refused.unwrap_err().to_string().starts_with("cannot write"));
-    }
 }
 
 #[test]

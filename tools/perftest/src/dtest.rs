@@ -9,6 +9,7 @@ use kernel_sim::queue_pair::Limits;
 use measure::cli::{self, refuse};
 use measure::output::{self, complain};
 use measure::record::{Point, Record, Unit};
+use measure::store::Outcome;
 use serde::{Deserialize, Serialize};
 use std::fmt::Arguments;
 use std::process::ExitCode;
@@ -359,7 +360,8 @@ impl Tool for Options {
     async fn run(&self, end: &mut End, venue: &mut Venue) -> Result<()> {
         let mut record = venue.record("", &[], "device");
         let outcome = self.test(end, venue, &mut record).await;
-        let outcome = outcome.and(self.results.save(&record));
+        let saved = self.results.save(&record, Outcome::of(&outcome));
+        let outcome = outcome.and(saved);
         let verdict = if outcome.is_ok() { "PASSED" } else { "FAILED" };
         self.say(end.speaks, format_args!(": DAPL Test Complete. {verdict}"));
         outcome

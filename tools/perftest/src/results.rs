@@ -3,11 +3,11 @@
 use crate::plot::{self, Panel};
 use crate::trial::{Flow, Latency};
 use crate::{Error, Result};
-use measure::output::{check_writable, make_own, replace_file};
 use measure::rate::Span;
 use measure::record::{Point, Record, Unit};
 use measure::repeat::Repeat;
 use measure::say;
+use measure::store::{self, Format, Outcome, make_own};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -49,19 +49,22 @@ impl Options {
     }
 
     /// Fails now if these files, or the tool's `own`, could not be written later.
-    pub fn check_writable(&self, own: Option<&Path>) -> Result<()> {
+    pub fn check_writable(&self, own: Option<(&Path, Format)>) -> Result<()> {
         let record = self.json.as_ref().and_then(Option::as_deref);
-        let mut files = [record, self.plot.as_deref(), own].into_iter().flatten();
-        files.try_for_each(check_writable).map_err(Error::here)
+        let plot = self.plot.as_deref().zip(Some(Format::Svg));
+        let mut files = [record.zip(Some(Format::Record)), plot, own]
+            .into_iter()
+            .flatten();
+        files.try_for_each(|(file, format)| store::check(file, format).map_err(Error::here))
     }
 
     /// Prints or saves what has been measured, if anything has.
-    pub fn save(&self, record: &Record) -> Result<()> {
+    pub fn save(&self, record: &Record, outcome: Outcome) -> Result<()> {
         if record.points.is_empty() {
             return Ok(());
         }
         match &self.json {
-            Some(Some(file)) => record.save(file).map_err(Error::here)?,
+            Some(Some(file)) => record.save(file, outcome).map_err(Error::here)?,
             Some(None) => say!("{}", record.to_json()),
             None => {}
         }
@@ -70,12 +73,9 @@ impl Options {
         };
         let simulated = if record.simulated { " (simulated)" } else { "" };
         let title = format!("{} on {}{simulated}", record.tool, record.transport.name);
-        write(file, &plot::svg(&Panel::of_record(&title, record)))
+        let svg = plot::svg(&Panel::of_record(&title, record));
+        store::save(file, Format::Svg, outcome, &svg).map_err(Error::here)
     }
-}
-
-pub fn write(file: &Path, text: &str) -> Result<()> {
-    replace_file(file, |into| into.write_all(text.as_bytes())).map_err(Error::here)
 }
 
 /// The sum of `flows`.

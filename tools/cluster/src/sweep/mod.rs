@@ -27,6 +27,7 @@ use measure::output;
 use measure::pinning::Pinning;
 use measure::record::sweep::Sweep;
 use measure::record::{self, Record, Unit};
+use measure::store::{self, Format, Outcome};
 use pair::Plan;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -117,7 +118,9 @@ pub fn main(mut options: Options) -> Result<bool> {
         refuse(format_args!("--size must be from 1 to {}M", MAX_SIZE >> 20));
     }
     let file = options.json.as_ref().and_then(Option::as_deref);
-    options.partial = file.and_then(|file| output::sibling(file, "partial"));
+    options.partial = file.and_then(|file| store::sibling(file, "partial"));
+    let both = file.zip(options.baseline.as_deref());
+    options.repeat.saves_to_baseline = both.is_some_and(|(a, b)| store::is_same_file(a, b));
     options.repeat.launch(&mut options.json);
     let job = match Job::from_environment() {
         Err(JobError::ForeignLauncher(launcher)) => refuse(format_args!(
@@ -188,7 +191,7 @@ impl Options {
     /// Reads the user's files. An error is a usage error.
     fn scope(&self, fabric: &mut Fabric) -> Result<Scope> {
         if let Some(Some(file)) = &self.json {
-            output::check_writable(file)?;
+            store::check(file, Format::Record)?;
         }
         if let Some(file) = &self.groups {
             let assigned = read_text(file).and_then(|it| groups::assign(&it, &mut fabric.members));
@@ -251,7 +254,11 @@ impl Options {
         let keep = |fabric: Fabric, sweep| {
             let record = record_of(&fabric, sweep);
             let mut latest = unfinished::latest();
-            if let Some(Err(problem)) = self.partial.as_ref().map(|file| record.save(file)) {
+            if let Some(Err(problem)) = self
+                .partial
+                .as_ref()
+                .map(|file| record.save(file, Outcome::Complete))
+            {
                 output::complain(problem);
             }
             *latest = Some(Box::new(move || {
@@ -264,7 +271,10 @@ impl Options {
         *latest = None;
         report::print(fabric, &plan, &record, as_json);
         if let Some(Some(file)) = &self.json {
-            record.save(file)?;
+            match self.repeat.saves_to_baseline && !has_passed {
+                true => record.save(file, Outcome::Failed)?,
+                false => record.save(file, Outcome::Complete)?,
+            }
             // A sweep that had nothing to test never made it.
             let _ = self.partial.as_ref().map(std::fs::remove_file);
         }

@@ -15,6 +15,7 @@ use measure::cli::refuse;
 use measure::output::{complain, reader_gone};
 use measure::record::Record;
 use measure::say;
+use measure::store::{Format, Outcome};
 use options::Figure;
 use plan::{Plan, TUNING};
 use report::Table;
@@ -173,7 +174,8 @@ impl Tool for Family {
     }
 
     fn prepare(&self, _: Side) -> Result<()> {
-        (self.options.results).check_writable(self.options.report.json_file())
+        let own = self.options.report.json_file();
+        (self.options.results).check_writable(own.zip(Some(Format::PerftestJson)))
     }
 
     fn listening(&self) {
@@ -207,7 +209,8 @@ impl Tool for Family {
                         break;
                     }
                     // It may be ended by a signal. Printed, each record is one interval's.
-                    table.save().and(results.save(&record))?;
+                    table.save(Outcome::Partial)?;
+                    results.save(&record, Outcome::Partial)?;
                     let kept = if results.prints_text() {
                         ROWS_KEPT - 1
                     } else {
@@ -221,7 +224,8 @@ impl Tool for Family {
         };
         let outcome: Result<()> = sweep.await;
         // The sizes before a failure are kept.
-        let saved = table.save().and(results.save(&record));
+        let ended = Outcome::of(&outcome);
+        let saved = table.save(ended).and(results.save(&record, ended));
         outcome.and(saved)?;
         table.close()
     }

@@ -1,11 +1,12 @@
 //! perftest's report and its JSON file, to the column: scripts cut them up by position.
 
 use super::options::{Figure, Report};
-use crate::results::{self, total_rate};
+use crate::results::total_rate;
 use crate::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
 use crate::{Error, Result, Side};
 use measure::output::{self, complain};
 use measure::record::Record;
+use measure::store::{self, Format, Outcome};
 use serde_json::{Map, Value, json};
 use std::fmt::Arguments;
 
@@ -333,14 +334,20 @@ impl<'a> Table<'a> {
         self.results.push(figures);
     }
 
-    pub fn save(&self) -> Result<()> {
+    pub fn save(&self, outcome: Outcome) -> Result<()> {
         let (file, results) = match (self.options.json_file(), &self.results[..]) {
             (None, _) | (_, []) => return Ok(()),
             (Some(file), [only]) => (file, only.clone()),
             (Some(file), several) => (file, several.into()),
         };
         let report = json!({ "test_info": self.test_info, "results": results });
-        results::write(file, &format!("{report:#}\n"))
+        store::save(
+            file,
+            Format::PerftestJson,
+            outcome,
+            &format!("{report:#}\n"),
+        )
+        .map_err(Error::here)
     }
 
     /// Ends the report, and fails if a figure fell below its limit.

@@ -11,6 +11,7 @@ use exchange::{Exchange, memory_for};
 use measure::cli::refuse;
 use measure::output::{self, complain};
 use measure::record::{Point, Record, Unit};
+use measure::store::{self, Format, Outcome};
 use plan::Plan;
 use std::ffi::OsString;
 use std::fmt::{Arguments, Write};
@@ -241,14 +242,16 @@ impl Options {
         Ok(())
     }
 
-    fn save(&self, side: Side, rows: &[Row]) -> Result<()> {
+    fn save(&self, side: Side, rows: &[Row], outcome: Outcome) -> Result<()> {
         let mut text = String::new();
         for &row in rows {
             let (size, rate, seconds) = (row.size, self.rate(row), row.best / 1e9);
             writeln!(text, "{size}\t{rate:.6}\t{seconds:.9}").expect("a string takes any text");
         }
         let file = self.file(side).filter(|_| !rows.is_empty());
-        file.map_or(Ok(()), |file| results::write(file, &text))
+        file.map_or(Ok(()), |file| {
+            store::save(file, Format::Netpipe, outcome, &text).map_err(Error::here)
+        })
     }
 }
 
@@ -260,7 +263,8 @@ impl Tool for Options {
     }
 
     fn prepare(&self, side: Side) -> Result<()> {
-        self.results.check_writable(self.file(side))
+        self.results
+            .check_writable(self.file(side).zip(Some(Format::Netpipe)))
     }
 
     fn listening(&self) {
@@ -316,6 +320,10 @@ impl Tool for Options {
             return outcome;
         }
         // The sizes before a failure are kept.
-        outcome.and(self.save(end.side, &rows).and(self.results.save(&record)))
+        let ended = Outcome::of(&outcome);
+        outcome.and(
+            self.save(end.side, &rows, ended)
+                .and(self.results.save(&record, ended)),
+        )
     }
 }

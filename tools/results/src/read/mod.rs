@@ -107,7 +107,8 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        if entry.path().is_file() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+        let name = entry.file_name().into_encoded_bytes();
+        if entry.path().is_file() && !name.starts_with(b".") && !name.ends_with(b"~") {
             files.push(entry.path());
         }
     }

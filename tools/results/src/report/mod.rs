@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use measure::output::replace_file;
 use measure::record::sweep::Sweep;
+use measure::store::{self, Format, Outcome};
 
 use crate::comparison::{Comparison, Criteria, Row, Verdict};
 use crate::figures::{Figures, Metric, line_up};
@@ -57,18 +57,11 @@ pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
         )
         .into());
     }
-    if let Ok(page) = options.output.canonicalize()
-        && options
-            .files
-            .iter()
-            .any(|file| file.canonicalize().is_ok_and(|file| file == page))
-    {
-        return Err(format!("the page would replace its own input {page:?}").into());
-    }
+    store::check(&options.output, Format::Html)?;
     let runs = read::runs(&options.files)?;
     heat_map::check_size(runs.iter().filter_map(last_sweep))?;
     let page = page(&runs, options.criteria).into_string();
-    replace_file(&options.output, |file| file.write_all(page.as_bytes()))?;
+    store::save(&options.output, Format::Html, Outcome::Complete, &page)?;
     Ok(ExitCode::SUCCESS)
 }
 
