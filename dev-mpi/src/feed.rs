@@ -67,8 +67,13 @@ impl Chunks for Drain {
         Err(Fault)
     }
 
-    fn consume(&mut self, _: u64, from: &[u8]) -> Result<(), Fault> {
-        from.clone_into(&mut self.0);
+    fn consume(&mut self, offset: u64, from: &[u8]) -> Result<(), Fault> {
+        self.consume_from(offset, from.into())
+    }
+
+    fn consume_from(&mut self, _: u64, from: kernel_sim::memory::Source) -> Result<(), Fault> {
+        self.0.clear();
+        from.append_to(&mut self.0);
         Ok(())
     }
 }

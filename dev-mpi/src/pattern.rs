@@ -108,7 +108,7 @@ impl Pattern {
     /// Writes all of message `number`.
     pub fn write(self, number: u64, message: &mut [u8]) {
         // The bytes after the last whole word are part of the last stamp.
-        let is_shared = message.len() > 8 * WRITE_WORDS && locate(message).is_some();
+        let is_shared = message.len() > 8 * WRITE_WORDS && locate(&*message).is_some();
         let (words, body) = (message.as_chunks_mut().0, self.body(number));
         if !is_shared {
             fill(words, body.0);

@@ -1,6 +1,6 @@
 //! An endpoint's transports behind one completion queue, and the choice among them for each peer.
 
-use crate::memory::Payload;
+use crate::memory::{Payload, Source};
 use crate::transport::{Completions, Header, MIN_SEND_LIMIT, Offer, Transfer, Transport};
 use crate::wait::{Sleeper, Waiter};
 use crate::{PeerMap, Rank, clock};
@@ -128,6 +128,20 @@ impl Port {
     #[inline(always)]
     pub fn prefers_offer(&mut self, peer: Rank, bytes: &[u8]) -> bool {
         bytes.len() >= MIN_SEND_LIMIT && self.route(peer).is_some_and(|it| it.prefers_offer(bytes))
+    }
+
+    /// See [`Transport::send_from`].
+    #[inline(always)]
+    pub fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
+        self.route(peer)
+            .is_some_and(|transport| transport.send_from(peer, header, bytes))
+    }
+
+    /// See [`Transport::prefers_offer_from`].
+    #[inline(always)]
+    pub fn prefers_offer_from(&mut self, peer: Rank, bytes: Source) -> bool {
+        bytes.len() >= MIN_SEND_LIMIT
+            && (self.route(peer)).is_some_and(|it| it.prefers_offer_from(bytes))
     }
 
     /// See [`Transport::offer`].

@@ -6,7 +6,7 @@ mod common;
 
 use common::{in_a_process_of_its_own, use_up_descriptors};
 use kernel_sim::descriptor::{self, Private, above_stdio};
-use kernel_sim::memory::{Buffer, Extent, Kind, locate};
+use kernel_sim::memory::{Buffer, Extent, Kind, Payload, SharedBytes, locate};
 use nix::sys::resource::{Resource, UsageWho, getrusage, setrlimit};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
@@ -126,10 +126,21 @@ fn a_file_size_limit_refuses_only_what_exceeds_it() {
 
 #[test]
 fn a_forked_child_has_a_snapshot_of_every_buffer() {
-    let new = || [Buffer::new(Kind::Device, MIB), Buffer::window(MIB)].map(Result::unwrap);
+    let new = || -> [Payload; 2] {
+        let (pooled, alone) = (Buffer::new(Kind::Device, MIB), SharedBytes::new(MIB));
+        [pooled.unwrap().into(), alone.unwrap().into()]
+    };
     let [written, freed, childs] = [(); 3].map(|()| std::cell::RefCell::new(new()));
-    let set = |buffers: &mut [Buffer; 2], byte| buffers.iter_mut().for_each(|it| it[9999] = byte);
-    let has = |buffers: &[Buffer; 2], byte| buffers.iter().all(|it| (it[0], it[9999]) == (0, byte));
+    let set = |buffers: &mut [Payload; 2], byte| {
+        (buffers.iter_mut()).for_each(|it| it.consume(9999, &[byte]).unwrap());
+    };
+    let has = |buffers: &[Payload; 2], byte| {
+        buffers.iter().all(|it| {
+            let mut seen = [1; 10_000];
+            it.source().unwrap().part(0, seen.len()).copy_to(&mut seen);
+            (seen[0], seen[9999]) == (0, byte)
+        })
+    };
     for buffers in [&written, &freed, &childs] {
         set(&mut buffers.borrow_mut(), 7);
     }
@@ -137,7 +148,7 @@ fn a_forked_child_has_a_snapshot_of_every_buffer() {
         set(&mut childs.borrow_mut(), 1);
         drop(childs.take());
         set(&mut new(), 2);
-        let is_ordinary = locate(&written.borrow()[0]).is_none();
+        let is_ordinary = locate(written.borrow()[0].source().unwrap()).is_none();
         has(&written.borrow(), 7) && has(&freed.borrow(), 7) && is_ordinary
     };
     in_a_child(child, || {
@@ -156,7 +167,7 @@ fn a_child_can_allocate_whatever_other_threads_were_doing() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_over.load(Relaxed) {
-                drop((Buffer::window(1), Extent::unzeroed(1)));
+                drop((SharedBytes::new(1), Extent::unzeroed(1)));
             }
         });
         (0..20).for_each(|_| in_a_child(|| Buffer::new(Kind::Device, 1).is_ok(), || ()));

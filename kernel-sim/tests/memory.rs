@@ -1,6 +1,6 @@
 //! Buffers, device memory and the mappings that share it.
 
-use kernel_sim::memory::{Buffer, Kind, Mapping, locate, sealed_memfd};
+use kernel_sim::memory::{Buffer, Kind, Mapping, SharedBytes, locate, sealed_memfd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 const KINDS: [Kind; 2] = [Kind::Device, Kind::Malloc];
@@ -44,19 +44,22 @@ fn only_bytes_inside_device_memory_are_located() {
     assert!(locate(&ordinary).is_none() && locate(&Buffer::from(&ordinary[..])).is_none());
     device[8189..].copy_from_slice(b"end");
     let (extent, mut seen) = (locate(&device[8189..]).unwrap(), [0; 3]);
-    let peers_view = Mapping::new(extent.segment().file()).unwrap();
-    peers_view.read(extent.offset_in_segment(&device[8189..]), &mut seen);
+    let peers_view = SharedBytes::map(extent.segment().file()).unwrap();
+    peers_view.read(
+        extent.offset_in_segment((&device[8189..]).into()),
+        &mut seen,
+    );
     assert_eq!(&seen, b"end");
 }
 
 #[test]
 fn freed_device_memory_gives_its_pages_back_unless_it_was_abandoned() {
     for abandoned in [false, true] {
-        let mut window = Buffer::window(1 << 20).unwrap();
-        let extent = locate(&window).unwrap();
+        let window = SharedBytes::new(1 << 20).unwrap();
+        let extent = locate(window.source()).unwrap();
         let (file, mut byte) = (extent.segment().file().try_clone().unwrap(), [0]);
         assert_eq!(file.metadata().unwrap().blocks(), 0);
-        window.fill(7);
+        window.write(0, &[7]);
         if abandoned {
             extent.abandon();
         }

@@ -79,8 +79,8 @@ pub fn take(endpoint: &mut Endpoint, request: Request) -> Outcome {
     };
     // The library's buffers are all borrowed, and a drop would take this one through memory.
     match payload {
-        Payload::Buffer(buffer) => std::mem::forget(buffer),
         Payload::Chunks(chunks) => drop(chunks),
+        borrowed => std::mem::forget(borrowed),
     }
     outcome
 }

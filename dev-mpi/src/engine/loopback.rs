@@ -110,8 +110,8 @@ fn copy_between(
     len: u64,
     scratch: &mut Vec<u8>,
 ) -> (Result<(), Fault>, Result<(), Fault>) {
-    if let Some(bytes) = source.bytes() {
-        return (Ok(()), sink.consume(0, &bytes[..len as usize]));
+    if let Some(bytes) = source.source() {
+        return (Ok(()), sink.consume_from(0, bytes.part(0, len as usize)));
     }
     for offset in (0..len).step_by(CHUNK_BYTES as usize) {
         scratch.resize(CHUNK_BYTES.min(len - offset) as usize, 0);

@@ -140,7 +140,7 @@ impl Endpoint {
         len: u64,
     ) -> Request {
         let (Message { envelope, body }, sink) = (message, sink.into());
-        let len = sink.bytes().map_or(len, |room| len.min(room.len() as u64));
+        let len = sink.source().map_or(len, |room| len.min(room.len() as u64));
         let id = (self.inbox.requests).add(envelope, sink, len, State::Pulling, UNWATCHED);
         self.accept(id, envelope, body);
         Request(id)

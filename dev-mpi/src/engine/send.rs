@@ -118,8 +118,12 @@ impl Endpoint {
 
         let is_eager = entry.state == State::Queued
             && peer.takes_eagerly(len)
-            && (entry.payload.bytes())
-                .is_none_or(|it| !self.port.prefers_offer(to.peer, &it[..len as usize]));
+            && !match &entry.payload {
+                Payload::Buffer(it) => self.port.prefers_offer(to.peer, &it[..len as usize]),
+                other => (other.source()).is_some_and(|it| {
+                    (self.port).prefers_offer_from(to.peer, it.part(0, len as usize))
+                }),
+            };
         if !is_eager {
             let payload = std::mem::take(&mut entry.payload);
             let offered = self.port.offer(
@@ -133,20 +137,17 @@ impl Endpoint {
             }
             return entry.state == State::Offered;
         }
-        let bytes = match &mut entry.payload {
-            Payload::Buffer(buffer) => &buffer[..len as usize],
-            Payload::Chunks(chunks) => {
-                self.scratch.resize(len as usize, 0);
-                if chunks.produce(0, &mut self.scratch).is_err() {
-                    self.inbox.requests.fail(id, Status::BadAddress);
-                    return true;
-                }
-                &self.scratch
+        let header = protocol::header(MESSAGE, to);
+        let sent = if let Some(bytes) = entry.payload.source() {
+            (self.port).send_from(to.peer, header, bytes.part(0, len as usize))
+        } else {
+            self.scratch.resize(len as usize, 0);
+            if entry.payload.produce(0, &mut self.scratch).is_err() {
+                self.inbox.requests.fail(id, Status::BadAddress);
+                return true;
             }
+            self.port.send(to.peer, header, &self.scratch)
         };
-        let sent = self
-            .port
-            .send(to.peer, protocol::header(MESSAGE, to), bytes);
         if sent {
             peer.credit -= protocol::cost(len as usize);
             self.inbox.requests.end(id);

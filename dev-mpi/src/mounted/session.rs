@@ -51,7 +51,7 @@ pub fn run(server: &Server, mut opening: Opening) {
     });
 
     let space = Arc::new(AddressSpace::new(lease.spare.clone()));
-    let slots = ClientSlots::new(&client, space.clone(), window, endpoint.rank(), share);
+    let slots = ClientSlots::new(&client, space.clone(), window, share);
     let mut session = Session {
         server,
         user,

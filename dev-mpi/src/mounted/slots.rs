@@ -5,6 +5,7 @@ use super::quota::{self, Exceeded, Share, Use};
 use crate::{Chunks, Fault, Order, Outcome, Payload, Slot, Slots, Status};
 use kernel_sim::Rank;
 use kernel_sim::host::{AddressSpace, Client, Window};
+use kernel_sim::memory::Source;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -92,6 +93,10 @@ impl Chunks for Remote {
     }
 
     fn consume(&mut self, offset: u64, from: &[u8]) -> Result<(), Fault> {
+        self.consume_from(offset, from.into())
+    }
+
+    fn consume_from(&mut self, offset: u64, from: Source) -> Result<(), Fault> {
         self.space.write(self.address + offset, from)
     }
 }
@@ -101,7 +106,6 @@ pub struct ClientSlots<'a> {
     client: &'a Client,
     space: Arc<AddressSpace>,
     window: Option<Window>,
-    rank: Rank,
     layout: &'static Layout,
     address: u64,
     copy: Vec<RawSlot>,
@@ -125,14 +129,12 @@ impl<'a> ClientSlots<'a> {
         client: &'a Client,
         space: Arc<AddressSpace>,
         window: Option<Window>,
-        rank: Rank,
         share: Share<'a>,
     ) -> Self {
         Self {
             client,
             space,
             window,
-            rank,
             layout: if client.is_wide() { &WIDE } else { &NARROW },
             address: 0,
             copy: Vec::new(),
@@ -217,9 +219,7 @@ impl Slots for ClientSlots<'_> {
         self.destinations[index] = order.is_send.then_some(order.envelope.peer);
         let address = self.request(index).1;
         let addresses = self.addresses(address, order.len)?;
-        // A send to oneself may overlap its receive, so the two must not both be plain memory.
-        let is_own = order.is_send && order.envelope.peer == self.rank;
-        if let Some(window) = self.window.as_mut().filter(|_| !is_own)
+        if let Some(window) = &mut self.window
             && let Some(buffer) = window.find(self.client, addresses, !order.is_send)
         {
             return Ok(buffer.into());

@@ -4,7 +4,7 @@ use super::client::Caller;
 use super::files::{OPEN_FLAGS, Shared, errno};
 use super::{AddressSpace, Client, ClientError, User, Window};
 use crate::clock;
-use crate::memory::{Buffer, locate};
+use crate::memory::{SharedBytes, locate};
 use crate::wait::Wake;
 use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen, ReplyWrite};
 use nix::errno::Errno;
@@ -106,8 +106,8 @@ impl Opening {
 
     /// Makes `len` bytes of device memory for the opener to map. That takes Linux 6.9 and root.
     pub fn window(&mut self, len: usize) -> io::Result<Window> {
-        let memory = Buffer::window(len)?;
-        let extent = locate(&memory).expect("it is device memory");
+        let memory = SharedBytes::new(len)?;
+        let extent = locate(memory.source()).expect("it is device memory");
         // The client's mapping may outlive its descriptor.
         extent.abandon();
         self.backing = Some(self.reply.open_backing(extent.segment().file())?);

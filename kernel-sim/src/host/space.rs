@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::clock;
-use crate::memory::Fault;
+use crate::memory::{Fault, Source};
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::unistd::Pid;
 use std::io::IoSlice;
@@ -187,7 +187,8 @@ impl AddressSpace {
     }
 
     /// Stores `from` at the client's `address`.
-    pub fn write(&self, address: u64, from: &[u8]) -> Result<(), Fault> {
+    pub fn write<'a>(&self, address: u64, from: impl Into<Source<'a>>) -> Result<(), Fault> {
+        let from = from.into();
         // SAFETY: `from` is borrowed until this returns, and is only read.
         unsafe { self.copy(from.as_ptr().expose_provenance(), address, from.len(), true) }
     }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Client;
-use crate::memory::Buffer;
+use crate::memory::SharedBytes;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
@@ -32,7 +32,7 @@ const SHARED: u64 = 8;
 /// One opener's device memory.
 #[derive(Debug)]
 pub struct Window {
-    memory: Buffer,
+    memory: SharedBytes,
     /// The device and inode that a mapping of it shows.
     file: (libc::dev_t, u64),
     /// The mapping last asked about.
@@ -40,7 +40,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn new(memory: Buffer, file: (libc::dev_t, u64)) -> Self {
+    pub(super) fn new(memory: SharedBytes, file: (libc::dev_t, u64)) -> Self {
         let known = Query::default();
         Self {
             memory,
@@ -56,15 +56,12 @@ impl Window {
 
     /// The device memory at `addresses`, if the client has all of them in one shared mapping of
     /// the window that it can read, and write `if_writable`.
-    ///
-    /// The client can change these bytes at any time, and can name them twice. So they must only
-    /// be copied, and never to one another.
     pub fn find(
         &mut self,
         client: &Client,
         addresses: Range<u64>,
         if_writable: bool,
-    ) -> Option<Buffer> {
+    ) -> Option<SharedBytes> {
         if !(self.known.start..self.known.end).contains(&addresses.start) {
             self.known = query(client, addresses.start)?;
         }
@@ -74,12 +71,9 @@ impl Window {
         if !is_ours || mapping.flags & needed != needed || addresses.end > mapping.end {
             return None;
         }
-        let offset =
-            |address| usize::try_from(mapping.offset.checked_add(address - mapping.start)?).ok();
-        let range = offset(addresses.start)?..offset(addresses.end)?;
-        // SAFETY: `memory` itself is never read or written, and its aliases are only ever the
-        // source or the target of a copy, so nothing depends on what a race leaves in them.
-        (range.end <= self.memory.len()).then(|| unsafe { self.memory.alias(range) })
+        let offset = (mapping.offset).checked_add(addresses.start - mapping.start)?;
+        let len = (addresses.end - addresses.start).try_into().ok()?;
+        self.memory.part(offset.try_into().ok()?, len)
     }
 }
 

@@ -1,9 +1,9 @@
 //! An owned run of bytes that stays where it is while a transport holds it.
 #![allow(unsafe_code)]
 
-use super::Extent;
+use super::{Extent, Mapping, Sink, Source};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -26,9 +26,11 @@ impl fmt::Display for Kind {
     }
 }
 
-/// What keeps a buffer's bytes alive.
-enum Owner {
-    Device(#[expect(dead_code, reason = "held for its drop")] Arc<Extent>),
+/// What keeps bytes alive.
+#[expect(dead_code, reason = "held for its drop")]
+pub(super) enum Owner {
+    Device(Arc<Extent>),
+    Mapped(Mapping),
     Malloc(NonNull<u8>, Layout),
 }
 
@@ -48,6 +50,7 @@ impl Drop for Owner {
 
 /// Bytes to send from or receive into. A request takes the buffer and gives it back when it
 /// completes, so nobody can free or change it in between.
+#[repr(C)]
 pub struct Buffer {
     start: NonNull<u8>,
     len: usize,
@@ -74,11 +77,6 @@ impl Buffer {
         Ok(Self { start, len, owner })
     }
 
-    /// Device memory in a segment of its own, whose file can be given to a stranger.
-    pub fn window(len: usize) -> io::Result<Self> {
-        Extent::new(len, true).map(|extent| Self::over(extent, len))
-    }
-
     fn over(extent: Arc<Extent>, len: usize) -> Self {
         let start = extent.start();
         let owner = Some(Arc::new(Owner::Device(extent)));
@@ -97,26 +95,27 @@ impl Buffer {
         Self { start, len, owner }
     }
 
-    /// A second buffer over part of this one, which keeps the memory alive.
-    ///
-    /// # Safety
-    /// The two must not be used on the same bytes at once, unless both only read.
-    pub unsafe fn alias(&self, range: Range<usize>) -> Self {
-        assert!(range.start <= range.end && range.end <= self.len);
-        Self {
-            // SAFETY: the range was just checked.
-            start: unsafe { self.start.add(range.start) },
-            len: range.len(),
-            owner: self.owner.clone(),
-        }
+    /// The bytes, to copy from. Unlike a slice, this allows for a card or a peer that is writing.
+    #[inline(always)]
+    pub fn source(&self) -> Source<'_> {
+        // SAFETY: the view keeps the buffer borrowed.
+        unsafe { Source::new(self.start.as_ptr(), self.len) }
+    }
+
+    /// The bytes, to copy into.
+    #[inline(always)]
+    pub fn sink(&mut self) -> Sink<'_> {
+        // SAFETY: the view keeps the buffer borrowed.
+        unsafe { Sink::new(self.start.as_ptr(), self.len) }
     }
 
     /// Cuts off the first `len` bytes as a buffer of their own.
     pub fn split_to(&mut self, len: usize) -> Self {
-        // SAFETY: the two parts do not overlap, and they replace the whole.
-        let (front, back) = unsafe { (self.alias(0..len), self.alias(len..self.len)) };
-        *self = back;
-        front
+        assert!(len <= self.len);
+        let (start, owner) = (self.start, self.owner.clone());
+        // SAFETY: the length was just checked.
+        (self.start, self.len) = (unsafe { start.add(len) }, self.len - len);
+        Self { start, len, owner }
     }
 
     /// Allocates `count` buffers of `len` bytes side by side, none sharing a cache line.
@@ -145,6 +144,13 @@ impl From<&[u8]> for Buffer {
         let mut buffer = Self::new(Kind::Malloc, bytes.len()).expect("out of memory");
         buffer.copy_from_slice(bytes);
         buffer
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -4,6 +4,7 @@
 //! freed range is safe to use again. The exceptions never are: an extent that was
 //! [abandoned](Extent::abandon) in mid-transfer, and one in a segment of its own.
 
+use super::Source;
 use super::free_list::FreeList;
 use super::segment::Segment;
 use crate::descriptor;
@@ -244,7 +245,7 @@ impl Extent {
     }
 
     /// Where `bytes`, which lie inside this extent, begin in its segment.
-    pub fn offset_in_segment(&self, bytes: &[u8]) -> usize {
+    pub fn offset_in_segment(&self, bytes: Source) -> usize {
         self.offset + (bytes.as_ptr().addr() - self.start().addr().get())
     }
 
@@ -284,8 +285,9 @@ impl Drop for Extent {
 }
 
 /// The extent that holds all of `bytes`, if they are device memory.
-pub fn locate(bytes: &[u8]) -> Option<Arc<Extent>> {
-    let wanted = bytes.as_ptr_range();
+pub fn locate<'a>(bytes: impl Into<Source<'a>>) -> Option<Arc<Extent>> {
+    let bytes = bytes.into();
+    let wanted = bytes.as_ptr()..bytes.as_ptr().wrapping_add(bytes.len());
     let heap = heap();
     let (_, (start, extent)) = heap.extents.range(wanted.end.addr()..).next()?;
     (*start <= wanted.start.addr()).then(|| extent.upgrade())?

@@ -1,5 +1,4 @@
 //! Memory shared between processes: a sealed memfd, mapped by each.
-#![allow(unsafe_code)]
 
 use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
@@ -29,14 +28,13 @@ pub fn sealed_memfd(name: &str, len: usize) -> io::Result<File> {
     Ok(file)
 }
 
-/// The whole of a [`sealed_memfd`], mapped. Other processes may change it at any time, so its
-/// bytes are copied and never lent.
+/// The whole of a [`sealed_memfd`], mapped. It gives only addresses:
+/// [`SharedBytes::map`](super::SharedBytes::map) is the safe way to the bytes.
 #[derive(Debug)]
 pub struct Mapping(MmapRaw);
 
 impl Mapping {
-    /// Maps `file`, which must be sealed against shrinking. Like `/proc/self/mem`, a file is a way
-    /// round the borrow checker: map a peer's segments, and never write to this process's own.
+    /// Maps `file`, which must be sealed against shrinking.
     pub fn new(file: &File) -> io::Result<Self> {
         let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?);
         if !seals.contains(SealFlag::F_SEAL_SHRINK) {
@@ -55,27 +53,5 @@ impl Mapping {
     pub fn at(&self, offset: usize, len: usize) -> NonNull<u8> {
         assert!(offset <= self.0.len() && len <= self.0.len() - offset);
         NonNull::new(self.0.as_mut_ptr().wrapping_add(offset)).expect("a mapping is not at 0")
-    }
-
-    /// Copies bytes out.
-    #[inline]
-    pub fn read(&self, offset: usize, into: &mut [u8]) {
-        let from = self.at(offset, into.len());
-        // SAFETY: `at` checked the range, and the seal keeps it mapped.
-        unsafe { from.as_ptr().copy_to(into.as_mut_ptr(), into.len()) }
-    }
-
-    /// Copies bytes in.
-    #[inline]
-    pub fn write(&self, offset: usize, from: &[u8]) {
-        let into = self.at(offset, from.len());
-        // SAFETY: as in `read`.
-        unsafe { into.as_ptr().copy_from(from.as_ptr(), from.len()) }
-    }
-
-    /// Shows `reader` a range that its owner has offered, and so leaves alone.
-    pub fn with_offered<T>(&self, offset: usize, len: usize, reader: impl FnOnce(&[u8]) -> T) -> T {
-        // SAFETY: `at` checked the range, and an offered buffer is not written until it is pulled.
-        reader(unsafe { NonNull::slice_from_raw_parts(self.at(offset, len), len).as_ref() })
     }
 }

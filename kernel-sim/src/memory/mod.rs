@@ -1,16 +1,32 @@
 //! The memory that messages come from and land in.
+//!
+//! | Type | Is | Gives |
+//! |---|---|---|
+//! | [`Buffer`] | Owned bytes | Slices |
+//! | [`SharedBytes`] | Memory that a peer, a client or a card may touch now | Copies and atomics |
+//! | [`CallerBytes`] | A C caller's pointer and length | Copies |
+//!
+//! A copy goes from a [`Source`] to a [`Sink`], which are borrowed from any of them or from a slice.
 
 mod buffer;
+mod caller;
 mod copy;
 mod device;
 mod free_list;
 mod mapping;
 mod payload;
 mod segment;
+mod shared;
+mod syscalls;
+mod view;
 
 pub use buffer::{Buffer, Kind};
+pub use caller::CallerBytes;
 pub use copy::copy;
 pub use device::{Extent, MIN_DEVICE_BYTES, locate};
 pub use mapping::{Mapping, sealed_memfd};
 pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;
+pub use shared::{Atomic, SharedBytes};
+pub use syscalls::{read_process, read_socket, write_socket};
+pub use view::{Sink, Source};

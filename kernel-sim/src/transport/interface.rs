@@ -1,9 +1,8 @@
 //! What a transport does for a port.
 
 use crate::Rank;
-use crate::memory::{Mapping, Payload};
+use crate::memory::{Payload, SharedBytes, Source};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Three words that travel with each message. They arrive with the same values, whatever the
@@ -90,12 +89,25 @@ pub trait Transport: Send {
 
     /// Whether these bytes, though within the limit, would go faster as an offer because of where
     /// they lie. It is not asked about fewer than [`MIN_SEND_LIMIT`] bytes.
-    fn prefers_offer(&self, _bytes: &[u8]) -> bool {
+    fn prefers_offer(&self, bytes: &[u8]) -> bool {
+        self.prefers_offer_from(bytes.into())
+    }
+
+    /// As [`prefers_offer`](Self::prefers_offer), for bytes that cannot be lent as a slice. This one
+    /// can answer for both.
+    fn prefers_offer_from(&self, _bytes: Source) -> bool {
         false
     }
 
     /// Copies a message into the queue pair, or returns `false` if there is no room yet.
     fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool;
+
+    /// As [`send`](Self::send), for bytes that cannot be lent as a slice. Implement it to save a copy.
+    fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
+        let mut copy = Vec::new();
+        bytes.append_to(&mut copy);
+        self.send(peer, header, &copy)
+    }
 
     /// Offers a source, or gives it back if there is no room yet. The transfer ends no sooner
     /// than the peer pulls it.
@@ -106,12 +118,12 @@ pub trait Transport: Send {
 
     /// Lets `peer` map `bytes`, if this transport can. The token, sent in a later message, is for
     /// the peer's [`map`](Self::map).
-    fn share(&mut self, _peer: Rank, _bytes: &[u8]) -> Option<[u64; 2]> {
+    fn share(&mut self, _peer: Rank, _bytes: &SharedBytes) -> Option<[u64; 2]> {
         None
     }
 
-    /// Maps what `peer` has shared: the memory, and the offset of the bytes in it, unchecked.
-    fn map(&mut self, _peer: Rank, _token: [u64; 2]) -> Option<(Arc<Mapping>, usize)> {
+    /// Maps what `peer` has shared: the memory from the first of those bytes on.
+    fn map(&mut self, _peer: Rank, _token: [u64; 2]) -> Option<SharedBytes> {
         None
     }
 

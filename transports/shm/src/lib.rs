@@ -18,16 +18,15 @@ mod transfers;
 
 use channel::Laps;
 use door::{Address, DOOR, Door};
-use kernel_sim::memory::{Mapping, locate};
+use kernel_sim::memory::{SharedBytes, Source, locate};
 use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
 use kernel_sim::{PeerMap, Rank};
 use link::Link;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags, EpollTimeout};
-use pipe::{Outbound, Place, kind};
+use pipe::{Outbound, kind};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Above this a pipelined transfer beats two copies in a row.
@@ -206,11 +205,16 @@ impl Transport for Shm {
         SEND_LIMIT
     }
 
-    fn prefers_offer(&self, bytes: &[u8]) -> bool {
+    fn prefers_offer_from(&self, bytes: Source) -> bool {
         bytes.len() as u64 >= transfers::MIN_SPLIT_BYTES && locate(bytes).is_some()
     }
 
     fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
+        self.send_from(peer, header, bytes.into())
+    }
+
+    #[inline(always)]
+    fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
         match self
             .links
             .get_mut(peer)
@@ -237,19 +241,14 @@ impl Transport for Shm {
         }
     }
 
-    fn share(&mut self, peer: Rank, bytes: &[u8]) -> Option<[u64; 2]> {
-        let place = self.link(peer).outbound.as_mut()?.export(bytes)?;
+    fn share(&mut self, peer: Rank, bytes: &SharedBytes) -> Option<[u64; 2]> {
+        let place = self.link(peer).outbound.as_mut()?.export(bytes.source())?;
         Some([place.segment, place.offset])
     }
 
-    fn map(&mut self, peer: Rank, [segment, offset]: [u64; 2]) -> Option<(Arc<Mapping>, usize)> {
-        let place = Place {
-            segment,
-            offset,
-            len: 0,
-        };
-        let window = self.link(peer).inbound.as_mut()?.sender.window(place)?;
-        Some((window.mapping, window.offset))
+    fn map(&mut self, peer: Rank, [segment, offset]: [u64; 2]) -> Option<SharedBytes> {
+        let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
+        all.part(offset as usize, all.size().checked_sub(offset as usize)?)
     }
 
     fn say_last(&mut self, header: Header) -> bool {

@@ -120,7 +120,7 @@ impl Drop for Link {
     fn drop(&mut self) {
         (self.inbound, self.outbound) = (None, None);
         for transfer in self.transfers.take_all() {
-            if let Some(extent) = transfer.payload.bytes().and_then(locate) {
+            if let Some(extent) = transfer.payload.source().and_then(locate) {
                 extent.abandon();
             }
         }

@@ -3,7 +3,7 @@
 use super::channel::{Channel, Consumer, INLINE, Lane, Producer, Shared};
 use super::socket::{FORGET, HELLO, Key, Note, SEGMENT, Socket};
 use kernel_sim::Rank;
-use kernel_sim::memory::{Mapping, Segment, copy, locate, sealed_memfd};
+use kernel_sim::memory::{Segment, SharedBytes, Source, locate, sealed_memfd};
 use kernel_sim::transport::Header;
 use nix::unistd::Pid;
 use std::collections::HashMap;
@@ -97,7 +97,7 @@ impl Outbound {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, kind: u8, header: Header, bytes: &[u8]) -> bool {
+    pub fn send(&mut self, kind: u8, header: Header, bytes: Source) -> bool {
         match bytes.len() <= INLINE {
             true => self.copy_in(Lane::Eager, kind, header, bytes),
             false => self.send_in_lane(kind, &header, bytes),
@@ -106,7 +106,7 @@ impl Outbound {
 
     /// Apart, so that a short frame's path makes no call and saves no register.
     #[inline(never)]
-    fn send_in_lane(&mut self, kind: u8, header: &Header, bytes: &[u8]) -> bool {
+    fn send_in_lane(&mut self, kind: u8, header: &Header, bytes: Source) -> bool {
         let lane = if bytes.len() < LONG_BYTES {
             Lane::Eager
         } else {
@@ -116,14 +116,14 @@ impl Outbound {
     }
 
     #[inline(always)]
-    fn copy_in(&mut self, lane: Lane, kind: u8, header: Header, bytes: &[u8]) -> bool {
+    fn copy_in(&mut self, lane: Lane, kind: u8, header: Header, bytes: Source) -> bool {
         self.push(
             lane,
             header,
             bytes.len(),
             #[inline(always)]
             |into| {
-                copy(into, bytes);
+                bytes.copy_to(into);
                 kind
             },
         )
@@ -131,11 +131,11 @@ impl Outbound {
 
     /// Sends a short frame for which [`Producer::has_room`] has just said yes.
     pub fn tell(&mut self, kind: u8, header: Header, bytes: &[u8]) {
-        assert!(self.send(kind, header, bytes), "room was checked");
+        assert!(self.send(kind, header, bytes.into()), "room was checked");
     }
 
     /// Lets the peer map `bytes`, if they are device memory.
-    pub fn export(&mut self, bytes: &[u8]) -> Option<Place> {
+    pub fn export(&mut self, bytes: Source) -> Option<Place> {
         let extent = locate(bytes)?;
         let segment = extent.segment();
         if !self.exported.contains_key(&segment.id()) {
@@ -169,13 +169,7 @@ pub struct Sender {
     pub socket: Socket,
     pub process: Pid,
     /// None for a segment that could not be mapped.
-    imported: HashMap<u32, Option<Arc<Mapping>>>,
-}
-
-/// A [`Place`] in the peer's memory, mapped here.
-pub struct Window {
-    pub mapping: Arc<Mapping>,
-    pub offset: usize,
+    imported: HashMap<u32, Option<SharedBytes>>,
 }
 
 impl Inbound {
@@ -195,8 +189,8 @@ impl Sender {
     pub fn read_notes(&mut self) -> nix::Result<()> {
         while let Some((note, file)) = self.socket.receive()? {
             if note.kind == SEGMENT {
-                let mapping = file.and_then(|file| Mapping::new(&file).ok());
-                self.imported.insert(note.number, mapping.map(Arc::new));
+                let mapping = file.and_then(|file| SharedBytes::map(&file).ok());
+                self.imported.insert(note.number, mapping);
             } else if note.kind == FORGET {
                 self.imported.remove(&note.number);
             }
@@ -204,14 +198,17 @@ impl Sender {
         Ok(())
     }
 
-    /// Maps `place`. Its segment was sent before any frame that names it.
-    pub fn window(&mut self, place: Place) -> Option<Window> {
-        let id = u32::try_from(place.segment).ok().filter(|&id| id != 0)?;
+    /// One of the sender's segments, which it sent before any frame that names it.
+    pub fn segment(&mut self, id: u64) -> Option<&SharedBytes> {
+        let id = u32::try_from(id).ok().filter(|&id| id != 0)?;
         if !self.imported.contains_key(&id) {
             self.read_notes().ok()?;
         }
-        let mapping = self.imported.get(&id)?.clone()?;
-        let offset = place.offset as usize;
-        Some(Window { mapping, offset })
+        self.imported.get(&id)?.as_ref()
+    }
+
+    /// The sender's bytes at `place`, if they are mapped here.
+    pub fn bytes(&mut self, place: Place) -> Option<SharedBytes> {
+        (self.segment(place.segment)?).part(place.offset as usize, place.len as usize)
     }
 }

@@ -6,8 +6,9 @@
 //! the owner is away and the other side takes over.
 
 use super::channel::Channel;
-use super::pipe::{Outbound, Window, kind};
+use super::pipe::{Outbound, kind};
 use super::sync::{AtomicU32, Ordering::Relaxed};
+use kernel_sim::memory::SharedBytes;
 use kernel_sim::transport::{Completions, Transfer};
 use std::collections::VecDeque;
 
@@ -25,7 +26,7 @@ pub enum Side {
 pub struct Split {
     pub transfer: Transfer,
     /// The peer's buffer. A sender that could not map it leaves the work to the receiver.
-    window: Option<Window>,
+    theirs: Option<SharedBytes>,
     first: u32,
     /// Pieces in each half.
     pieces: u32,
@@ -33,11 +34,11 @@ pub struct Split {
 }
 
 impl Split {
-    pub fn new(transfer: Transfer, window: Option<Window>, first: u32) -> Self {
+    pub fn new(transfer: Transfer, theirs: Option<SharedBytes>, first: u32) -> Self {
         let pieces = transfer.len.div_ceil(2 * PIECE_BYTES).min(MAX_PIECES) as u32;
         Self {
             transfer,
-            window,
+            theirs,
             first,
             pieces,
             uncopied: 2 * pieces,
@@ -57,12 +58,13 @@ impl Split {
         let (len, pieces) = (self.transfer.len as usize, self.pieces as usize);
         let step = len.div_ceil(2 * pieces).next_multiple_of(64);
         let start = len.min(step * (half * pieces + piece.wrapping_sub(self.first) as usize));
-        let ours = self.transfer.payload.bytes_mut().expect("device memory");
-        let ours = &mut ours[start..len.min(start + step)];
-        let theirs = self.window.as_ref().expect("checked before the claim");
+        let len = step.min(len - start);
+        let ours = self.transfer.payload.sink().expect("device memory");
+        let theirs = self.theirs.as_ref().expect("checked before the claim");
+        let (ours, theirs) = (ours.part(start, len), theirs.sink().part(start, len));
         match side {
-            Side::Sender => theirs.mapping.write(theirs.offset + start, ours),
-            Side::Receiver => theirs.mapping.read(theirs.offset + start, ours),
+            Side::Sender => theirs.copy_from(ours.source()),
+            Side::Receiver => ours.copy_from(theirs.source()),
         }
     }
 }
@@ -108,7 +110,7 @@ impl Splits {
         let Some(at) = self.find(piece) else {
             return false;
         };
-        if self.active[at].window.is_none() {
+        if self.active[at].theirs.is_none() {
             return false;
         }
         if claim(channel.claims(half), piece) {

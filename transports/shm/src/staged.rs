@@ -5,11 +5,9 @@
 
 use super::channel::Lane;
 use super::pipe::{Inbound, Outbound, kind};
-use kernel_sim::memory::{Fault, GRAIN};
+use kernel_sim::memory::{Fault, GRAIN, read_process};
 use kernel_sim::transport::{Completions, Path, Transfer, TransferError};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use std::collections::VecDeque;
-use std::io::IoSliceMut;
 use std::sync::atomic::{Ordering, fence};
 
 pub const MIN_CHUNK: u64 = 4 << 10;
@@ -158,15 +156,14 @@ impl Staging {
             self.rescue_denied = true;
             return false;
         };
-        let into = match staged.transfer.payload.bytes_mut() {
-            Some(sink) => &mut sink[staged.moved as usize..][..len],
+        let into = match staged.transfer.payload.sink() {
+            Some(sink) => sink.part(staged.moved as usize, len),
             None => {
                 self.bounce.resize(len, 0);
-                &mut self.bounce
+                self.bounce.as_mut_slice().into()
             }
         };
-        let (into, from) = (&mut [IoSliceMut::new(into)], &[RemoteIoVec { base, len }]);
-        let read = process_vm_readv(inbound.sender.process, into, from);
+        let read = read_process(inbound.sender.process, base, into);
 
         // A sender reuses its buffer only after it has staged it all or closed its socket. If it
         // has done neither, what we read was the message; otherwise its chunks overwrite it.
@@ -174,11 +171,11 @@ impl Staging {
         if !inbound.consumer.is_empty() || !inbound.sender.socket.is_open() {
             return false;
         }
-        if read != Ok(len) {
+        if read.ok() != Some(len) {
             self.rescue_denied = true;
             return false;
         }
-        match staged.transfer.payload.bytes() {
+        match staged.transfer.payload.source() {
             Some(_) => staged.moved += len as u64,
             None => staged.consume(&self.bounce),
         }

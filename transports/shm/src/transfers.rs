@@ -1,9 +1,10 @@
 //! The large messages between this rank and one peer, and the choice of how each is copied.
 
 use super::channel::Frame;
-use super::pipe::{Inbound, Offered, Outbound, Place, Sender, Window, kind};
+use super::pipe::{Inbound, Offered, Outbound, Place, Sender, kind};
 use super::split::{Side, Split, Splits};
 use super::staged::{Staged, Staging};
+use kernel_sim::memory::SharedBytes;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
 use kernel_sim::{Rank, clock};
 use slab::Slab;
@@ -25,7 +26,7 @@ const SINGLE: Path = "single copy";
 struct Single {
     transfer: Transfer,
     /// None when there is nothing to copy.
-    window: Option<Window>,
+    window: Option<SharedBytes>,
     offer: u32,
     moved: u64,
 }
@@ -73,7 +74,7 @@ impl Transfers {
             return Err(source);
         }
         let len = source.len;
-        let bytes = source.payload.bytes().map(|bytes| &bytes[..len as usize]);
+        let bytes = source.payload.source().map(|all| all.part(0, len as usize));
         let place = bytes.and_then(|bytes| outbound.export(bytes));
         let offered = Offered {
             place: Place {
@@ -127,7 +128,7 @@ impl Transfers {
         sender: &mut Sender,
         out: &mut Outbound,
     ) {
-        let (offer, window) = (from.number as u32, sender.window(from.place));
+        let (offer, window) = (from.number as u32, sender.bytes(from.place));
         if window.is_none() && sink.len > 0 {
             let ticket = self.next_ticket;
             self.next_ticket = ticket.wrapping_add(1);
@@ -135,8 +136,13 @@ impl Transfers {
             let staged = Staged::new(sink, ticket, from.address);
             return self.staging_in.active.push_back(staged);
         }
-        let worth_splitting = sink.payload.bytes().filter(|_| sink.len >= MIN_SPLIT_BYTES);
-        if let Some(place) = worth_splitting.and_then(|to| out.export(&to[..sink.len as usize])) {
+        let worth_splitting = sink
+            .payload
+            .source()
+            .filter(|_| sink.len >= MIN_SPLIT_BYTES);
+        if let Some(place) =
+            worth_splitting.and_then(|to| out.export(to.part(0, sink.len as usize)))
+        {
             out.tell(kind::SPLIT, [offer, self.next_piece, 0], place.as_bytes());
             let split = Split::new(sink, window, self.next_piece);
             self.next_piece = split.end();
@@ -178,7 +184,7 @@ impl Transfers {
             }
             kind::SPLIT => {
                 let sink: Place = decode(frame.bytes);
-                let split = Split::new(source(sink.len), sender.window(sink), second);
+                let split = Split::new(source(sink.len), sender.bytes(sink), second);
                 sending.active.push_back(split);
             }
             kind::CHUNK => self
@@ -228,8 +234,8 @@ impl Transfers {
         let (sink, at) = (&mut single.transfer, single.moved);
         let len = SINGLE_BYTES.min(sink.len - at);
         let result = single.window.as_ref().map_or(Ok(()), |from| {
-            let consume = |bytes: &[u8]| sink.payload.consume(at, bytes);
-            (from.mapping).with_offered(from.offset + at as usize, len as usize, consume)
+            let from = from.source().part(at as usize, len as usize);
+            sink.payload.consume_from(at, from)
         });
         single.moved += len;
         if single.moved == sink.len || result.is_err() {

@@ -14,9 +14,11 @@ use super::dial::{Dial, Pair};
 use super::door::Guest;
 use super::socket::{Socket, Sockets, Token, is_transient};
 use super::wire::{Awaited, hostile, out_of_descriptors, role};
+use kernel_sim::memory::{Sink, Source, read_socket};
 use kernel_sim::{Rank, clock};
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
+use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 /// What must come before the frames on the stream can be read.
@@ -183,7 +185,7 @@ impl Connection {
     }
 
     /// Reads what has arrived, perhaps nothing. An error is the end.
-    pub fn read(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize> {
+    pub fn read(&mut self, parts: &[Sink]) -> io::Result<usize> {
         match self.read_in_order(parts) {
             Err(error) if is_transient(&error) => self.failure.take().map_or(Ok(0), Err),
             // A peer that turns us away says why, and what else fails then follows from that.
@@ -196,7 +198,7 @@ impl Connection {
         }
     }
 
-    fn read_in_order(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize> {
+    fn read_in_order(&mut self, parts: &[Sink]) -> io::Result<usize> {
         if let Some(loser) = self.loser.as_ref().filter(|_| self.is_lower()) {
             match read(loser, parts) {
                 Err(error) if !is_transient(&error) => self.loser = None,
@@ -226,7 +228,7 @@ impl Connection {
     }
 
     /// Writes what fits, perhaps nothing. A failure shows once the input has been read.
-    pub fn write(&mut self, parts: &[IoSlice]) -> usize {
+    pub fn write(&mut self, parts: &[Source]) -> usize {
         let Some(stream) = self.stream.as_ref().filter(|_| self.failure.is_none()) else {
             return 0;
         };
@@ -261,13 +263,8 @@ impl Connection {
     }
 }
 
-fn read(socket: &Socket, parts: &mut [IoSliceMut]) -> io::Result<usize> {
-    let mut socket: &socket2::Socket = socket;
-    let count = match parts {
-        [only] => socket.read(only)?,
-        _ => socket.read_vectored(parts)?,
-    };
-    match count {
+fn read(socket: &Socket, parts: &[Sink]) -> io::Result<usize> {
+    match read_socket(socket.as_fd(), parts)? {
         0 => Err(ErrorKind::UnexpectedEof.into()),
         count => Ok(count),
     }

@@ -4,10 +4,10 @@ use super::connection::Connection;
 use super::outgoing::Outgoing;
 use super::wire::{FRAME, Frame, MAX_OFFERS, SEND_LIMIT, Span, hostile, kind};
 use kernel_sim::Rank;
-use kernel_sim::memory::GRAIN;
+use kernel_sim::memory::{GRAIN, Sink};
 use kernel_sim::transport::{Completions, Offer, Transfer, TransferError};
 use std::collections::VecDeque;
-use std::io::{self, IoSliceMut};
+use std::io;
 use zerocopy::FromBytes;
 
 const BUFFER: usize = 2 * (FRAME + SEND_LIMIT);
@@ -97,10 +97,10 @@ impl Incoming {
         let limit = match self.pulls.front_mut().filter(|it| it.is_direct()) {
             None => BUFFER,
             Some(pull) if self.data_left > 0 => {
-                let bytes = pull.sink.payload.bytes_mut().expect("it is direct");
-                let data = &mut bytes[pull.received as usize..][..self.data_left];
-                let parts = [data, &mut self.buffer[..LOOK_AHEAD]];
-                let count = connection.read(&mut parts.map(IoSliceMut::new))?;
+                let bytes = pull.sink.payload.sink().expect("it is direct");
+                let data = bytes.part(pull.received as usize, self.data_left);
+                let parts = [data, Sink::from(&mut self.buffer[..LOOK_AHEAD])];
+                let count = connection.read(&parts)?;
                 let data = count.min(self.data_left);
                 return Ok((data, count - data));
             }
@@ -109,8 +109,8 @@ impl Incoming {
                 FRAME + begun.map_or(0, |(frame, _)| frame.body_len()) + LOOK_AHEAD
             }
         };
-        let room = IoSliceMut::new(&mut self.buffer[self.held..limit]);
-        Ok((0, connection.read(&mut [room])?))
+        let room = Sink::from(&mut self.buffer[self.held..limit]);
+        Ok((0, connection.read(&[room])?))
     }
 
     /// Acts on the buffer's bytes from `start`, and returns how many that used.
@@ -201,7 +201,7 @@ impl Incoming {
 
     /// Reads and forgets, so that a peer that is closing too can finish. An error is the end.
     pub fn discard(&mut self, connection: &mut Connection) -> io::Result<usize> {
-        connection.read(&mut [IoSliceMut::new(&mut self.buffer)])
+        connection.read(&[Sink::from(&mut *self.buffer)])
     }
 
     pub fn into_sinks(self) -> impl Iterator<Item = Transfer> {

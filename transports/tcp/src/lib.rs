@@ -20,7 +20,7 @@ use address::{Address, Local};
 use connection::Connection;
 use door::Door;
 use incoming::Incoming;
-use kernel_sim::memory::Payload;
+use kernel_sim::memory::{Payload, Source};
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank};
@@ -39,7 +39,7 @@ const BUFFERED: Path = "socket, buffered";
 
 /// How `len` bytes go between `payload` and a socket.
 fn path(payload: &Payload, len: u64) -> Path {
-    match payload.bytes().is_some() && len >= wire::DIRECT_FROM {
+    match payload.source().is_some() && len >= wire::DIRECT_FROM {
         true => DIRECT,
         false => BUFFERED,
     }
@@ -336,6 +336,10 @@ impl Transport for Tcp {
     }
 
     fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
+        self.send_from(peer, header, bytes.into())
+    }
+
+    fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
         let Some(link) = self.link_with_room(peer) else {
             return false;
         };

@@ -2,11 +2,11 @@
 
 use super::connection::Connection;
 use super::wire::{DIRECT_FROM, FRAME, Frame, MAX_OFFERS, Span, hostile, kind};
-use kernel_sim::memory::GRAIN;
+use kernel_sim::memory::{GRAIN, Source};
 use kernel_sim::transport::{Completions, Header, Transfer, TransferError};
 use slab::Slab;
 use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io;
 use zerocopy::IntoBytes;
 
 /// A queue this long is written without waiting for the end of its burst.
@@ -52,10 +52,11 @@ impl Outgoing {
         self.queue.is_empty() && self.pulled.is_empty()
     }
 
-    pub fn push(&mut self, kind: u8, header: Header, body: &[u8]) {
+    pub fn push<'a>(&mut self, kind: u8, header: Header, body: impl Into<Source<'a>>) {
+        let body = body.into();
         let frame = Frame::new(kind, header, body.len());
         self.queue.extend_from_slice(frame.as_bytes());
-        self.queue.extend_from_slice(body);
+        body.append_to(&mut self.queue);
     }
 
     pub fn push_span(&mut self, kind: u8, header: Header, token: u32, len: u64) {
@@ -89,18 +90,18 @@ impl Outgoing {
             if self.queue.is_empty() {
                 return false;
             }
-            let count = connection.write(&[IoSlice::new(&self.queue)]);
+            let count = connection.write(&[Source::from(&self.queue)]);
             self.queue.drain(..count);
             return count > 0;
         };
         let bytes = pull
             .source
             .payload
-            .bytes()
+            .source()
             .expect("direct data is in memory");
-        let data = &bytes[pull.sent as usize..][..self.direct];
+        let data = bytes.part(pull.sent as usize, self.direct);
         let (before, after) = self.queue.split_at(self.before_direct);
-        let count = connection.write(&[before, data, after].map(IoSlice::new));
+        let count = connection.write(&[before.into(), data, after.into()]);
         let of_data = count.saturating_sub(self.before_direct).min(self.direct);
         self.before_direct = self.before_direct.saturating_sub(count);
         self.direct -= of_data;

@@ -4,12 +4,13 @@
 use super::wire::Greeting;
 use kernel_sim::Rank;
 use kernel_sim::descriptor::Private;
+use kernel_sim::memory::{Source, write_socket};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use socket2::{Domain, TcpKeepalive, Type};
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
 use zerocopy::IntoBytes;
@@ -120,17 +121,14 @@ impl Socket {
     }
 
     /// Writes without `SIGPIPE`, which a C caller would die of.
-    pub fn write(&self, parts: &[IoSlice]) -> io::Result<usize> {
-        match parts {
-            [only] => self.send_with_flags(only, libc::MSG_NOSIGNAL),
-            _ => self.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL),
-        }
+    pub fn write(&self, parts: &[Source]) -> io::Result<usize> {
+        write_socket(self.as_fd(), parts)
     }
 
     /// A new socket has room for a whole greeting.
     pub fn greet(&self, role: u32, key: u128, earlier: u64) -> io::Result<()> {
         let greeting = Greeting::new(role, self.set.rank, key, earlier);
-        self.write(&[IoSlice::new(greeting.as_bytes())]).map(drop)
+        self.write(&[greeting.as_bytes().into()]).map(drop)
     }
 
     /// The bytes written that the peer's kernel has not acknowledged.

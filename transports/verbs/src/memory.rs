@@ -7,7 +7,7 @@ use super::device::Device;
 use super::library::Handle;
 use super::outbox::BODY;
 use super::{Error, Result};
-use kernel_sim::memory::{Buffer, Extent, Kind, locate};
+use kernel_sim::memory::{Buffer, Extent, Kind, Source, locate};
 use kernel_sim::queue_pair::{Access, Region};
 use kernel_sim::transport::Transfer;
 use std::collections::BTreeMap;
@@ -99,7 +99,7 @@ impl Exposed {
                 Access::Read => IBV_ACCESS_REMOTE_READ,
                 Access::Write => IBV_ACCESS_REMOTE_WRITE,
             };
-        let start = region.at(0, 0).as_ptr();
+        let start = region.sink().as_ptr();
         // SAFETY: a region may change at any time, and we keep it.
         let registration = unsafe { Registration::new(device, start, region.size(), access)? };
         Ok(Self {
@@ -110,12 +110,12 @@ impl Exposed {
 
     #[inline]
     pub fn span(&self, offset: usize, len: usize) -> Option<Span<'_>> {
-        let start = || self.region.at(offset, len).as_ptr();
+        let start = || self.region.source().part(offset, len).as_ptr();
         (self.region.holds(offset, len)).then(|| self.registration.span(start(), len))
     }
 
     pub fn remote(&self) -> Remote {
-        self.registration.remote(self.region.at(0, 0).as_ptr())
+        self.registration.remote(self.region.source().as_ptr())
     }
 }
 
@@ -203,12 +203,15 @@ impl Held {
 
     /// Panics unless the bytes are registered.
     pub fn span(&self, range: Range<usize>) -> Span<'_> {
-        let (registration, bytes) = (self.registration.as_ref(), &self.bytes()[range]);
+        let (registration, bytes) = (
+            self.registration.as_ref(),
+            self.bytes().part(range.start, range.len()),
+        );
         (registration.expect("it is registered")).span(bytes.as_ptr(), bytes.len())
     }
 
-    fn bytes(&self) -> &[u8] {
-        self.transfer.payload.bytes().unwrap_or_default()
+    fn bytes(&self) -> Source<'_> {
+        self.transfer.payload.source().expect("it is registered")
     }
 
     /// Gives the transfer back, once no work names it or its queue pair is destroyed.
@@ -240,8 +243,8 @@ impl Registry {
     }
 
     fn hold(&mut self, transfer: Transfer, access: u32) -> Held {
-        let bytes = transfer.payload.bytes();
-        let bytes = bytes.map_or(&[][..], |bytes| &bytes[..transfer.len as usize]);
+        let bytes = transfer.payload.source();
+        let bytes = bytes.map_or(Source::from(&[]), |all| all.part(0, transfer.len as usize));
         // What fits in one frame never pins a page, however many such offers wait.
         let registration = match (bytes.len() > BODY).then(|| locate(bytes)).flatten() {
             Some(extent) => self.once(&extent),

@@ -4,6 +4,7 @@ use super::Result;
 use super::device::Device;
 use super::memory::Pinned;
 use super::pair::{Verb, Work};
+use kernel_sim::memory::Source;
 use kernel_sim::transport::Header;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -130,10 +131,10 @@ impl Outbox {
 
     /// Adds a frame, or returns `false` if there is no room.
     #[inline]
-    pub fn push(&mut self, kind: u32, words: Header, body: &[u8]) -> bool {
-        let has_room = self.has_room(1);
+    pub fn push<'a>(&mut self, kind: u32, words: Header, body: impl Into<Source<'a>>) -> bool {
+        let (has_room, body) = (self.has_room(1), body.into());
         if has_room {
-            kernel_sim::memory::copy(self.body(body.len()), body);
+            body.copy_to(self.body(body.len()));
             self.seal(kind, words, body.len());
         }
         has_room

@@ -11,6 +11,7 @@ use super::outbox::{BODY, kind};
 use super::pool::{Pool, RECEIVES};
 use super::site::Site;
 use super::{Error, Result};
+use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank, clock};
@@ -381,6 +382,10 @@ impl Transport for Verbs {
     }
 
     fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
+        self.send_from(peer, header, bytes.into())
+    }
+
+    fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
         self.links
             .activate(peer)
             .is_some_and(|link| link.is_open() && link.outbox.push(kind::MESSAGE, header, bytes))

@@ -191,7 +191,7 @@ impl Software {
             .retain(|&index| !share(index, shared, transport));
         for it in self.inbox.shares.drain(..) {
             let mapped = transport.map(shared.peer, it.token);
-            let region = mapped.and_then(|(all, offset)| Region::mapped(all, offset, it.size));
+            let region = mapped.and_then(|rest| rest.part(0, it.size)).map(Region);
             shared.windows[it.region] = region.map(|region| (region, it.access));
         }
     }
@@ -234,7 +234,7 @@ fn impossible(shared: &Shared, is_too_long: bool) -> Error {
 /// Invites the peer to map a region, if the transport can. Returns `false` if there was no room.
 fn share(index: u8, shared: &Shared, transport: &mut dyn Transport) -> bool {
     let (region, access) = &shared.regions[usize::from(index)];
-    let Some(token) = transport.share(shared.peer, &region.for_transfer(0, region.size())) else {
+    let Some(token) = transport.share(shared.peer, region) else {
         return true;
     };
     let arguments = [region.size() as u32, u32::from(*access == Access::Write)];

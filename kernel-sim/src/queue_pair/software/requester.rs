@@ -285,17 +285,19 @@ fn copy_directly(work: &Work, shared: &Shared) -> bool {
     }
     let ours = shared.region(local);
     match access {
-        Access::Read => theirs.show(remote.offset, len, |it| ours.write(local.offset, it)),
-        _ => ours.show(local.offset, len, |it| place(theirs, remote.offset, it)),
+        Access::Read => ours.write(local.offset, theirs.source().part(remote.offset, len)),
+        _ => place(theirs, remote.offset, ours.source().part(local.offset, len)),
     }
     true
 }
 
 /// Writes so that a peer that polls the last byte then sees them all, and all earlier writes.
 #[inline(always)]
-fn place(into: &Region, offset: usize, bytes: &[u8]) {
-    if let Some((&last, rest)) = bytes.split_last() {
-        into.write(offset, rest);
-        into.store(offset + rest.len(), last);
+fn place(into: &Region, offset: usize, bytes: crate::memory::Source) {
+    if let Some(rest) = bytes.len().checked_sub(1) {
+        let mut last = [0];
+        bytes.part(rest, 1).copy_to(&mut last);
+        into.write(offset, bytes.part(0, rest));
+        into.store(offset + rest, last[0]);
     }
 }

@@ -74,14 +74,14 @@ impl Shared {
         if len > MAX_MTU.min(self.send_limit) && self.is_for_offer(port, from, len) {
             return self.offer(port, label, from, len, purpose).then_some(true);
         }
-        let send = |bytes: &[u8]| port.send(self.peer, label.0, bytes);
-        (self.region(from).show(from.offset, len, send)).then_some(false)
+        let bytes = self.region(from).source().part(from.offset, len);
+        port.send_from(self.peer, label.0, bytes).then_some(false)
     }
 
     #[inline(never)]
     fn is_for_offer(&self, port: &mut Port, from: Place, len: usize) -> bool {
-        let is_preferred = |bytes: &[u8]| port.prefers_offer(self.peer, bytes);
-        len > self.send_limit || self.region(from).show(from.offset, len, is_preferred)
+        let bytes = self.region(from).source().part(from.offset, len);
+        len > self.send_limit || port.prefers_offer_from(self.peer, bytes)
     }
 
     #[inline(never)]
@@ -109,12 +109,11 @@ impl Shared {
     }
 
     pub fn transfer(&mut self, place: Option<Place>, len: u64, purpose: Purpose) -> Transfer {
-        let buffer = place.map(|at| self.region(at).for_transfer(at.offset, len as usize));
-        let buffer = buffer.unwrap_or_default();
+        let bytes = place.and_then(|at| self.region(at).part(at.offset, len as usize));
         Transfer {
             id: self.purposes.insert(purpose) as u32,
-            len: buffer.len() as u64,
-            payload: buffer.into(),
+            len: bytes.as_ref().map_or(0, |_| len),
+            payload: bytes.map(Into::into).unwrap_or_default(),
         }
     }
 

@@ -1,0 +1,134 @@
+//! Memory that a peer, a client or a card may touch at any moment.
+#![allow(unsafe_code)]
+
+use super::buffer::Owner;
+use super::{Extent, Mapping, Sink, Source};
+use std::fs::File;
+use std::ptr::NonNull;
+use std::sync::{Arc, atomic};
+use std::{fmt, io};
+
+/// Bytes that others may read and write too. Clones share them, and keep them mapped.
+///
+/// They are copied in and out, or used as atomics.
+///
+/// ```
+/// let shared = kernel_sim::memory::SharedBytes::new(8)?;
+/// let mut seen = [0; 2];
+/// shared.clone().write(6, b"hi");
+/// shared.read(6, &mut seen);
+/// assert_eq!(&seen, b"hi");
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone)]
+#[repr(C)]
+pub struct SharedBytes {
+    start: NonNull<u8>,
+    len: usize,
+    owner: Arc<Owner>,
+}
+
+// SAFETY: the owner keeps the bytes mapped, and every access to them allows for a race.
+unsafe impl Send for SharedBytes {}
+// SAFETY: as above.
+unsafe impl Sync for SharedBytes {}
+
+impl SharedBytes {
+    /// Allocates `len` zero bytes of device memory, page-aligned and not yet touched. They have a
+    /// segment of their own, so whoever is given its file can reach nothing else.
+    pub fn new(len: usize) -> io::Result<Self> {
+        let extent = Extent::new(len, true)?;
+        let (start, owner) = (extent.start(), Arc::new(Owner::Device(extent)));
+        Ok(Self { start, len, owner })
+    }
+
+    /// Maps the whole of a [`sealed_memfd`](super::sealed_memfd).
+    pub fn map(file: &File) -> io::Result<Self> {
+        let mapping = Mapping::new(file)?;
+        let (start, len) = (mapping.at(0, 0), mapping.size());
+        let owner = Arc::new(Owner::Mapped(mapping));
+        Ok(Self { start, len, owner })
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Whether `len` bytes at `offset` are inside.
+    #[inline]
+    pub fn holds(&self, offset: usize, len: usize) -> bool {
+        offset <= self.len && len <= self.len - offset
+    }
+
+    /// The `len` bytes at `offset`, if they are inside.
+    #[inline]
+    pub fn part(&self, offset: usize, len: usize) -> Option<Self> {
+        self.holds(offset, len).then(|| Self {
+            // SAFETY: just checked.
+            start: unsafe { self.start.add(offset) },
+            len,
+            owner: self.owner.clone(),
+        })
+    }
+
+    /// The bytes, to copy from.
+    #[inline(always)]
+    pub fn source(&self) -> Source<'_> {
+        self.sink().source()
+    }
+
+    /// The bytes, to copy into.
+    #[inline(always)]
+    pub fn sink(&self) -> Sink<'_> {
+        // SAFETY: `self` keeps them mapped, and never makes a slice of them.
+        unsafe { Sink::new(self.start.as_ptr(), self.len) }
+    }
+
+    /// Copies bytes out. Panics unless they are inside.
+    #[inline(always)]
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        self.source().part(offset, into.len()).copy_to(into);
+    }
+
+    /// Copies bytes in. Panics unless they are inside.
+    #[inline(always)]
+    pub fn write<'a>(&self, offset: usize, from: impl Into<Source<'a>>) {
+        let from = from.into();
+        self.sink().part(offset, from.len()).copy_from(from);
+    }
+
+    /// The atomic at `offset`. Panics unless it is inside and aligned.
+    #[inline(always)]
+    pub fn atomic<A: Atomic>(&self, offset: usize) -> &A {
+        let place = self
+            .sink()
+            .part(offset, size_of::<A>())
+            .as_ptr()
+            .cast::<A>();
+        assert!(place.is_aligned());
+        // SAFETY: it was just checked, any bits are an integer, and an atomic allows for a race.
+        unsafe { &*place }
+    }
+}
+
+impl fmt::Debug for SharedBytes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "SharedBytes({} bytes)", self.len)
+    }
+}
+
+/// An atomic integer.
+///
+/// # Safety
+/// Any bits are a value of the type, and it reaches all of them only atomically.
+pub unsafe trait Atomic {}
+
+// SAFETY: it is an atomic integer.
+unsafe impl Atomic for atomic::AtomicU8 {}
+// SAFETY: as above.
+unsafe impl Atomic for atomic::AtomicU32 {}
+#[cfg(target_has_atomic = "64")]
+// SAFETY: as above.
+unsafe impl Atomic for atomic::AtomicU64 {}

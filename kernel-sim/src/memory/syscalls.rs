@@ -1,0 +1,55 @@
+//! System calls that copy to and from views. The usual wrappers ask for slices.
+#![allow(unsafe_code)]
+
+use super::{Sink, Source};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+const _: () = assert!(size_of::<Source>() == size_of::<libc::iovec>());
+
+fn count(result: isize) -> io::Result<usize> {
+    Ok(Errno::result(result)? as usize)
+}
+
+/// Writes `parts` to a socket, without `SIGPIPE`. Returns how many bytes it took.
+#[inline]
+pub fn write_socket(socket: BorrowedFd, parts: &[Source]) -> io::Result<usize> {
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
+    // SAFETY: the kernel only reads the views, which are `iovec`s. Zeros are an empty `msghdr`.
+    count(unsafe {
+        if let [only] = parts {
+            libc::send(socket, only.as_ptr().cast(), only.len(), flags)
+        } else {
+            let mut message: libc::msghdr = std::mem::zeroed();
+            message.msg_iov = parts.as_ptr().cast_mut().cast();
+            message.msg_iovlen = parts.len() as _;
+            libc::sendmsg(socket, &message, flags)
+        }
+    })
+}
+
+/// Reads from a socket into `parts`. Returns how many bytes came.
+#[inline]
+pub fn read_socket(socket: BorrowedFd, parts: &[Sink]) -> io::Result<usize> {
+    let socket = socket.as_raw_fd();
+    // SAFETY: the kernel writes only within the views, which are `iovec`s.
+    count(unsafe {
+        match parts {
+            [only] => libc::recv(socket, only.as_ptr().cast(), only.source().len(), 0),
+            _ => libc::readv(socket, parts.as_ptr().cast(), parts.len() as _),
+        }
+    })
+}
+
+/// Reads from `address` in another process (`process_vm_readv`). Returns how many bytes came.
+pub fn read_process(process: Pid, address: usize, into: Sink) -> io::Result<usize> {
+    let from = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address),
+        iov_len: into.source().len(),
+    };
+    let into = (&raw const into).cast();
+    // SAFETY: the kernel writes only within the view, which is an `iovec`, and checks `from`.
+    count(unsafe { libc::process_vm_readv(process.as_raw(), into, 1, &from, 1, 0) })
+}
