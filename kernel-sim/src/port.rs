@@ -27,7 +27,7 @@ pub struct Port {
     tended_at: u64,
     waiter: Waiter,
     /// What the transports were last told.
-    is_crowded: bool,
+    is_oversubscribed: bool,
 }
 
 impl Port {
@@ -48,7 +48,7 @@ impl Port {
             polls_until_look: 0,
             tended_at: 0,
             waiter: Waiter::default(),
-            is_crowded: false,
+            is_oversubscribed: false,
         }
     }
 
@@ -203,9 +203,9 @@ impl Port {
         for (peer, why) in self.unreported.drain(..) {
             completions.lost(peer, &why);
         }
-        if self.is_crowded != self.waiter.is_crowded() {
-            self.is_crowded = self.waiter.is_crowded();
-            (self.transports.iter_mut()).for_each(|it| it.set_crowded(self.is_crowded));
+        if self.is_oversubscribed != self.waiter.is_oversubscribed() {
+            self.is_oversubscribed = self.waiter.is_oversubscribed();
+            (self.transports.iter_mut()).for_each(|it| it.set_crowded(self.is_oversubscribed));
         }
         let now = clock::coarse();
         std::mem::replace(&mut self.tended_at, now) != now

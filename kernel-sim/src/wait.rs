@@ -1,34 +1,31 @@
-//! Waiting for a port: spin briefly, yield, then sleep on its descriptors.
+//! The one way to wait: spin briefly, yield, then sleep.
 //!
-//! # Why no wake-up is lost
-//!
-//! A sleeper raises a flag, fences, and polls once more. A waker publishes its work and then
-//! reads the flag. With a fence on both sides, one of the two must see the other. But the waker's
-//! fence would cost more than a whole small message, so it is left out, and its read may pass its
-//! write for as long as the write sits in the core's store buffer: nanoseconds. The sleeper covers
-//! that by making its first sleep a short nap and polling again before the long one.
+//! A host calls [`until`], or [`Idle`] if it cannot hand over its loop. [`retry`] is for what no
+//! descriptor announces.
 
 use crate::clock;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{UsageWho, getrusage};
+use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 /// Empty polls before the spin starts to pause, which saves power and costs latency.
 const EAGER_SPINS: u32 = 256;
 const SPINS: u32 = 1024;
-/// A thread is soon found to be crowded, and seldom asks again: it needs every cycle then.
+/// Yields between checks for oversubscription. Once it is found, every cycle is needed.
 const YIELDS_PER_SAMPLE: u32 = 8;
-const YIELDS_PER_CROWDED_SAMPLE: u32 = 64;
+const YIELDS_PER_OVERSUBSCRIBED_SAMPLE: u32 = 64;
 const YIELD_FOR: Duration = Duration::from_micros(500);
-const NAP: Duration = Duration::from_millis(1);
+const LONGEST_RETRY: Duration = Duration::from_millis(100);
 
 /// Something that can be slept on.
 pub trait Sleeper {
     /// What it has learnt from earlier waits.
     fn waiter(&mut self) -> &mut Waiter;
 
-    /// Announces a sleep, and returns the longest that is safe.
+    /// Announces a sleep, and returns the longest that is safe. Work that the next poll misses
+    /// makes a descriptor readable.
     fn arm(&mut self) -> Option<Duration>;
 
     /// One of these becomes readable when there is work.
@@ -41,7 +38,7 @@ pub trait Sleeper {
 /// Knows whether this thread shares its core, where spinning only delays whoever it waits for.
 #[derive(Debug, Default)]
 pub struct Waiter {
-    crowded: bool,
+    oversubscribed: bool,
     never_spins: bool,
     spun: bool,
     yields: u32,
@@ -51,13 +48,13 @@ pub struct Waiter {
 impl Waiter {
     /// Yields from the start of each wait, for a thread whose core is briefly needed by others.
     pub fn never_spin(&mut self) {
-        (self.crowded, self.never_spins) = (true, true);
+        (self.oversubscribed, self.never_spins) = (true, true);
     }
 
     /// Whether recent yields found other threads waiting for this core.
     #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.crowded
+    pub fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed
     }
 
     /// Says that the next poll follows the last at once.
@@ -72,17 +69,17 @@ impl Waiter {
     }
 
     /// Yields, and now and then looks at how many yields found another thread to run.
-    fn give_way(&mut self) {
+    fn yield_and_sample(&mut self) {
         std::thread::yield_now();
         self.yields += 1;
-        let sample = match self.crowded {
-            true => YIELDS_PER_CROWDED_SAMPLE,
+        let sample = match self.oversubscribed {
+            true => YIELDS_PER_OVERSUBSCRIBED_SAMPLE,
             false => YIELDS_PER_SAMPLE,
         };
         if self.yields >= sample {
             let usage = getrusage(UsageWho::RUSAGE_THREAD);
             let switches = usage.map_or(0, |usage| usage.involuntary_context_switches() as _);
-            self.crowded =
+            self.oversubscribed =
                 self.never_spins || switches - self.switches >= i64::from(YIELDS_PER_SAMPLE / 2);
             (self.yields, self.switches) = (0, switches);
         }
@@ -105,13 +102,14 @@ enum Stage {
     Yielding {
         since: u64,
     },
-    Armed {
-        limit: Option<Duration>,
-        napped: bool,
-    },
+    /// The next pause arms.
+    Sleepy,
+    /// The next pause sleeps, for at most this long.
+    Armed(Option<Duration>),
 }
 
-/// One stretch of polls that found nothing. Start a new one after a poll that finds something.
+/// One stretch of polls that found nothing. Poll between pauses, and start a new stretch after a
+/// poll that finds something.
 #[derive(Debug, Default)]
 pub struct Idle {
     spins: u32,
@@ -119,68 +117,111 @@ pub struct Idle {
 }
 
 impl Idle {
+    /// A stretch that neither spins nor yields: its first pause arms and its second sleeps.
+    pub fn sleepy() -> Self {
+        let (spins, stage) = (SPINS, Stage::Sleepy);
+        Self { spins, stage }
+    }
+
+    /// Whether pauses still make no system call.
+    #[inline]
+    pub fn is_spinning(&self) -> bool {
+        self.spins < SPINS
+    }
+
     /// Whether the wait is long enough that a system call would go unnoticed.
     #[inline]
     pub fn is_long(&self) -> bool {
-        matches!(self.stage, Stage::Armed { .. })
+        matches!(self.stage, Stage::Sleepy | Stage::Armed(_))
     }
 
-    /// Lets some time pass, more with each call. Poll between calls.
+    /// Lets some time pass, more with each call.
     #[inline]
     pub fn pause(&mut self, sleeper: &mut impl Sleeper, wake: Wake) {
-        if self.spins >= SPINS || sleeper.waiter().crowded {
-            return self.rest(sleeper, wake);
+        if !self.spin(sleeper.waiter()) {
+            self.yield_or_sleep(sleeper, wake);
+        }
+    }
+
+    /// As [`pause`](Self::pause), but never sleeps: for work that makes no descriptor readable.
+    #[inline]
+    pub fn pause_awake(&mut self, waiter: &mut Waiter) {
+        if !self.spin(waiter) {
+            self.spins = SPINS;
+            waiter.yield_and_sample();
+        }
+    }
+
+    #[inline]
+    fn spin(&mut self, waiter: &mut Waiter) -> bool {
+        if self.spins >= SPINS || waiter.oversubscribed {
+            return false;
         }
         self.spins += 1;
-        sleeper.waiter().spin();
+        waiter.spin();
         if self.spins > EAGER_SPINS {
             std::hint::spin_loop();
         }
+        true
     }
 
-    fn rest(&mut self, sleeper: &mut impl Sleeper, wake: Wake) {
+    fn yield_or_sleep(&mut self, sleeper: &mut impl Sleeper, wake: Wake) {
         self.spins = SPINS;
         self.stage = match self.stage {
             Stage::Spinning => {
-                sleeper.waiter().give_way();
+                sleeper.waiter().yield_and_sample();
                 let since = clock::now();
                 Stage::Yielding { since }
             }
             Stage::Yielding { since } if clock::since(since) < YIELD_FOR => {
-                sleeper.waiter().give_way();
+                sleeper.waiter().yield_and_sample();
                 self.stage
             }
-            Stage::Yielding { .. } => armed(sleeper),
-            Stage::Armed { limit, napped } => {
-                let nap = (!napped).then_some(NAP);
-                let timeout = [limit, nap, wake.after].into_iter().flatten().min();
-                if sleep(sleeper, wake.on, timeout) || timeout == limit {
-                    armed(sleeper)
-                } else {
-                    let napped = napped || timeout == nap;
-                    Stage::Armed { limit, napped }
-                }
+            Stage::Yielding { .. } | Stage::Sleepy => {
+                sleeper.tend_soon();
+                Stage::Armed(sleeper.arm())
+            }
+            Stage::Armed(limit) => {
+                let descriptors = sleeper.descriptors().chain(wake.on);
+                let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
+                let timeout = limit.into_iter().chain(wake.after).min().map(Into::into);
+                // However the sleep ends, the caller polls next.
+                let _ = ppoll(&mut Vec::from_iter(descriptors.map(watch)), timeout, None);
+                sleeper.tend_soon();
+                Stage::Sleepy
             }
         };
     }
 }
 
-fn armed(sleeper: &mut impl Sleeper) -> Stage {
-    sleeper.tend_soon();
-    let (limit, napped) = (sleeper.arm(), false);
-    Stage::Armed { limit, napped }
+/// Repeats `step` until it breaks, and pauses on the host's `sleeper` whenever it continues with
+/// `false`, which says that it found nothing to do.
+#[inline(always)]
+pub fn until<H, S: Sleeper, T>(
+    host: &mut H,
+    sleeper: impl Fn(&mut H) -> &mut S,
+    wake: Wake,
+    mut step: impl FnMut(&mut H, &Idle) -> ControlFlow<T, bool>,
+) -> T {
+    let mut idle = Idle::default();
+    loop {
+        match step(host, &idle) {
+            ControlFlow::Break(result) => return result,
+            ControlFlow::Continue(true) => idle = Idle::default(),
+            ControlFlow::Continue(false) => idle.pause(sleeper(host), wake),
+        }
+    }
 }
 
-/// Returns whether something other than the timeout ended the sleep.
-fn sleep(sleeper: &mut impl Sleeper, also: Option<BorrowedFd>, timeout: Option<Duration>) -> bool {
-    let descriptors = sleeper.descriptors().chain(also);
-    let mut watched: Vec<_> = descriptors
-        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-        .collect();
-    let timeout = timeout.map_or(PollTimeout::NONE, |timeout| {
-        PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
-    });
-    let woken = poll(&mut watched, timeout) != Ok(0);
-    sleeper.tend_soon();
-    woken
+/// Repeats `attempt` until it gives something, or gives `None` once `limit` has passed. It yields
+/// at first, and then sleeps for an eighth of the time that it has waited.
+pub fn retry<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let since = clock::now();
+    loop {
+        match (attempt(), clock::since(since)) {
+            (None, waited) if waited < limit.min(YIELD_FOR) => std::thread::yield_now(),
+            (None, waited) if waited < limit => std::thread::sleep(LONGEST_RETRY.min(waited / 8)),
+            (result, _) => return result,
+        }
+    }
 }

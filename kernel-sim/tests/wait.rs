@@ -1,6 +1,6 @@
 //! An idle caller ends up asleep, and wakes for what it should.
 
-use kernel_sim::wait::{Idle, Sleeper, Waiter, Wake};
+use kernel_sim::wait::{Idle, Sleeper, Waiter, Wake, retry};
 use std::io::{PipeReader, PipeWriter, Write, pipe};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{Receiver, channel};
@@ -32,7 +32,7 @@ impl Sleeper for Bell {
     fn tend_soon(&mut self) {}
 }
 
-/// Idles on a thread until it has slept once. Returns a sign for each later pause that ends, and
+/// Idles on a thread until it is armed. Returns a sign for each later pause that ends, and
 /// the means to make the sleeper's descriptor and the caller's readable.
 fn idle(limit: Option<Duration>, after: Option<Duration>) -> (Receiver<()>, [PipeWriter; 2]) {
     let [(pipe, first), (other, second)] = [pipe().unwrap(), pipe().unwrap()];
@@ -57,12 +57,11 @@ fn idle(limit: Option<Duration>, after: Option<Duration>) -> (Receiver<()>, [Pip
             }
         }
     });
-    (signs.recv_timeout(GIVE_UP)).expect("the first sleep is only a nap");
     (signs, [first, second])
 }
 
 #[test]
-fn after_a_nap_it_sleeps_until_either_descriptor_is_readable() {
+fn it_sleeps_until_either_descriptor_is_readable() {
     for which in 0..2 {
         let (signs, mut bells) = idle(None, None);
         assert!(signs.recv_timeout(WATCH_FOR).is_err());
@@ -77,4 +76,14 @@ fn the_sleepers_limit_and_the_callers_both_end_a_sleep() {
     for (signs, _bells) in [idle(soon, None), idle(None, soon)] {
         (0..3).for_each(|_| signs.recv_timeout(GIVE_UP).unwrap());
     }
+}
+
+#[test]
+fn a_retry_ends_with_its_result_or_its_limit() {
+    let mut attempts = 0..;
+    assert_eq!(
+        retry(GIVE_UP, || attempts.next().filter(|&it| it == 9)),
+        Some(9)
+    );
+    assert_eq!(retry(Duration::from_millis(3), || None::<()>), None);
 }

@@ -107,7 +107,7 @@ impl Endpoint {
         if !self.inbox.posted.is_empty() || self.has_chores() {
             return takers;
         }
-        let mut polls_left = if self.port.waiter().is_crowded() {
+        let mut polls_left = if self.port.waiter().is_oversubscribed() {
             1
         } else {
             PATIENCE

@@ -13,7 +13,7 @@ use std::io;
 use std::time::Duration;
 
 /// Changes whenever the frames or the channel's layout do.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// A peer says hello as it connects; whoever is silent for this long is not one.
 const HELLO_DEADLINE: Duration = Duration::from_secs(30);
 /// The epoll data of the listener and of newcomers. A link's sockets have its peer's rank.

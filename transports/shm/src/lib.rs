@@ -15,6 +15,7 @@ mod split;
 mod staged;
 mod sync;
 mod transfers;
+mod wakeup;
 
 use channel::Laps;
 use door::{Address, DOOR, Door};
@@ -28,6 +29,7 @@ use pipe::{Outbound, kind};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
+use wakeup::Arming;
 
 /// Above this a pipelined transfer beats two copies in a row.
 const SEND_LIMIT: usize = 64 << 10;
@@ -49,6 +51,7 @@ pub struct Shm {
     /// Links that are lost and not yet buried, with the reason.
     dying: Vec<(Rank, String)>,
     is_crowded: bool,
+    arming: Arming,
 }
 
 impl Shm {
@@ -64,6 +67,7 @@ impl Shm {
             unconnected: Vec::new(),
             dying: Vec::new(),
             is_crowded: false,
+            arming: Arming::new(),
         })
     }
 
@@ -274,12 +278,14 @@ impl Transport for Shm {
 
     fn arm(&mut self) -> Option<Duration> {
         let mut retry = !self.unconnected.is_empty() || !self.dying.is_empty();
-        for link in self.links.values_mut() {
-            link.inbound.iter_mut().for_each(|it| it.consumer.arm());
-            link.outbound.iter_mut().for_each(|it| it.producer.arm());
+        let flags = self.links.values_mut().flat_map(|link| {
             retry |= link.transfers.could_take_over();
-        }
-        retry.then_some(RETRY)
+            let for_frames = link.inbound.as_ref().map(|it| it.consumer.sleep_flag());
+            let for_room = (link.outbound.as_mut()).and_then(|it| it.producer.sleep_flag());
+            for_frames.into_iter().chain(for_room)
+        });
+        let limit = self.arming.arm(flags);
+        retry.then_some(RETRY).or(limit)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

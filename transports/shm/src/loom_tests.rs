@@ -1,14 +1,16 @@
 //! The channel, its wake-ups and split claims, in every interleaving that weak memory allows.
 //!
 //! Under loom a channel has four frames and two lines in each lane, so either can run out first.
-//! Loom fails a test in which two threads touch a line unordered, or all threads sleep.
+//! Loom fails a test in which two threads touch a line unordered.
 #![allow(unsafe_code)]
 
 use super::channel::{Channel, Consumer, FRAMES, INLINE, Lane, Laps, Producer};
 use super::split::claim;
-use super::sync::Ordering::Relaxed;
-use loom::sync::mpsc::{Receiver, Sender, channel};
+use super::sync::AtomicU32;
+use super::sync::Ordering::{AcqRel, Relaxed};
+use super::wakeup::{ASLEEP, Arming, SleepFlag};
 use loom::thread;
+use std::cell::Cell;
 use std::sync::Arc;
 
 /// A channel on the heap, since loom's atomics cannot lie in a mapping.
@@ -100,58 +102,79 @@ fn room_is_reused_only_once_its_frame_is_read() {
     }
 }
 
-/// Tries, announces a sleep, tries once more and only then sleeps, as the `wait` module does.
-fn sleep_until<T>(
-    end: &mut T,
-    arm: fn(&mut T),
-    bell: &Receiver<()>,
-    mut attempt: impl FnMut(&mut T) -> bool,
-) {
-    while !attempt(end) {
-        arm(end);
-        if attempt(end) {
-            return;
-        }
-        bell.recv().unwrap();
-    }
+loom::lazy_static! {
+    static ref INTERRUPTS: AtomicU32 = AtomicU32::new(0);
 }
 
-fn ring_if(must: bool, bell: &Sender<()>) {
-    if must {
-        bell.send(()).unwrap();
+/// The model of membarrier(2), and all that differs from the code that ships. Each light barrier
+/// comes wholly before or wholly after each heavy one. An ordinary fence does not pair with either.
+pub fn interruptible() {
+    INTERRUPTS.fetch_add(1, AcqRel);
+}
+
+pub fn membarrier(command: libc::c_int) -> bool {
+    let interrupts = &*INTERRUPTS;
+    if command == libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED && !IGNORES_BARRIERS.get() {
+        interrupts.fetch_add(1, AcqRel);
+    }
+    true
+}
+
+thread_local! {
+    static IGNORES_BARRIERS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Arms, as the transport does, for a sleep with no limit.
+fn arm(flag: Option<&SleepFlag>) {
+    assert_eq!(Arming::new().arm(flag.into_iter()), None);
+}
+
+/// The consumer arms and polls while two frames are pushed, from each count that its flag can have.
+/// If its poll misses a frame, a wake-up must follow.
+fn race_a_sleeping_consumer() {
+    for count in 0..ASLEEP {
+        loom::model(move || {
+            let (mut producer, mut consumer) = ends();
+            arm(Some(consumer.sleep_flag()));
+            (count..ASLEEP).for_each(|_| _ = producer.must_wake());
+            let producing = thread::spawn(move || {
+                [1, 2].map(|number| {
+                    assert!(push(&mut producer, Lane::Eager, number, 1));
+                    producer.must_wake()
+                })
+            });
+            arm(Some(consumer.sleep_flag()));
+            let popped = (1..=2).take_while(|&it| pop(&mut consumer, it, 1)).count();
+            let woke = producing.join().unwrap();
+            let is_woken = popped == 2 || woke[..=popped].contains(&true);
+            assert!(is_woken, "a wake-up was lost");
+        });
     }
 }
 
 #[test]
-fn a_sleeping_consumer_is_woken_for_each_frame() {
-    loom::model(|| {
-        let ((mut producer, mut consumer), (ringer, bell)) = (ends(), channel());
-        let producing = thread::spawn(move || {
-            for number in 1..=2 {
-                assert!(push(&mut producer, Lane::Eager, number, 1));
-                ring_if(producer.must_wake(), &ringer);
-            }
-        });
-        for number in 1..=2 {
-            sleep_until(&mut consumer, Consumer::arm, &bell, |it| pop(it, number, 1));
-        }
-        producing.join().unwrap();
-    });
+fn a_sleeping_consumer_is_woken_for_a_frame() {
+    race_a_sleeping_consumer();
+}
+
+#[test]
+#[should_panic = "a wake-up was lost"]
+fn without_the_barrier_a_wake_up_is_lost() {
+    IGNORES_BARRIERS.set(true);
+    race_a_sleeping_consumer();
 }
 
 #[test]
 fn a_sleeping_producer_is_woken_for_room() {
     for (lane, len, full) in PLACES {
         loom::model(move || {
-            let ((mut producer, mut consumer), (ringer, bell)) = (ends(), channel());
+            let (mut producer, mut consumer) = ends();
             assert!((1..=full).all(|number| push(&mut producer, lane, number, len)));
-            let consuming = thread::spawn(move || {
-                assert!(pop(&mut consumer, 1, len));
-                ring_if(consumer.release(), &ringer);
-            });
-            let attempt = |it: &mut _| push(it, lane, 0, len);
-            sleep_until(&mut producer, Producer::arm, &bell, attempt);
-            consuming.join().unwrap();
+            assert!(!push(&mut producer, lane, 0, len));
+            let consuming = thread::spawn(move || pop(&mut consumer, 1, len) && consumer.release());
+            arm(producer.sleep_flag());
+            let has_room = push(&mut producer, lane, 0, len);
+            assert!(consuming.join().unwrap() || has_room, "a wake-up was lost");
         });
     }
 }

@@ -2,20 +2,37 @@
 #![allow(unsafe_code)]
 
 #[cfg(loom)]
-pub use loom::sync::atomic::{AtomicU32, Ordering, fence};
+pub use loom::sync::atomic::{AtomicU32, Ordering};
 #[cfg(not(loom))]
-pub use std::sync::atomic::{AtomicU32, Ordering, fence};
+pub use std::sync::atomic::{AtomicU32, Ordering};
 
 use std::cell::UnsafeCell;
 
-/// Orders a waker's read of a sleep flag after its writes. The sleeper's nap does the
-/// processor's share of that (see [`kernel_sim::wait`]); loom has no time, so it gets a real fence.
-#[inline]
-pub fn waker_fence() {
-    #[cfg(loom)]
-    fence(Ordering::SeqCst);
-    #[cfg(not(loom))]
+#[cfg(loom)]
+use super::loom_tests::{interruptible, membarrier};
+
+#[cfg(not(loom))]
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: it takes only numbers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Lets [`heavy_barrier`] reach this process. Fails before Linux 4.16, and in some sandboxes.
+pub fn register_for_barriers() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+}
+
+/// A full barrier on every thread of every registered process. Returns whether it was allowed.
+pub fn heavy_barrier() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
+}
+
+/// Costs nothing, and acts as a full barrier against a [`heavy_barrier`] alone.
+#[inline(always)]
+pub fn light_barrier() {
     std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    #[cfg(loom)]
+    interruptible();
 }
 
 /// Starts to take a line from the other core's cache, for writing.

@@ -1,6 +1,6 @@
 //! A channel's reading end.
 
-use super::{Channel, INLINE, LINE, Lane, Position, Shared, Word, lower, raise};
+use super::{Channel, INLINE, LINE, Lane, Position, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, fetch_early};
 use kernel_sim::transport::Header;
 use std::ops::Deref;
@@ -25,6 +25,7 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn new(channel: Shared) -> Self {
+        channel.producer_sleeps.0.attach_waker();
         Self {
             channel,
             read: Position::default(),
@@ -104,12 +105,12 @@ impl Consumer {
             lane.store(position, Ordering::Release);
         }
         frames.store(self.read.frames, Ordering::Release);
-        lower(&self.channel.producer_sleeps.0)
+        self.channel.producer_sleeps.0.must_wake()
     }
 
-    /// Asks to be woken for the next frame.
-    pub fn arm(&mut self) {
-        raise(&self.channel.consumer_sleeps.0);
+    /// The flag that asks to be woken for the next frame.
+    pub fn sleep_flag(&self) -> &SleepFlag {
+        &self.channel.consumer_sleeps.0
     }
 }
 

@@ -12,7 +12,8 @@ mod producer;
 pub use consumer::{Consumer, Frame};
 pub use producer::{Laps, Producer};
 
-use super::sync::{AtomicU32, Bytes, Ordering, fence, waker_fence};
+use super::sync::{AtomicU32, Bytes, Ordering};
+use super::wakeup::SleepFlag;
 use kernel_sim::transport::Header;
 
 /// Bytes that fit in a frame's own line.
@@ -135,8 +136,8 @@ struct Lanes(Bytes<{ EAGER_BYTES + STAGE_BYTES }>);
 pub struct Channel {
     /// The consumer's [`Position`].
     consumed: Apart<[AtomicU32; 3]>,
-    consumer_sleeps: Apart<AtomicU32>,
-    producer_sleeps: Apart<AtomicU32>,
+    consumer_sleeps: Apart<SleepFlag>,
+    producer_sleeps: Apart<SleepFlag>,
     /// The next piece of each half of the producer's split pulls.
     claims: [Apart<AtomicU32>; 2],
     /// The producer's last words and the consumer's: a flag and a header.
@@ -226,17 +227,4 @@ mod mapped {
             unsafe { self.channel.as_ref() }
         }
     }
-}
-
-/// Raises a sleep flag. The [`wait`](kernel_sim::wait) module says why this loses no wake-up.
-fn raise(flag: &AtomicU32) {
-    flag.store(1, Ordering::Relaxed);
-    fence(Ordering::SeqCst);
-}
-
-/// Whether the other side said that it sleeps. True once for each time that it did.
-#[inline]
-fn lower(flag: &AtomicU32) -> bool {
-    waker_fence();
-    flag.load(Ordering::Relaxed) != 0 && flag.swap(0, Ordering::Relaxed) != 0
 }

@@ -1,6 +1,6 @@
 //! A channel's writing end: where each frame's bytes go, and when there is room.
 
-use super::{Channel, FRAMES, INLINE, LINE, Lane, Position, Shared, Word, lower, raise};
+use super::{Channel, FRAMES, INLINE, LINE, Lane, Position, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, claim_early};
 use kernel_sim::transport::Header;
 use std::ops::Deref;
@@ -40,6 +40,7 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(channel: Shared) -> Self {
+        channel.consumer_sleeps.0.attach_waker();
         Self {
             channel,
             laps: Laps::Whole,
@@ -173,14 +174,12 @@ impl Producer {
     /// Whether the consumer must be woken to see what was pushed.
     #[inline]
     pub fn must_wake(&self) -> bool {
-        lower(&self.channel.consumer_sleeps.0)
+        self.channel.consumer_sleeps.0.must_wake()
     }
 
-    /// Asks to be woken when there is more room, if any was lacking.
-    pub fn arm(&mut self) {
-        if std::mem::take(&mut self.refused) {
-            raise(&self.channel.producer_sleeps.0);
-        }
+    /// The flag that asks to be woken when there is more room, if any was lacking since the last call.
+    pub fn sleep_flag(&mut self) -> Option<&SleepFlag> {
+        std::mem::take(&mut self.refused).then_some(&self.channel.producer_sleeps.0)
     }
 }
 

@@ -1,0 +1,72 @@
+//! Sleeping on a channel without losing a wake-up.
+//!
+//! A sleeper raises a flag and then polls once more. A waker publishes its work and then reads the
+//! flag. One of them must see the other, which takes a full barrier on both sides, and the waker's
+//! would cost more than a short message. So the flag is a count, with two cases:
+//!
+//! - Not zero. The waker decrements it. That and the sleeper's swap are atomic operations on one
+//!   word, so whichever comes second sees all that came before the first.
+//! - Zero. The waker only reads it. The sleeper that swaps the zero out has the kernel run the
+//!   waker's barrier for it, with membarrier(2).
+//!
+//! That call interrupts every running rank on the node. Thanks to the count, only a channel that
+//! was busy since the last sleep needs it.
+
+use super::sync::{AtomicU32, Ordering, heavy_barrier, light_barrier, register_for_barriers};
+use std::time::Duration;
+
+/// The count of a sleeper that has not been woken.
+pub const ASLEEP: u32 = if cfg!(loom) { 2 } else { 64 };
+/// Without membarrier a wake-up can be lost, so every sleep ends in a poll after this long.
+const LONGEST_SLEEP_WITHOUT_BARRIER: Duration = Duration::from_millis(10);
+
+/// One end's sleep flag, in shared memory.
+#[repr(C)]
+#[cfg_attr(loom, derive(Default))]
+pub struct SleepFlag {
+    count: AtomicU32,
+    /// Whether the other end's process receives barriers.
+    waker_is_registered: AtomicU32,
+}
+
+impl SleepFlag {
+    /// The other end calls this as it maps the channel.
+    pub fn attach_waker(&self) {
+        (self.waker_is_registered).store(register_for_barriers().into(), Ordering::Release);
+    }
+
+    /// After publishing work: whether the sleeper must be woken. True once for each sleep.
+    #[inline]
+    pub fn must_wake(&self) -> bool {
+        light_barrier();
+        self.count.load(Ordering::Relaxed) != 0
+            && self.count.fetch_sub(1, Ordering::AcqRel) == ASLEEP
+    }
+}
+
+/// The sleeping side of all of a transport's channels.
+pub struct Arming {
+    has_barrier: bool,
+}
+
+impl Arming {
+    /// The first registration can take milliseconds, so it is made here and not in a send.
+    pub fn new() -> Self {
+        let has_barrier = register_for_barriers();
+        Self { has_barrier }
+    }
+
+    /// Raises `flags`. Work that the next poll misses will be followed by a wake-up, unless this
+    /// returns a limit for the sleep.
+    pub fn arm<'a>(&mut self, flags: impl Iterator<Item = &'a SleepFlag>) -> Option<Duration> {
+        let (mut needs_barrier, mut reaches_all) = (false, true);
+        for flag in flags {
+            needs_barrier |= flag.count.swap(ASLEEP, Ordering::AcqRel) == 0;
+            reaches_all &= flag.waker_is_registered.load(Ordering::Acquire) != 0;
+        }
+        if needs_barrier && self.has_barrier {
+            self.has_barrier = heavy_barrier();
+        }
+        (!(self.has_barrier && reaches_all)).then_some(LONGEST_SLEEP_WITHOUT_BARRIER)
+    }
+}
