@@ -1,4 +1,4 @@
-//! What only the shm transport promises: its copy paths, and its door.
+//! What only the shm transport promises: its copy paths, and its listener.
 #![allow(unsafe_code)]
 
 use crate::support::*;

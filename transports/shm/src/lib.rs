@@ -2,11 +2,11 @@
 //!
 //! A small message is one cache line. A large one is copied by both cores at once if both
 //! buffers are device memory, by the receiver if only the source is, and otherwise through a
-//! staging lane.
+//! staging ring.
 
 mod channel;
-mod door;
 mod link;
+mod listener;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod pipe;
@@ -18,11 +18,11 @@ mod transfers;
 mod wakeup;
 
 use channel::Laps;
-use door::{Address, DOOR, Door};
 use kernel_sim::memory::{SharedBytes, Source, locate};
 use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
 use kernel_sim::{PeerMap, Rank};
 use link::Link;
+use listener::{Address, LISTENER, Listener};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags, EpollTimeout};
 use pipe::{Outbound, kind};
@@ -33,7 +33,7 @@ use wakeup::Arming;
 
 /// Above this a pipelined transfer beats two copies in a row.
 const SEND_LIMIT: usize = 64 << 10;
-/// Channels after so many make short laps.
+/// A rank's first channels use their whole staging ring, and later ones only its front.
 const WIDE_CHANNELS: usize = 4;
 /// The longest sleep with work that no doorbell announces.
 const RETRY: Duration = Duration::from_millis(1);
@@ -44,13 +44,13 @@ pub struct Shm {
     rank: Rank,
     size: u32,
     epoll: Epoll,
-    door: Door,
+    listener: Listener,
     links: PeerMap<Link>,
     /// Links whose peer had too many connections or descriptors waiting.
     unconnected: Vec<(Rank, Address)>,
-    /// Links that are lost and not yet buried, with the reason.
-    dying: Vec<(Rank, String)>,
-    is_crowded: bool,
+    /// Links that are lost and not yet torn down, with the reason.
+    to_tear_down: Vec<(Rank, String)>,
+    is_oversubscribed: bool,
     arming: Arming,
 }
 
@@ -61,12 +61,12 @@ impl Shm {
         Ok(Self {
             rank,
             size,
-            door: Door::open(&epoll)?,
+            listener: Listener::open(&epoll)?,
             epoll,
             links: PeerMap::default(),
             unconnected: Vec::new(),
-            dying: Vec::new(),
-            is_crowded: false,
+            to_tear_down: Vec::new(),
+            is_oversubscribed: false,
             arming: Arming::new(),
         })
     }
@@ -80,7 +80,7 @@ impl Shm {
         let link = self.link(peer);
         if !std::mem::replace(&mut link.lost, true) {
             let why = link.refusal.take().unwrap_or_else(|| why.to_string());
-            self.dying.push((peer, why));
+            self.to_tear_down.push((peer, why));
         }
     }
 
@@ -111,7 +111,7 @@ impl Shm {
             .values_mut()
             .filter_map(|it| it.outbound.as_mut());
         for (index, outbound) in outbound.enumerate() {
-            outbound.producer.laps = match (self.is_crowded, index) {
+            outbound.producer.laps = match (self.is_oversubscribed, index) {
                 (true, _) => Laps::Shortest,
                 (false, ..WIDE_CHANNELS) => Laps::Whole,
                 (false, _) => Laps::Short,
@@ -120,18 +120,19 @@ impl Shm {
     }
 
     fn admit(&mut self) {
-        for (peer, inbound) in self.door.admit(&self.epoll) {
+        for (peer, inbound) in self.listener.admit(&self.epoll) {
             if peer >= self.size {
                 continue;
             }
 
-            let is_buried = self.link(peer).lost && self.dying.iter().all(|it| it.0 != peer);
+            let is_torn_down =
+                self.link(peer).lost && self.to_tear_down.iter().all(|it| it.0 != peer);
             let inbound = inbound.and_then(|inbound| {
                 (self.epoll).modify(&inbound.sender.socket, &mut readable(peer))?;
                 Ok(inbound)
             });
             match inbound {
-                Ok(inbound) if !is_buried => self.link(peer).inbound = Some(inbound),
+                Ok(inbound) if !is_torn_down => self.link(peer).inbound = Some(inbound),
                 Ok(_) => {}
                 // It may be copying from our buffers, so it is lost only once it has hung up in turn.
                 Err(error) => self.link(peer).refusal = Some(format!("cannot accept it: {error}")),
@@ -153,16 +154,17 @@ impl Shm {
             .unwrap_or(0);
         for event in &events[..ready] {
             match event.data() {
-                DOOR => self.admit(),
+                LISTENER => self.admit(),
                 peer => self.read_sockets(peer as Rank),
             }
         }
-        let busy = ready > 0 || !self.dying.is_empty() || self.unconnected.len() < unconnected;
-        if !self.dying.is_empty() {
+        let busy =
+            ready > 0 || !self.to_tear_down.is_empty() || self.unconnected.len() < unconnected;
+        if !self.to_tear_down.is_empty() {
             // A peer may have connected, sent and exited since we last looked.
             self.admit();
-            for (peer, why) in std::mem::take(&mut self.dying) {
-                self.link(peer).bury(&why, completions);
+            for (peer, why) in std::mem::take(&mut self.to_tear_down) {
+                self.link(peer).tear_down(&why, completions);
             }
         }
         busy
@@ -173,10 +175,10 @@ impl Shm {
         let mut alive = link
             .inbound
             .as_mut()
-            .map_or(Ok(()), |it| it.sender.read_notes());
+            .map_or(Ok(()), |it| it.sender.read_control());
         if let Some(outbound) = &link.outbound {
-            let mut bells = std::iter::from_fn(|| outbound.socket.receive().transpose());
-            alive = alive.and(bells.try_for_each(|bell| bell.map(drop)));
+            let mut doorbells = std::iter::from_fn(|| outbound.socket.receive().transpose());
+            alive = alive.and(doorbells.try_for_each(|it| it.map(drop)));
         }
         if alive.is_err() {
             self.lose(peer, GONE);
@@ -194,11 +196,11 @@ impl Transport for Shm {
     }
 
     fn address(&self) -> String {
-        self.door.address.to_string()
+        self.listener.address.to_string()
     }
 
     fn reaches(&self, address: &str) -> bool {
-        Address::parse(address).is_some_and(|theirs| theirs.realm == self.door.address.realm)
+        Address::parse(address).is_some_and(|theirs| theirs.domain == self.listener.address.domain)
     }
 
     fn connect(&mut self, peer: Rank, address: &str) {
@@ -263,8 +265,8 @@ impl Transport for Shm {
         true
     }
 
-    fn set_crowded(&mut self, is_crowded: bool) {
-        self.is_crowded = is_crowded;
+    fn set_crowded(&mut self, is_oversubscribed: bool) {
+        self.is_oversubscribed = is_oversubscribed;
         self.choose_laps();
     }
 
@@ -277,7 +279,7 @@ impl Transport for Shm {
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        let mut retry = !self.unconnected.is_empty() || !self.dying.is_empty();
+        let mut retry = !self.unconnected.is_empty() || !self.to_tear_down.is_empty();
         let flags = self.links.values_mut().flat_map(|link| {
             retry |= link.transfers.could_take_over();
             let for_frames = link.inbound.as_ref().map(|it| it.consumer.sleep_flag());

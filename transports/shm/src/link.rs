@@ -43,7 +43,7 @@ impl Link {
                 outbound.producer.expect_reply();
             }
         } else if let Some(inbound) = &self.inbound {
-            inbound.consumer.watch_lane();
+            inbound.consumer.watch_ring();
         }
         if self.transfers.active
             && let (Some(inbound), Some(outbound)) = (&mut self.inbound, &mut self.outbound)
@@ -74,21 +74,21 @@ impl Link {
             }
         }
         if consumer.release() {
-            sender.socket.ring();
+            sender.socket.ring_doorbell();
         }
     }
 
     pub fn say_last(&self, header: Header) {
         if let Some(inbound) = &self.inbound {
-            inbound.consumer.leave_last_words(false, header);
+            inbound.consumer.leave_exit_header(false, header);
         }
         if let Some(outbound) = &self.outbound {
-            outbound.producer.leave_last_words(true, header);
+            outbound.producer.leave_exit_header(true, header);
         }
     }
 
     /// Delivers what a dead peer left in the channel, fails the rest, and frees everything.
-    pub fn bury(&mut self, why: &str, completions: &mut dyn Completions) {
+    pub fn tear_down(&mut self, why: &str, completions: &mut dyn Completions) {
         while self
             .inbound
             .as_ref()
@@ -99,11 +99,11 @@ impl Link {
         let by_its_channel = self
             .inbound
             .take()
-            .and_then(|it| it.consumer.last_words(true));
+            .and_then(|it| it.consumer.exit_header(true));
         let by_ours = self
             .outbound
             .take()
-            .and_then(|it| it.producer.last_words(false));
+            .and_then(|it| it.producer.exit_header(false));
         if let Some(header) = by_its_channel.or(by_ours) {
             completions.received(self.peer, header, &[]);
         }
@@ -115,7 +115,7 @@ impl Link {
 }
 
 impl Drop for Link {
-    /// The peer lives on and may be copying. A rescue looks at the socket, so that closes before
+    /// The peer lives on and may be copying. A CMA read looks at the socket, so that closes before
     /// any buffer is freed; device memory keeps its pages.
     fn drop(&mut self) {
         (self.inbound, self.outbound) = (None, None);

@@ -1,10 +1,10 @@
 //! The channel, its wake-ups and split claims, in every interleaving that weak memory allows.
 //!
-//! Under loom a channel has four frames and two lines in each lane, so either can run out first.
+//! Under loom a channel has four frames and two lines in each ring, so either can run out first.
 //! Loom fails a test in which two threads touch a line unordered.
 #![allow(unsafe_code)]
 
-use super::channel::{Channel, Consumer, FRAMES, INLINE, Lane, Laps, Producer};
+use super::channel::{Channel, Consumer, FRAMES, INLINE, Laps, Producer, Ring};
 use super::split::claim;
 use super::sync::AtomicU32;
 use super::sync::Ordering::{AcqRel, Relaxed};
@@ -39,8 +39,8 @@ fn ends() -> (Producer, Consumer) {
     (Producer::new(shared.clone()), Consumer::new(shared))
 }
 
-fn push(producer: &mut Producer, lane: Lane, number: u8, len: usize) -> bool {
-    producer.push(lane, [number.into(); 3], len, |bytes| {
+fn push(producer: &mut Producer, ring: Ring, number: u8, len: usize) -> bool {
+    producer.push(ring, [number.into(); 3], len, |bytes| {
         bytes.fill(number);
         number
     })
@@ -56,23 +56,23 @@ fn pop(consumer: &mut Consumer, number: u8, len: usize) -> bool {
 }
 
 /// Each side goes as far as it can without waiting, so nothing but the channel orders their work.
-fn race(lane: Lane, len: usize, pushed_before: u8, frames: u8) {
+fn race(ring: Ring, len: usize, pushed_before: u8, frames: u8) {
     for laps in [Laps::Whole, Laps::Shortest] {
-        race_with(laps, lane, len, pushed_before, frames);
+        race_with(laps, ring, len, pushed_before, frames);
     }
 }
 
-fn race_with(laps: Laps, lane: Lane, len: usize, pushed_before: u8, frames: u8) {
+fn race_with(laps: Laps, ring: Ring, len: usize, pushed_before: u8, frames: u8) {
     loom::model(move || {
         let (mut producer, mut consumer) = ends();
         producer.laps = laps;
-        assert!((0..pushed_before).all(|number| push(&mut producer, lane, number, len)));
+        assert!((0..pushed_before).all(|number| push(&mut producer, ring, number, len)));
         let consuming = thread::spawn(move || {
             let has_popped = pop(&mut consumer, 0, len);
             consumer.release();
             (consumer, has_popped)
         });
-        let refused = (pushed_before..frames).find(|&it| !push(&mut producer, lane, it, len));
+        let refused = (pushed_before..frames).find(|&it| !push(&mut producer, ring, it, len));
         let (mut consumer, has_popped) = consuming.join().unwrap();
         let mut rest = u8::from(has_popped)..refused.unwrap_or(frames);
         assert!(rest.all(|number| pop(&mut consumer, number, len)));
@@ -81,24 +81,24 @@ fn race_with(laps: Laps, lane: Lane, len: usize, pushed_before: u8, frames: u8) 
 }
 
 /// Each place for a frame's bytes, a length that goes there, and how many such frames fit.
-const PLACES: [(Lane, usize, u8); 3] = [
-    (Lane::Eager, INLINE, FRAMES as u8),
-    (Lane::Eager, 64, 2),
-    (Lane::Stage, 64, 2),
+const PLACES: [(Ring, usize, u8); 3] = [
+    (Ring::Payload, INLINE, FRAMES as u8),
+    (Ring::Payload, 64, 2),
+    (Ring::Staging, 64, 2),
 ];
 
 #[test]
 fn a_frame_is_seen_only_once_it_is_written() {
-    for (lane, len, _) in PLACES {
-        race(lane, len, 0, 2);
+    for (ring, len, _) in PLACES {
+        race(ring, len, 0, 2);
     }
 }
 
 #[test]
 fn room_is_reused_only_once_its_frame_is_read() {
-    for (lane, len, full) in PLACES {
-        race(lane, len, 1, 3);
-        race(lane, len, full, full + 2);
+    for (ring, len, full) in PLACES {
+        race(ring, len, 1, 3);
+        race(ring, len, full, full + 2);
     }
 }
 
@@ -139,7 +139,7 @@ fn race_a_sleeping_consumer() {
             (count..ASLEEP).for_each(|_| _ = producer.must_wake());
             let producing = thread::spawn(move || {
                 [1, 2].map(|number| {
-                    assert!(push(&mut producer, Lane::Eager, number, 1));
+                    assert!(push(&mut producer, Ring::Payload, number, 1));
                     producer.must_wake()
                 })
             });
@@ -166,14 +166,14 @@ fn without_the_barrier_a_wake_up_is_lost() {
 
 #[test]
 fn a_sleeping_producer_is_woken_for_room() {
-    for (lane, len, full) in PLACES {
+    for (ring, len, full) in PLACES {
         loom::model(move || {
             let (mut producer, mut consumer) = ends();
-            assert!((1..=full).all(|number| push(&mut producer, lane, number, len)));
-            assert!(!push(&mut producer, lane, 0, len));
+            assert!((1..=full).all(|number| push(&mut producer, ring, number, len)));
+            assert!(!push(&mut producer, ring, 0, len));
             let consuming = thread::spawn(move || pop(&mut consumer, 1, len) && consumer.release());
             arm(producer.sleep_flag());
-            let has_room = push(&mut producer, lane, 0, len);
+            let has_room = push(&mut producer, ring, 0, len);
             assert!(consuming.join().unwrap() || has_room, "a wake-up was lost");
         });
     }

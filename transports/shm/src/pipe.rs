@@ -1,7 +1,7 @@
 //! A channel with its control socket, from each end, and the frames that it carries.
 
-use super::channel::{Channel, Consumer, INLINE, Lane, Producer, Shared};
-use super::socket::{FORGET, HELLO, Key, Note, SEGMENT, Socket};
+use super::channel::{Channel, Consumer, INLINE, Producer, Ring, Shared};
+use super::socket::{Control, FORGET, HELLO, Key, SEGMENT, Socket};
 use kernel_sim::Rank;
 use kernel_sim::memory::{Segment, SharedBytes, Source, locate, sealed_memfd};
 use kernel_sim::transport::Header;
@@ -11,7 +11,7 @@ use std::io;
 use std::sync::{Arc, Weak};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// From this length on, a burst of messages would soon fill the eager lane.
+/// From this length on, a burst of messages would soon fill the payload ring.
 const LONG_BYTES: usize = 1024;
 
 /// The kinds of frame, and what each has in its header and bytes.
@@ -29,7 +29,7 @@ pub mod kind {
     /// `[ticket]`: the source faulted, and no more chunks will come.
     pub const FAULTED: u8 = 5;
     /// `[ticket]`: the receiver needs no more chunks.
-    pub const RESCUED: u8 = 6;
+    pub const CMA_DONE: u8 = 6;
     /// `[offer, first piece]`; the sink's [`Place`](super::Place): asks for help with the copy.
     pub const SPLIT: u8 = 7;
     /// `[piece]`: the sender copied it.
@@ -72,7 +72,7 @@ impl Outbound {
         let producer = Producer::new(Shared::new(&file)?);
         let socket = Socket::connect(name)?;
         let (kind, number) = (HELLO, rank);
-        socket.send(&Note { kind, number, key }, Some(&file))?;
+        socket.send(&Control { kind, number, key }, Some(&file))?;
         Ok(Self {
             producer,
             socket,
@@ -84,14 +84,14 @@ impl Outbound {
     #[inline(always)]
     pub fn push(
         &mut self,
-        lane: Lane,
+        ring: Ring,
         header: Header,
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> u8,
     ) -> bool {
-        let pushed = self.producer.push(lane, header, len, fill);
+        let pushed = self.producer.push(ring, header, len, fill);
         if pushed && self.producer.must_wake() {
-            self.socket.ring();
+            self.socket.ring_doorbell();
         }
         pushed
     }
@@ -99,26 +99,26 @@ impl Outbound {
     #[inline(always)]
     pub fn send(&mut self, kind: u8, header: Header, bytes: Source) -> bool {
         match bytes.len() <= INLINE {
-            true => self.copy_in(Lane::Eager, kind, header, bytes),
-            false => self.send_in_lane(kind, &header, bytes),
+            true => self.copy_in(Ring::Payload, kind, header, bytes),
+            false => self.send_in_ring(kind, &header, bytes),
         }
     }
 
     /// Apart, so that a short frame's path makes no call and saves no register.
     #[inline(never)]
-    fn send_in_lane(&mut self, kind: u8, header: &Header, bytes: Source) -> bool {
-        let lane = if bytes.len() < LONG_BYTES {
-            Lane::Eager
+    fn send_in_ring(&mut self, kind: u8, header: &Header, bytes: Source) -> bool {
+        let ring = if bytes.len() < LONG_BYTES {
+            Ring::Payload
         } else {
-            Lane::Stage
+            Ring::Staging
         };
-        self.copy_in(lane, kind, *header, bytes)
+        self.copy_in(ring, kind, *header, bytes)
     }
 
     #[inline(always)]
-    fn copy_in(&mut self, lane: Lane, kind: u8, header: Header, bytes: Source) -> bool {
+    fn copy_in(&mut self, ring: Ring, kind: u8, header: Header, bytes: Source) -> bool {
         self.push(
-            lane,
+            ring,
             header,
             bytes.len(),
             #[inline(always)]
@@ -140,8 +140,8 @@ impl Outbound {
         let segment = extent.segment();
         if !self.exported.contains_key(&segment.id()) {
             self.forget_freed_segments();
-            let note = Note::new(SEGMENT, segment.id());
-            self.socket.send(&note, Some(segment.file())).ok()?;
+            let control = Control::new(SEGMENT, segment.id());
+            self.socket.send(&control, Some(segment.file())).ok()?;
             self.exported.insert(segment.id(), Arc::downgrade(segment));
         }
         Some(Place {
@@ -153,7 +153,7 @@ impl Outbound {
 
     fn forget_freed_segments(&mut self) {
         self.exported.retain(|&id, segment| {
-            segment.strong_count() > 0 || self.socket.send(&Note::new(FORGET, id), None).is_err()
+            segment.strong_count() > 0 || self.socket.send(&Control::new(FORGET, id), None).is_err()
         });
     }
 }
@@ -185,14 +185,14 @@ impl Inbound {
 }
 
 impl Sender {
-    /// Reads every waiting note. An error means that the sender is gone.
-    pub fn read_notes(&mut self) -> nix::Result<()> {
-        while let Some((note, file)) = self.socket.receive()? {
-            if note.kind == SEGMENT {
+    /// Reads every waiting control message. An error means that the sender is gone.
+    pub fn read_control(&mut self) -> nix::Result<()> {
+        while let Some((control, file)) = self.socket.receive()? {
+            if control.kind == SEGMENT {
                 let mapping = file.and_then(|file| SharedBytes::map(&file).ok());
-                self.imported.insert(note.number, mapping);
-            } else if note.kind == FORGET {
-                self.imported.remove(&note.number);
+                self.imported.insert(control.number, mapping);
+            } else if control.kind == FORGET {
+                self.imported.remove(&control.number);
             }
         }
         Ok(())
@@ -202,7 +202,7 @@ impl Sender {
     pub fn segment(&mut self, id: u64) -> Option<&SharedBytes> {
         let id = u32::try_from(id).ok().filter(|&id| id != 0)?;
         if !self.imported.contains_key(&id) {
-            self.read_notes().ok()?;
+            self.read_control().ok()?;
         }
         self.imported.get(&id)?.as_ref()
     }

@@ -25,18 +25,18 @@ pub const SEGMENT: u32 = 2;
 /// The sender has freed its segment `number`.
 pub const FORGET: u32 = 3;
 /// Wakes a sleeper.
-pub const BELL: u32 = 4;
+pub const DOORBELL: u32 = 4;
 
 /// What a control socket carries.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Note {
+pub struct Control {
     pub kind: u32,
     pub number: u32,
     pub key: Key,
 }
 
-impl Note {
+impl Control {
     pub fn new(kind: u32, number: u32) -> Self {
         let key = Key::default();
         Self { kind, number, key }
@@ -82,18 +82,18 @@ impl Socket {
         (peer.uid() == geteuid().as_raw()).then(|| Pid::from_raw(peer.pid()))
     }
 
-    pub fn send(&self, note: &Note, file: Option<&File>) -> nix::Result<()> {
+    pub fn send(&self, control: &Control, file: Option<&File>) -> nix::Result<()> {
         let descriptor = file.map(|file| [file.as_raw_fd()]);
         let rights = descriptor.as_ref().map(|fd| ControlMessage::ScmRights(fd));
-        let bytes = [IoSlice::new(note.as_bytes())];
+        let bytes = [IoSlice::new(control.as_bytes())];
         let flags = MsgFlags::MSG_NOSIGNAL;
         socket::sendmsg::<()>(self.raw(), &bytes, rights.as_slice(), flags, None).map(drop)
     }
 
-    /// The next note and its file, if a note is waiting. An error means that the socket is dead.
-    pub fn receive(&self) -> nix::Result<Option<(Note, Option<File>)>> {
-        let mut note = Note::new_zeroed();
-        let mut bytes = [IoSliceMut::new(note.as_mut_bytes())];
+    /// The next control message and its file, if a control message is waiting. An error means that the socket is dead.
+    pub fn receive(&self) -> nix::Result<Option<(Control, Option<File>)>> {
+        let mut control = Control::new_zeroed();
+        let mut bytes = [IoSliceMut::new(control.as_mut_bytes())];
         let mut space = nix::cmsg_space!(RawFd);
         let flags = MsgFlags::MSG_CMSG_CLOEXEC;
         let (bytes, space) = (&mut bytes, Some(&mut space[..]));
@@ -102,7 +102,7 @@ impl Socket {
             other => other?,
         };
         let mut file = None;
-        // With no descriptor free the kernel drops the file, and the note comes without it.
+        // With no descriptor free the kernel drops the file, and the control message comes without it.
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::ScmRights(descriptors) = control {
                 for descriptor in descriptors {
@@ -110,16 +110,16 @@ impl Socket {
                 }
             }
         }
-        if message.bytes != size_of::<Note>() {
+        if message.bytes != size_of::<Control>() {
             return Err(Errno::ECONNRESET);
         }
-        Ok(Some((note, file)))
+        Ok(Some((control, file)))
     }
 
-    /// A full socket already has a bell in it, and a dead one is noticed elsewhere.
+    /// A full socket already has a doorbell in it, and a dead one is noticed elsewhere.
     #[cold]
-    pub fn ring(&self) {
-        let _ = self.send(&Note::new(BELL, 0), None);
+    pub fn ring_doorbell(&self) {
+        let _ = self.send(&Control::new(DOORBELL, 0), None);
     }
 
     pub fn is_open(&self) -> bool {

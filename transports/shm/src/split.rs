@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 
 /// What one claim covers, unless that would make too many.
 const PIECE_BYTES: u64 = 512 << 10;
-/// The notices of one transfer's pieces must fit in the channel of a peer that is away.
+/// The control frames of one transfer's pieces must fit in the channel of a peer that is away.
 const MAX_PIECES: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,7 +101,7 @@ impl Splits {
         if self.active.is_empty() || !outbound.producer.has_room() {
             return false;
         }
-        let (channel, notice) = match self.side {
+        let (channel, report) = match self.side {
             Side::Sender => (inbound, kind::PUSHED),
             Side::Receiver => (&*outbound.producer, kind::PULLED),
         };
@@ -115,7 +115,7 @@ impl Splits {
         }
         if claim(channel.claims(half), piece) {
             self.active[at].copy(self.side, half, piece);
-            outbound.tell(notice, [piece, 0, 0], &[]);
+            outbound.tell(report, [piece, 0, 0], &[]);
             self.copied(piece, completions);
         }
         true

@@ -1,9 +1,9 @@
-//! A transfer from ordinary memory, pipelined through the channel's staging lane.
+//! A transfer from ordinary memory, pipelined through the channel's staging ring.
 //!
-//! If the sender has gone off to compute, the receiver *rescues* the transfer by reading the
-//! sender's memory through the kernel. That is several times slower, and may be denied.
+//! If the sender has gone off to compute, the receiver falls back on cross-memory attach (CMA): it
+//! reads the sender's memory through the kernel. That is several times slower, and may be denied.
 
-use super::channel::Lane;
+use super::channel::Ring;
 use super::pipe::{Inbound, Outbound, kind};
 use kernel_sim::memory::{Fault, GRAIN, read_process};
 use kernel_sim::transport::{Completions, Path, Transfer, TransferError};
@@ -14,9 +14,9 @@ pub const MIN_CHUNK: u64 = 4 << 10;
 const MAX_CHUNK: u64 = 64 << 10;
 /// Short transfers are still cut this many times, so that the two copies overlap.
 const MIN_CHUNKS: u64 = 4;
-const RESCUE_BYTES: u64 = 256 << 10;
+const CMA_BYTES: u64 = 256 << 10;
 const STAGED: Path = "staged copy";
-const RESCUED: Path = "process_vm_readv";
+const CMA: Path = "process_vm_readv";
 
 /// A transfer that moves from front to back.
 pub struct Staged {
@@ -55,8 +55,8 @@ impl Staged {
 #[derive(Default)]
 pub struct Staging {
     pub active: VecDeque<Staged>,
-    rescue_denied: bool,
-    /// Where a rescue lands when the sink is not memory.
+    is_cma_denied: bool,
+    /// Where a CMA read lands when the sink is not memory.
     bounce: Vec<u8>,
 }
 
@@ -93,13 +93,13 @@ impl Staging {
         let chunk = (len / MIN_CHUNKS).next_multiple_of(GRAIN as u64);
         let chunk = chunk.clamp(MIN_CHUNK, MAX_CHUNK).min(len - offset);
         let header = [staged.ticket, offset as u32, (offset >> 32) as u32];
-        let pushed = out.push(Lane::Stage, header, chunk as usize, |into| {
+        let pushed = out.push(Ring::Staging, header, chunk as usize, |into| {
             staged.result = staged.transfer.payload.produce(offset, into);
             staged.moved += chunk;
             staged.result.map_or(kind::FAULTED, |()| kind::CHUNK)
         });
         if staged.is_whole() || staged.result.is_err() {
-            // A rescue that sees the buffer reused must also see the last chunk.
+            // A CMA read that sees the buffer reused must also see the last chunk.
             fence(Ordering::Release);
             self.finish(STAGED, completions);
         }
@@ -107,21 +107,21 @@ impl Staging {
     }
 
     /// The sender hears that the receiver has read the source by itself.
-    pub fn rescued(&mut self, ticket: u32, completions: &mut dyn Completions) {
+    pub fn cma_done(&mut self, ticket: u32, completions: &mut dyn Completions) {
         if self.oldest(ticket).is_some() {
-            self.finish(RESCUED, completions);
+            self.finish(CMA, completions);
         }
     }
 
-    /// The receiver takes a chunk, less any part that it has rescued.
+    /// The receiver takes a chunk, less any part that it has read by CMA.
     pub fn chunk(&mut self, header: [u32; 3], bytes: &[u8], completions: &mut dyn Completions) {
         let [ticket, low, high] = header;
         let Some(staged) = self.oldest(ticket) else {
             return;
         };
-        let rescued = staged.moved - (u64::from(high) << 32 | u64::from(low));
-        if rescued < bytes.len() as u64 {
-            staged.consume(&bytes[rescued as usize..]);
+        let already_read = staged.moved - (u64::from(high) << 32 | u64::from(low));
+        if already_read < bytes.len() as u64 {
+            staged.consume(&bytes[already_read as usize..]);
         }
         if staged.is_whole() {
             self.finish(STAGED, completions);
@@ -136,24 +136,24 @@ impl Staging {
         }
     }
 
-    pub fn can_rescue(&self) -> bool {
-        !self.rescue_denied && self.active.front().is_some_and(|it| it.address != 0)
+    pub fn can_use_cma(&self) -> bool {
+        !self.is_cma_denied && self.active.front().is_some_and(|it| it.address != 0)
     }
 
     /// The receiver reads the next part of the oldest transfer from the sender's memory.
-    pub fn rescue(
+    pub fn read_by_cma(
         &mut self,
         inbound: &Inbound,
         outbound: &mut Outbound,
         completions: &mut dyn Completions,
     ) -> bool {
-        if !self.can_rescue() || !outbound.producer.has_room() {
+        if !self.can_use_cma() || !outbound.producer.has_room() {
             return false;
         }
         let staged = &mut self.active[0];
-        let len = RESCUE_BYTES.min(staged.transfer.len - staged.moved) as usize;
+        let len = CMA_BYTES.min(staged.transfer.len - staged.moved) as usize;
         let Ok(base) = usize::try_from(staged.address + staged.moved) else {
-            self.rescue_denied = true;
+            self.is_cma_denied = true;
             return false;
         };
         let into = match staged.transfer.payload.sink() {
@@ -172,7 +172,7 @@ impl Staging {
             return false;
         }
         if read.ok() != Some(len) {
-            self.rescue_denied = true;
+            self.is_cma_denied = true;
             return false;
         }
         match staged.transfer.payload.source() {
@@ -180,8 +180,8 @@ impl Staging {
             None => staged.consume(&self.bounce),
         }
         if staged.is_whole() {
-            outbound.tell(kind::RESCUED, [staged.ticket, 0, 0], &[]);
-            self.finish(RESCUED, completions);
+            outbound.tell(kind::CMA_DONE, [staged.ticket, 0, 0], &[]);
+            self.finish(CMA, completions);
         }
         true
     }

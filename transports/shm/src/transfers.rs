@@ -18,7 +18,7 @@ pub const MIN_SPLIT_BYTES: u64 = 32 << 10;
 const SINGLE_BYTES: u64 = 4 << 20;
 /// After this much silence the peer is taken to be computing, and we do its share.
 const PATIENCE: Duration = Duration::from_micros(30);
-/// Further pulls wait, which leaves the channel room for the notices that end these.
+/// Further pulls wait, which leaves the channel room for the control frames that end these.
 const MAX_STARTED: usize = 64;
 const SINGLE: Path = "single copy";
 
@@ -191,7 +191,7 @@ impl Transfers {
                 .staging_in
                 .chunk(frame.header, frame.bytes, completions),
             kind::FAULTED => self.staging_in.faulted(first, completions),
-            kind::RESCUED => self.staging_out.rescued(first, completions),
+            kind::CMA_DONE => self.staging_out.cma_done(first, completions),
             kind::PUSHED => receiving.copied(first, completions),
             kind::PULLED => sending.copied(first, completions),
             other => unreachable!("frame kind {other} from a peer of our own version"),
@@ -221,7 +221,7 @@ impl Transfers {
             for splits in &mut self.splits {
                 busy |= splits.copy_piece(true, &inbound.consumer, outbound, completions);
             }
-            busy |= self.staging_in.rescue(inbound, outbound, completions);
+            busy |= self.staging_in.read_by_cma(inbound, outbound, completions);
         }
         busy
     }
@@ -248,7 +248,7 @@ impl Transfers {
 
     /// Whether we wait for the peer to do something that we could do ourselves.
     pub fn could_take_over(&self) -> bool {
-        self.splits.iter().any(|splits| !splits.active.is_empty()) || self.staging_in.can_rescue()
+        self.splits.iter().any(|splits| !splits.active.is_empty()) || self.staging_in.can_use_cma()
     }
 
     fn peer_is_away(&mut self) -> bool {

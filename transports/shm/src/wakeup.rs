@@ -16,7 +16,7 @@ use super::sync::{AtomicU32, Ordering, heavy_barrier, light_barrier, register_fo
 use std::time::Duration;
 
 /// The count of a sleeper that has not been woken.
-pub const ASLEEP: u32 = if cfg!(loom) { 2 } else { 64 };
+pub const ASLEEP: u32 = if cfg!(loom) { 3 } else { 64 };
 /// Without membarrier a wake-up can be lost, so every sleep ends in a poll after this long.
 const LONGEST_SLEEP_WITHOUT_BARRIER: Duration = Duration::from_millis(10);
 

@@ -1,4 +1,4 @@
-//! The shm transport, under the limits of a process and of a crowded core.
+//! The shm transport, under the limits of a process and of an oversubscribed core.
 
 #[path = "../../../kernel-sim/tests/common/mod.rs"]
 mod common;
@@ -48,9 +48,9 @@ fn messages_arrive_whole_while_the_core_fills_and_empties() {
 }
 
 /// Where each of `count` messages lay, if each is read before the next is sent.
-fn places(is_crowded: bool, count: usize) -> Vec<usize> {
+fn places(is_oversubscribed: bool, count: usize) -> Vec<usize> {
     let [mut sender, mut receiver] = connected();
-    sender.set_crowded(is_crowded);
+    sender.set_crowded(is_oversubscribed);
     let place = |_| {
         assert!(sender.send(1, [0; 3], &[1; 4096]));
         drain(&mut receiver).last_address
@@ -59,7 +59,7 @@ fn places(is_crowded: bool, count: usize) -> Vec<usize> {
 }
 
 #[test]
-fn a_crowded_rank_uses_the_same_bytes_again() {
+fn an_oversubscribed_rank_uses_the_same_bytes_again() {
     assert!(places(false, 9).is_sorted_by(|earlier, later| earlier < later));
     assert!(places(true, 9).is_sorted_by(|earlier, later| earlier == later));
 }

@@ -1,6 +1,6 @@
 //! A channel's reading end.
 
-use super::{Channel, INLINE, LINE, Lane, Position, Shared, SleepFlag, Word};
+use super::{Channel, INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, fetch_early};
 use kernel_sim::transport::Header;
 use std::ops::Deref;
@@ -19,8 +19,8 @@ const FIRST_LINES: usize = 32;
 pub struct Consumer {
     channel: Shared,
     read: Position,
-    /// Whether the last frame had one line in the eager lane.
-    expects_lane: bool,
+    /// Whether the last frame had one line in the payload ring.
+    expects_ring: bool,
 }
 
 impl Consumer {
@@ -29,7 +29,7 @@ impl Consumer {
         Self {
             channel,
             read: Position::default(),
-            expects_lane: false,
+            expects_ring: false,
         }
     }
 
@@ -48,9 +48,9 @@ impl Consumer {
     /// While we wait for a frame like the last, watches the place of its bytes too, so that they
     /// come with the frame's line and not after it.
     #[inline]
-    pub fn watch_lane(&self) {
-        if self.expects_lane {
-            fetch_early(self.channel.in_eager_lane(self.read.lanes[0]));
+    pub fn watch_ring(&self) {
+        if self.expects_ring {
+            fetch_early(self.channel.in_payload_ring(self.read.rings[0]));
         }
     }
 
@@ -60,21 +60,21 @@ impl Consumer {
         let word = self.next_word()?;
         let line = self.channel.line(self.read.frames);
         self.read.frames = self.read.frames.wrapping_add(1);
-        self.expects_lane = (INLINE + 1..=LINE).contains(&word.len());
+        self.expects_ring = (INLINE + 1..=LINE).contains(&word.len());
         let bytes = if word.len() <= INLINE {
             // SAFETY: the producer leaves the frame alone until `release`, which ends this borrow.
             unsafe { line.body.read(0, word.len()) }
         } else {
-            let lane = word.lane();
+            let ring = word.ring();
             let offset;
-            let position = &mut self.read.lanes[lane as usize];
+            let position = &mut self.read.rings[ring as usize];
             if word.is_at_front() {
-                *position = lane.next_lap(*position);
+                *position = ring.next_lap(*position);
             }
-            (offset, *position) = lane.place(*position, word.len());
+            (offset, *position) = ring.place(*position, word.len());
             // SAFETY: as above.
-            let bytes = unsafe { self.channel.lanes.0.read(offset, word.len()) };
-            if lane == Lane::Stage {
+            let bytes = unsafe { self.channel.rings.0.read(offset, word.len()) };
+            if ring == Ring::Staging {
                 // A long copy takes a while to start, and its first lines can travel meanwhile.
                 bytes
                     .iter()
@@ -100,9 +100,9 @@ impl Consumer {
     #[inline]
     pub fn release(&mut self) -> bool {
         // Release: our reads are over before the producer writes there again.
-        let [frames, lanes @ ..] = &self.channel.consumed.0;
-        for (lane, position) in lanes.iter().zip(self.read.lanes) {
-            lane.store(position, Ordering::Release);
+        let [frames, rings @ ..] = &self.channel.consumed.0;
+        for (ring, position) in rings.iter().zip(self.read.rings) {
+            ring.store(position, Ordering::Release);
         }
         frames.store(self.read.frames, Ordering::Release);
         self.channel.producer_sleeps.0.must_wake()

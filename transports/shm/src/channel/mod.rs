@@ -2,8 +2,8 @@
 //! memory.
 //!
 //! A frame is one cache line: a word that says that it is new, a header, and a few bytes. Longer
-//! bytes lie in a lane, after the last ones or at its front. There is no shared tail, and
-//! the producer reads the consumer's position only when it seems to be out of room.
+//! bytes lie in the payload ring or the staging ring. There is no shared tail, and the
+//! producer reads the consumer's position only when it seems to be out of room.
 #![allow(unsafe_code)]
 
 mod consumer;
@@ -22,21 +22,21 @@ pub const INLINE: usize = 48;
 const LINE: usize = 64;
 
 pub const FRAMES: u32 = if cfg!(loom) { 4 } else { 256 };
-const EAGER_BYTES: usize = if cfg!(loom) { 128 } else { 128 << 10 };
-const STAGE_BYTES: usize = if cfg!(loom) { 128 } else { 2 << 20 };
+const PAYLOAD_BYTES: usize = if cfg!(loom) { 128 } else { 128 << 10 };
+const STAGING_BYTES: usize = if cfg!(loom) { 128 } else { 2 << 20 };
 
-/// Where a frame's bytes lie. Long ones have their own lane, so that its pages are touched only by
+/// Where a frame's bytes lie. Long ones have their own ring, so that its pages are touched only by
 /// pairs that exchange some.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lane {
-    Eager,
-    Stage,
+pub enum Ring {
+    Payload,
+    Staging,
 }
 
-impl Lane {
+impl Ring {
     #[inline]
     fn size(self) -> u32 {
-        [EAGER_BYTES, STAGE_BYTES][self as usize] as u32
+        [PAYLOAD_BYTES, STAGING_BYTES][self as usize] as u32
     }
 
     /// Where the next lap begins, unless one begins at `position`.
@@ -53,20 +53,20 @@ impl Lane {
     /// The offset in the channel's bytes of `len` bytes at `start`, and the position after them.
     #[inline]
     fn place(self, start: u32, len: usize) -> (usize, u32) {
-        let offset = self as usize * EAGER_BYTES + self.in_lap(start) as usize;
+        let offset = self as usize * PAYLOAD_BYTES + self.in_lap(start) as usize;
         let len = len.next_multiple_of(LINE) as u32;
         (offset, start.wrapping_add(len))
     }
 }
 
-/// One end's place in a channel: counts of frames and of bytes in each lane, which wrap.
+/// One end's place in a channel: counts of frames and of bytes in each ring, which wrap.
 #[derive(Clone, Copy, Default)]
 struct Position {
     frames: u32,
-    lanes: [u32; 2],
+    rings: [u32; 2],
 }
 
-/// A frame's first word: lap, kind, lane, whether the bytes are at its front, and length. The lap
+/// A frame's first word: lap, kind, ring, whether the bytes are at its front, and length. The lap
 /// differs from the last one's in this line, and the first is not zero.
 #[derive(Clone, Copy)]
 struct Word(u32);
@@ -78,8 +78,8 @@ impl Word {
     }
 
     #[inline]
-    fn new(frame: u32, kind: u8, lane: Lane, at_front: bool, len: usize) -> Self {
-        let bytes = lane as u32 | u32::from(at_front) << 1 | (len as u32) << 2;
+    fn new(frame: u32, kind: u8, ring: Ring, at_front: bool, len: usize) -> Self {
+        let bytes = ring as u32 | u32::from(at_front) << 1 | (len as u32) << 2;
         Self(Self::lap_of(frame) | u32::from(kind) << 4 | bytes << 8)
     }
 
@@ -94,8 +94,8 @@ impl Word {
     }
 
     #[inline]
-    fn lane(self) -> Lane {
-        [Lane::Eager, Lane::Stage][(self.0 >> 8 & 1) as usize]
+    fn ring(self) -> Ring {
+        [Ring::Payload, Ring::Staging][(self.0 >> 8 & 1) as usize]
     }
 
     #[inline]
@@ -128,7 +128,7 @@ struct Apart<T>(T);
 /// when its two addresses agree in their low bits.
 #[repr(C, align(2048))]
 #[cfg_attr(loom, derive(Default))]
-struct Lanes(Bytes<{ EAGER_BYTES + STAGE_BYTES }>);
+struct Rings(Bytes<{ PAYLOAD_BYTES + STAGING_BYTES }>);
 
 /// The shared memory. All zeros is an empty channel.
 #[repr(C)]
@@ -140,16 +140,16 @@ pub struct Channel {
     producer_sleeps: Apart<SleepFlag>,
     /// The next piece of each half of the producer's split pulls.
     claims: [Apart<AtomicU32>; 2],
-    /// The producer's last words and the consumer's: a flag and a header.
-    last_words: Apart<[[AtomicU32; 4]; 2]>,
+    /// What each end says as it closes: a flag and a header.
+    exit_headers: Apart<[[AtomicU32; 4]; 2]>,
     lines: [Line; FRAMES as usize],
-    lanes: Lanes,
+    rings: Rings,
 }
 
 #[cfg(not(loom))]
 const _: () = {
     assert!(size_of::<Line>() == LINE);
-    assert!(size_of::<Channel>() == 4 * 4096 + 2048 + EAGER_BYTES + STAGE_BYTES);
+    assert!(size_of::<Channel>() == 4 * 4096 + 2048 + PAYLOAD_BYTES + STAGING_BYTES);
 };
 
 impl Channel {
@@ -159,23 +159,23 @@ impl Channel {
     }
 
     #[inline]
-    fn in_eager_lane(&self, position: u32) -> *const u8 {
-        (&raw const self.lanes)
+    fn in_payload_ring(&self, position: u32) -> *const u8 {
+        (&raw const self.rings)
             .cast::<u8>()
-            .wrapping_add(position as usize % EAGER_BYTES)
+            .wrapping_add(position as usize % PAYLOAD_BYTES)
     }
 
     /// Leaves a header for the other end to find once this end is gone.
-    pub fn leave_last_words(&self, from_producer: bool, header: Header) {
-        let [said, words @ ..] = &self.last_words.0[usize::from(from_producer)];
+    pub fn leave_exit_header(&self, from_producer: bool, header: Header) {
+        let [said, words @ ..] = &self.exit_headers.0[usize::from(from_producer)];
         for (word, value) in words.iter().zip(header) {
             word.store(value, Ordering::Relaxed);
         }
         said.store(1, Ordering::Release);
     }
 
-    pub fn last_words(&self, from_producer: bool) -> Option<Header> {
-        let [said, words @ ..] = &self.last_words.0[usize::from(from_producer)];
+    pub fn exit_header(&self, from_producer: bool) -> Option<Header> {
+        let [said, words @ ..] = &self.exit_headers.0[usize::from(from_producer)];
         let header = || words.each_ref().map(|word| word.load(Ordering::Relaxed));
         (said.load(Ordering::Acquire) != 0).then(header)
     }

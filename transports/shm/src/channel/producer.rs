@@ -1,11 +1,11 @@
 //! A channel's writing end: where each frame's bytes go, and when there is room.
 
-use super::{Channel, FRAMES, INLINE, LINE, Lane, Position, Shared, SleepFlag, Word};
+use super::{Channel, FRAMES, INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, claim_early};
 use kernel_sim::transport::Header;
 use std::ops::Deref;
 
-/// A short lap's part of the staging lane. The whole lane is longer than a core's own cache, which
+/// A short lap's part of the staging ring. The whole ring is longer than a core's own cache, which
 /// makes it a quarter faster between two cores.
 const SHORT_LAP_BYTES: usize = if cfg!(loom) { 128 } else { 256 << 10 };
 
@@ -16,11 +16,11 @@ const CLAIMS_AHEAD: [u32; 2] = [16, 3];
 /// Longer replies take longer to write than their lines stay claimed.
 const SHORT_REPLY: u32 = 256;
 
-/// How much of the lanes a producer goes through before it starts again at their fronts.
+/// How much of the rings a producer goes through before it starts again at their fronts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Laps {
     Whole,
-    /// For a rank with many channels, or a node's memory would go on lanes.
+    /// For a rank with many channels, or a node's memory would go on rings.
     Short,
     /// Only what is unread. When ranks take turns on a core, the rest would only fill its cache.
     Shortest,
@@ -52,55 +52,55 @@ impl Producer {
     }
 
     #[inline]
-    fn fits(&self, lane: Lane, end: u32) -> bool {
+    fn fits(&self, ring: Ring, end: u32) -> bool {
         self.written.frames.wrapping_sub(self.consumed.frames) < FRAMES
-            && end.wrapping_sub(self.consumed.lanes[lane as usize]) <= lane.size()
+            && end.wrapping_sub(self.consumed.rings[ring as usize]) <= ring.size()
     }
 
     fn look(&mut self) {
         // Acquire: the consumer has finished reading all that these counts give back.
-        let [frames, lanes @ ..] = &self.channel.consumed.0;
+        let [frames, rings @ ..] = &self.channel.consumed.0;
         self.consumed.frames = frames.load(Ordering::Acquire);
-        for (known, lane) in self.consumed.lanes.iter_mut().zip(lanes) {
+        for (known, ring) in self.consumed.rings.iter_mut().zip(rings) {
             // The consumer hears of a skip only with the next frame.
-            let advance = lane.load(Ordering::Acquire).wrapping_sub(*known) as i32;
+            let advance = ring.load(Ordering::Acquire).wrapping_sub(*known) as i32;
             *known = known.wrapping_add_signed(advance.max(0));
         }
     }
 
     #[inline(never)]
-    fn fits_after_looking(&mut self, lane: Lane, end: u32) -> bool {
+    fn fits_after_looking(&mut self, ring: Ring, end: u32) -> bool {
         self.look();
-        let fits = self.fits(lane, end);
+        let fits = self.fits(ring, end);
         self.refused |= !fits;
         fits
     }
 
-    /// Where the next `len` bytes go in `lane`.
+    /// Where the next `len` bytes go in `ring`.
     #[inline]
-    fn start_for(&mut self, lane: Lane, len: usize) -> u32 {
+    fn start_for(&mut self, ring: Ring, len: usize) -> u32 {
         let lap = match self.laps {
-            Laps::Whole => lane.size(),
-            Laps::Short | Laps::Shortest => lane.size().min(SHORT_LAP_BYTES as u32),
+            Laps::Whole => ring.size(),
+            Laps::Short | Laps::Shortest => ring.size().min(SHORT_LAP_BYTES as u32),
         };
         assert!(len <= lap as usize / 2);
         if self.laps == Laps::Shortest {
-            self.skip_if_empty(lane);
+            self.skip_if_empty(ring);
         }
-        let position = self.written.lanes[lane as usize];
-        match lane.in_lap(position) + len as u32 > lap {
-            true => lane.next_lap(position),
+        let position = self.written.rings[ring as usize];
+        match ring.in_lap(position) + len as u32 > lap {
+            true => ring.next_lap(position),
             false => position,
         }
     }
 
-    /// Counts the rest of an empty lane's lap as written and consumed.
-    fn skip_if_empty(&mut self, lane: Lane) {
+    /// Counts the rest of an empty ring's lap as written and consumed.
+    fn skip_if_empty(&mut self, ring: Ring) {
         self.look();
-        let written = &mut self.written.lanes[lane as usize];
-        let consumed = &mut self.consumed.lanes[lane as usize];
+        let written = &mut self.written.rings[ring as usize];
+        let consumed = &mut self.consumed.rings[ring as usize];
         if consumed == written {
-            *written = lane.next_lap(*written);
+            *written = ring.next_lap(*written);
             *consumed = *written;
         }
     }
@@ -108,9 +108,9 @@ impl Producer {
     /// Whether a frame of at most [`INLINE`] bytes would be accepted.
     #[inline]
     pub fn has_room(&mut self) -> bool {
-        let end = self.written.lanes[Lane::Eager as usize];
+        let end = self.written.rings[Ring::Payload as usize];
         self.written.frames.wrapping_sub(self.consumed.frames) < FRAMES
-            || self.fits_after_looking(Lane::Eager, end)
+            || self.fits_after_looking(Ring::Payload, end)
     }
 
     /// Writes a frame of `len` bytes, at most half a lap, if there is room. `fill` writes the
@@ -118,7 +118,7 @@ impl Producer {
     #[inline(always)]
     pub fn push(
         &mut self,
-        lane: Lane,
+        ring: Ring,
         header: Header,
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> u8,
@@ -132,17 +132,17 @@ impl Producer {
             // SAFETY: the consumer has given this line back, and reads it only once the word is new.
             unsafe { self.channel.line(frame).body.write(0, len) }
         } else {
-            let start = self.start_for(lane, len);
-            let (offset, end) = lane.place(start, len);
-            at_front = lane.in_lap(start) == 0;
-            if !self.fits(lane, end) && !self.fits_after_looking(lane, end) {
+            let start = self.start_for(ring, len);
+            let (offset, end) = ring.place(start, len);
+            at_front = ring.in_lap(start) == 0;
+            if !self.fits(ring, end) && !self.fits_after_looking(ring, end) {
                 return false;
             }
-            self.written.lanes[lane as usize] = end;
-            // SAFETY: likewise for this part of the lane.
-            unsafe { self.channel.lanes.0.write(offset, len) }
+            self.written.rings[ring as usize] = end;
+            // SAFETY: likewise for this part of the ring.
+            unsafe { self.channel.rings.0.write(offset, len) }
         };
-        let word = Word::new(frame, fill(bytes), lane, at_front, len);
+        let word = Word::new(frame, fill(bytes), ring, at_front, len);
         let line = self.channel.line(frame);
         for (into, value) in line.header.iter().zip(header) {
             into.store(value, Ordering::Relaxed);
@@ -162,10 +162,13 @@ impl Producer {
     pub fn expect_reply(&mut self) {
         let (now, before) = (self.written, self.written_at_arrival);
         self.written_at_arrival = now;
-        let [eager, staged] = [0, 1].map(|lane| now.lanes[lane].wrapping_sub(before.lanes[lane]));
-        if now.frames.wrapping_sub(before.frames) == 1 && eager <= SHORT_REPLY && staged == 0 {
-            for ahead in (0..eager).step_by(LINE) {
-                claim_early(self.channel.in_eager_lane(now.lanes[0].wrapping_add(ahead)));
+        let [payload, staged] = [0, 1].map(|ring| now.rings[ring].wrapping_sub(before.rings[ring]));
+        if now.frames.wrapping_sub(before.frames) == 1 && payload <= SHORT_REPLY && staged == 0 {
+            for ahead in (0..payload).step_by(LINE) {
+                claim_early(
+                    self.channel
+                        .in_payload_ring(now.rings[0].wrapping_add(ahead)),
+                );
             }
             claim_early(self.channel.line(now.frames));
         }
