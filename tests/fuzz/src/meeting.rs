@@ -85,7 +85,7 @@ pub fn serve(input: &[u8]) -> bool {
     // The server may hang up at any time.
     let _ = (stranger.write_all(junk), stranger.shutdown(Shutdown::Write));
     let _ = stranger.read_to_end(&mut Vec::new());
-    let mut client = perftest::meet::dial(HOST, PORT, KEY).unwrap();
+    let mut client = measure::connect::socket::connect(HOST, PORT, KEY).unwrap();
     let _ = (client.write_all(lines), client.shutdown(Shutdown::Write));
     let _ = client.read_to_end(&mut answers);
     server.join().unwrap();

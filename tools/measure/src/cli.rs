@@ -82,6 +82,14 @@ pub fn seconds(text: &str) -> Result<Duration, BadValue> {
     }
 }
 
+/// A finite number, zero or more.
+pub fn amount(text: &str) -> Result<f64, &'static str> {
+    match text.parse() {
+        Ok(value @ 0.0..f64::INFINITY) => Ok(value),
+        _ => Err("expected a number, zero or more"),
+    }
+}
+
 fn narrow<T: TryFrom<u64>>(value: u64) -> Result<T, BadValue> {
     T::try_from(value).map_err(|_| BadValue::TooLarge)
 }

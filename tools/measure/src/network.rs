@@ -3,7 +3,7 @@
 use clap::{Arg, ArgMatches, Command};
 use kernel_sim::open::{CHOICES, Choice, Options};
 use std::collections::BTreeMap;
-use transports::OpenError;
+use transports::{OpenError, Row, Scope, TABLE};
 
 /// Choices of network, to flatten into a parser. Each has an environment variable, which its
 /// option overrides.
@@ -29,6 +29,29 @@ impl Network {
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.given.iter().map(|(name, text)| (*name, text.as_str()))
     }
+}
+
+fn first_transport(fits: impl Fn(&&Row) -> bool) -> &'static str {
+    TABLE.iter().find(fits).expect("the table has one").name
+}
+
+/// What a tool measures when no transport is named: a card, unless all ends are on one node and no
+/// card is named either. It never falls back, as that would quietly measure another network.
+pub fn default_transport(options: &Options, is_one_node: bool) -> &'static str {
+    match is_one_node && options.card.is_none() {
+        true => control_transport(true),
+        false => first_transport(|row| row.adapter.is_some()),
+    }
+}
+
+/// The fastest transport that joins the ends without a card.
+pub fn control_transport(is_one_node: bool) -> &'static str {
+    let scope = if is_one_node {
+        Scope::Node
+    } else {
+        Scope::Cluster
+    };
+    first_transport(|row| row.scope == scope && row.adapter.is_none())
 }
 
 fn argument(choice: &'static Choice) -> Arg {

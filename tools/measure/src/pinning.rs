@@ -30,6 +30,22 @@ pub enum Pinning {
     },
 }
 
+impl Pinning {
+    /// This thread, left on whichever CPUs it may use.
+    pub fn unpinned() -> Self {
+        let cpus = allowed_cores().unwrap_or_default().concat();
+        Self::Unpinned { cpus }
+    }
+
+    /// The logical CPUs that the rank may use.
+    pub fn cpus(&self) -> &[usize] {
+        match self {
+            Self::Pinned { cpu } => std::slice::from_ref(cpu),
+            Self::Bound { cpus } | Self::Unpinned { cpus } => cpus,
+        }
+    }
+}
+
 impl fmt::Display for Pinning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -47,14 +63,28 @@ impl fmt::Display for Pinning {
 ///
 /// Threads and processes started afterwards inherit the pin, so start other ranks first.
 pub fn pin(index: usize, ranks: usize) -> Pinning {
-    let cores = allowed_cores().unwrap_or_default();
-    let apply = |cpu| sched_setaffinity(THIS_THREAD, &cpu_set(&[cpu])?);
-    match choose(&cores, index, ranks) {
-        Pinning::Pinned { cpu } if apply(cpu).is_err() => Pinning::Unpinned {
-            cpus: cores.concat(),
-        },
+    match choose(&allowed_cores().unwrap_or_default(), index, ranks) {
+        Pinning::Pinned { cpu } if restrict_to(&[cpu]).is_err() => Pinning::unpinned(),
         choice => choice,
     }
+}
+
+/// Keeps this thread to the even or the odd `half` of its cores, or of its one core's hardware
+/// threads. The kernel likes to wake a socket's reader on the writer's CPU, where each would spin in
+/// the other's way.
+pub fn keep_to_half(half: usize) -> Pinning {
+    let mut cores = allowed_cores().unwrap_or_default();
+    if let [threads] = &cores[..] {
+        cores = threads.iter().map(|&cpu| vec![cpu]).collect();
+    }
+    let ours = cores.into_iter().skip(half).step_by(2).flatten();
+    // An empty set is refused like any other failure, which leaves this thread where it was.
+    let _ = restrict_to(&Vec::from_iter(ours));
+    Pinning::unpinned()
+}
+
+fn restrict_to(cpus: &[usize]) -> nix::Result<()> {
+    sched_setaffinity(THIS_THREAD, &cpu_set(cpus)?)
 }
 
 /// Every core gets a rank before any core's second hardware thread does.
@@ -109,21 +139,17 @@ mod tests {
     }
 
     #[test]
-    fn a_bound_rank_and_a_crowded_node_are_left_alone() {
+    fn a_bound_rank_and_an_oversubscribed_node_are_left_alone() {
         let cpus = vec![4, 5];
         let bound = choose(&[vec![4, 5]], 1, 2);
         assert_eq!(bound, Pinning::Bound { cpus: cpus.clone() });
-        let crowded = choose(&[vec![4], vec![5]], 0, 3);
-        assert_eq!(crowded, Pinning::Unpinned { cpus });
+        let oversubscribed = choose(&[vec![4], vec![5]], 0, 3);
+        assert_eq!(oversubscribed, Pinning::Unpinned { cpus });
     }
 
     #[test]
     fn the_kernel_agrees_with_the_report() {
-        let reported = match pin(1, 2) {
-            Pinning::Pinned { cpu } => vec![cpu],
-            Pinning::Bound { cpus } => cpus,
-            Pinning::Unpinned { cpus } => panic!("two ranks were not pinned on {cpus:?}"),
-        };
-        assert_eq!(allowed_cores().unwrap(), [reported]);
+        let reported = pin(1, 2);
+        assert_eq!(allowed_cores().unwrap(), [reported.cpus()]);
     }
 }

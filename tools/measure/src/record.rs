@@ -94,6 +94,22 @@ pub struct Transport {
     pub settings: Settings,
 }
 
+impl Transport {
+    /// From a transport's or an adapter's own name and settings.
+    pub fn new<'a>(name: &str, settings: impl IntoIterator<Item = (&'a str, String)>) -> Transport {
+        let settings = settings.into_iter().map(|(name, it)| (name.into(), it));
+        Transport {
+            name: name.into(),
+            settings: settings.collect(),
+        }
+    }
+
+    /// Whether its card is software.
+    pub fn is_emulated(&self) -> bool {
+        self.settings.get("emulated").is_some_and(|it| it == "true")
+    }
+}
+
 /// What was measured at one message size, between one pair of ranks or over all of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Point {
@@ -208,10 +224,7 @@ impl Record {
             unix_time_seconds: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
             host: Host::this(),
             ranks: Vec::new(),
-            transport: Transport {
-                name: transport.to_owned(),
-                settings: Settings::new(),
-            },
+            transport: Transport::new(transport, []),
             memory: memory.to_owned(),
             simulated: false,
             settings: Settings::new(),
@@ -219,6 +232,17 @@ impl Record {
             sweep: None,
             notes: Vec::new(),
         }
+    }
+
+    /// Sets the transport, and notes if the figures come from a model or an emulated card.
+    pub fn set_transport(&mut self, transport: Transport, is_modelled: bool) {
+        let note = match is_modelled {
+            true => "simulated: these times come from a model",
+            false => "emulated: the card is software, so these are not a real card's figures",
+        };
+        self.simulated = is_modelled || transport.is_emulated();
+        self.notes.extend(self.simulated.then(|| note.into()));
+        self.transport = transport;
     }
 
     /// The record as one line of JSON.

@@ -1,17 +1,17 @@
 //! `dtest`, after the test program of the DAPL library.
 
-use crate::meet::{self, Tool, VERBS, Venue, Wish, note_plan};
-use crate::results::{self, bandwidth_point, latency_point};
-use crate::trial::{Flow, Queues, Shape, Trial, Verb};
-use crate::{End, Result, Side, check, forbid};
-use kernel_sim::open;
+use crate::plan::{Check, agree};
+use crate::results;
 use kernel_sim::queue_pair::Limits;
 use measure::cli::{self, refuse};
-use measure::output::{self, complain};
-use measure::record::{Point, Record, Unit};
+use measure::connect::{self, Connector, Session, Test};
+use measure::network::default_transport;
+use measure::output::complain;
+use measure::record::{Point, Unit};
 use measure::store::Outcome;
+use measure::trial::{Flow, Queues, Shape, Trial, Verb};
+use measure::{Result, Side, forbid, say};
 use serde::{Deserialize, Serialize};
-use std::fmt::Arguments;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -60,66 +60,56 @@ pub struct Options {
     results: results::Options,
 
     #[command(flatten)]
-    meeting: meet::Options,
+    connect: connect::Options,
 }
 
-/// Each field travels under its option's name, by which a contradiction is reported.
+/// The options that both ends follow.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 struct Plan {
     /// Bytes in a message, or with -a in the longest [default: 4M]
     #[arg(short = 'b', value_name = "BYTES", value_parser = cli::size::<u32>)]
-    #[serde(rename = "-b")]
     length: Option<u32>,
 
     /// Messages of each size [default: 1000]
     #[arg(short = 'B', value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "-B")]
     burst: Option<u32>,
 
     /// Streamed messages for each completion [default: 10]
     #[arg(short = 'S', value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "-S")]
     signal_rate: Option<u32>,
 
     /// Only the client writes and reads
     #[arg(short = 'u')]
-    #[serde(rename = "-u")]
     one_way: bool,
 
     /// Only streaming writes
     #[arg(short = 'w', conflicts_with_all = ["ping_pong", "data_check"])]
-    #[serde(rename = "-w")]
     writes_only: bool,
 
     /// Only a write ping-pong, of 1 byte unless with -a or -D
     #[arg(short = 'W')]
-    #[serde(rename = "-W")]
     ping_pong: bool,
 
     /// -W, and both ends check every byte
     #[arg(short = 'D')]
-    #[serde(rename = "-D")]
     data_check: bool,
 
     /// With -W or -D: every power of two, each also one byte shorter and longer
     #[arg(short)]
-    #[serde(rename = "-a")]
     all: bool,
 
     /// -a, in steps of this many bytes
     #[arg(short, value_name = "BYTES", value_parser = cli::size::<u32>)]
-    #[serde(rename = "-i")]
     increment: Option<u32>,
 
     /// Sleep on completion events
     #[arg(short = 'c')]
-    #[serde(rename = "-c")]
     events: bool,
 
     #[command(flatten)]
     #[serde(flatten)]
-    check: check::Options,
+    check: Check,
 }
 
 impl Plan {
@@ -220,151 +210,125 @@ pub fn main(mut options: Options) -> Result<ExitCode> {
     // A server's options need only be part of the client's.
     plan.ping_pong |= options.server;
     plan.validate().unwrap_or_else(|it| refuse(it));
-    options.results.launch(options.meeting.local, None);
-    let wish = Wish {
-        host: options.host.as_deref(),
-        serve: options.server,
-        by_address: false,
+    options.results.launch(options.connect.local, None);
+    let mut connector = Connector::new("dtest", &options.connect);
+    (connector.host, connector.serves) = (options.host.as_deref(), options.server);
+    let network = &mut connector.network;
+    match options.provider.clone() {
+        Some(Provider::Transport(name)) => network.transport = Some(name),
+        Some(Provider::Card(card, port)) => {
+            (network.card, network.card_port) = (Some(card), port);
+            network.transport = Some(default_transport(network, false).into());
+        }
+        None => {}
+    }
+    connector.run(&options)
+}
+
+/// Runs one trial. Returns its line and its point.
+async fn measure(queues: &mut Queues<'_>) -> Result<(String, Point)> {
+    let Trial { verb, size, .. } = *queues.trial();
+    let name = ["Message", "RDMA write", "RDMA read"][verb as usize];
+    let (line, mut point) = if queues.trial().shape == Shape::PingPong {
+        let latency = queues.ping_pong(false).await?;
+        let (count, us) = (latency.sent, latency.distribution.mean_ns / 1e3);
+        let (total, rate) = (us * 2.0 * count as f64, size as f64 / us);
+        let line = format!(
+            ": {name} PingPong: ({count} x {size}) Total {total:6.2} us: \
+             latency {us:3.2} us, BW {rate:4.2} MB/s"
+        );
+        let point = latency.point(size);
+        (
+            line,
+            point.with("bandwidth", rate * 1e6, Unit::BytesPerSecond),
+        )
+    } else {
+        let flows: Vec<Flow> = queues.stream().await?.into_iter().flatten().collect();
+        let ways = if flows.len() == 2 { "bi" } else { "uni" };
+        let count: f64 = flows.iter().map(|it| it.span.messages as f64).sum();
+        let total = flows.iter().map(|it| it.span.ns).max().unwrap_or(0) as f64 / 1e3;
+        let (each, rate) = (total / count, count * size as f64 / total);
+        let line = format!(
+            ": {name} ({ways}-direction): Total={total:6.2} usec, itime={each:6.2} us, \
+             {count} x {size}, {rate:4.2} MB/sec"
+        );
+        (line, Flow::point(size, &flows))
     };
-    meet::run(&options, &options.meeting, wish)
+    point.settings.insert("test".into(), name.to_lowercase());
+    Ok((line, point))
 }
 
 impl Options {
     /// Prints a line after this process's id, as the original does.
-    fn say(&self, speaks: bool, text: Arguments) {
-        if speaks && self.results.prints_text() {
-            output::line(format_args!("{}{text}", std::process::id()));
+    fn say(&self, reports: bool, text: &str) {
+        if reports && self.results.json.prints_text() {
+            say!("{}{text}", std::process::id());
         }
     }
 
-    async fn measure(&self, queues: &mut Queues<'_>, speaks: bool) -> Result<Point> {
-        let Trial { verb, size, .. } = *queues.trial();
-        let name = ["Message", "RDMA write", "RDMA read"][verb as usize];
-        let mut point = if queues.trial().shape == Shape::PingPong {
-            let latency = queues.ping_pong(false).await?;
-            let (count, us) = (latency.sent, latency.distribution.mean_ns / 1e3);
-            let (total, rate) = (us * 2.0 * count as f64, size as f64 / us);
-            self.say(
-                speaks,
-                format_args!(
-                    ": {name} PingPong: ({count} x {size}) Total {total:6.2} us: \
-                 latency {us:3.2} us, BW {rate:4.2} MB/s"
-                ),
-            );
-            latency_point(size, &latency).with("bandwidth", rate * 1e6, Unit::BytesPerSecond)
-        } else {
-            let flows: Vec<Flow> = queues.stream().await?.into_iter().flatten().collect();
-            let ways = if flows.len() == 2 { "bi" } else { "uni" };
-            let count: f64 = flows.iter().map(|it| it.span.messages as f64).sum();
-            let total = flows.iter().map(|it| it.span.ns).max().unwrap_or(0) as f64 / 1e3;
-            let (each, rate) = (total / count, count * size as f64 / total);
-            self.say(
-                speaks,
-                format_args!(
-                    ": {name} ({ways}-direction): Total={total:6.2} usec, itime={each:6.2} us, \
-                 {count} x {size}, {rate:4.2} MB/sec"
-                ),
-            );
-            bandwidth_point(size, &flows)
-        };
-        point.settings.insert("test".into(), name.to_lowercase());
-        Ok(point)
-    }
-
-    async fn test(&self, end: &mut End, venue: &mut Venue, record: &mut Record) -> Result<()> {
-        let (side, speaks) = (end.side, end.speaks);
-        let plan = match side {
-            Side::Client => self.plan.clone().with_defaults(),
-            Side::Server => self.plan.clone(),
-        };
-        let plan = end.agree(&plan, &["-S", "-c"]).await?;
+    async fn test(&self, session: &mut Session) -> Result<()> {
+        let (side, reports) = (session.end.side, session.end.reports);
+        let say = |text: String| self.say(reports, &text);
+        let tuning = ["signal_rate", "events"];
+        let plan = agree(session, &self.plan, Plan::with_defaults, &tuning).await?;
         plan.validate()?;
-        if speaks && plan.forces_one_byte() && self.plan.length.is_some() {
+        if reports && plan.forces_one_byte() && self.plan.length.is_some() {
             complain("-W alone sends 1 byte, whatever -b says: add -D or -a for more");
         }
         let start = Instant::now();
-        let (mut adapter, limits) = venue.adapter(end, |_| {}).await?;
-        let (opening, mut connecting) = (start.elapsed(), Duration::ZERO);
-        *record = venue.record(adapter.name(), &adapter.settings(), "device");
-        note_plan(record, &plan);
-        self.say(
-            speaks,
-            format_args!(" Running as {side} - {}", adapter.name()),
-        );
-        for note in &record.notes {
-            self.say(speaks, format_args!(" Note: {note}"));
+        let (mut adapter, limits) = session.adapter(|_| {}).await?;
+        let opening = start.elapsed();
+        say(format!(" Running as {side} - {}", adapter.name()));
+        for note in &session.record.notes {
+            say(format!(" Note: {note}"));
         }
         if let Some(seed) = plan.check.seed {
-            self.say(speaks, format_args!(" DATA CHECK with --seed {seed}"));
+            say(format!(" DATA CHECK with --seed {seed}"));
         }
-        let start = Instant::now();
-        if let (Some(seconds), Side::Server) = (self.delay, side) {
-            std::thread::sleep(Duration::from_secs(seconds.into()));
-        }
-        let mut start = Some(start);
+        let delay = self.delay.filter(|_| side == Side::Server).unwrap_or(0);
+        let mut connecting = Duration::from_secs(delay.into());
+        std::thread::sleep(connecting);
         for trial in plan.trials(limits) {
-            let start = start.take().unwrap_or_else(Instant::now);
-            let mut queues = Queues::open(end, &mut *adapter, trial).await?;
+            let start = Instant::now();
+            let mut queues = Queues::open(&mut session.end, &mut *adapter, trial).await?;
             connecting += start.elapsed();
-            if speaks && self.verbose {
+            if reports && self.verbose {
                 complain(format_args!("{:?} {:?}", queues.trial(), queues.settings()));
             }
-            let point = self.measure(&mut queues, speaks).await?;
+            let (line, point) = measure(&mut queues).await?;
+            say(line);
             // -i can make millions.
-            if speaks && self.results.uses_record() {
-                record.points.push(point);
+            if reports && (self.results.json.is_wanted() || self.results.plot.is_some()) {
+                session.record.points.push(point);
             }
         }
-        for (name, time) in [
-            ("open", opening),
-            ("connect", connecting),
-            ("TOTAL", opening + connecting),
-        ] {
-            let (name, us) = (format!("{name}:"), time.as_secs_f64() * 1e6);
-            self.say(
-                speaks && self.timings,
-                format_args!(": {name:11}{us:10.2} usec"),
-            );
+        if self.timings {
+            let times = [opening, connecting, opening + connecting];
+            for (name, time) in ["open:", "connect:", "TOTAL:"].into_iter().zip(times) {
+                say(format!(": {name:11}{:10.2} usec", time.as_secs_f64() * 1e6));
+            }
         }
         Ok(())
     }
 }
 
-impl Tool for Options {
-    fn name(&self) -> &str {
-        "dtest"
-    }
-
-    fn choose(&self, network: &mut open::Options) {
-        match self.provider.clone() {
-            Some(Provider::Transport(name)) => network.transport = Some(name),
-            Some(Provider::Card(card, port)) => {
-                network.transport = Some(VERBS.into());
-                (network.card, network.card_port) = (Some(card), port);
-            }
-            None => {}
-        }
-    }
-
-    fn prepare(&self, _: Side) -> Result<()> {
-        self.results.check_writable(None)
+impl Test for Options {
+    fn prepare(&self, _: Side) {
+        self.results.check(None);
     }
 
     fn listening(&self) {
-        self.say(
-            true,
-            format_args!(" Server is waiting for client connection"),
-        );
+        self.say(true, " Server is waiting for client connection");
     }
 
-    async fn run(&self, end: &mut End, venue: &mut Venue) -> Result<()> {
-        let mut record = venue.record("", &[], "device");
-        let outcome = self.test(end, venue, &mut record).await;
-        let saved = self.results.save(&record, Outcome::of(&outcome));
-        let outcome = outcome.and(saved);
-        let verdict = if outcome.is_ok() { "PASSED" } else { "FAILED" };
-        self.say(end.speaks, format_args!(": DAPL Test Complete. {verdict}"));
-        outcome
+    async fn run(&self, session: &mut Session) -> Result<()> {
+        let result = self.test(session).await;
+        let saved = (self.results).save(&session.record, None, Outcome::of(&result));
+        let result = result.and(saved);
+        let verdict = if result.is_ok() { "PASSED" } else { "FAILED" };
+        let line = format!(": DAPL Test Complete. {verdict}");
+        self.say(session.end.reports, &line);
+        result
     }
 }
 

@@ -1,27 +1,14 @@
-//! The perftest family, `dtest` and NetPIPE, and the parts that they share.
-//!
-//! A tool is the code for one [`End`] of a measurement, and [`meet`] brings two ends together.
-//! A [`trial`] measures one size on queue pairs, and the [`check`]er explains damaged data.
-//!
-//! That code is `async` only to make state machines of it: there is no runtime. On the real
-//! [`clock`] it never suspends. In virtual time one thread steps any number of ends.
+//! The perftest family, `dtest` and NetPIPE: their options and reports, on the [`measure`] harness.
 
-pub mod check;
-pub mod clock;
 mod dtest;
 mod family;
-pub mod meet;
 mod netpipe;
-pub mod plot;
+mod plan;
 mod results;
-pub mod trial;
 
-pub use meet::{End, Side};
-
+use measure::trial::{Shape, Verb};
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::process::ExitCode;
-use trial::{Shape, Verb};
 
 /// The subcommands.
 #[derive(clap::Subcommand)]
@@ -43,47 +30,6 @@ pub enum Command {
     Dtest(Box<dtest::Options>),
     /// Sweep message sizes through the driver, like NetPIPE
     Netpipe(Box<netpipe::Options>),
-}
-
-/// Why a measurement failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Something at this end, in a lower-case phrase.
-    #[error("{0}")]
-    Here(String),
-    /// The other end failed, and gave this reason.
-    #[error("the {0} failed: {1}")]
-    There(Side, String),
-    /// The queue pairs or the driver failed, perhaps because the other end did.
-    #[error("{0}")]
-    Transport(String),
-    /// A message arrived damaged.
-    #[error(transparent)]
-    Damage(#[from] Box<check::Damage>),
-}
-
-impl Error {
-    fn here(problem: impl Display) -> Self {
-        Self::Here(problem.to_string())
-    }
-}
-
-impl From<kernel_sim::queue_pair::Error> for Error {
-    fn from(error: kernel_sim::queue_pair::Error) -> Self {
-        Self::Transport(error.0)
-    }
-}
-
-/// A result with an [`Error`].
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Fails with `problem` if `is_wrong`.
-fn forbid(is_wrong: bool, problem: impl Display) -> Result<()> {
-    if is_wrong {
-        Err(Error::here(problem))
-    } else {
-        Ok(())
-    }
 }
 
 /// Runs one of them.

@@ -1,116 +1,66 @@
-//! What every tool does with its result record.
+//! What every tool here does with its results.
 
-use crate::plot::{self, Panel};
-use crate::trial::{Flow, Latency};
-use crate::{Error, Result};
-use measure::rate::Span;
-use measure::record::{Point, Record, Unit};
-use measure::repeat::Repeat;
-use measure::say;
-use measure::store::{self, Format, Outcome, make_own};
+use measure::cli::refuse;
+use measure::plot::{self, Panel};
+use measure::record::Record;
+use measure::store::{self, Format, Outcome};
+use measure::{Error, Result, json};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Results")]
 pub struct Options {
-    /// Print the result record instead of the report, or with =FILE save it there as well
-    #[arg(long, value_name = "FILE", require_equals = true)]
-    json: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    pub json: json::Options,
 
     /// Draw the figures against message size
     #[arg(long, value_name = "FILE.svg")]
-    plot: Option<PathBuf>,
-
-    #[command(flatten)]
-    repeat: Repeat,
+    pub plot: Option<PathBuf>,
 }
 
 impl Options {
-    /// With `--repeat`, returns only in the processes that are to measure. A launcher's tasks that
-    /// each have both ends get their own names for these files, and for the tool's `own`.
+    /// See [`json::Options::launch`]. `own` is the file that the original tool writes.
     pub fn launch(&mut self, is_local: bool, own: Option<&mut PathBuf>) {
         if is_local {
-            let record = self.json.as_mut().and_then(Option::as_mut);
-            let files = [record, self.plot.as_mut(), own];
-            files.into_iter().flatten().for_each(make_own);
+            self.plot.iter_mut().chain(own).for_each(store::make_own);
         }
-        self.repeat.launch(&mut self.json);
+        self.json.launch(is_local);
     }
 
-    /// Whether standard output is for people, and not for the record.
-    pub fn prints_text(&self) -> bool {
-        self.json != Some(None)
-    }
-
-    /// Whether anything is done with the record.
-    pub fn uses_record(&self) -> bool {
-        self.json.is_some() || self.plot.is_some()
-    }
-
-    /// Fails now if these files, or the tool's `own`, could not be written later.
-    pub fn check_writable(&self, own: Option<(&Path, Format)>) -> Result<()> {
-        let record = self.json.as_ref().and_then(Option::as_deref);
+    /// Refuses now a file that could not be written later.
+    pub fn check(&self, own: Option<(&Path, Format)>) {
+        self.json.check();
         let plot = self.plot.as_deref().zip(Some(Format::Svg));
-        let mut files = [record.zip(Some(Format::Record)), plot, own]
-            .into_iter()
-            .flatten();
-        files.try_for_each(|(file, format)| store::check(file, format).map_err(Error::here))
+        for (file, format) in plot.into_iter().chain(own) {
+            store::check(file, format).unwrap_or_else(|problem| refuse(problem));
+        }
     }
 
-    /// Prints or saves what has been measured, if anything has.
-    pub fn save(&self, record: &Record, outcome: Outcome) -> Result<()> {
+    /// Prints or saves what has been measured, if anything has. `own` has the original tool's file
+    /// and its text.
+    pub fn save(
+        &self,
+        record: &Record,
+        own: Option<((&Path, Format), String)>,
+        outcome: Outcome,
+    ) -> Result<()> {
         if record.points.is_empty() {
             return Ok(());
         }
-        match &self.json {
-            Some(Some(file)) => record.save(file, outcome).map_err(Error::here)?,
-            Some(None) => say!("{}", record.to_json()),
-            None => {}
+        let plot = self.plot.as_deref().map(|file| {
+            let simulated = if record.simulated { " (simulated)" } else { "" };
+            let title = format!("{} on {}{simulated}", record.tool, record.transport.name);
+            (
+                (file, Format::Svg),
+                plot::svg(&Panel::of_record(&title, record)),
+            )
+        });
+        // A file that cannot be written does not cost the others.
+        let mut saved = self.json.save(record, outcome);
+        for ((file, format), text) in own.into_iter().chain(plot) {
+            saved = saved.and(store::save(file, format, outcome, &text));
         }
-        let Some(file) = &self.plot else {
-            return Ok(());
-        };
-        let simulated = if record.simulated { " (simulated)" } else { "" };
-        let title = format!("{} on {}{simulated}", record.tool, record.transport.name);
-        let svg = plot::svg(&Panel::of_record(&title, record));
-        store::save(file, Format::Svg, outcome, &svg).map_err(Error::here)
+        saved.map_err(Error::local)
     }
-}
-
-/// The sum of `flows`.
-pub fn bandwidth_point(size: usize, flows: &[Flow]) -> Point {
-    let total = |figure: fn(&Flow) -> f64| flows.iter().map(figure).sum::<f64>();
-    let rate = total(|flow| flow.span.rate());
-    let point = Point::new(size as u64)
-        .with("bandwidth", rate * size as f64, Unit::BytesPerSecond)
-        .with("message_rate", rate, Unit::MessagesPerSecond)
-        .with("messages", total(|it| it.span.messages as _), Unit::Count)
-        .with("lost", total(|it| it.lost as _), Unit::Count);
-    let extremes = [
-        ("bandwidth_peak", total_rate(flows, |flow| flow.peak)),
-        ("bandwidth_worst", total_rate(flows, |flow| flow.worst)),
-    ];
-    extremes
-        .into_iter()
-        .fold(point, |point, extreme| match extreme {
-            (name, Some(rate)) => point.with(name, rate * size as f64, Unit::BytesPerSecond),
-            _ => point,
-        })
-}
-
-/// The sum of the flows' rates over one kind of span, if each flow has one.
-pub fn total_rate(flows: &[Flow], span: fn(&Flow) -> Option<Span>) -> Option<f64> {
-    flows.iter().map(|flow| Some(span(flow)?.rate())).sum()
-}
-
-/// Its `latency` is the median.
-pub fn latency_point(size: usize, latency: &Latency) -> Point {
-    let times = &latency.distribution;
-    let median = times.percentile(50.0).map_or(f64::NAN, |ns| ns as f64);
-    let mut point = Point::new(size as u64)
-        .with("latency", median, Unit::Nanoseconds)
-        .with("lost", latency.lost as f64, Unit::Count);
-    point.distribution = Some(times.clone());
-    point
 }

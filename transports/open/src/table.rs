@@ -5,6 +5,7 @@ use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{self, Adapter};
 use kernel_sim::transport::Transport;
 use std::io;
+use std::net::IpAddr;
 
 /// Which ranks a transport can join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,7 @@ pub enum Scope {
 
 type Start = fn(Rank, u32, &Options) -> io::Result<Box<dyn Transport>>;
 type OpenAdapter = fn(&Options) -> Result<Box<dyn Adapter>, queue_pair::Error>;
+type Locate = fn(IpAddr) -> Result<(String, u8, Option<u8>), queue_pair::Error>;
 
 /// What the tools and the driver know of a transport.
 #[derive(Debug)]
@@ -34,6 +36,8 @@ pub struct Row {
     pub start: Start,
     /// Opens the hardware's own queue pairs. Without them, tools use software ones over a port.
     pub adapter: Option<OpenAdapter>,
+    /// Finds the card, port and GID index that have one of this host's addresses.
+    pub locate: Option<Locate>,
 }
 
 /// Every transport, fastest first.
@@ -44,6 +48,7 @@ pub const TABLE: &[Row] = &[
         is_default: |_| true,
         start: |rank, size, _| Ok(Box::new(shm::Shm::new(rank, size)?)),
         adapter: None,
+        locate: None,
     },
     Row {
         name: "verbs",
@@ -51,6 +56,7 @@ pub const TABLE: &[Row] = &[
         is_default: |options| verbs::has_card() || options.card.is_some(),
         start: |rank, size, options| Ok(Box::new(verbs::Verbs::new(rank, size, options)?)),
         adapter: Some(|options| Ok(Box::new(verbs::Card::open(options)?))),
+        locate: Some(verbs::card_for),
     },
     Row {
         name: "tcp",
@@ -58,6 +64,7 @@ pub const TABLE: &[Row] = &[
         is_default: |_| true,
         start: |rank, size, options| Ok(Box::new(tcp::Tcp::new(rank, size, options)?)),
         adapter: None,
+        locate: None,
     },
     Row {
         name: "torus",
@@ -68,6 +75,7 @@ pub const TABLE: &[Row] = &[
             Err(io::Error::other(why))
         },
         adapter: None,
+        locate: None,
     },
 ];
 

@@ -10,18 +10,16 @@ use crate::nodes::{self, Presence};
 use crate::ports::{self, Port};
 use kernel_sim::job::Job;
 use kernel_sim::open::Options;
+use measure::End;
+use measure::clock::{self, Clock};
+use measure::connect::{PortChannel, Session};
 use measure::output::complain;
 use measure::pairing::gather;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use perftest::End;
-use perftest::clock::{self, Clock};
-use perftest::meet::{self, Arrival, PortLine, Venue};
 use serde::{Deserialize, Serialize};
-use std::io::{self, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use verbs::Card;
 
 /// What rank 0 tells the others.
@@ -46,7 +44,7 @@ pub struct Player {
     job: Job,
     network: Options,
     is_one_node: bool,
-    line: Option<Arc<Mutex<PortLine>>>,
+    line: Option<PortChannel>,
     /// Counts orders and steps, to make keys and conversations unique.
     serial: u32,
 }
@@ -124,13 +122,11 @@ impl Player {
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let exists = |name: &String| !ports::interfaces(Some(name)).is_empty();
         let for_line = Options {
-            transport: Some(if is_one_node { "shm" } else { "tcp" }.into()),
             // A node that lacks the interface is a fault to report, so the job must still start.
             interface: self.network.interface.clone().filter(exists),
             ..self.network.clone()
         };
-        let line = PortLine::new(transports::join(&self.job, &for_line)?);
-        self.line = Some(Arc::new(Mutex::new(line)));
+        self.line = Some(PortChannel::join(&self.job, &for_line, is_one_node)?);
         self.list_ports()
     }
 
@@ -148,11 +144,11 @@ impl Player {
             if let Some(partner) = batch.partner(step, rank) {
                 // Closing waits for as long as the partner lives and does not read.
                 let _watch = self.watch(deadline * 4, Some(partner))?;
-                let mut end = self.end_towards(partner, &batch.plan);
-                let network = self.network_towards(partner, batch);
+                let end = self.end_towards(partner, &batch.plan);
+                let mut session = Session::new(end, "sweep", self.network_towards(partner, batch));
                 let figures = clock::run(async {
-                    let result = test(&mut end, network, &batch.plan).await;
-                    pair::conclude(&mut end, result).await
+                    let result = test(&mut session, &batch.plan).await;
+                    pair::conclude(&mut session.end, result).await
                 });
                 silent = figures.is_err().then_some(partner);
                 outcomes.push(Outcome(partner, rank, figures));
@@ -191,14 +187,12 @@ impl Player {
     }
 
     fn end_towards(&self, partner: usize, plan: &Plan) -> End {
-        let line = TimedLine {
-            line: self.line.clone().expect("the sweep has begun"),
-            began: Instant::now(),
-            allowed: self.deadline(plan),
-        };
-        line.lock().turn_to(partner as u32, self.serial);
+        let line = self.line.clone().expect("the sweep has begun");
+        line.turn_to(partner as u32, self.serial);
         let side = pair::side(self.job.rank() as usize, partner);
-        End::new(side, Clock::Real, line)
+        let mut end = End::new(side, Clock::Real, line);
+        end.time_limit = self.deadline(plan);
+        end
     }
 
     fn network_towards(&self, partner: usize, batch: &Batch) -> Options {
@@ -229,18 +223,10 @@ impl Bench for Player {
 }
 
 /// Each pair has a connection of its own, so that no failure outlasts its test.
-async fn test(end: &mut End, network: Options, plan: &Plan) -> perftest::Result<[f32; 2]> {
-    let arrival = Arrival {
-        network,
-        default_transport: None,
-        by_address: false,
-        address: None,
-        pinning: meet::unpinned(),
-        port: None,
-    };
-    let mut venue = Venue::settle(end, "sweep", arrival).await?;
-    let (mut adapter, limits) = venue.adapter(end, |_| {}).await?;
-    plan.test(end, adapter.as_mut(), limits).await
+async fn test(session: &mut Session, plan: &Plan) -> measure::Result<[f32; 2]> {
+    session.handshake().await?;
+    let (mut adapter, limits) = session.adapter(|_| {}).await?;
+    plan.test(&mut session.end, adapter.as_mut(), limits).await
 }
 
 fn inventory(network: &Options) -> Inventory {
@@ -260,40 +246,5 @@ fn inventory(network: &Options) -> Inventory {
             (_, None) => Err("no interface is up and has an address".into()),
         },
         _ => Ok(vec![Port::named("shm", None)]),
-    }
-}
-
-/// A line that breaks at a deadline. Every wait in a test listens to its line, and so ends then.
-struct TimedLine {
-    line: Arc<Mutex<PortLine>>,
-    began: Instant,
-    allowed: Duration,
-}
-
-impl TimedLine {
-    fn lock(&self) -> MutexGuard<'_, PortLine> {
-        self.line.lock().expect("only one thread uses it")
-    }
-}
-
-impl Read for TimedLine {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.began.elapsed() > self.allowed {
-            return Err(io::Error::other(format!(
-                "the test did not end in {:.1} s (--peer-timeout sets the wait)",
-                self.allowed.as_secs_f64()
-            )));
-        }
-        self.lock().read(into)
-    }
-}
-
-impl Write for TimedLine {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.lock().flush()
     }
 }

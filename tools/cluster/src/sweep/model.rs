@@ -8,22 +8,18 @@ use super::survey::Bench;
 use crate::Result;
 use crate::ports::Port;
 use kernel_sim::queue_pair::{Adapter, Software};
-use kernel_sim::transport::torus::{self, Torus};
+use kernel_sim::transport::torus;
+use measure::clock::{Clock, VirtualTime};
 use measure::record::Settings;
 use measure::record::sweep::Member;
-use perftest::clock::{Clock, VirtualTime};
-use perftest::{End, meet};
-use std::cell::Cell;
-use std::future::poll_fn;
+use measure::{End, connect};
 use std::rc::Rc;
-use std::task::Poll;
 
 const USUAL_SHAPE: &str = "4x4";
 /// Each node keeps up to five descriptors open, of the usual 1,024.
 const MAX_NODES: u32 = 128;
 
 pub struct Model {
-    torus: Torus,
     adapters: Vec<Software>,
     time: Rc<VirtualTime>,
     /// The model's parameters and faults.
@@ -64,9 +60,8 @@ impl Model {
         let mut fabric = Fabric::new(torus::NAME.into(), members, &inventories);
         fabric.shape = Some(shape);
         let model = Self {
-            torus,
             adapters,
-            time: Rc::default(),
+            time: VirtualTime::new(torus),
             settings,
         };
         Ok((model, fabric))
@@ -74,28 +69,26 @@ impl Model {
 
     fn step(&mut self, batch: &Batch, step: Step) -> Result<Vec<Outcome>> {
         let mut lines = Vec::from_iter(self.adapters.iter().map(|_| None));
-        // The rank that the torus last woke. Polling only its pair keeps an event's cost constant.
-        let due = &Cell::new(None);
         let mut ends = Vec::new();
         for (rank, adapter) in self.adapters.iter_mut().enumerate() {
             let Some(partner) = batch.partner(step, rank) else {
                 continue;
             };
             if rank < partner {
-                [lines[rank], lines[partner]] = meet::line_pair()?.map(Some);
+                [lines[rank], lines[partner]] = connect::channel_pair()?.map(Some);
             }
-            let (side, line) = lines[rank].take().expect("the lower rank made it");
-            let end = End::new(side, Clock::Virtual(self.time.clone()), line);
-            let mut test = Box::pin(test(end, adapter, [partner, rank], &batch.plan));
-            ends.push(poll_fn(move |context| match due.get() {
-                Some(other) if other != rank && other != partner => Poll::Pending,
-                _ => test.as_mut().poll(context),
-            }));
+            let line = lines[rank].take().expect("the lower rank made it");
+            let end = End::new(
+                pair::side(rank, partner),
+                Clock::Virtual(self.time.clone()),
+                line,
+            );
+            let test = test(end, adapter, [partner, rank], &batch.plan);
+            ends.push(([rank as u32, partner as u32], test));
         }
-        Ok(self.time.run(ends, || {
-            due.set(self.torus.next_due().map(|rank| rank as usize));
-            due.get().map(|_| self.torus.now())
-        }))
+        let mut outcomes = Vec::from_iter(self.time.run(ends).map(|(_, outcome)| outcome));
+        outcomes.sort_by_key(|outcome| outcome.1);
+        Ok(outcomes)
     }
 }
 

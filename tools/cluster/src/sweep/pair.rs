@@ -2,8 +2,8 @@
 
 use kernel_sim::queue_pair::{Adapter, Limits};
 use measure::record::sweep::Symptom;
-use perftest::trial::{Length, Queues, Shape, Trial, Verb};
-use perftest::{End, Error, Side};
+use measure::trial::{Length, Queues, Shape, Trial, Verb};
+use measure::{End, Error, Side};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ impl Plan {
         end: &mut End,
         adapter: &mut dyn Adapter,
         limits: Limits,
-    ) -> perftest::Result<[f32; 2]> {
+    ) -> measure::Result<[f32; 2]> {
         let check = Trial {
             length: Length::Count(CHECKED_MESSAGES),
             seed: Some(self.seed),
@@ -95,24 +95,18 @@ impl Plan {
 }
 
 /// Tells the other end of a failure, and says what it shows.
-pub async fn conclude(end: &mut End, result: perftest::Result<[f32; 2]>) -> Figures {
-    let (symptom, why) = match result {
+pub async fn conclude(end: &mut End, result: measure::Result<[f32; 2]>) -> Figures {
+    let error = match result {
         Ok(figures) => return Ok(figures),
-        Err(error) => match end.give_up(error).await {
-            Error::Damage(damage) => (Symptom::Corrupt, damage.to_string()),
-            Error::There(_, why) => (Symptom::Unreachable, why),
-            other => (Symptom::Unreachable, other.to_string()),
-        },
+        Err(error) => end.abort(error).await,
+    };
+    let symptom = match error {
+        Error::Damage(_) => Symptom::Corrupt,
+        _ => Symptom::Unreachable,
     };
     // The fault's line names the ranks, so a reader has no use for their sides.
-    let sides = ["from client to server", "from server to client"];
-    let why = sides
-        .iter()
-        .fold(why, |why, it| why.replace(&format!(" {it}"), ""));
-    let lost = ["lost the client: ", "lost the server: "];
-    let why = lost
-        .iter()
-        .find_map(|it| why.strip_prefix(it))
-        .unwrap_or(&why);
-    Err((symptom, why.replace(char::is_control, " ")))
+    Err((
+        symptom,
+        error.without_sides().replace(char::is_control, " "),
+    ))
 }

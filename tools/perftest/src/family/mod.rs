@@ -6,16 +6,14 @@ mod report;
 
 pub use options::Options;
 
-use crate::meet::{self, Tool, Venue, Wish, note_plan};
-use crate::results::{bandwidth_point, latency_point};
-use crate::trial::{Flow, Queues, Shape, Trial, Verb};
-use crate::{End, Result, Side, forbid};
 use kernel_sim::queue_pair::{Adapter, Limits};
 use measure::cli::refuse;
+use measure::connect::{Connector, Session, Test};
 use measure::output::{complain, reader_gone};
-use measure::record::Record;
-use measure::say;
-use measure::store::{Format, Outcome};
+use measure::record::{Point, Transport};
+use measure::store::Outcome;
+use measure::trial::{Queues, Shape, Trial, Verb};
+use measure::{Result, Side, forbid, say};
 use options::Figure;
 use plan::{Plan, TUNING};
 use report::Table;
@@ -25,33 +23,42 @@ use std::process::ExitCode;
 const ROWS_KEPT: usize = 1000;
 
 struct Family {
-    name: String,
     verb: Verb,
     shape: Shape,
     options: Options,
 }
 
-pub fn main(verb: Verb, shape: Shape, options: Options) -> Result<ExitCode> {
-    let parts = (
-        ["send", "write", "read"][verb as usize],
-        ["bw", "lat"][shape as usize],
-    );
-    let mut family = Family {
-        name: format!("{}_{}", parts.0, parts.1),
+pub fn main(verb: Verb, shape: Shape, mut options: Options) -> Result<ExitCode> {
+    let prefix = ["send", "write", "read"][verb as usize];
+    let name = format!("{prefix}_{}", ["bw", "lat"][shape as usize]);
+    let plan = options.plan.clone().with_defaults(verb, shape);
+    let valid = plan.validate(verb, shape);
+    (valid.and(validate_report(&options, shape, &plan))).unwrap_or_else(|it| refuse(it));
+    let own = options.report.json_file_mut();
+    options.results.launch(options.connect.local, own);
+    let family = Family {
         verb,
         shape,
         options,
     };
-    family.validate().unwrap_or_else(|it| refuse(it));
-    let options = &mut family.options;
-    let own = options.report.json_file_mut();
-    options.results.launch(options.meeting.local, own);
-    let wish = Wish {
-        host: family.options.host.as_deref(),
-        serve: false,
-        by_address: family.options.rdma_cm,
-    };
-    meet::run(&family, &family.options.meeting, wish)
+    let options = &family.options;
+    let mut connector = Connector::new(&name, &options.connect);
+    (connector.host, connector.by_route) = (options.host.as_deref(), options.rdma_cm);
+    connector.network.card_port = options.ib_port.or(connector.network.card_port);
+    connector.run(&family)
+}
+
+fn validate_report(Options { report, .. }: &Options, shape: Shape, plan: &Plan) -> Result<()> {
+    let is_latency = shape == Shape::PingPong;
+    let has_limit = report.limit_bw.or(report.limit_msgrate).is_some();
+    let for_bandwidth = "--limit_bw and --limit_msgrate are only for bandwidth tests";
+    forbid(is_latency && has_limit, for_bandwidth)?;
+    let is_foreign = report.output.map(|it| it == Figure::Latency) == Some(!is_latency);
+    forbid(is_foreign, "this test has no such --output")?;
+    let lists_samples = is_latency && report.lists_samples();
+    let none_kept = "-H and -U list samples, and a run with a duration keeps none";
+    forbid(lists_samples && plan.duration.is_some(), none_kept)?;
+    report::time_scale(report).map(drop)
 }
 
 fn keep_last<T>(rows: &mut Vec<T>, count: usize) {
@@ -59,174 +66,122 @@ fn keep_last<T>(rows: &mut Vec<T>, count: usize) {
 }
 
 impl Family {
-    fn validate(&self) -> Result<()> {
-        let (report, is_latency) = (&self.options.report, self.shape == Shape::PingPong);
-        let has_limit = report.limit_bw.or(report.limit_msgrate).is_some();
-        let for_bandwidth = "--limit_bw and --limit_msgrate are only for bandwidth tests";
-        forbid(is_latency && has_limit, for_bandwidth)?;
-        let is_foreign = report
-            .output
-            .is_some_and(|it| (it == Figure::Latency) != is_latency);
-        forbid(
-            is_foreign,
-            format_args!("{} has no such --output", self.name),
-        )?;
-        if report.cycles {
-            report::cycles_per_ns()?;
-        }
-        self.validate_plan(
-            &self
-                .options
-                .plan
-                .clone()
-                .with_defaults(self.verb, self.shape),
-        )
-    }
-
-    fn validate_plan(&self, plan: &Plan) -> Result<()> {
-        let lists = self.shape == Shape::PingPong && self.options.report.lists_samples();
-        let none_kept = "-H and -U list samples, and a run with a duration keeps none";
-        forbid(lists && plan.duration.is_some(), none_kept)?;
-        plan.validate(self.verb, self.shape)
-    }
-
-    /// Settles the plan, opens the adapter, and makes the trials.
-    async fn arrange(
+    /// Opens the adapter, and makes the trials.
+    async fn open(
         &self,
-        end: &mut End,
-        venue: &mut Venue,
-    ) -> Result<(Plan, Box<dyn Adapter>, Vec<Trial>)> {
+        session: &mut Session,
+        plan: &Plan,
+    ) -> Result<(Box<dyn Adapter>, Vec<Trial>)> {
         let options = &self.options;
-        let plan = match end.side {
-            Side::Client => options.plan.clone().with_defaults(self.verb, self.shape),
-            Side::Server => options.plan.clone(),
-        };
-        let plan = end.agree(&plan, TUNING).await?;
-        self.validate_plan(&plan)?;
         let lower = |limits: &mut Limits| {
             limits.mtu = limits.mtu.min(options.mtu.unwrap_or(u32::MAX));
             limits.reads = limits.reads.min(options.outs.unwrap_or(u8::MAX));
         };
-        let (adapter, limits) = venue.adapter(end, lower).await?;
-        let partition = options.pkey_index.or(end.swap(&options.pkey_index).await?);
+        let (adapter, limits) = session.adapter(lower).await?;
+        let end = &mut session.end;
+        let partition = (options.pkey_index).or(end.exchange(&options.pkey_index).await?);
         let mut trials = plan.trials(self.verb, self.shape, limits)?;
         for trial in &mut trials {
             trial.settings.partition = partition.unwrap_or(0);
         }
-        if end.speaks {
+        if end.reports {
             options.plan.notices().for_each(complain);
-            let Limits { mtu, reads, .. } = limits;
+            let (Limits { mtu, reads, .. }, most) = (limits, "the most that both ends allow");
             if options.mtu > Some(mtu) {
-                complain(format_args!(
-                    "the MTU is {mtu}, the most that both ends allow"
-                ));
+                complain(format!("the MTU is {mtu}, {most}"));
             }
             if options.outs > Some(reads) {
-                complain(format_args!(
-                    "--outs is {reads}, the most that both ends allow"
-                ));
+                complain(format!("--outs is {reads}, {most}"));
             }
             if options.plan.exceeds(limits) || plan.exceeds(limits) && end.side == Side::Server {
-                complain(format_args!(
+                complain(format!(
                     "a UD message is at most one MTU: the size is {mtu}"
                 ));
             }
         }
-        Ok((plan, adapter, trials))
+        Ok((adapter, trials))
     }
 
-    async fn measure(
+    /// Measures one row. Only an end that reports has a `table`, and gets a point.
+    async fn row(
         &self,
         queues: &mut Queues<'_>,
         plan: &Plan,
-        report: Option<(&mut Table<'_>, &mut Record)>,
-    ) -> Result<()> {
-        let trial = queues.trial().clone();
+        table: Option<&mut Table<'_>>,
+    ) -> Result<Option<Point>> {
         if self.shape == Shape::PingPong {
-            let keep = report.is_some() && self.options.report.lists_samples();
-            let mut latency = queues.ping_pong(keep).await?;
-            if let Some((table, record)) = report {
-                table.latency(&trial, &mut latency);
-                record.points.push(latency_point(trial.size, &latency));
+            let keep = table.is_some() && self.options.report.lists_samples();
+            let latency = queues.ping_pong(keep).await?;
+            return Ok(table.map(|table| table.latency(queues.trial(), latency)));
+        }
+        let mut flows = queues.stream().await?;
+        for flow in flows.iter_mut().flatten().filter(|_| plan.no_peak) {
+            flow.peak = None;
+        }
+        Ok(table.map(|table| table.bandwidth(queues.trial().size, flows)))
+    }
+
+    async fn measure(&self, session: &mut Session, table: &mut Table<'_>) -> Result<()> {
+        let Self {
+            verb,
+            shape,
+            options,
+        } = self;
+        let with_defaults = |plan: Plan| plan.with_defaults(*verb, *shape);
+        let plan = crate::plan::agree(session, &options.plan, with_defaults, TUNING).await?;
+        plan.validate(*verb, *shape)?;
+        validate_report(options, *shape, &plan)?;
+        let (mut adapter, trials) = self.open(session, &plan).await?;
+        let (record, reports) = (&mut session.record, session.end.reports);
+        for (index, trial) in trials.into_iter().enumerate() {
+            let mut queues = Queues::open(&mut session.end, &mut *adapter, trial).await?;
+            if index == 0 {
+                record.transport = Transport::new(&record.transport.name, queues.settings());
+                table.heading(&queues, record);
             }
-        } else {
-            let mut flows = queues.stream().await?;
-            for flow in flows.iter_mut().flatten().filter(|_| plan.no_peak) {
-                flow.peak = None;
-            }
-            if let Some((table, record)) = report {
-                table.bandwidth(trial.size, flows);
-                let flows: Vec<Flow> = flows.into_iter().flatten().collect();
-                record.points.push(bandwidth_point(trial.size, &flows));
+            loop {
+                let point = self
+                    .row(&mut queues, &plan, reports.then_some(table))
+                    .await?;
+                record.points.extend(point);
+                let stops = reader_gone();
+                if !plan.run_infinitely || queues.conclude(&stops).await? || stops {
+                    break;
+                }
+                // It may be ended by a signal. Printed, each record is one row's.
+                (options.results).save(record, table.json(), Outcome::Partial)?;
+                let prints_text = options.results.json.prints_text();
+                keep_last(
+                    &mut record.points,
+                    usize::from(prints_text) * (ROWS_KEPT - 1),
+                );
+                keep_last(&mut table.results, ROWS_KEPT - 1);
             }
         }
         Ok(())
     }
 }
 
-impl Tool for Family {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn choose(&self, network: &mut kernel_sim::open::Options) {
-        network.card_port = self.options.ib_port.or(network.card_port);
-    }
-
-    fn prepare(&self, _: Side) -> Result<()> {
-        let own = self.options.report.json_file();
-        (self.options.results).check_writable(own.zip(Some(Format::PerftestJson)))
+impl Test for Family {
+    fn prepare(&self, _: Side) {
+        self.options.results.check(self.options.report.json_file());
     }
 
     fn listening(&self) {
-        if self.options.results.prints_text() && self.options.report.output.is_none() {
+        if self.options.results.json.prints_text() && self.options.report.output.is_none() {
             say!("{}", report::WAITING);
         }
     }
 
-    async fn run(&self, end: &mut End, venue: &mut Venue) -> Result<()> {
-        let (plan, mut adapter, trials) = self.arrange(end, venue).await?;
-        let (results, speaks) = (&self.options.results, end.speaks);
-        let mut table = Table::new(
-            &self.options.report,
-            end.side,
-            speaks && results.prints_text(),
-        )?;
-        let mut record = venue.record(adapter.name(), &[], "device");
-        let sweep = async {
-            for (index, trial) in trials.into_iter().enumerate() {
-                let mut queues = Queues::open(end, &mut *adapter, trial).await?;
-                if index == 0 {
-                    record = venue.record(&record.transport.name, &queues.settings(), "device");
-                    note_plan(&mut record, &plan);
-                    table.heading(&queues, &record);
-                }
-                loop {
-                    let report = speaks.then_some((&mut table, &mut record));
-                    self.measure(&mut queues, &plan, report).await?;
-                    let stops = reader_gone();
-                    if !plan.run_infinitely || queues.conclude(&stops).await? || stops {
-                        break;
-                    }
-                    // It may be ended by a signal. Printed, each record is one interval's.
-                    table.save(Outcome::Partial)?;
-                    results.save(&record, Outcome::Partial)?;
-                    let kept = if results.prints_text() {
-                        ROWS_KEPT - 1
-                    } else {
-                        0
-                    };
-                    keep_last(&mut record.points, kept);
-                    keep_last(&mut table.results, ROWS_KEPT - 1);
-                }
-            }
-            Ok(())
-        };
-        let outcome: Result<()> = sweep.await;
+    async fn run(&self, session: &mut Session) -> Result<()> {
+        let Options {
+            results, report, ..
+        } = &self.options;
+        let is_printed = session.end.reports && results.json.prints_text();
+        let mut table = Table::new(report, session.end.side, is_printed)?;
+        let result = self.measure(session, &mut table).await;
         // The sizes before a failure are kept.
-        let ended = Outcome::of(&outcome);
-        let saved = table.save(ended).and(results.save(&record, ended));
-        outcome.and(saved)?;
-        table.close()
+        let saved = results.save(&session.record, table.json(), Outcome::of(&result));
+        result.and(saved).and_then(|()| table.close())
     }
 }

@@ -1,9 +1,11 @@
 //! The command line of the perftest family, spelled as perftest spells it.
 
 use super::plan::Plan;
-use crate::{meet, results};
+use crate::results;
 use clap::ValueEnum;
-use measure::cli;
+use measure::cli::{self, amount};
+use measure::connect;
+use measure::store::Format;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -59,7 +61,7 @@ pub struct Options {
     pub results: results::Options,
 
     #[command(flatten)]
-    pub(super) meeting: meet::Options,
+    pub connect: connect::Options,
 }
 
 /// How one end reports.
@@ -117,13 +119,13 @@ pub enum Figure {
 }
 
 impl Report {
-    pub fn json_file(&self) -> Option<&Path> {
+    pub fn json_file(&self) -> Option<(&Path, Format)> {
         let default = self.out_json.then_some(Path::new("perftest_out.json"));
-        self.out_json_file.as_deref().or(default)
+        (self.out_json_file.as_deref().or(default)).zip(Some(Format::PerftestJson))
     }
 
     pub fn json_file_mut(&mut self) -> Option<&mut PathBuf> {
-        self.out_json_file = self.json_file().map(Path::to_owned);
+        self.out_json_file = self.json_file().map(|(file, _)| file.into());
         self.out_json_file.as_mut()
     }
 
@@ -136,13 +138,5 @@ fn mtu(text: &str) -> Result<u32, &'static str> {
     match cli::size(text) {
         Ok(mtu @ (256 | 512 | 1024 | 2048 | 4096)) => Ok(mtu),
         _ => Err("expected 256, 512, 1024, 2048 or 4096"),
-    }
-}
-
-/// A finite number that is not negative.
-pub fn amount(text: &str) -> Result<f64, &'static str> {
-    match text.parse() {
-        Ok(value @ 0.0..f64::INFINITY) => Ok(value),
-        _ => Err("expected a number, zero or more"),
     }
 }

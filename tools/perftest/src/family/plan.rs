@@ -1,10 +1,10 @@
 //! The options that both ends must follow, and the trials that they come to.
 
-use super::options::amount;
-use crate::trial::{Length, Shape, Trial, Verb};
-use crate::{Result, check, forbid};
+use crate::plan::Check;
 use kernel_sim::queue_pair::{Limits, Service};
-use measure::cli;
+use measure::cli::{self, amount};
+use measure::trial::{Length, Shape, Trial, Verb};
+use measure::{Result, forbid};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -15,15 +15,15 @@ const LAST_POWER: u32 = 23;
 
 /// Options that only one end need give: they change how, and not what, is measured.
 pub const TUNING: &[&str] = &[
-    "--tx-depth",
-    "--rx-depth",
-    "--post_list",
-    "--cq-mod",
-    "--inline_size",
-    "--qp-timeout",
-    "--events",
-    "--noPeak",
-    "--perform_warm_up",
+    "tx_depth",
+    "rx_depth",
+    "post_list",
+    "cq_mod",
+    "inline_size",
+    "qp_timeout",
+    "events",
+    "no_peak",
+    "perform_warm_up",
 ];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -35,113 +35,93 @@ pub enum Connection {
     Ud,
 }
 
-/// Each field travels under its option's name, by which a contradiction is reported.
+/// The options that both ends follow.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Plan {
     /// UC has no reads, and UD only sends [default: RC]
     #[arg(short, long, value_name = "TYPE", ignore_case = true)]
-    #[serde(rename = "--connection")]
     connection: Option<Connection>,
 
     /// Bytes in a message; K and M are binary [default: 65536, or 2 for latency]
     #[arg(short, long, value_name = "BYTES", value_parser = cli::size::<u32>)]
-    #[serde(rename = "--size")]
     size: Option<u32>,
 
     /// Every power of two from 2 to 2^23 bytes
     #[arg(short, long)]
-    #[serde(rename = "--all")]
     all: bool,
 
     /// Messages on each queue pair [default: 1000, or 5000 for write_bw]
     #[arg(short = 'n', long, value_name = "N", value_parser = cli::count::<u64>)]
-    #[serde(rename = "--iters")]
     iters: Option<u64>,
 
     /// Run each size for this long instead
     #[arg(short = 'D', long, value_name = "SECONDS", value_parser = amount)]
-    #[serde(rename = "--duration")]
     pub duration: Option<f64>,
 
     /// Leave this much out at both ends of the duration [default: a quarter]
     #[arg(short = 'f', long, value_name = "SECONDS", value_parser = amount)]
-    #[serde(rename = "--margin")]
     margin: Option<f64>,
 
     /// Report once every duration (5 s unless given), until interrupted
     #[arg(long = "run_infinitely", conflicts_with = "repeat")]
-    #[serde(rename = "--run_infinitely")]
     pub run_infinitely: bool,
 
     /// Queue pairs [default: 1]
     #[arg(short, long, value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "--qp")]
     qp: Option<u32>,
 
     /// Both ends send, and the report is the sum
     #[arg(short, long)]
-    #[serde(rename = "--bidirectional")]
     bidirectional: bool,
 
     /// The server sends
     #[arg(long)]
-    #[serde(rename = "--reversed")]
     reversed: bool,
 
     /// Send to a UD multicast group, which each of the other end's queue pairs joins
     #[arg(short = 'g', long)]
-    #[serde(rename = "--mcg")]
     mcg: bool,
 
     #[command(flatten)]
     #[serde(flatten)]
-    check: check::Options,
+    check: Check,
 
     /// The send queue's depth [default: 128, or 1 for latency]
     #[arg(short, long, value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "--tx-depth")]
     tx_depth: Option<u32>,
 
     /// The receive queue's depth [default: 512]
     #[arg(short, long, value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "--rx-depth")]
     rx_depth: Option<u32>,
 
     /// Messages posted with one doorbell [default: 1]
     #[arg(short = 'l', long = "post_list", value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "--post_list")]
     post_list: Option<u32>,
 
     /// Messages for each completion [default: 100; 1 above 8 KiB; with -l, the list]
     #[arg(short = 'Q', long, value_name = "N", value_parser = cli::count::<u32>)]
-    #[serde(rename = "--cq-mod")]
     cq_mod: Option<u32>,
 
     /// The longest message that is posted inline [default: the card's]
     #[arg(short = 'I', long = "inline_size", value_name = "BYTES")]
     #[arg(value_parser = cli::size::<u32>)]
-    #[serde(rename = "--inline_size")]
     inline_size: Option<u32>,
 
     /// RC retransmits after 4.096 µs × 2^N [default: 14]
     #[arg(short = 'u', long, value_name = "N", value_parser = cli::number::<u8>)]
-    #[serde(rename = "--qp-timeout")]
     qp_timeout: Option<u8>,
 
     /// Sleep on completion events instead of polling
     #[arg(short, long)]
-    #[serde(rename = "--events")]
     events: bool,
 
     /// Report no peak
     #[arg(short = 'N', long = "noPeak")]
-    #[serde(rename = "--noPeak")]
     pub no_peak: bool,
 
     /// Send up to 1000 untimed messages first
     #[arg(long = "perform_warm_up")]
-    #[serde(rename = "--perform_warm_up")]
     perform_warm_up: bool,
 }
 

@@ -1,14 +1,14 @@
 //! perftest's report and its JSON file, to the column: scripts cut them up by position.
 
 use super::options::{Figure, Report};
-use crate::results::total_rate;
-use crate::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
-use crate::{Error, Result, Side};
 use measure::output::{self, complain};
-use measure::record::Record;
-use measure::store::{self, Format, Outcome};
+use measure::record::{Point, Record, Unit};
+use measure::store::Format;
+use measure::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
+use measure::{Error, Result, Side};
 use serde_json::{Map, Value, json};
 use std::fmt::Arguments;
+use std::path::Path;
 
 const RULE: &str =
     "---------------------------------------------------------------------------------------";
@@ -22,7 +22,6 @@ pub struct Table<'a> {
     options: &'a Report,
     side: Side,
     is_printed: bool,
-    /// What a nanosecond is in the unit of latency.
     time_scale: f64,
     columns: String,
     test_info: Map<String, Value>,
@@ -31,14 +30,18 @@ pub struct Table<'a> {
     shortfall: Option<String>,
 }
 
-/// The CPU's clock rate in cycles a nanosecond.
-pub fn cycles_per_ns() -> Result<f64> {
+/// What a nanosecond is in the unit of latency: microseconds, or the CPU's cycles.
+pub fn time_scale(options: &Report) -> Result<f64> {
+    if !options.cycles {
+        return Ok(1e-3);
+    }
     let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let fields = info.lines().filter_map(|line| line.split_once(':'));
     let mut rates = fields.filter(|(name, _)| matches!(name.trim(), "cpu MHz" | "clock"));
     let mhz = rates.find_map(|(_, rate)| rate.trim().trim_end_matches("MHz").parse::<f64>().ok());
     let unknown = "--report-cycles needs the CPU's clock rate, which /proc/cpuinfo does not give";
-    mhz.map(|mhz| mhz / 1e3).ok_or_else(|| Error::here(unknown))
+    mhz.map(|mhz| mhz / 1e3)
+        .ok_or_else(|| Error::local(unknown))
 }
 
 fn title(trial: &Trial) -> String {
@@ -58,11 +61,7 @@ impl<'a> Table<'a> {
             options,
             side,
             is_printed,
-            time_scale: if options.cycles {
-                cycles_per_ns()?
-            } else {
-                1e-3
-            },
+            time_scale: time_scale(options)?,
             columns: String::new(),
             test_info: Map::new(),
             results: Vec::new(),
@@ -85,88 +84,60 @@ impl<'a> Table<'a> {
     }
 
     /// A field of the heading, which `test_info` gets too.
-    fn field(&mut self, label: &str, value: impl ToString, unit: &str) -> String {
-        let (key, value) = (label.trim().replace([' ', '-'], "_"), value.to_string());
-        let typed = value
-            .parse::<u64>()
-            .map_or_else(|_| json!(value), Value::from);
+    fn field(&mut self, label: &str, width: usize, value: impl ToString) -> String {
+        let (key, value) = (label.replace([' ', '-'], "_"), value.to_string());
+        let typed = value.parse::<u64>().map_or(json!(value), Value::from);
         self.test_info.insert(key, typed);
-        format!("{label}: {value}{unit}")
+        format!("{label:width$}: {value}")
+    }
+
+    /// A line of the heading with two fields.
+    fn two_fields(&mut self, labels: [&str; 2], left: impl ToString, right: &str) {
+        let left = self.field(labels[0], 16, left);
+        let right = self.field(labels[1], 15, right);
+        self.line(format_args!(" {left}\t\t{right}"));
+    }
+
+    /// A line of the heading with one field, if that has a value.
+    fn one_field(&mut self, label: &str, value: Option<impl ToString>, unit: &str) {
+        if let Some(field) = value.map(|value| self.field(label, 16, value)) {
+            self.line(format_args!(" {field}{unit}"));
+        }
     }
 
     pub fn heading(&mut self, queues: &Queues, record: &Record) {
         let (trial, transport) = (queues.trial(), &record.transport);
         let (settings, title) = (&trial.settings, title(trial));
-        let setting = |name: &str| transport.settings.get(name).cloned();
-        self.test_info
-            .insert("test".into(), title.replace(' ', "_").into());
+        let setting = |name: &str| transport.settings.get(name).map(String::as_str);
+        let (is_send, is_read) = (trial.verb == Verb::Send, trial.verb == Verb::Read);
+        self.field("test", 0, title.replace(' ', "_"));
         self.line(format_args!("{RULE}\n                    {title}"));
-        let device = setting("card").or_else(|| setting("interface"));
-        for [left, right] in [
-            [
-                ("Dual-port", "OFF".into()),
-                ("Device", device.unwrap_or("none".into())),
-            ],
-            [
-                ("Number of qps", settings.count.to_string()),
-                ("Transport type", transport.name.clone()),
-            ],
-            [
-                ("Connection type", settings.service.to_string()),
-                ("Using SRQ", "OFF".into()),
-            ],
-        ] {
-            let left = self.field(&format!("{:16}", left.0), left.1, "");
-            let right = self.field(&format!("{:15}", right.0), right.1, "");
-            self.line(format_args!(" {left}\t\t{right}"));
-        }
-        let number = |is_shown: bool, value: u32| is_shown.then(|| value.to_string());
-        let is_read = trial.verb == Verb::Read;
-        for (label, value, unit) in [
-            ("TX depth", number(true, settings.send_depth), ""),
-            (
-                "RX depth",
-                number(trial.verb == Verb::Send, settings.receive_depth),
-                "",
-            ),
-            ("Post List", number(trial.batch > 1, trial.batch), ""),
-            (
-                "CQ Moderation",
-                number(trial.shape == Shape::Stream, trial.signal_every),
-                "",
-            ),
-            ("Mtu", number(true, settings.mtu), "[B]"),
-            ("Link type", setting("link"), ""),
-            ("GID index", setting("gid_index"), ""),
-            (
-                "Max inline data",
-                setting("inline").filter(|_| !is_read),
-                "[B]",
-            ),
-            ("Outstand reads", number(is_read, settings.reads.into()), ""),
-            (
-                "Data check seed",
-                trial.seed.map(|seed| seed.to_string()),
-                "",
-            ),
-            (
-                "Cycles a usec",
-                number(self.options.cycles, (self.time_scale * 1e3) as _),
-                "",
-            ),
-        ] {
-            if let Some(value) = value {
-                let field = self.field(&format!("{label:16}"), value, unit);
-                self.line(format_args!(" {field}"));
-            }
-        }
+        let device = setting("card").or(setting("interface")).unwrap_or("none");
+        self.two_fields(["Dual-port", "Device"], "OFF", device);
+        self.two_fields(
+            ["Number of qps", "Transport type"],
+            settings.count,
+            &transport.name,
+        );
+        self.two_fields(["Connection type", "Using SRQ"], settings.service, "OFF");
+        self.one_field("TX depth", Some(settings.send_depth), "");
+        self.one_field("RX depth", is_send.then_some(settings.receive_depth), "");
+        self.one_field("Post List", (trial.batch > 1).then_some(trial.batch), "");
+        let moderation = (trial.shape == Shape::Stream).then_some(trial.signal_every);
+        self.one_field("CQ Moderation", moderation, "");
+        self.one_field("Mtu", Some(settings.mtu), "[B]");
+        self.one_field("Link type", setting("link"), "");
+        self.one_field("GID index", setting("gid_index"), "");
+        let inline = setting("inline").filter(|_| !is_read);
+        self.one_field("Max inline data", inline, "[B]");
+        self.one_field("Outstand reads", is_read.then_some(settings.reads), "");
+        self.one_field("Data check seed", trial.seed, "");
+        let cycles = (self.time_scale * 1e3) as u32;
+        self.one_field("Cycles a usec", self.options.cycles.then_some(cycles), "");
         for note in &record.notes {
             self.line(format_args!(" Note            : {note}"));
         }
-        let [ours, theirs] = queues
-            .addresses()
-            .each_ref()
-            .map(|it| it.escape_debug().to_string());
+        let [ours, theirs] = queues.addresses().map(|it| it.escape_debug().to_string());
         self.line(format_args!(
             "{RULE}\n local address: {ours:.120}\n remote address: {theirs:.120}"
         ));
@@ -199,35 +170,32 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// A rate of messages of `size`, in the report's unit.
-    fn bandwidth_of(&self, rate: f64, size: usize) -> f64 {
-        let unit = if self.options.gbits {
-            1e9 / 8.0
-        } else {
-            f64::from(1 << 20)
-        };
-        rate * size as f64 / unit
+    /// Bytes a second, in the report's unit.
+    fn in_unit(&self, bandwidth: f64) -> f64 {
+        bandwidth / [f64::from(1 << 20), 1e9 / 8.0][usize::from(self.options.gbits)]
+    }
+
+    fn bandwidth_of(&self, point: &Point, name: &str) -> Option<f64> {
+        Some(self.in_unit(point.value(name, Unit::BytesPerSecond)?))
     }
 
     /// Prints the row for the sum of `flows`. Returns its iterations, peak, average and rate.
     fn bandwidth_row(&self, size: usize, flows: &[Flow]) -> (u64, [f64; 3]) {
-        let rate: f64 = flows.iter().map(|flow| flow.span.rate()).sum();
-        let [peak, average] = [total_rate(flows, |it| it.peak).unwrap_or(0.0), rate]
-            .map(|it| self.bandwidth_of(it, size));
-        let count = flows
-            .iter()
-            .map(|flow| flow.span.messages)
-            .max()
-            .unwrap_or(0);
-        let rate = rate / 1e6;
+        let point = Flow::point(size, flows);
+        let [peak, average] = ["bandwidth_peak", "bandwidth"]
+            .map(|name| self.bandwidth_of(&point, name).unwrap_or(0.0));
+        let count = flows.iter().map(|it| it.span.messages).fold(0, u64::max);
+        let rate = flows.iter().map(|flow| flow.span.rate()).sum::<f64>() / 1e6;
         self.line(format_args!(
             " {size:<7}    {count:<10}       {peak:<7.2}            {average:<7.2}\t\t   {rate:<7.6}"
         ));
         (count, [peak, average, rate])
     }
 
-    pub fn bandwidth(&mut self, size: usize, by_side: [Option<Flow>; 2]) {
+    /// Reports a stream. Returns its point for the record.
+    pub fn bandwidth(&mut self, size: usize, by_side: [Option<Flow>; 2]) -> Point {
         let flows: Vec<_> = by_side.into_iter().flatten().collect();
+        let point = Flow::point(size, &flows);
         let (count, [peak, average, rate]) = self.bandwidth_row(size, &flows);
         self.figure(Figure::Bandwidth, average);
         self.figure(Figure::MessageRate, rate);
@@ -253,30 +221,35 @@ impl<'a> Table<'a> {
             (it.lost.saturating_add(sum.0), it.sent.saturating_add(sum.1))
         });
         let mut figures = json!({ "BW_peak": peak, "BW_average": average, "MsgRate": rate });
-        if let Some(worst) = total_rate(&flows, |it| it.worst) {
-            figures["BW_worst"] = self.bandwidth_of(worst, size).into();
+        if let Some(worst) = self.bandwidth_of(&point, "bandwidth_worst") {
+            figures["BW_worst"] = worst.into();
         }
-        // Not in the table, whose last column and last lines are what scripts read.
-        for (from, flow) in [Side::Client, Side::Server].into_iter().zip(by_side) {
-            if let Some(Flow {
-                span,
-                worst: Some(worst),
-                ..
-            }) = flow
-                && worst.rate() < span.rate() / 2.0
-            {
-                let (seconds, share) = (worst.ns as f64 / 1e9, worst.rate() / span.rate() * 100.0);
-                let (rate, unit) = (self.bandwidth_of(worst.rate(), size), self.rate_unit());
-                complain(format_args!(
-                    "at {size} bytes, the {from}'s worst interval was {seconds:.2} s \
-                     at {rate:.2} {unit}, {share:.0}% of its average"
-                ));
+        for (from, flow) in Side::BOTH.into_iter().zip(by_side) {
+            if let Some(stall) = flow.and_then(|flow| self.stall(size, from, flow)) {
+                complain(stall);
             }
         }
         self.finish_row(size, count, [lost, sent], figures);
+        point
     }
 
-    pub fn latency(&mut self, trial: &Trial, latency: &mut Latency) {
+    /// Describes a worst interval of under half the average. That goes to standard error, because
+    /// scripts read the table's last column and its last lines.
+    fn stall(&self, size: usize, from: Side, flow: Flow) -> Option<String> {
+        let (worst, unit) = (flow.worst?, self.rate_unit());
+        let share = worst.rate() / flow.span.rate() * 100.0;
+        let (seconds, rate) = (
+            worst.ns as f64 / 1e9,
+            self.in_unit(worst.rate() * size as f64),
+        );
+        (share < 50.0).then_some(format!(
+            "at {size} bytes, the {from}'s worst interval was {seconds:.2} s \
+             at {rate:.2} {unit}, {share:.0}% of its average"
+        ))
+    }
+
+    /// Reports a ping-pong. Returns its point for the record.
+    pub fn latency(&mut self, trial: &Trial, mut latency: Latency) -> Point {
         let (times, scale) = (&latency.distribution, self.time_scale);
         let at = |percent| times.percentile(percent).unwrap_or_default();
         let [min, max, typical, p99, p999] =
@@ -285,11 +258,11 @@ impl<'a> Table<'a> {
         let (mean, stdev) = (times.mean_ns * scale, times.stdev_ns * scale);
         let tps = 1e9 / (times.mean_ns * latency.legs as f64);
         if self.options.unsorted {
-            self.samples(latency);
+            self.samples(&latency);
         }
         if self.options.sorted {
             latency.samples.sort_unstable();
-            self.samples(latency);
+            self.samples(&latency);
         }
         let range = format!("{min:<7.2}        {max:<7.2}      {typical:<7.2}");
         let tail = format!("{p99:<7.2} \t\t{p999:<7.2}");
@@ -307,6 +280,7 @@ impl<'a> Table<'a> {
             "percentile_99": p99, "percentile_99.9": p999, "tps_average": tps,
         });
         self.finish_row(size, count, [latency.lost, latency.sent], figures);
+        latency.point(size)
     }
 
     fn samples(&self, latency: &Latency) {
@@ -320,39 +294,28 @@ impl<'a> Table<'a> {
 
     fn finish_row(&mut self, size: usize, count: u64, [lost, sent]: [u64; 2], mut figures: Value) {
         if lost > 0 {
-            complain(format_args!(
-                "at {size} bytes, {lost} of {sent} messages were lost"
-            ));
+            complain(format!("at {size} bytes, {}", Error::Lost(lost, sent)));
         }
-        for (key, value) in [
-            ("MsgSize", size as u64),
-            ("n_iterations", count),
-            ("lost", lost),
-        ] {
-            figures[key] = value.into();
-        }
+        figures["MsgSize"] = size.into();
+        figures["n_iterations"] = count.into();
+        figures["lost"] = lost.into();
         self.results.push(figures);
     }
 
-    pub fn save(&self, outcome: Outcome) -> Result<()> {
-        let (file, results) = match (self.options.json_file(), &self.results[..]) {
-            (None, _) | (_, []) => return Ok(()),
-            (Some(file), [only]) => (file, only.clone()),
-            (Some(file), several) => (file, several.into()),
+    /// The file of `--out_json`, and its text.
+    pub fn json(&self) -> Option<((&'a Path, Format), String)> {
+        let file = self.options.json_file()?;
+        let results = match &self.results[..] {
+            [only] => only.clone(),
+            several => several.into(),
         };
         let report = json!({ "test_info": self.test_info, "results": results });
-        store::save(
-            file,
-            Format::PerftestJson,
-            outcome,
-            &format!("{report:#}\n"),
-        )
-        .map_err(Error::here)
+        Some((file, format!("{report:#}\n")))
     }
 
     /// Ends the report, and fails if a figure fell below its limit.
     pub fn close(self) -> Result<()> {
         self.line(format_args!("{RULE}"));
-        self.shortfall.map_or(Ok(()), |it| Err(Error::Here(it)))
+        self.shortfall.map_or(Ok(()), |it| Err(Error::Local(it)))
     }
 }

@@ -1,10 +1,12 @@
 //! NetPIPE's measuring loop, over the driver.
 
 use super::plan::Plan;
-use crate::check::{Checker, Series};
-use crate::{End, Error, Result, Side};
 use dev_mpi::{Buffer, Endpoint, Envelope, Outcome, Request, Status};
+use measure::check::{Checker, Series};
 use measure::host;
+use measure::{End, Error, Result, Side};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::collections::VecDeque;
 
 /// `-nocache` walks through twice the cache, within these bounds.
@@ -18,7 +20,7 @@ const SHORT_BYTES: u64 = 1024;
 pub struct Exchange<'a> {
     pub end: &'a mut End,
     endpoint: Endpoint,
-    plan: &'a Plan,
+    pub plan: &'a Plan,
     /// Each is sent in turn.
     sources: VecDeque<Buffer>,
     sink: Buffer,
@@ -62,7 +64,7 @@ impl<'a> Exchange<'a> {
     /// Aligned, with its pages all there.
     fn allocate(&self, len: u64) -> Result<Buffer> {
         let failed = |why: &dyn std::fmt::Display| {
-            Error::Here(format!("cannot allocate {len} bytes: {why}"))
+            Error::Local(format!("cannot allocate {len} bytes: {why}"))
         };
         let align = self.plan.align.unwrap_or(0).max(1);
         let padded = usize::try_from(len + u64::from(align)).map_err(|it| failed(&it))?;
@@ -232,19 +234,14 @@ impl<'a> Exchange<'a> {
         Ok(self.end.clock.now() - start)
     }
 
-    /// Gives both ends the client's `times`.
-    pub async fn share<const N: usize>(&mut self, times: [u64; N]) -> Result<[u64; N]> {
-        self.end.tell(&times.to_vec());
-        let theirs: Vec<u64> = loop {
-            if let Some(theirs) = self.end.heard()? {
-                break theirs;
-            } else if self.is_bored() {
-                self.end.rest().await?;
-            }
-        };
-        let theirs = theirs
-            .try_into()
-            .map_err(|_| Error::here("the ends are out of step"))?;
-        Ok(self.end.side.arrange(times, theirs)[0])
+    /// Gives both ends the client's `value`, while the last message still leaves.
+    pub async fn share<T: Serialize + DeserializeOwned>(&mut self, value: T) -> Result<T> {
+        self.end.send(&value);
+        let theirs = self
+            .end
+            .receive_while(|| Ok(self.endpoint.progress()))
+            .await?;
+        let [clients, _] = self.end.side.arrange(value, theirs);
+        Ok(clients)
     }
 }

@@ -3,18 +3,18 @@
 mod exchange;
 mod plan;
 
-use crate::meet::{self, Tool, Venue, Wish, note_plan};
+use crate::plan::agree;
 use crate::results;
-use crate::{End, Error, Result, Side, forbid};
 use dev_mpi::Endpoint;
 use exchange::{Exchange, memory_for};
 use measure::cli::refuse;
-use measure::output::{self, complain};
+use measure::connect::{self, Connector, Session, Test};
+use measure::output::complain;
 use measure::record::{Point, Record, Unit};
-use measure::store::{self, Format, Outcome};
+use measure::store::{Format, Outcome};
+use measure::{Result, Side, forbid, say};
 use plan::Plan;
 use std::ffi::OsString;
-use std::fmt::{Arguments, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -53,7 +53,7 @@ pub struct Options {
     results: results::Options,
 
     #[command(flatten)]
-    meeting: meet::Options,
+    connect: connect::Options,
 }
 
 /// Turns NetPIPE's `-start` into the `--start` that the parser knows.
@@ -66,16 +66,14 @@ pub fn double_the_dash(argument: &mut OsString) {
 pub fn main(mut options: Options) -> Result<ExitCode> {
     let plan = options.plan.clone().with_defaults();
     plan.validate().unwrap_or_else(|it| refuse(it));
-    let is_local = options.meeting.local;
+    let is_local = options.connect.local;
     if is_local {
-        options.out = options.file(Side::Client).map(Path::to_owned);
+        options.out = options.file(Side::Client).map(|(file, _)| file.into());
     }
     options.results.launch(is_local, options.out.as_mut());
-    let wish = Wish {
-        host: options.host.as_deref(),
-        ..Wish::default()
-    };
-    meet::run(&options, &options.meeting, wish)
+    let mut connector = Connector::new("netpipe", &options.connect);
+    (connector.host, connector.uses_driver) = (options.host.as_deref(), true);
+    connector.run(&options)
 }
 
 /// One size's trials.
@@ -89,12 +87,7 @@ struct Row {
 }
 
 impl Row {
-    async fn measure(
-        exchange: &mut Exchange<'_>,
-        plan: &Plan,
-        size: u64,
-        repeats: u64,
-    ) -> Result<Self> {
+    async fn measure(exchange: &mut Exchange<'_>, size: u64, repeats: u64) -> Result<Self> {
         exchange.resize(size)?;
         let mut times = [0; TRIALS];
         for time in &mut times {
@@ -102,7 +95,7 @@ impl Row {
         }
         let mut times = exchange.share(times).await?;
         times.sort_unstable();
-        let one_way = |ns: u64| ns.max(1) as f64 / (repeats * plan.legs()) as f64;
+        let one_way = |ns: u64| ns.max(1) as f64 / (repeats * exchange.plan.legs()) as f64;
         Ok(Self {
             size,
             repeats,
@@ -118,19 +111,11 @@ impl Row {
         ((plan.trial_ns() as f64 / each) as u64).max(MIN_REPEATS)
     }
 
-    fn bytes_per_second(self) -> f64 {
-        self.size as f64 * 1e9 / self.best
-    }
-
     fn point(self) -> Point {
-        let bandwidth = self.bytes_per_second();
+        let [best, worst] = [self.best, self.worst].map(|ns| self.size as f64 * 1e9 / ns);
         Point::new(self.size)
-            .with("bandwidth", bandwidth, Unit::BytesPerSecond)
-            .with(
-                "bandwidth_worst",
-                bandwidth * self.best / self.worst,
-                Unit::BytesPerSecond,
-            )
+            .with("bandwidth", best, Unit::BytesPerSecond)
+            .with("bandwidth_worst", worst, Unit::BytesPerSecond)
             .with("latency", self.best, Unit::Nanoseconds)
             .with("latency_worst", self.worst, Unit::Nanoseconds)
             .with("repeats", self.repeats as f64, Unit::Count)
@@ -138,102 +123,96 @@ impl Row {
 }
 
 impl Options {
-    fn say(&self, end: &End, text: Arguments) {
-        if end.speaks && !self.noprint && self.results.prints_text() {
-            output::line(text);
+    fn say(&self, reports: bool, text: &str) {
+        if reports && !self.noprint && self.results.json.prints_text() {
+            say!("{text}");
         }
     }
 
-    fn file(&self, side: Side) -> Option<&Path> {
+    fn file(&self, side: Side) -> Option<(&Path, Format)> {
         let default = (side == Side::Client).then_some(Path::new("Netpipe.out"));
-        self.out.as_deref().or(default)
+        self.out.as_deref().or(default).zip(Some(Format::Netpipe))
     }
 
-    fn rate(&self, row: Row) -> f64 {
-        row.bytes_per_second() / f64::from(1 << 20) * if self.mb { 1.0 } else { 8.0 }
+    /// In Mbps, or with `-mb` in MBps.
+    fn rate(&self, row: &Row) -> f64 {
+        row.size as f64 * 1e9 / row.best / f64::from(1 << 20) * if self.mb { 1.0 } else { 8.0 }
+    }
+
+    fn print(&self, reports: bool, index: usize, row: &Row) {
+        let Row { size, repeats, .. } = row;
+        let (rate, unit) = (self.rate(row), if self.mb { "MBps" } else { "Mbps" });
+        let (seconds, spread) = (row.best / 1e9, (row.worst / row.best - 1.0) * 100.0);
+        let line = format!(
+            "{index:3}: {size:9} bytes {repeats:4} times -->  {rate:6.2} {unit} \
+             in {seconds:.9} sec, spread {spread:.1}%"
+        );
+        self.say(reports, &line);
     }
 
     /// Measures and prints the latency of an empty message, and the time of a sync.
-    async fn calibrate(&self, exchange: &mut Exchange<'_>, plan: &Plan) -> Result<Row> {
-        let rough = Row::measure(exchange, plan, 0, MIN_REPEATS).await?;
-        let latency =
-            Row::measure(exchange, plan, 0, rough.repeats_for(0, plan).div_ceil(4)).await?;
+    async fn calibrate(&self, exchange: &mut Exchange<'_>) -> Result<Row> {
+        let rough = Row::measure(exchange, 0, MIN_REPEATS).await?;
+        let repeats = rough.repeats_for(0, exchange.plan).div_ceil(4);
+        let latency = Row::measure(exchange, 0, repeats).await?;
         let start = exchange.end.clock.now();
-        for _ in 0..latency.repeats {
+        for _ in 0..repeats {
             exchange.sync().await?;
         }
-        let [syncs] = exchange.share([exchange.end.clock.now() - start]).await?;
-        let (seconds, sync) = (
-            latency.best / 1e9,
-            syncs as f64 / latency.repeats as f64 / 1e9,
-        );
-        self.say(
-            exchange.end,
-            format_args!("Latency: {seconds:.9}\nSync Time: {sync:.9}\nNow starting main loop"),
-        );
+        let syncs = exchange.share(exchange.end.clock.now() - start).await?;
+        let (seconds, sync) = (latency.best / 1e9, syncs as f64 / repeats as f64 / 1e9);
+        let lines = format!("Latency: {seconds:.9}\nSync Time: {sync:.9}\nNow starting main loop");
+        self.say(exchange.end.reports, &lines);
         Ok(latency)
     }
 
-    /// Both ends work out the same sizes and repeats, from the client's times.
+    /// Both ends work out the same sizes and repeats, from the client's times. `file` gets the
+    /// lines of `-out`.
     async fn sweep(
         &self,
-        exchange: &mut Exchange<'_>,
-        plan: &Plan,
+        mut exchange: Exchange<'_>,
         record: &mut Record,
-        saved: &mut Vec<Row>,
+        file: &mut String,
     ) -> Result<()> {
-        exchange.end.afford(memory_for(
-            plan,
-            plan.schedule().concat().first().copied().unwrap_or(0),
-        ))?;
-        let mut last = self.calibrate(exchange, plan).await?;
-        let unit = if self.mb { "MBps" } else { "Mbps" };
+        let (plan, reports) = (exchange.plan, exchange.end.reports);
+        let first = plan.schedule().concat().first().copied().unwrap_or(0);
+        exchange.end.check_memory(memory_for(plan, first))?;
+        let mut last = self.calibrate(&mut exchange).await?;
         for sizes in plan.schedule() {
-            let mut rows = Vec::new();
             let longest = sizes[sizes.len() - 1];
-            let affordable = exchange.end.afford(memory_for(plan, longest));
+            let fits = exchange.end.check_memory(memory_for(plan, longest));
             // Memory ends a sweep that was given no end, like -time.
             if plan.end.is_some() {
-                affordable?;
-            } else if exchange.end.swap(&affordable.is_err()).await? | affordable.is_err() {
-                if exchange.end.speaks {
-                    complain(format_args!(
+                fits?;
+            } else if exchange.end.exchange_both(fits.is_ok()).await? != [true; 2] {
+                if reports {
+                    complain(format!(
                         "stopped before {longest} bytes, for want of memory"
                     ));
                 }
                 break;
             }
             let is_cut = |size: &u64| plan.onebuffer.is_some_and(|room| *size > room);
-            for &size in sizes.iter().filter(|size| !is_cut(size)) {
-                last = Row::measure(exchange, plan, size, last.repeats_for(size, plan)).await?;
-                let (index, repeats, rate) = (record.points.len(), last.repeats, self.rate(last));
-                let (seconds, spread) = (last.best / 1e9, (last.worst / last.best - 1.0) * 100.0);
-                self.say(
-                    exchange.end,
-                    format_args!(
-                        "{index:3}: {size:9} bytes {repeats:4} times -->  {rate:6.2} {unit} \
-                     in {seconds:.9} sec, spread {spread:.1}%"
-                    ),
-                );
+            let (cut, whole): (Vec<_>, Vec<_>) = sizes.into_iter().partition(is_cut);
+            let mut rows = Vec::new();
+            for size in whole {
+                last = Row::measure(&mut exchange, size, last.repeats_for(size, plan)).await?;
+                self.print(reports, record.points.len(), &last);
                 record.points.push(last.point());
                 rows.push(last);
             }
-            let fastest = rows
-                .iter()
-                .copied()
-                .max_by(|a, b| self.rate(*a).total_cmp(&self.rate(*b)));
-            saved.extend(if self.pert {
-                rows
-            } else {
-                fastest.into_iter().collect()
-            });
-            // A perturbation beyond -end was never asked for.
-            let is_wanted = |size: &&u64| plan.end.is_none_or(|end| **size <= end);
-            if let Some(size) = sizes.iter().filter(is_wanted).find(|size| is_cut(size)) {
-                return forbid(
-                    true,
-                    format_args!("-onebuffer cut the sweep short at {size} bytes"),
-                );
+            if !self.pert {
+                rows.sort_by(|a, b| self.rate(b).total_cmp(&self.rate(a)));
+                rows.truncate(1);
+            }
+            for row in &rows {
+                let (size, rate, seconds) = (row.size, self.rate(row), row.best / 1e9);
+                *file += &format!("{size}\t{rate:.6}\t{seconds:.9}\n");
+            }
+            if let Some(&size) = cut.first() {
+                // A perturbation beyond -end was never asked for.
+                let problem = format_args!("-onebuffer cut the sweep short at {size} bytes");
+                forbid(plan.end.is_none_or(|end| size <= end), problem)?;
             }
             if plan.is_too_slow(last.best) {
                 break;
@@ -241,89 +220,46 @@ impl Options {
         }
         Ok(())
     }
-
-    fn save(&self, side: Side, rows: &[Row], outcome: Outcome) -> Result<()> {
-        let mut text = String::new();
-        for &row in rows {
-            let (size, rate, seconds) = (row.size, self.rate(row), row.best / 1e9);
-            writeln!(text, "{size}\t{rate:.6}\t{seconds:.9}").expect("a string takes any text");
-        }
-        let file = self.file(side).filter(|_| !rows.is_empty());
-        file.map_or(Ok(()), |file| {
-            store::save(file, Format::Netpipe, outcome, &text).map_err(Error::here)
-        })
-    }
 }
 
-impl Tool for Options {
-    const USES_DRIVER: bool = true;
-
-    fn name(&self) -> &str {
-        "netpipe"
-    }
-
-    fn prepare(&self, side: Side) -> Result<()> {
-        self.results
-            .check_writable(self.file(side).zip(Some(Format::Netpipe)))
+impl Test for Options {
+    fn prepare(&self, side: Side) {
+        self.results.check(self.file(side));
     }
 
     fn listening(&self) {
-        if !self.noprint && self.results.prints_text() {
-            output::line(format_args!("Waiting for client to connect"));
-        }
+        self.say(true, "Waiting for client to connect");
     }
 
-    async fn run(&self, end: &mut End, venue: &mut Venue) -> Result<()> {
-        let plan = match end.side {
-            Side::Client => self.plan.clone().with_defaults(),
-            Side::Server => self.plan.clone(),
-        };
-        let plan = end.agree(&plan, &[]).await?;
+    async fn run(&self, session: &mut Session) -> Result<()> {
+        let plan = agree(session, &self.plan, Plan::with_defaults, &[]).await?;
         plan.validate()?;
-        let mut port = venue.port(end).await?;
-        let transport = port.route(end.side.other() as u32);
-        let transport = transport.ok_or_else(|| Error::here("no transport joins the two ends"))?;
-        let mut record = venue.record(
-            transport.name(),
-            &transport.settings(),
-            &plan.kind().to_string(),
-        );
-        note_plan(&mut record, &plan);
+        let endpoint = Endpoint::new(session.port().await?);
+        let (end, record) = (&mut session.end, &mut session.record);
+        let (say, memory) = (|text: String| self.say(end.reports, &text), plan.kind());
+        record.memory = memory.to_string();
         for rank in &record.ranks {
-            self.say(
-                end,
-                format_args!("{}: {}", rank.rank, rank.host.name.escape_debug()),
-            );
+            say(format!("{}: {}", rank.rank, rank.host.name.escape_debug()));
         }
-        self.say(
-            end,
-            format_args!(
-                "Transport: {}, {} memory",
-                record.transport.name, record.memory
-            ),
-        );
-        let seed = plan
-            .check
-            .seed
-            .map(|seed| format!("every byte is checked, with -seed {seed}"));
-        for note in record.notes.iter().chain(&seed) {
-            self.say(end, format_args!("Note: {note}"));
+        say(format!(
+            "Transport: {}, {memory} memory",
+            record.transport.name
+        ));
+        for note in &record.notes {
+            say(format!("Note: {note}"));
+        }
+        if let Some(seed) = plan.check.seed {
+            say(format!("Note: every byte is checked, with -seed {seed}"));
         }
 
-        let mut exchange = Exchange::new(end, Endpoint::new(port), &plan);
-        let mut rows = Vec::new();
-        let outcome = self
-            .sweep(&mut exchange, &plan, &mut record, &mut rows)
-            .await;
-        drop(exchange);
-        if !end.speaks {
-            return outcome;
+        let (exchange, mut text) = (Exchange::new(end, endpoint, &plan), String::new());
+        let result = self.sweep(exchange, record, &mut text).await;
+        if !end.reports {
+            return result;
         }
         // The sizes before a failure are kept.
-        let ended = Outcome::of(&outcome);
-        outcome.and(
-            self.save(end.side, &rows, ended)
-                .and(self.results.save(&record, ended)),
-        )
+        let own = self.file(end.side).zip((!text.is_empty()).then_some(text));
+        let saved = self.results.save(record, own, Outcome::of(&result));
+        result.and(saved)
     }
 }

@@ -1,8 +1,9 @@
 //! NetPIPE's options that both ends follow, and its schedule of sizes.
 
-use crate::{Result, check, forbid};
+use crate::plan::Check;
 use dev_mpi::Kind;
 use measure::cli;
+use measure::{Result, forbid};
 use serde::{Deserialize, Serialize};
 
 /// Each size is also tried this much shorter and longer.
@@ -15,68 +16,57 @@ pub enum Memory {
     Malloc,
 }
 
-/// Each field travels under its option's name, by which a contradiction is reported.
+/// The options that both ends follow.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Plan {
     /// The first size [default: 0]
     #[arg(long, value_name = "BYTES", value_parser = cli::size::<u64>)]
-    #[serde(rename = "-start")]
     start: Option<u64>,
 
     /// The last size [default: as far as -time and memory allow]
     #[arg(long, value_name = "BYTES", value_parser = cli::size::<u64>)]
-    #[serde(rename = "-end")]
     pub end: Option<u64>,
 
     /// The most data points [default: 250]
     #[arg(long, value_name = "N", value_parser = cli::count::<u16>)]
-    #[serde(rename = "-reps")]
     reps: Option<u16>,
 
     /// Stop once a message takes this long [default: 0.1]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    #[serde(rename = "-time")]
     time: Option<f64>,
 
     /// Align the buffers to this, or with 0 leave them as allocated [default: 16384]
     #[arg(long, value_name = "BYTES", value_parser = cli::size::<u32>)]
-    #[serde(rename = "-align")]
     pub align: Option<u32>,
 
     /// Keep one buffer of this size each way, and fail at a longer message
     #[arg(long, value_name = "BYTES", value_parser = cli::size::<u64>)]
-    #[serde(rename = "-onebuffer")]
     pub onebuffer: Option<u64>,
 
     /// Walk through a send buffer that is larger than the cache
     #[arg(long)]
-    #[serde(rename = "-nocache")]
     pub nocache: bool,
 
     /// Both ends send at once, and the rate is their sum
     #[arg(long)]
-    #[serde(rename = "-headtohead")]
     pub headtohead: bool,
 
     /// Send one way only
     #[arg(long)]
-    #[serde(rename = "-stream")]
     pub stream: bool,
 
     /// Short trials, and sizes up to 8 MiB unless -end is given
     #[arg(long)]
-    #[serde(rename = "-quick")]
     quick: bool,
 
     /// The buffers' memory [default: device]
     #[arg(long, value_name = "KIND")]
-    #[serde(rename = "-buffers")]
     buffers: Option<Memory>,
 
     #[command(flatten)]
     #[serde(flatten)]
-    pub check: check::Options,
+    pub check: Check,
 }
 
 fn seconds(text: &str) -> Result<f64, cli::BadValue> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, PreEscaped, html};
+use measure::plot::{self, Curve, Dot, Panel};
 use measure::times::Distribution;
-use perftest::plot::{self, Curve, Dot, Panel};
 
 use super::{name, table};
 use crate::figures::{Figures, Metric, test_name};

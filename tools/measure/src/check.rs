@@ -3,11 +3,9 @@
 //! Messages cycle through fills of 00, ff, 55 and aa, then random bytes. A fill alone would hide a
 //! misplaced or old block, so the first 8 bytes of every 64 are always random.
 
-use crate::Side;
+use crate::side::Side;
 use dev_mpi::Pattern;
-use measure::cli;
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 const FILLS: [Option<u8>; 5] = [Some(0), Some(0xff), Some(0x55), Some(0xaa), None];
 const LINE: usize = 64;
@@ -21,7 +19,7 @@ pub(crate) const EVIDENCE: usize = 4;
 const SHOWN: usize = 16;
 
 /// The messages from one end on one queue pair.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Series {
     /// The run's seed.
     pub seed: u64,
@@ -43,7 +41,7 @@ pub fn fetched_by(number: u64, ready: u64) -> u64 {
 }
 
 /// What has happened to a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Bits changed.
     Flipped,
@@ -56,7 +54,8 @@ pub enum Kind {
 }
 
 /// A damaged message.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("damaged data from {} to {}: {}", series.from, series.from.other(), self.details())]
 pub struct Damage {
     /// Where it belongs.
     pub series: Series,
@@ -72,18 +71,13 @@ pub struct Damage {
     pub kind: Kind,
 }
 
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Series {
-            seed, from, size, ..
-        } = self.series;
-        let hex = |bytes: &[u8]| match bytes {
+impl Damage {
+    /// All but the direction.
+    pub fn details(&self) -> String {
+        let [expected, received] = [&self.expected, &self.received].map(|bytes| match bytes[..] {
             [] => "nothing".into(),
-            _ => bytes
-                .iter()
-                .map(|it| format!("{it:02x}"))
-                .collect::<String>(),
-        };
+            _ => String::from_iter(bytes.iter().map(|it| format!("{it:02x}"))),
+        });
         let kind = match self.kind {
             Kind::Flipped => "flipped bits".into(),
             Kind::Stale(Some(number)) => format!("stale bytes of iteration {number}"),
@@ -91,15 +85,10 @@ impl fmt::Display for Damage {
             Kind::Shifted(offset) => format!("shifted bytes from offset {offset}"),
             Kind::Short(len) => format!("short message of {len} bytes"),
         };
-        write!(
-            f,
-            "damaged data from {from} to {}: size {size}, iteration {}, offset {}: \
-             expected {}, received {}: {kind}; repeat with --seed {seed}",
-            from.other(),
-            self.iteration,
-            self.offset,
-            hex(&self.expected),
-            hex(&self.received),
+        format!(
+            "size {}, iteration {}, offset {}: expected {expected}, received {received}: {kind}; \
+             repeat with --seed {}",
+            self.series.size, self.iteration, self.offset, self.series.seed
         )
     }
 }
@@ -239,29 +228,5 @@ impl Checker {
             }
         }
         Ok(())
-    }
-}
-
-/// The options that ask for a check, as part of a plan.
-#[derive(Clone, clap::Args, Serialize, Deserialize)]
-#[group(skip)]
-pub(crate) struct Options {
-    /// Check every byte, inside the timing
-    #[arg(long)]
-    #[serde(rename = "--check")]
-    check: bool,
-
-    /// Check with this seed's bytes [default: a new one]
-    #[arg(long, value_name = "N", value_parser = cli::number::<u64>)]
-    #[serde(rename = "--seed")]
-    pub seed: Option<u64>,
-}
-
-impl Options {
-    /// Afterwards there is a seed exactly if a check was asked for, or `is_implied`.
-    pub fn choose_seed(&mut self, is_implied: bool) {
-        self.check |= is_implied || self.seed.is_some();
-        let fresh = || getrandom::u32().expect("the kernel has random numbers");
-        self.seed = self.seed.or_else(|| self.check.then(fresh).map(u64::from));
     }
 }

@@ -7,12 +7,13 @@
 
 use super::{LOST_AFTER_NS, Length, Queues, Trial, Verb};
 use crate::clock::Clock;
-use crate::{Result, forbid};
-use measure::rate::{Average, Peak, Span, Worst};
+use crate::error::{Error, Result};
+use crate::rate::{Average, Peak, Span, Worst};
+use crate::record::{Point, Unit};
 use serde::{Deserialize, Serialize};
 
 /// A sender that never has to wait still learns this soon that the other end has failed.
-const LISTEN_EVERY_NS: u64 = 100_000_000;
+const POLL_EVERY_NS: u64 = 100_000_000;
 
 /// A timed stream's intervals last this long, or a tenth of its time if that is shorter.
 const INTERVAL_NS: u64 = 100_000_000;
@@ -33,6 +34,25 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// The record's point for the sum of `flows`, whose messages have `size` bytes.
+    pub fn point(size: usize, flows: &[Flow]) -> Point {
+        let total = |metric: fn(&Flow) -> f64| flows.iter().map(metric).sum::<f64>();
+        let rate = total(|flow| flow.span.rate());
+        let mut point = Point::new(size as u64)
+            .with("bandwidth", rate * size as f64, Unit::BytesPerSecond)
+            .with("message_rate", rate, Unit::MessagesPerSecond)
+            .with("messages", total(|it| it.span.messages as _), Unit::Count)
+            .with("lost", total(|it| it.lost as _), Unit::Count);
+        let peak: Option<f64> = flows.iter().map(|it| it.peak.map(Span::rate)).sum();
+        let worst: Option<f64> = flows.iter().map(|it| it.worst.map(Span::rate)).sum();
+        for (name, rate) in [("bandwidth_peak", peak), ("bandwidth_worst", worst)] {
+            if let Some(rate) = rate {
+                point = point.with(name, rate * size as f64, Unit::BytesPerSecond);
+            }
+        }
+        point
+    }
+
     /// Takes in a later burst, whose time `counts` if it was within the margins.
     fn add(&mut self, burst: Self, counts: bool) {
         self.sent = self.sent.saturating_add(burst.sent);
@@ -164,8 +184,8 @@ impl Sender {
         if finished > self.finished {
             (self.finished, self.now) = (finished, queues.end.clock.now());
             self.meter.completed(finished, self.now);
-            queues.progress.set(queues.lanes[0].finished);
-            queues.end.listen_every(LISTEN_EVERY_NS, self.now)?;
+            queues.progress.set(queues.counts[0].finished);
+            queues.end.poll_every(POLL_EVERY_NS, self.now)?;
         } else if self.posted > 0 {
             return Ok(None);
         }
@@ -257,7 +277,7 @@ impl Queues<'_> {
         if let Some(length) = self.trial.warm_up() {
             self.stream_for(length).await?;
         }
-        self.progress = self.trial.progress(self.end.speaks);
+        self.progress = self.trial.progress(self.end.reports);
         let is_unthrottled = self.trial.verb == Verb::Write && !self.trial.is_reliable();
         let flows = match is_unthrottled && self.trial.seed.is_some() {
             true => self.stream_in_bursts().await?,
@@ -265,8 +285,9 @@ impl Queues<'_> {
         };
         self.progress = self.trial.progress(false);
         for flow in flows.iter().flatten() {
-            let problem = format_args!("{} of {} messages were lost", flow.lost, flow.sent);
-            forbid(flow.span.messages == 0, problem)?;
+            if flow.span.messages == 0 {
+                return Err(Error::Lost(flow.lost, flow.sent));
+            }
         }
         Ok(flows.map(|flow| flow.map(Flow::bounded)))
     }
@@ -318,7 +339,7 @@ impl Queues<'_> {
         let (mut sender, mut unprompted_ns) = (None, 0);
         let mut is_done = !sends;
         if is_done {
-            self.end.tell(&Done::default());
+            self.end.send(&Done::default());
         }
         let mut theirs: Option<(Done, u64)> = None;
         let theirs = loop {
@@ -328,14 +349,14 @@ impl Queues<'_> {
             if let Some(active) = &mut sender
                 && let Some(flow) = active.advance(self.finished - finished_before, self)?
             {
-                self.end.tell(&Done {
+                self.end.send(&Done {
                     flow,
                     unprompted_ns,
                 });
                 (sender, is_done) = (None, true);
             }
             if theirs.is_none() {
-                theirs = self.end.heard()?.map(|done| (done, clock.now()));
+                theirs = self.end.try_receive()?.map(|done| (done, clock.now()));
             }
             let busy = self.poll()?;
             let arrived = self.arrived - arrived_before;

@@ -1,15 +1,15 @@
-//! The line between a server and a client: TCP, after a greeting that shows who is calling.
+//! The control channel between a server and a client: TCP, after a greeting that authenticates both.
 //!
 //! Each side sends [`GREETING`] and a random challenge, and then proves that it has the key. The
-//! key itself never travels. Without one, the key is empty.
+//! key is never sent. Without one, the key is empty.
 //!
-//! Guesses at the key can be tried against a proof at leisure. So the server gives its own only to
-//! a client that has given a good one, and keys must be long.
+//! Whoever has a proof can guess the key offline. So keys must be long, and the server sends its
+//! proof only to a client that has sent a good one.
 
-use super::Side;
-use crate::{Error, Result, forbid};
+use crate::error::{Error, Result, forbid};
+use crate::output::complain;
+use crate::side::Side;
 use hmac_sha256::HMAC;
-use measure::output::complain;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, Read, Write};
@@ -21,16 +21,16 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// As long as the version that a stock perftest sends first, so that it answers with its own.
-const GREETING: &[u8; 16] = b"devmpi measure 1";
+const GREETING: &[u8; 16] = b"devmpi measure 2";
 const GREETING_TIME: Duration = Duration::from_millis(1800);
 /// How long a client waits for its server to start.
-const DIAL_TIME: Duration = Duration::from_secs(5);
+const CONNECT_TIME: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(20);
-const MAX_CALLERS: usize = 64;
+const MAX_CLIENTS: usize = 64;
 const SHORTEST_KEY: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
-enum Stranger {
+enum Mismatch {
     #[error("is a stock perftest: both ends must be devmpi's")]
     Stock,
     #[error("is another version of devmpi: run the same at both ends")]
@@ -41,7 +41,7 @@ enum Stranger {
     Key,
 }
 
-impl From<io::Error> for Stranger {
+impl From<io::Error> for Mismatch {
     fn from(_: io::Error) -> Self {
         Self::Unknown
     }
@@ -51,7 +51,7 @@ impl From<io::Error> for Stranger {
 pub fn key(file: Option<&Path>) -> Result<Vec<u8>> {
     let key = match file {
         Some(path) => std::fs::read(path)
-            .map_err(|error| Error::Here(format!("cannot read {path:?}: {error}")))?,
+            .map_err(|error| Error::Local(format!("cannot read {path:?}: {error}")))?,
         None => std::env::var_os("DEVMPI_KEY")
             .unwrap_or_default()
             .into_vec(),
@@ -78,15 +78,15 @@ fn read<const N: usize>(mut stream: &TcpStream, deadline: Instant) -> io::Result
     Ok(bytes)
 }
 
-fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Stranger> {
+fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Mismatch> {
     let deadline = Instant::now() + GREETING_TIME;
     stream.set_nodelay(true)?;
     stream.write_all(GREETING)?;
     match read::<16>(stream, deadline)? {
         theirs if theirs == *GREETING => {}
-        theirs if theirs[..15] == GREETING[..15] => return Err(Stranger::Version),
-        [b'0'..=b'9', b'.', ..] => return Err(Stranger::Stock),
-        _ => return Err(Stranger::Unknown),
+        theirs if theirs[..15] == GREETING[..15] => return Err(Mismatch::Version),
+        [b'0'..=b'9', b'.', ..] => return Err(Mismatch::Stock),
+        _ => return Err(Mismatch::Unknown),
     }
     let mut ours = [0; 16];
     getrandom::fill(&mut ours).map_err(io::Error::from)?;
@@ -101,41 +101,41 @@ fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Stranger>
     if side == Side::Server {
         stream.write_all(&if is_proof { proof } else { [0; 32] })?;
     }
-    is_proof.then_some(()).ok_or(Stranger::Key)
+    is_proof.then_some(()).ok_or(Mismatch::Key)
 }
 
-/// Makes a greeted stream a line, which fails once the other host has been silent for `timeout`.
-pub fn into_line(stream: TcpStream, timeout: Duration) -> io::Result<TcpStream> {
+/// Makes a stream a control channel, which fails once the other host has been silent for `timeout`.
+pub fn make_channel(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     let probe = (timeout / 4).max(Duration::from_secs(1));
-    let socket = SockRef::from(&stream);
+    let socket = SockRef::from(stream);
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
     socket.set_tcp_user_timeout(Some(timeout))?;
-    stream.set_nonblocking(true).map(|()| stream)
+    stream.set_nonblocking(true)
 }
 
 /// Connects to a server, which may start a little later.
-pub fn dial(host: &str, port: u16, key: &[u8]) -> Result<TcpStream> {
+pub fn connect(host: &str, port: u16, key: &[u8]) -> Result<TcpStream> {
     let addresses = (host, port).to_socket_addrs();
     let addresses =
-        addresses.map_err(|error| Error::Here(format!("cannot find {host}: {error}")))?;
+        addresses.map_err(|error| Error::Local(format!("cannot find {host}: {error}")))?;
     let start = Instant::now();
     for address in addresses.collect::<Vec<_>>().iter().cycle() {
-        match TcpStream::connect_timeout(address, DIAL_TIME / 2) {
-            // On one host, the kernel may give the caller the very port that it calls.
+        match TcpStream::connect_timeout(address, CONNECT_TIME / 2) {
+            // On one host, the kernel may give the client the very port that it connects to.
             Ok(stream) if stream.local_addr().ok() == Some(*address) => {}
             Ok(stream) => {
                 let greeted = greet(&stream, Side::Client, key).map(|()| stream);
-                return greeted.map_err(|it| Error::Here(format!("the server at {address} {it}")));
+                return greeted.map_err(|it| Error::Local(format!("the server at {address} {it}")));
             }
-            Err(_) if start.elapsed() < DIAL_TIME => thread::sleep(RETRY),
+            Err(_) if start.elapsed() < CONNECT_TIME => thread::sleep(RETRY),
             Err(error) => {
-                return Err(Error::Here(format!(
+                return Err(Error::Local(format!(
                     "cannot connect to {host} port {port}: {error}"
                 )));
             }
         }
     }
-    Err(Error::Here(format!("{host} has no address")))
+    Err(Error::Local(format!("{host} has no address")))
 }
 
 /// Listens on one address, or on all of IPv6 and IPv4.
@@ -148,40 +148,39 @@ pub fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
         }
         socket.set_reuse_address(true)?;
         socket.bind(&address.into())?;
-        socket.listen(MAX_CALLERS as _)?;
+        socket.listen(MAX_CLIENTS as _)?;
         Ok(socket.into())
     };
     let everywhere =
         || on(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| on(Ipv4Addr::UNSPECIFIED.into()));
     let listener = address.map_or_else(everywhere, on);
-    listener.map_err(|error| Error::Here(format!("cannot listen on port {port}: {error}")))
+    listener.map_err(|error| Error::Local(format!("cannot listen on port {port}: {error}")))
 }
 
-/// Waits for a client that has the key. Other callers are named and turned away, and hold up
-/// nobody. Where no key is needed, a client that can never fit ends the wait, as its script would
-/// otherwise hang.
-pub fn admit(listener: TcpListener, key: &[u8]) -> Result<TcpStream> {
-    let mut callers: Vec<(SocketAddr, JoinHandle<_>)> = Vec::new();
-    listener.set_nonblocking(true).map_err(Error::here)?;
+/// Waits for a client that has the key. Other clients are reported and closed, and delay nobody.
+/// Where no key is needed, an incompatible client ends the wait, or its script would hang.
+pub fn accept(listener: TcpListener, key: &[u8]) -> Result<TcpStream> {
+    let mut clients: Vec<(SocketAddr, JoinHandle<_>)> = Vec::new();
+    listener.set_nonblocking(true).map_err(Error::local)?;
     loop {
         let mut watched = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-        let _accept_tells = poll(&mut watched, (!callers.is_empty()).then_some(1u8));
+        let _accept_tells = poll(&mut watched, (!clients.is_empty()).then_some(1u8));
         if let Ok((stream, from)) = listener.accept()
-            && callers.len() < MAX_CALLERS
+            && clients.len() < MAX_CLIENTS
         {
             let key = key.to_vec();
             let greeting = move || greet(&stream, Side::Server, &key).map(|()| stream);
-            callers.push((from, thread::spawn(greeting)));
+            clients.push((from, thread::spawn(greeting)));
         }
-        for (from, greeting) in callers.extract_if(.., |(_, it)| it.is_finished()) {
-            let stranger = match greeting.join().expect("a greeting does not panic") {
+        for (from, greeting) in clients.extract_if(.., |(_, it)| it.is_finished()) {
+            let mismatch = match greeting.join().expect("a greeting does not panic") {
                 Ok(stream) => return Ok(stream),
-                Err(stranger) => stranger,
+                Err(mismatch) => mismatch,
             };
-            let problem = format!("the caller at {} {stranger}", from.ip().to_canonical());
-            match stranger {
-                Stranger::Stock | Stranger::Version if key.is_empty() => {
-                    return Err(Error::Here(problem));
+            let problem = format!("the client at {} {mismatch}", from.ip().to_canonical());
+            match mismatch {
+                Mismatch::Stock | Mismatch::Version if key.is_empty() => {
+                    return Err(Error::Local(problem));
                 }
                 _ => complain(problem),
             }

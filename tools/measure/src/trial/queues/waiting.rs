@@ -1,13 +1,13 @@
 //! Waiting, for a completion or for the other end, while its work still goes on.
 
 use super::Queues;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::time::Duration;
 
-/// The longest sleep on events, after which the line is looked at.
+/// The longest sleep on events, after which the control channel is read.
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 impl Queues<'_> {
@@ -36,34 +36,34 @@ impl Queues<'_> {
             (descriptors.map(|it| PollFd::new(it, PollFlags::POLLIN))).collect();
         let timed_out = poll(&mut watched, longest.as_millis() as u8) == Ok(0);
         self.adapter.woke();
-        if timed_out { self.end.listen() } else { Ok(()) }
+        if timed_out { self.end.poll() } else { Ok(()) }
     }
 
     /// Waits until both ends can receive. It never sleeps, so that they leave it together.
     pub(in crate::trial) async fn ready(&mut self) -> Result<()> {
         self.post_receives()?;
-        self.end.tell(&());
-        self.serve_until_heard().await
+        self.end.send(&());
+        self.receive_while_polling().await
     }
 
-    /// [`End::swap`](crate::End::swap) after a measurement, from which the other end may leave for good.
+    /// [`End::exchange`](crate::End::exchange) after a measurement, from which the other end may leave for good.
     pub async fn conclude<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
-        self.end.tell(ours);
-        match self.serve_until_heard().await {
-            Err(Error::Transport(_)) => self.end.hear().await,
+        self.end.send(ours);
+        match self.receive_while_polling().await {
+            Err(Error::Transport(_)) => self.end.receive().await,
             other => other,
         }
     }
 
-    async fn serve_until_heard<T: DeserializeOwned>(&mut self) -> Result<T> {
+    async fn receive_while_polling<T: DeserializeOwned>(&mut self) -> Result<T> {
         loop {
-            if let Some(theirs) = self.end.heard()? {
+            if let Some(theirs) = self.end.try_receive()? {
                 return Ok(theirs);
             }
             if !self.poll()? {
-                self.end.clock.give_way().await;
+                self.end.clock.yield_now().await;
             }
-            self.end.listen()?;
+            self.end.poll()?;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The checker: its patterns, and its diagnosis of each kind of damage.
 
-use perftest::Side;
-use perftest::check::{Checker, Damage, Kind, Series};
+use measure::Side;
+use measure::check::{Checker, Damage, Kind, Series};
 
 fn series(size: usize) -> Series {
     Series {

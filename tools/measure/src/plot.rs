@@ -1,6 +1,6 @@
 //! Curves over message size, drawn as SVG.
 
-use measure::record::{Record, Unit};
+use crate::record::{Record, Unit};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
@@ -52,13 +52,13 @@ pub struct Panel {
 impl Panel {
     /// The bandwidth and then the latency, if the record has them, with a curve for each test.
     /// Spread is a point's `_worst` figure, or from its least time to its 99th percentile.
-    pub(crate) fn of_record(title: &str, record: &Record) -> Vec<Self> {
+    pub fn of_record(title: &str, record: &Record) -> Vec<Self> {
         let kinds = [
             ("bandwidth", Unit::BytesPerSecond, "GB/s", 1e-9),
             ("latency", Unit::Nanoseconds, "µs", 1e-3),
         ];
         let panels = kinds.into_iter().map(|(name, unit, symbol, scale)| {
-            let dot = |point: &measure::record::Point| {
+            let dot = |point: &crate::record::Point| {
                 let value = point.value(name, unit)?;
                 let worst = point.value(&format!("{name}_worst"), unit);
                 let times = point

@@ -2,7 +2,7 @@
 //! for every queue pair.
 
 use super::{Length, Shape, Trial};
-use crate::Side;
+use crate::side::Side;
 use kernel_sim::queue_pair::{Place, Service, UD_HEADER};
 
 const PAGE: usize = 4096;
@@ -11,7 +11,7 @@ const CHECKED_BYTES: usize = 32 << 20;
 /// About what an entry of a queue costs, in a card's driver or in software.
 const ENTRY_BYTES: u64 = 128;
 /// No transport copies a longer message before it has a receive.
-const LONGEST_EARLY: usize = 64 << 10;
+const LONGEST_UNEXPECTED: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -47,7 +47,7 @@ impl Layout {
             settings.receive_depth = settings.receive_depth.min(places / 2);
         }
         // All that the other end may have in flight, and a prompt.
-        let each = trial.size.min(LONGEST_EARLY) as u64 + ENTRY_BYTES;
+        let each = trial.size.min(LONGEST_UNEXPECTED) as u64 + ENTRY_BYTES;
         let messages = u64::from(settings.send_depth + 1) * u64::from(settings.count);
         settings.backlog = each.saturating_mul(messages).min(settings.backlog as _) as usize;
         trial.batch = trial.batch.min(settings.send_depth);

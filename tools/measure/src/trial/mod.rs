@@ -13,13 +13,15 @@ pub use ping_pong::Latency;
 pub use queues::Queues;
 pub use stream::Flow;
 
-use crate::Side;
+use crate::progress::Progress;
+use crate::side::Side;
 use kernel_sim::queue_pair::{Limits, Service, Settings};
-use measure::progress::Progress;
 use std::time::Duration;
 
 /// After this much silence, an empty unreliable message is taken to be lost.
 const LOST_AFTER_NS: u64 = 250_000_000;
+/// The longest default warm-up of a ping-pong that runs for a time.
+const TIMED_WARM_UP: Duration = Duration::from_millis(10);
 
 /// What carries the data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,10 +164,15 @@ impl Trial {
     /// Untimed messages first: by default just enough to connect and to touch a transport's pages.
     /// A check has none, so that it misses no message and numbers them as they are timed.
     fn warm_up(&self) -> Option<Length> {
-        let count = match self.seed {
+        let count = match (self.seed, self.shape, self.length) {
             _ if self.warm_up => 1000,
-            Some(_) => return None,
-            None => ((1 << 20) / self.size as u64).clamp(1, 256),
+            (Some(_), ..) => return None,
+            // On a path that loses packets, a count of round trips could outlast the trial.
+            (_, Shape::PingPong, Length::Time { total, .. }) => {
+                let (total, margin) = ((total / 10).min(TIMED_WARM_UP), Duration::ZERO);
+                return Some(Length::Time { total, margin });
+            }
+            _ => ((1 << 20) / self.size as u64).clamp(1, 256),
         };
         Some(Length::Count(count.min(self.length.bounds().0)))
     }

@@ -2,9 +2,10 @@
 
 use super::{Queues, Verb};
 use crate::check::{EVIDENCE, Series};
+use crate::error::Result;
+use crate::side::Side;
 use crate::trial::Shape;
 use crate::trial::ping_pong::MAX_LOST_IN_A_ROW;
-use crate::{Result, Side};
 
 /// The longest run of a stream's lost messages after which the next is still recognised.
 const MAX_GAP: u64 = 1 << 22;
@@ -53,7 +54,7 @@ impl Queues<'_> {
         immediate: Option<u32>,
     ) -> Result<()> {
         let series = self.series(self.end.side.other(), pair).expect("seeded");
-        let mut number = self.lanes[pair as usize].heard;
+        let mut number = self.counts[pair as usize].heard;
         if !self.trial.is_reliable() {
             let read = |offset, into: &mut [u8]| self.sink.read(start + offset, into);
             let lost = match self.trial.shape {
@@ -68,7 +69,7 @@ impl Queues<'_> {
         if immediate.is_some() {
             start = self.layout.sink(pair, number).offset;
         }
-        self.lanes[pair as usize].heard = number + 1;
+        self.counts[pair as usize].heard = number + 1;
         let read = |offset, into: &mut [u8]| self.sink.read(start + offset, into);
         self.checker.check(series, number, len, read)?;
         if self.are_alike() {

@@ -1,10 +1,11 @@
 //! The latency loop.
 
-use super::queues::Lane;
+use super::queues::Counts;
 use super::{Length, Queues, Verb};
 use crate::clock::Stopwatch;
-use crate::{Error, Result, forbid};
-use measure::times::{Distribution, Samples};
+use crate::error::{Error, Result};
+use crate::record::{Point, Unit};
+use crate::times::{Distribution, Samples};
 use serde::{Deserialize, Serialize};
 
 /// After this many lost exchanges in a row, nothing is taken to get through.
@@ -24,6 +25,22 @@ pub struct Latency {
     /// This end's whole exchanges in order, if it kept them.
     #[serde(skip)]
     pub samples: Vec<u64>,
+}
+
+impl Latency {
+    /// The record's point for messages of `size` bytes. Its `latency` is the median.
+    pub fn point(&self, size: usize) -> Point {
+        let median = self.distribution.percentile(50.0);
+        let mut point = Point::new(size as u64)
+            .with(
+                "latency",
+                median.map_or(f64::NAN, |ns| ns as f64),
+                Unit::Nanoseconds,
+            )
+            .with("lost", self.lost as f64, Unit::Count);
+        point.distribution = Some(self.distribution.clone());
+        point
+    }
 }
 
 /// The initiator's state. Its loops are plain functions, which keep more in registers than a
@@ -47,8 +64,14 @@ impl Pings<'_> {
     #[inline(never)]
     fn run(&mut self, queues: &mut Queues) -> Result<bool> {
         let is_read = queues.trial.verb == Verb::Read;
-        let is_answered =
-            |lane: &Lane| lane.posted == if is_read { lane.finished } else { lane.heard };
+        let is_answered = |counts: &Counts| {
+            counts.posted
+                == if is_read {
+                    counts.finished
+                } else {
+                    counts.heard
+                }
+        };
         while queues.spin_until(is_answered)? {
             if self.next(queues, true)? {
                 return Ok(true);
@@ -101,12 +124,12 @@ impl Queues<'_> {
             } else {
                 count.saturating_mul(8)
             };
-            self.end.afford(others.saturating_add(samples))?;
+            self.end.check_memory(others.saturating_add(samples))?;
         }
         if let Some(length) = self.trial.warm_up() {
             self.ping_pong_for(length, false).await?;
         }
-        self.progress = self.trial.progress(self.end.speaks);
+        self.progress = self.trial.progress(self.end.reports);
         let latency = self.ping_pong_for(self.trial.length, keep).await;
         self.progress = self.trial.progress(false);
         latency
@@ -133,14 +156,14 @@ impl Queues<'_> {
                     samples.record(watch.between(last, now));
                 }
             };
-            while self.end.heard::<()>()?.is_none() {
+            while self.end.try_receive::<()>()?.is_none() {
                 self.pong(&mut note)?;
                 self.rest().await?;
             }
         }
         let theirs = self.conclude(&ours).await?;
         let latency = ours.or(theirs);
-        let mut latency = latency.ok_or_else(|| Error::here("neither end began the ping-pong"))?;
+        let mut latency = latency.ok_or_else(|| Error::local("neither end began the ping-pong"))?;
         if let Samples::Every(samples) = samples {
             latency.samples = samples;
         }
@@ -170,21 +193,16 @@ impl Queues<'_> {
         while !pings.run(self)? {
             self.rest().await?;
         }
-        let Pings {
-            sent,
-            lost,
-            lost_in_a_row,
-            ..
-        } = pings;
-        self.end.tell(&());
-        let problem = || format!("{lost} of {sent} messages were lost");
-        forbid(lost_in_a_row == MAX_LOST_IN_A_ROW, problem())?;
+        self.end.send(&());
+        let (sent, lost, is_dead) = (
+            pings.sent,
+            pings.lost,
+            pings.lost_in_a_row == MAX_LOST_IN_A_ROW,
+        );
+        let distribution = samples.distribution().filter(|_| !is_dead);
         let legs = if self.trial.verb == Verb::Read { 1 } else { 2 };
-        let distribution = samples.distribution();
         Ok(Latency {
-            distribution: distribution
-                .ok_or_else(|| Error::Here(problem()))?
-                .divided(legs),
+            distribution: distribution.ok_or(Error::Lost(lost, sent))?.divided(legs),
             legs,
             sent,
             lost,
@@ -195,9 +213,9 @@ impl Queues<'_> {
     /// Replies, or for reads only polls, until it is time to rest.
     #[inline(never)]
     fn pong(&mut self, mut before_reply: impl FnMut()) -> Result<()> {
-        while self.spin_until(|lane| lane.heard > lane.posted)? {
+        while self.spin_until(|counts| counts.heard > counts.posted)? {
             // A reply has its request's number, also after losses.
-            self.lanes[0].posted = self.lanes[0].heard - 1;
+            self.counts[0].posted = self.counts[0].heard - 1;
             before_reply();
             self.post_one()?;
         }
@@ -206,10 +224,10 @@ impl Queues<'_> {
 
     /// Polls until a message `is_due` and has room. Returns `false` if it is time to rest.
     #[inline(always)]
-    fn spin_until(&mut self, is_due: impl Fn(&Lane) -> bool) -> Result<bool> {
+    fn spin_until(&mut self, is_due: impl Fn(&Counts) -> bool) -> Result<bool> {
         loop {
             let busy = self.poll()?;
-            if is_due(&self.lanes[0]) && self.room(0) > 0 {
+            if is_due(&self.counts[0]) && self.room(0) > 0 {
                 return Ok(true);
             } else if !busy && self.is_bored() {
                 return Ok(false);

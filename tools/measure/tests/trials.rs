@@ -6,13 +6,12 @@ use kernel_sim::queue_pair::{
     Service, Settings, Software, Work,
 };
 use kernel_sim::transport::torus::Torus;
-use perftest::check::Kind;
-use perftest::clock::{Clock, VirtualTime};
-use perftest::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
-use perftest::{End, Error, Side};
+use measure::check::Kind;
+use measure::clock::{Clock, VirtualTime};
+use measure::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
+use measure::{End, Error, Side};
+use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixStream;
-use std::rc::Rc;
 use std::time::Duration;
 
 const DELAY_NS: u64 = 50_000;
@@ -87,23 +86,20 @@ fn run<T>(
     measure: impl AsyncFn(&mut Queues) -> Result<T, Error>,
 ) -> Vec<Result<T, Error>> {
     let (torus, ports) = Torus::new("2".parse().unwrap(), LINK.parse().unwrap(), 0);
-    let time = Rc::new(VirtualTime::default());
-    let lines: [_; 2] = UnixStream::pair().unwrap().into();
-    let ends = [Side::Client, Side::Server]
-        .into_iter()
-        .zip(lines)
-        .zip(ports);
-    let tasks = ends.map(async |((side, line), port)| {
-        line.set_nonblocking(true).unwrap();
-        let mut end = End::new(side, Clock::Virtual(time.clone()), line);
+    let time = VirtualTime::new(torus);
+    let channels = measure::connect::channel_pair().unwrap();
+    let ends = Side::BOTH.into_iter().zip(channels).zip(ports);
+    let tasks = ends.map(async |((side, channel), port)| {
+        let mut end = End::new(side, Clock::Virtual(time.clone()), channel);
         let mut adapter = Meddled(Software::new(port, side.other() as u32)?, side, 0, meddler);
         let mut queues = Queues::open(&mut end, &mut adapter, trial.clone()).await?;
         match measure(&mut queues).await {
-            Err(error) => Err(end.give_up(error).await),
+            Err(error) => Err(end.abort(error).await),
             fine => fine,
         }
     });
-    time.run(tasks, || torus.next_due().map(|_| torus.now()))
+    let results = BTreeMap::from_iter(time.run([[0, 1], [1, 0]].into_iter().zip(tasks)));
+    results.into_values().collect()
 }
 
 fn flows(trial: &Trial, meddler: Meddler) -> Vec<Result<[Option<Flow>; 2], Error>> {
@@ -372,7 +368,7 @@ fn the_end_that_receives_damage_names_it_and_tells_the_other() {
             let mut trial = trial(verb, Shape::Stream, Service::Rc, 1000, 20);
             trial.seed = Some(4);
             let [
-                Err(Error::There(Side::Server, told)),
+                Err(Error::Remote(Side::Server, told)),
                 Err(Error::Damage(damage)),
             ] = &flows(&trial, meddler)[..]
             else {
@@ -380,7 +376,7 @@ fn the_end_that_receives_damage_names_it_and_tells_the_other() {
             };
             assert_eq!((damage.series.from, damage.iteration), (Side::Client, 7));
             assert_eq!(damage.kind, kind);
-            assert!(told.starts_with(&damage.to_string()));
+            assert!(matches!(&**told, Error::Damage(it) if it.details() == damage.details()));
         }
     }
 }

@@ -6,16 +6,17 @@ mod waiting;
 use super::layout::Layout;
 use super::{Shape, Trial, Verb};
 use crate::check::{Checker, fetched_by};
-use crate::{End, Error, Result, forbid};
+use crate::end::End;
+use crate::error::{Error, Result, forbid};
+use crate::progress::Progress;
 use kernel_sim::queue_pair::{
     Access, Adapter, Completion, Finished, Operation, Place, Receive, Region, Settings, Work,
 };
-use measure::progress::Progress;
 use std::time::Duration;
 
 /// One queue pair's counts of messages, since it was opened.
 #[derive(Clone, Default)]
-pub(super) struct Lane {
+pub(super) struct Counts {
     pub posted: u64,
     pub finished: u64,
     /// The number of the last message that arrived, plus one.
@@ -33,8 +34,8 @@ pub struct Queues<'a> {
     source: Region,
     sink: Region,
     checker: Checker,
-    pub(super) lanes: Vec<Lane>,
-    /// Totals over the lanes.
+    pub(super) counts: Vec<Counts>,
+    /// Totals over the queue pairs.
     pub(super) finished: u64,
     pub(super) arrived: u64,
     /// Whether the empty message that starts an unreliable stream has come.
@@ -59,7 +60,7 @@ pub struct Queues<'a> {
 
 fn allocate(size: u64) -> Result<Region> {
     let region = Region::new(size as usize);
-    region.map_err(|it| Error::Here(format!("cannot allocate {size} bytes: {it}")))
+    region.map_err(|it| Error::Local(format!("cannot allocate {size} bytes: {it}")))
 }
 
 /// Brings in all of a region's pages.
@@ -81,7 +82,7 @@ impl<'a> Queues<'a> {
         let too_long = format_args!("a message on {name} is at most {longest} bytes");
         forbid(trial.size > longest, too_long)?;
         let layout = Layout::fit(&mut trial);
-        end.afford(layout.memory(&trial, end.side))?;
+        end.check_memory(layout.memory(&trial, end.side))?;
         let too_large = "the buffers of all queue pairs together must be under 2 GiB";
         forbid(layout.region_bytes() >= 1 << 31, too_large)?;
 
@@ -105,7 +106,7 @@ impl<'a> Queues<'a> {
         // Only now has the last trial's memory been given back.
         touch(&source, 0x5a);
         touch(&sink, 0);
-        let theirs = end.swap(&ours).await?;
+        let theirs = end.exchange(&ours).await?;
         adapter.connect(&theirs)?;
 
         let is_announced = trial.is_announced();
@@ -120,7 +121,7 @@ impl<'a> Queues<'a> {
             source,
             sink,
             checker: Checker::default(),
-            lanes: vec![Lane::default(); settings.count as usize],
+            counts: vec![Counts::default(); settings.count as usize],
             finished: 0,
             arrived: 0,
             prompted: false,
@@ -167,8 +168,8 @@ impl<'a> Queues<'a> {
     }
 
     /// The address of our queue pairs, and of the other end's.
-    pub fn addresses(&self) -> &[String; 2] {
-        &self.addresses
+    pub fn addresses(&self) -> [&String; 2] {
+        self.addresses.each_ref()
     }
 
     /// The work that carries message `number`.
@@ -197,7 +198,7 @@ impl<'a> Queues<'a> {
 
     /// Gives message `number` the bytes and the work that are its own.
     #[inline(never)]
-    fn dress(&mut self, pair: u32, number: u64) {
+    fn personalise(&mut self, pair: u32, number: u64) {
         if self.trial.verb != Verb::Read {
             self.fill(pair, number);
         }
@@ -207,20 +208,20 @@ impl<'a> Queues<'a> {
     /// How many more messages `pair` can take.
     #[inline]
     pub(super) fn room(&self, pair: u32) -> u64 {
-        let lane = &self.lanes[pair as usize];
-        u64::from(self.trial.settings.send_depth).saturating_sub(lane.posted - lane.finished)
+        let counts = &self.counts[pair as usize];
+        u64::from(self.trial.settings.send_depth).saturating_sub(counts.posted - counts.finished)
     }
 
     /// Posts the one message of a ping-pong.
     #[inline(always)]
     pub(super) fn post_one(&mut self) -> Result<()> {
-        let number = self.lanes[0].posted;
-        self.lanes[0].posted += 1;
+        let number = self.counts[0].posted;
+        self.counts[0].posted += 1;
         if self.is_counted {
             self.source.store(self.trial.size - 1, (number + 1) as u8);
         }
         if !self.is_plain {
-            self.dress(0, number);
+            self.personalise(0, number);
         }
         let work = &mut self.works[self.layout.index(0, number)];
         work.id = number + 1;
@@ -236,13 +237,14 @@ impl<'a> Queues<'a> {
         } = self.trial;
         // Without a completion to come, there would never be room for another batch.
         let signal_by = self.trial.settings.send_depth + 1 - batch;
-        let lane = &mut self.lanes[pair as usize];
-        let (mut unsignalled, first, end) = (lane.unsignalled, lane.posted, lane.posted + count);
-        lane.posted = end;
+        let counts = &mut self.counts[pair as usize];
+        let (mut unsignalled, first, end) =
+            (counts.unsignalled, counts.posted, counts.posted + count);
+        counts.posted = end;
         let (layout, is_plain) = (self.layout, self.is_plain);
         for number in first..end {
             if !is_plain {
-                self.dress(pair, number);
+                self.personalise(pair, number);
             }
             let work = &mut self.works[layout.index(pair, number)];
             let rings = batch == 1 || self.batch.len() + 1 == batch as usize || number + 1 == end;
@@ -264,7 +266,7 @@ impl<'a> Queues<'a> {
                 self.batch.clear();
             }
         }
-        self.lanes[pair as usize].unsignalled = unsignalled;
+        self.counts[pair as usize].unsignalled = unsignalled;
         Ok(())
     }
 
@@ -328,11 +330,11 @@ impl<'a> Queues<'a> {
 
     #[inline(always)]
     fn take(&mut self, Completion { id, pair, finished }: Completion) -> Result<()> {
-        let lane = &mut self.lanes[pair as usize];
+        let counts = &mut self.counts[pair as usize];
         let Finished::Receive { len, immediate } = finished else {
-            let numbers = lane.finished..id.max(lane.finished);
+            let numbers = counts.finished..id.max(counts.finished);
             self.finished += numbers.end - numbers.start;
-            lane.finished = numbers.end;
+            counts.finished = numbers.end;
             return match (self.trial.verb, self.trial.seed) {
                 (Verb::Read, Some(_)) => self.check_reads(pair, numbers),
                 _ => Ok(()),
@@ -346,7 +348,7 @@ impl<'a> Queues<'a> {
             match self.trial.seed {
                 Some(_) => self.check_arrival(pair, start, len, immediate)?,
                 None if self.is_counted => _ = self.read_counter(start),
-                None => lane.heard += 1,
+                None => counts.heard += 1,
             }
         }
         self.spend(pair, id as usize)
@@ -355,12 +357,15 @@ impl<'a> Queues<'a> {
     /// Returns whether the message at `start` is newer than the last.
     #[inline]
     fn read_counter(&mut self, start: usize) -> bool {
-        let (counter, lane) = (
+        let (counter, counts) = (
             self.sink.load(start + self.trial.size - 1),
-            &mut self.lanes[0],
+            &mut self.counts[0],
         );
-        let ahead = counter.wrapping_sub(lane.heard as u8).cast_signed().max(0);
-        lane.heard += ahead as u64;
+        let ahead = counter
+            .wrapping_sub(counts.heard as u8)
+            .cast_signed()
+            .max(0);
+        counts.heard += ahead as u64;
         ahead > 0
     }
 }

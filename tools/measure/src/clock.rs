@@ -1,6 +1,9 @@
-//! The time that an end is given, and the two ways to run ends.
+//! Real and virtual time, and how ends are run in each.
 
+use kernel_sim::Rank;
+use kernel_sim::transport::torus::Torus;
 use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -10,10 +13,9 @@ use std::task::{Context, Poll, Waker};
 const IDLE_STEP_NS: u64 = 1_000_000;
 
 /// Real or virtual time.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub enum Clock {
     /// The machine's.
-    #[default]
     Real,
     /// A model's.
     Virtual(Rc<VirtualTime>),
@@ -37,14 +39,14 @@ impl Clock {
 
     /// Notes that something happened, to which another end may react at this same moment.
     #[inline]
-    pub(crate) fn stir(&self) {
+    pub(crate) fn note_activity(&self) {
         if let Self::Virtual(time) = self {
-            time.stirred.set(true);
+            time.is_active.set(true);
         }
     }
 
     /// Lets other threads run, or in virtual time other ends.
-    pub(crate) async fn give_way(&self) {
+    pub async fn yield_now(&self) {
         let mut is_over = self.is_real();
         if is_over {
             std::thread::yield_now();
@@ -109,35 +111,63 @@ pub fn run<T>(task: impl Future<Output = T>) -> T {
     step(pin!(task)).expect("only virtual time suspends an end")
 }
 
-/// Time that stands still while any end has something to do.
-#[derive(Default)]
+/// A torus's time, which stands still while any end has something to do.
 pub struct VirtualTime {
+    torus: Torus,
     modelled: Cell<u64>,
     idled: Cell<u64>,
-    stirred: Cell<bool>,
+    is_active: Cell<bool>,
 }
 
 impl VirtualTime {
-    /// Steps `tasks` to their ends. `advance` moves the model to its next event and gives its
-    /// time, or `None` if there is no such event.
+    /// The time of `torus`.
+    pub fn new(torus: Torus) -> Rc<Self> {
+        Rc::new(Self {
+            modelled: torus.now().into(),
+            torus,
+            idled: 0.into(),
+            is_active: false.into(),
+        })
+    }
+
+    /// Whether there has been a moment at which every end waited and nothing was under way.
+    pub fn has_idled(&self) -> bool {
+        self.idled.get() > 0
+    }
+
+    /// Steps `ends`, each given with its rank and its partner's, and yields each rank's result as
+    /// it finishes. An event wakes only its own pair, so its cost does not grow with the torus.
     pub fn run<T>(
         &self,
-        tasks: impl IntoIterator<Item = impl Future<Output = T>>,
-        mut advance: impl FnMut() -> Option<u64>,
-    ) -> Vec<T> {
-        let mut tasks: Vec<_> = tasks.into_iter().map(|it| (Box::pin(it), None)).collect();
-        while tasks.iter().any(|(_, result)| result.is_none()) {
-            for (task, result) in tasks.iter_mut().filter(|(_, result)| result.is_none()) {
-                *result = step(task.as_mut());
-            }
-            if !self.stirred.take() {
-                match advance() {
-                    Some(now) => self.modelled.set(now),
-                    None => self.idled.set(self.idled.get() + IDLE_STEP_NS),
+        ends: impl IntoIterator<Item = ([Rank; 2], impl Future<Output = T>)>,
+    ) -> impl Iterator<Item = (Rank, T)> {
+        let by_rank = |([rank, partner], task): ([Rank; 2], _)| (rank, (partner, Box::pin(task)));
+        let mut ends = BTreeMap::from_iter(ends.into_iter().map(by_rank));
+        let mut due = VecDeque::from_iter(ends.keys().copied());
+        std::iter::from_fn(move || {
+            while !ends.is_empty() {
+                let Some(rank) = due.pop_front() else {
+                    due.extend(self.torus.next_due());
+                    self.modelled.set(self.torus.now());
+                    if due.is_empty() {
+                        self.idled.set(self.idled.get() + IDLE_STEP_NS);
+                        due.extend(ends.keys());
+                    }
+                    continue;
+                };
+                if let Some((partner, task)) = ends.get_mut(&rank) {
+                    let result = step(task.as_mut());
+                    if self.is_active.take() {
+                        due.extend([*partner, rank]);
+                    }
+                    if let Some(result) = result {
+                        ends.remove(&rank);
+                        return Some((rank, result));
+                    }
                 }
             }
-        }
-        tasks.into_iter().flat_map(|(_, result)| result).collect()
+            None
+        })
     }
 }
 

@@ -1,0 +1,264 @@
+//! One end of a measurement: its control channel to the other end, and its way of waiting.
+//!
+//! Each control message is one line of JSON: a value, or the error with which its sender gave up.
+
+use crate::clock::Clock;
+use crate::error::{Error, Result, forbid};
+use crate::side::Side;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read, Write};
+use std::time::Duration;
+
+/// The most that the other end can make us keep of what it says.
+const MAX_UNREAD_BYTES: usize = 1 << 20;
+/// Empty polls before a wait starts to yield and to read the channel.
+const SPINS: u32 = 1024;
+const POLL_EVERY_NS: u64 = 100_000;
+/// A wait for a message yields for this long, and then naps.
+const NAP: Duration = Duration::from_millis(1);
+/// How long a failing end waits to learn whether the other failed first.
+const LINGER_NS: u64 = 500_000_000;
+
+/// A control channel: a stream of bytes that never blocks.
+pub trait Channel: Read + Write {}
+
+impl<T: Read + Write> Channel for T {}
+
+#[derive(Serialize, Deserialize)]
+enum Message<T, E = Error> {
+    Value(T),
+    Failure(E),
+}
+
+/// One end of a measurement.
+pub struct End {
+    /// Which.
+    pub side: Side,
+    /// Its time.
+    pub clock: Clock,
+    /// Whether it reports. Of two ends that one command started, only the client does.
+    pub reports: bool,
+    /// The most bytes that a measurement may allocate here.
+    pub memory_limit: u64,
+    /// How long it may live. After that, every wait fails.
+    pub time_limit: Duration,
+    born_at: u64,
+    /// Whether the other end can run only while this one gives way.
+    pub shares_core: bool,
+    channel: Box<dyn Channel>,
+    unsent: Vec<u8>,
+    unread: Vec<u8>,
+    received: VecDeque<Vec<u8>>,
+    spins: u32,
+    polled_at: u64,
+}
+
+impl End {
+    /// An end with no limits, which does not report.
+    pub fn new(side: Side, clock: Clock, channel: impl Channel + 'static) -> Self {
+        Self {
+            side,
+            time_limit: Duration::MAX,
+            born_at: clock.now(),
+            clock,
+            reports: false,
+            memory_limit: u64::MAX,
+            shares_core: false,
+            channel: Box::new(channel),
+            unsent: Vec::new(),
+            unread: Vec::new(),
+            received: VecDeque::new(),
+            spins: 0,
+            polled_at: 0,
+        }
+    }
+
+    /// Refuses to allocate more than the limit.
+    pub fn check_memory(&self, bytes: u64) -> Result<()> {
+        let (side, limit) = (self.side, self.memory_limit);
+        let problem = format_args!(
+            "the test needs {bytes} bytes, and the {side} allows {limit}: \
+             that is its free memory, or a server's --max-memory"
+        );
+        forbid(bytes > limit, problem)
+    }
+
+    /// Sends a message, without waiting.
+    pub fn send(&mut self, value: &impl Serialize) {
+        self.write(&Message::<_>::Value(value));
+    }
+
+    fn write(&mut self, message: &impl Serialize) {
+        serde_json::to_writer(&mut self.unsent, message).expect("our messages have text keys");
+        self.unsent.push(b'\n');
+        self.flush();
+    }
+
+    /// A broken channel is reported when it is read, so that the other end's error is seen first.
+    fn flush(&mut self) {
+        while !self.unsent.is_empty()
+            && let Ok(len @ 1..) = self.channel.write(&self.unsent)
+        {
+            self.unsent.drain(..len);
+            self.clock.note_activity();
+        }
+    }
+
+    /// Reads the channel. Fails if the other end has failed or gone.
+    pub(crate) fn poll(&mut self) -> Result<()> {
+        if Duration::from_nanos(self.clock.now() - self.born_at) > self.time_limit {
+            return Err(Error::TimedOut(self.time_limit.as_secs_f64()));
+        }
+        self.flush();
+        let other = self.side.other();
+        let mut bytes = [0; 4096];
+        let len = match self.channel.read(&mut bytes) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+            Err(error) => return Err(Error::Disconnected(other, error.to_string())),
+            Ok(0) => return Err(Error::Disconnected(other, "it has gone".into())),
+            Ok(len) => len,
+        };
+        self.clock.note_activity();
+        for part in bytes[..len].split_inclusive(|&byte| byte == b'\n') {
+            self.unread.extend(part);
+            if part.ends_with(b"\n") {
+                let message = std::mem::take(&mut self.unread);
+                if let Ok(Message::<()>::Failure(why)) = serde_json::from_slice(&message) {
+                    return Err(Error::Remote(other, why.into()));
+                }
+                self.received.push_back(message);
+            }
+        }
+        let is_flood = self.unread.len() > MAX_UNREAD_BYTES || self.received.len() > 8;
+        forbid(is_flood, format_args!("the {other} sends too much"))
+    }
+
+    /// The next message, if a wait has already read it.
+    #[inline]
+    pub fn try_receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        let Some(message) = self.received.pop_front() else {
+            return Ok(None);
+        };
+        match serde_json::from_slice::<Message<T>>(&message) {
+            Ok(Message::Value(value)) => Ok(Some(value)),
+            Ok(Message::Failure(why)) => Err(Error::Remote(self.side.other(), why.into())),
+            Err(error) => Err(self.misunderstood(error)),
+        }
+    }
+
+    /// The error for a message that does not have the expected form.
+    pub fn misunderstood(&self, error: serde_json::Error) -> Error {
+        let other = self.side.other();
+        Error::Local(format!("cannot understand the {other}: {error}"))
+    }
+
+    /// Sends `ours`, and waits for the other end's.
+    pub async fn exchange<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
+        self.send(ours);
+        self.receive().await
+    }
+
+    /// Sends `ours`, and gives the client's and the server's.
+    pub async fn exchange_both<T: Serialize + DeserializeOwned>(
+        &mut self,
+        ours: T,
+    ) -> Result<[T; 2]> {
+        let theirs = self.exchange(&ours).await?;
+        Ok(self.side.arrange(ours, theirs))
+    }
+
+    /// Waits for the next message.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let start = self.clock.now();
+        loop {
+            if let Some(theirs) = self.try_receive()? {
+                return Ok(theirs);
+            }
+            self.poll()?;
+            if self.received.is_empty() {
+                self.doze(start).await;
+            }
+        }
+    }
+
+    /// Waits for the next message, and never sleeps. `progress` keeps a transport going meanwhile,
+    /// and says whether it had work.
+    pub async fn receive_while<T: DeserializeOwned>(
+        &mut self,
+        mut progress: impl FnMut() -> Result<bool>,
+    ) -> Result<T> {
+        loop {
+            if let Some(theirs) = self.try_receive()? {
+                return Ok(theirs);
+            }
+            match progress()? {
+                true => self.was_busy(),
+                false => self.clock.yield_now().await,
+            }
+            self.poll()?;
+        }
+    }
+
+    async fn doze(&self, since: u64) {
+        if self.clock.is_real() && self.clock.now() - since > NAP.as_nanos() as u64 {
+            std::thread::sleep(NAP);
+        }
+        self.clock.yield_now().await;
+    }
+
+    /// Notes that a poll found something.
+    #[inline]
+    pub fn was_busy(&mut self) {
+        self.spins = if self.shares_core { SPINS } else { 0 };
+        self.clock.note_activity();
+    }
+
+    /// Notes that a poll found nothing, and says whether it is time to [`rest`](Self::rest).
+    #[inline]
+    pub fn is_bored(&mut self) -> bool {
+        self.spins += u32::from(self.spins < SPINS);
+        self.spins == SPINS || !self.clock.is_real()
+    }
+
+    /// Gives way without sleeping, and now and then listens.
+    pub async fn rest(&mut self) -> Result<()> {
+        match self.clock.is_real() {
+            true => self.poll_every(POLL_EVERY_NS, self.clock.now())?,
+            false => self.poll()?,
+        }
+        self.clock.yield_now().await;
+        Ok(())
+    }
+
+    /// Reads the channel, if it has not for `ns`.
+    #[inline]
+    pub(crate) fn poll_every(&mut self, ns: u64, now: u64) -> Result<()> {
+        if now - self.polled_at <= ns {
+            return Ok(());
+        }
+        self.polled_at = now;
+        self.poll()
+    }
+
+    /// Tells the other end why this one stops. Returns the best explanation: a transport often
+    /// fails only because the other end has.
+    pub async fn abort(&mut self, error: Error) -> Error {
+        if matches!(error, Error::Remote(..)) {
+            return error;
+        }
+        self.write(&Message::<(), _>::Failure(&error));
+        let start = self.clock.now();
+        while self.clock.now() - start < LINGER_NS {
+            match (self.poll(), &error) {
+                (Ok(()), _) => self.doze(start).await,
+                (Err(theirs @ Error::Remote(..)), Error::Transport(ours)) => {
+                    return Error::Both(theirs.into(), ours.clone());
+                }
+                (Err(_), _) => break,
+            }
+        }
+        error
+    }
+}
