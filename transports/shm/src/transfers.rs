@@ -3,9 +3,9 @@
 use super::channel::Frame;
 use super::pipe::{Inbound, Offered, Outbound, Place, Sender, kind};
 use super::split::{Side, Split, Splits};
-use super::staged::{Staged, Staging};
+use super::staged::Staging;
 use kernel_sim::memory::SharedBytes;
-use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
+use kernel_sim::transport::{ChunkQueue, Chunked, Completions, Header, Offer, Path, Transfer};
 use kernel_sim::{Rank, clock};
 use slab::Slab;
 use std::collections::VecDeque;
@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 /// Below this, asking the sender for help takes longer than the copy.
 pub const MIN_SPLIT_BYTES: u64 = 32 << 10;
 /// The most that the receiver copies alone in one poll.
-const SINGLE_BYTES: u64 = 4 << 20;
+const SINGLE_BYTES: usize = 4 << 20;
 /// After this much silence the peer is taken to be computing, and we do its share.
 const PATIENCE: Duration = Duration::from_micros(30);
 /// Further pulls wait, which leaves the channel room for the control frames that end these.
@@ -24,11 +24,9 @@ const SINGLE: Path = "single copy";
 
 /// A pull that the receiver does alone, from a source that it has mapped.
 struct Single {
-    transfer: Transfer,
     /// None when there is nothing to copy.
-    window: Option<SharedBytes>,
+    source: Option<SharedBytes>,
     offer: u32,
-    moved: u64,
 }
 
 pub struct Transfers {
@@ -36,7 +34,7 @@ pub struct Transfers {
     offers: Slab<Transfer>,
     /// Pulls that wait for room to tell the peer.
     unstarted: VecDeque<(Offered, Transfer)>,
-    singles: VecDeque<Single>,
+    singles: ChunkQueue<Single>,
     splits: [Splits; 2],
     staging_out: Staging,
     staging_in: Staging,
@@ -53,7 +51,7 @@ impl Transfers {
         Self {
             offers: Slab::new(),
             unstarted: VecDeque::new(),
-            singles: VecDeque::new(),
+            singles: ChunkQueue::default(),
             splits: [Side::Sender, Side::Receiver].map(Splits::new),
             staging_out: Staging::default(),
             staging_in: Staging::default(),
@@ -128,13 +126,12 @@ impl Transfers {
         sender: &mut Sender,
         out: &mut Outbound,
     ) {
-        let (offer, window) = (from.number as u32, sender.bytes(from.place));
-        if window.is_none() && sink.len > 0 {
+        let (offer, source) = (from.number as u32, sender.bytes(from.place));
+        if source.is_none() && sink.len > 0 {
             let ticket = self.next_ticket;
             self.next_ticket = ticket.wrapping_add(1);
             out.tell(kind::STAGE, [offer, ticket, 0], sink.len.as_bytes());
-            let staged = Staged::new(sink, ticket, from.address);
-            return self.staging_in.active.push_back(staged);
+            return self.staging_in.start(sink, ticket, from.address);
         }
         let worth_splitting = sink
             .payload
@@ -144,16 +141,11 @@ impl Transfers {
             worth_splitting.and_then(|to| out.export(to.part(0, sink.len as usize)))
         {
             out.tell(kind::SPLIT, [offer, self.next_piece, 0], place.as_bytes());
-            let split = Split::new(sink, window, self.next_piece);
+            let split = Split::new(sink, source, self.next_piece);
             self.next_piece = split.end();
             return self.splits[Side::Receiver as usize].active.push_back(split);
         }
-        self.singles.push_back(Single {
-            transfer: sink,
-            window,
-            offer,
-            moved: 0,
-        });
+        self.singles.push(sink, SINGLE, Single { source, offer });
     }
 
     /// Acts on any frame but a message.
@@ -179,8 +171,7 @@ impl Transfers {
             }
             kind::TAKEN => completions.transferred(source(decode(frame.bytes)), Ok(SINGLE)),
             kind::STAGE => {
-                let staged = Staged::new(source(decode(frame.bytes)), second, 0);
-                self.staging_out.active.push_back(staged);
+                (self.staging_out).start(source(decode(frame.bytes)), second, 0);
             }
             kind::SPLIT => {
                 let sink: Place = decode(frame.bytes);
@@ -227,21 +218,18 @@ impl Transfers {
     }
 
     fn copy_single(&mut self, outbound: &mut Outbound, completions: &mut dyn Completions) -> bool {
-        if self.singles.is_empty() || !outbound.producer.has_room() {
+        let Some(sink) = (self.singles.oldest()).filter(|_| outbound.producer.has_room()) else {
             return false;
+        };
+        if let Some(source) = sink.state.source.take() {
+            let (at, len) = (sink.moved() as usize, sink.next_len(SINGLE_BYTES));
+            sink.consume_from(source.source().part(at, len));
+            sink.state.source = Some(source);
         }
-        let single = &mut self.singles[0];
-        let (sink, at) = (&mut single.transfer, single.moved);
-        let len = SINGLE_BYTES.min(sink.len - at);
-        let result = single.window.as_ref().map_or(Ok(()), |from| {
-            let from = from.source().part(at as usize, len as usize);
-            sink.payload.consume_from(at, from)
-        });
-        single.moved += len;
-        if single.moved == sink.len || result.is_err() {
-            outbound.tell(kind::TAKEN, [single.offer, 0, 0], sink.len.as_bytes());
-            let sink = self.singles.pop_front().expect("not empty").transfer;
-            completions.transferred(sink, result.or(Err(TransferError::Fault)).and(Ok(SINGLE)));
+        if sink.left() == 0 {
+            let header = [sink.state.offer, 0, 0];
+            outbound.tell(kind::TAKEN, header, sink.moved().as_bytes());
+            self.singles.retire(completions);
         }
         true
     }
@@ -257,18 +245,14 @@ impl Transfers {
 
     /// Gives up every transfer.
     pub fn take_all(&mut self) -> impl Iterator<Item = Transfer> {
-        let all = std::mem::replace(self, Self::new());
+        let mut all = std::mem::replace(self, Self::new());
         let splits = all.splits.into_iter().flat_map(|splits| splits.active);
-        let staged = all
-            .staging_out
-            .active
-            .into_iter()
-            .chain(all.staging_in.active);
+        let staged = (all.staging_out.active.drain()).chain(all.staging_in.active.drain());
         (all.offers.into_iter().map(|(_, source)| source))
             .chain(all.unstarted.into_iter().map(|(_, sink)| sink))
-            .chain(all.singles.into_iter().map(|single| single.transfer))
+            .chain(all.singles.drain().map(Chunked::into_transfer))
             .chain(splits.map(|split| split.transfer))
-            .chain(staged.map(|staged| staged.transfer))
+            .chain(staged.map(Chunked::into_transfer))
     }
 }
 

@@ -1,30 +1,18 @@
 //! The frames that a rank gets from one peer. Nothing in them is trusted.
 
+use super::DIRECT;
 use super::connection::Connection;
 use super::outgoing::Outgoing;
 use super::wire::{FRAME, Frame, MAX_OFFERS, SEND_LIMIT, Span, hostile, kind};
 use kernel_sim::Rank;
-use kernel_sim::memory::{GRAIN, Sink};
-use kernel_sim::transport::{Completions, Offer, Transfer, TransferError};
-use std::collections::VecDeque;
+use kernel_sim::memory::{Fault, GRAIN, Sink};
+use kernel_sim::transport::{ChunkQueue, Chunked, Completions, Offer, Transfer};
 use std::io;
 use zerocopy::FromBytes;
 
 const BUFFER: usize = 2 * (FRAME + SEND_LIMIT);
 /// How far we read past what is known not to be data, while data is due that needs no copy.
 const LOOK_AHEAD: usize = 2 << 10;
-
-struct Pull {
-    sink: Transfer,
-    received: u64,
-    has_faulted: bool,
-}
-
-impl Pull {
-    fn is_direct(&self) -> bool {
-        super::path(&self.sink.payload, self.sink.len) == super::DIRECT
-    }
-}
 
 pub struct Incoming {
     peer: Rank,
@@ -37,7 +25,7 @@ pub struct Incoming {
     /// What is left of the data frame that we are inside.
     data_left: usize,
     /// The peer serves them in order.
-    pulls: VecDeque<Pull>,
+    pulls: ChunkQueue,
     unpulled: usize,
 }
 
@@ -50,18 +38,15 @@ impl Incoming {
             used: 0,
             is_paused: false,
             data_left: 0,
-            pulls: VecDeque::new(),
+            pulls: ChunkQueue::default(),
             unpulled: 0,
         }
     }
 
     pub fn expect(&mut self, sink: Transfer) {
         self.unpulled = self.unpulled.saturating_sub(1);
-        self.pulls.push_back(Pull {
-            sink,
-            received: 0,
-            has_faulted: false,
-        });
+        let path = super::path(&sink);
+        self.pulls.push(sink, path, ());
     }
 
     /// Reads once unless it is paused, and reports what is whole. Returns whether there was any.
@@ -74,7 +59,9 @@ impl Incoming {
         if !std::mem::take(&mut self.is_paused) {
             let (data, buffered) = self.read(connection)?;
             if data > 0 {
-                self.count_data(data, completions);
+                self.data_left -= data;
+                self.pulls.oldest().expect("it was filled").advance(data);
+                self.pulls.retire(completions);
             }
             if buffered == 0 {
                 return Ok(data > 0);
@@ -94,11 +81,10 @@ impl Incoming {
 
     /// Returns the bytes that went straight into a sink, and those that went into the buffer.
     fn read(&mut self, connection: &mut Connection) -> io::Result<(usize, usize)> {
-        let limit = match self.pulls.front_mut().filter(|it| it.is_direct()) {
+        let limit = match self.pulls.oldest().filter(|it| it.path == DIRECT) {
             None => BUFFER,
             Some(pull) if self.data_left > 0 => {
-                let bytes = pull.sink.payload.sink().expect("it is direct");
-                let data = bytes.part(pull.received as usize, self.data_left);
+                let data = pull.in_place(self.data_left).expect("it is direct");
                 let parts = [data, Sink::from(&mut self.buffer[..LOOK_AHEAD])];
                 let count = connection.read(&parts)?;
                 let data = count.min(self.data_left);
@@ -150,53 +136,37 @@ impl Incoming {
                 completions.offered(self.peer, frame.header(), Offer { len, token });
             }
             kind::PULL => outgoing.serve(&span()?)?,
-            kind::FAULT if !self.pulls.is_empty() => self.end_pull(true, completions),
+            kind::FAULT if !self.pulls.is_empty() => {
+                _ = self.pulls.receive(Err(Fault), completions)
+            }
             _ => return Err(hostile("a frame that makes no sense")),
         }
         Ok(FRAME + len)
     }
 
     fn begin_data(&mut self, len: usize, completions: &mut dyn Completions) -> io::Result<()> {
-        let left = self.pulls.front().map(|it| it.sink.len - it.received);
+        let left = self.pulls.front().map(Chunked::left);
         let is_part = |left| (1..left).contains(&(len as u64)) && len.is_multiple_of(GRAIN);
         if !left.is_some_and(|left| len as u64 == left || is_part(left)) {
             return Err(hostile("data that was not pulled"));
         }
         self.data_left = len;
-        self.count_data(0, completions);
+        // A pull of no bytes ends here.
+        self.pulls.retire(completions);
         Ok(())
     }
 
     fn take_data(&mut self, start: usize, completions: &mut dyn Completions) -> usize {
-        let pull = self.pulls.front_mut().expect("data belongs to a pull");
+        let pull = self.pulls.front().expect("data belongs to a pull");
         let mut len = self.data_left.min(self.held - start);
-        if len < self.data_left && !pull.is_direct() {
+        if len < self.data_left && pull.path != DIRECT {
             len -= len % GRAIN;
         }
         if len > 0 {
-            let (sink, data) = (&mut pull.sink.payload, &self.buffer[start..][..len]);
-            pull.has_faulted = pull.has_faulted || sink.consume(pull.received, data).is_err();
-            self.count_data(len, completions);
+            self.data_left -= len;
+            (self.pulls).receive(Ok(&self.buffer[start..][..len]), completions);
         }
         len
-    }
-
-    fn count_data(&mut self, len: usize, completions: &mut dyn Completions) {
-        let pull = self.pulls.front_mut().expect("data belongs to a pull");
-        pull.received += len as u64;
-        self.data_left -= len;
-        if pull.received == pull.sink.len {
-            self.end_pull(false, completions);
-        }
-    }
-
-    fn end_pull(&mut self, source_faulted: bool, completions: &mut dyn Completions) {
-        let pull = self.pulls.pop_front().expect("there is one to end");
-        let result = match source_faulted || pull.has_faulted {
-            true => Err(TransferError::Fault),
-            false => Ok(super::path(&pull.sink.payload, pull.sink.len)),
-        };
-        completions.transferred(pull.sink, result);
     }
 
     /// Reads and forgets, so that a peer that is closing too can finish. An error is the end.
@@ -204,7 +174,7 @@ impl Incoming {
         connection.read(&[Sink::from(&mut *self.buffer)])
     }
 
-    pub fn into_sinks(self) -> impl Iterator<Item = Transfer> {
-        self.pulls.into_iter().map(|pull| pull.sink)
+    pub fn into_sinks(mut self) -> impl Iterator<Item = Transfer> {
+        self.pulls.drain().map(Chunked::into_transfer)
     }
 }

@@ -20,7 +20,7 @@ use address::{Address, Local};
 use connection::Connection;
 use door::Door;
 use incoming::Incoming;
-use kernel_sim::memory::{Payload, Source};
+use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank};
@@ -37,9 +37,9 @@ use wire::kind;
 const DIRECT: Path = "socket";
 const BUFFERED: Path = "socket, buffered";
 
-/// How `len` bytes go between `payload` and a socket.
-fn path(payload: &Payload, len: u64) -> Path {
-    match payload.source().is_some() && len >= wire::DIRECT_FROM {
+/// How the bytes of a pulled transfer go between its payload and a socket.
+fn path(transfer: &Transfer) -> Path {
+    match transfer.payload.source().is_some() && transfer.len >= wire::DIRECT_FROM {
         true => DIRECT,
         false => BUFFERED,
     }

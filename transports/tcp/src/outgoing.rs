@@ -1,11 +1,11 @@
 //! The frames that a rank sends to one peer.
 
+use super::DIRECT;
 use super::connection::Connection;
-use super::wire::{DIRECT_FROM, FRAME, Frame, MAX_OFFERS, Span, hostile, kind};
+use super::wire::{FRAME, Frame, MAX_OFFERS, Span, hostile, kind};
 use kernel_sim::memory::{GRAIN, Source};
-use kernel_sim::transport::{Completions, Header, Transfer, TransferError};
+use kernel_sim::transport::{ChunkQueue, Completions, Header, Transfer};
 use slab::Slab;
-use std::collections::VecDeque;
 use std::io;
 use zerocopy::IntoBytes;
 
@@ -15,14 +15,6 @@ const BATCH: usize = 64 << 10;
 const DATA_LIMIT: usize = 1 << 20;
 const _: () = assert!(BATCH.is_multiple_of(GRAIN) && DATA_LIMIT.is_multiple_of(GRAIN));
 
-/// An offer that the peer has pulled.
-struct Pulled {
-    source: Transfer,
-    wanted: u64,
-    /// Bytes that are written or in the queue.
-    sent: u64,
-}
-
 #[derive(Default)]
 pub struct Outgoing {
     queue: Vec<u8>,
@@ -31,7 +23,7 @@ pub struct Outgoing {
     before_direct: usize,
     direct: usize,
     offered: Slab<Transfer>,
-    pulled: VecDeque<Pulled>,
+    pulled: ChunkQueue,
 }
 
 impl Outgoing {
@@ -72,21 +64,22 @@ impl Outgoing {
 
     /// The peer pulls one of our offers.
     pub fn serve(&mut self, span: &Span) -> io::Result<()> {
-        let (token, wanted) = (span.token.get() as usize, span.len.get());
-        if self.offered.get(token).is_none_or(|it| it.len < wanted) {
+        let (token, len) = (span.token.get() as usize, span.len.get());
+        if self.offered.get(token).is_none_or(|it| it.len < len) {
             return Err(hostile("a pull of what was not offered"));
         }
-        self.pulled.push_back(Pulled {
-            source: self.offered.remove(token),
-            wanted,
-            sent: 0,
-        });
+        let source = Transfer {
+            len,
+            ..self.offered.remove(token)
+        };
+        let path = super::path(&source);
+        self.pulled.push(source, path, ());
         Ok(())
     }
 
     /// Writes as much as one system call takes. Returns whether that was anything.
     pub fn write(&mut self, connection: &mut Connection) -> bool {
-        let Some(pull) = self.pulled.front_mut().filter(|_| self.direct > 0) else {
+        let Some(pull) = self.pulled.oldest().filter(|_| self.direct > 0) else {
             if self.queue.is_empty() {
                 return false;
             }
@@ -94,18 +87,13 @@ impl Outgoing {
             self.queue.drain(..count);
             return count > 0;
         };
-        let bytes = pull
-            .source
-            .payload
-            .source()
-            .expect("direct data is in memory");
-        let data = bytes.part(pull.sent as usize, self.direct);
+        let data = pull.in_place(self.direct).expect("it is direct").source();
         let (before, after) = self.queue.split_at(self.before_direct);
         let count = connection.write(&[before.into(), data, after.into()]);
         let of_data = count.saturating_sub(self.before_direct).min(self.direct);
         self.before_direct = self.before_direct.saturating_sub(count);
         self.direct -= of_data;
-        pull.sent += of_data as u64;
+        pull.advance(of_data);
         self.queue.drain(..count - of_data);
         count > 0
     }
@@ -113,48 +101,35 @@ impl Outgoing {
     /// Frames and writes some of what has been pulled. Returns whether anything happened.
     pub fn advance(&mut self, connection: &mut Connection, to: &mut dyn Completions) -> bool {
         let pulls = self.pulled.len();
-        while self.direct == 0 && self.has_room() && self.frame_data(to) {}
+        self.pulled.run(to, |pull| {
+            let start = self.queue.len();
+            if self.direct > 0 || start >= BATCH {
+                return false;
+            }
+            let frame = |kind, len| Frame::new(kind, Header::default(), len);
+            if pull.path != DIRECT {
+                let len = pull.next_len(BATCH);
+                (self.queue).extend_from_slice(frame(kind::DATA, len).as_bytes());
+                self.queue.resize(start + FRAME + len, 0);
+                if pull.produce(&mut self.queue[start + FRAME..]).is_err() {
+                    self.queue.truncate(start);
+                    (self.queue).extend_from_slice(frame(kind::FAULT, 0).as_bytes());
+                }
+            } else if pull.left() > 0 {
+                (self.before_direct, self.direct) = (start + FRAME, pull.next_len(DATA_LIMIT));
+                (self.queue).extend_from_slice(frame(kind::DATA, self.direct).as_bytes());
+            }
+            true
+        });
         self.write(connection) | (self.pulled.len() < pulls)
     }
 
-    /// Begins the oldest pull's next frame, or ends the pull. Returns whether there was one.
-    fn frame_data(&mut self, completions: &mut dyn Completions) -> bool {
-        let Some(pull) = self.pulled.front_mut() else {
-            return false;
-        };
-        let left = pull.wanted - pull.sent;
-        let path = super::path(&pull.source.payload, pull.wanted);
-        let (is_direct, start) = (path == super::DIRECT, self.queue.len());
-        let len = left.min(if is_direct { DATA_LIMIT } else { BATCH } as u64) as usize;
-        let frame = Frame::new(kind::DATA, Header::default(), len);
-        let mut result = Ok(path);
-        if is_direct && left > 0 {
-            self.queue.extend_from_slice(frame.as_bytes());
-            (self.before_direct, self.direct) = (start + FRAME, len);
-            return true;
-        } else if !is_direct {
-            self.queue.extend_from_slice(frame.as_bytes());
-            self.queue.resize(start + FRAME + len, 0);
-            let body = &mut self.queue[start + FRAME..];
-            let is_faulty = len > 0 && pull.source.payload.produce(pull.sent, body).is_err();
-            pull.sent += len as u64;
-            if is_faulty {
-                self.queue.truncate(start);
-                self.push(kind::FAULT, Header::default(), &[]);
-                result = Err(TransferError::Fault);
-            } else if pull.sent < pull.wanted {
-                return true;
-            }
-        }
-        let pull = self.pulled.pop_front().expect("it was there above");
-        completions.transferred(pull.source, result);
-        true
-    }
-
     /// Every source, and whether all that was pulled of it has been written.
-    pub fn into_sources(self) -> impl Iterator<Item = (Transfer, bool)> {
-        let pulled = self.pulled.into_iter();
-        let pulled = pulled.map(|it| (it.source, it.wanted >= DIRECT_FROM && it.sent == it.wanted));
+    pub fn into_sources(mut self) -> impl Iterator<Item = (Transfer, bool)> {
+        let pulled = self.pulled.drain().map(|pull| {
+            let is_whole = pull.path == DIRECT && pull.left() == 0;
+            (pull.into_transfer(), is_whole)
+        });
         pulled.chain(self.offered.into_iter().map(|(_, source)| (source, false)))
     }
 }

@@ -6,7 +6,9 @@ use super::outbox::{BODY, Outbox, kind};
 use super::pair::{Verb, Work};
 use kernel_sim::Rank;
 use kernel_sim::memory::Fault;
-use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
+use kernel_sim::transport::{
+    ChunkQueue, Chunked, Completions, Header, Offer, Path, Transfer, TransferError,
+};
 use slab::Slab;
 use std::collections::VecDeque;
 use zerocopy::little_endian::U64;
@@ -30,35 +32,10 @@ struct Reading {
     ticket: u32,
 }
 
-/// A source or a sink that moves from front to back.
-struct Staged {
-    transfer: Transfer,
-    ticket: u32,
-    /// The length pulled, which may be less than a source's.
-    len: u64,
-    moved: u64,
-    result: Result<Path, Fault>,
-}
-
-impl Staged {
-    fn new(transfer: Transfer, ticket: u32, len: u64, why: Unregistered) -> Self {
-        let path = if why == Unregistered::Refused {
-            UNREGISTERED
-        } else {
-            STAGED
-        };
-        Self {
-            transfer,
-            ticket,
-            len,
-            moved: 0,
-            result: Ok(path),
-        }
-    }
-
-    fn end(self, completions: &mut dyn Completions) {
-        let result = self.result.map_err(|Fault| TransferError::Fault);
-        completions.transferred(self.transfer, result);
+fn staged_path(why: Unregistered) -> Path {
+    match why {
+        Unregistered::ByChoice => STAGED,
+        Unregistered::Refused => UNREGISTERED,
     }
 }
 
@@ -74,10 +51,10 @@ pub struct Transfers {
     posted: Cursor,
     completed: Cursor,
     reads_in_flight: u8,
-    /// Staged sinks. The first `requested` have been asked for.
-    filling: VecDeque<Staged>,
+    /// Staged sinks, with their tickets. The first `requested` have been asked for.
+    filling: ChunkQueue<u32>,
     requested: usize,
-    draining: VecDeque<Staged>,
+    draining: ChunkQueue<u32>,
     /// Pulls of no bytes, with their tickets.
     empty: VecDeque<(Transfer, u32)>,
 }
@@ -120,7 +97,7 @@ impl Transfers {
                 }
             }
         };
-        self.filling.push_back(Staged::new(sink, ticket, len, why));
+        self.filling.push(sink, staged_path(why), ticket);
     }
 
     /// Reads of at most `longest` bytes, as work with this `id`, which the caller must post.
@@ -153,7 +130,7 @@ impl Transfers {
     #[inline]
     pub fn request(&mut self, outbox: &mut Outbox) {
         while let Some(sink) = self.filling.get(self.requested) {
-            let words = [sink.ticket, sink.len as u32, (sink.len >> 32) as u32];
+            let words = [sink.state, sink.left() as u32, (sink.left() >> 32) as u32];
             if !outbox.push(kind::STAGE, words, &[]) {
                 break;
             }
@@ -180,25 +157,18 @@ impl Transfers {
             ended = true;
         }
         self.request(outbox);
-        // Chunks leave room for a message, or a long transfer would hold it up.
-        while let Some(source) = self.draining.front_mut().filter(|_| outbox.has_room(2)) {
-            let (len, words) = (
-                (source.len - source.moved).min(BODY as u64),
-                [source.ticket, 0, 0],
-            );
-            match (source.transfer.payload).produce(source.moved, outbox.body(len as usize)) {
-                Ok(()) => outbox.seal(kind::CHUNK, words, len as usize),
-                Err(fault) => {
-                    outbox.seal(kind::FAULT, words, 0);
-                    source.result = Err(fault);
+        self.draining.run(completions, |source| {
+            // Chunks leave room for a message, or a long transfer would hold it up.
+            let has_room = outbox.has_room(2);
+            if has_room {
+                let (len, words) = (source.next_len(BODY), [source.state, 0, 0]);
+                match source.produce(outbox.body(len)) {
+                    Ok(()) => outbox.seal(kind::CHUNK, words, len),
+                    Err(Fault) => outbox.seal(kind::FAULT, words, 0),
                 }
             }
-            source.moved += len;
-            let is_over = |it: &mut Staged| it.moved == it.len || it.result.is_err();
-            if let Some(source) = self.draining.pop_front_if(is_over) {
-                source.end(completions);
-            }
-        }
+            has_room
+        });
         ended
     }
 
@@ -228,29 +198,20 @@ impl Transfers {
                     .filter(|it| len <= it.len())?;
                 let source = self.offers.remove(ticket as usize);
                 let why = source.remote().err().unwrap_or(Unregistered::ByChoice);
-                self.draining
-                    .push_back(Staged::new(source.release(), ticket, len, why));
+                let source = Transfer {
+                    len,
+                    ..source.release()
+                };
+                self.draining.push(source, staged_path(why), ticket);
             }
             kind::CHUNK | kind::FAULT if self.requested > 0 => {
-                let fits = |it: &&mut Staged| {
-                    kind == kind::FAULT || body.len() as u64 == (it.len - it.moved).min(BODY as u64)
+                let sink = self.filling.front().filter(|it| it.state == ticket)?;
+                let chunk = match kind {
+                    kind::FAULT => Err(Fault),
+                    _ if body.len() == sink.next_len(BODY) => Ok(body),
+                    _ => return None,
                 };
-                let sink =
-                    (self.filling.front_mut()).filter(|it| it.ticket == ticket && fits(it))?;
-                if kind == kind::FAULT {
-                    (sink.moved, sink.result) = (sink.len, Err(Fault));
-                } else {
-                    // A sink that has faulted discards the rest, so that the sender still finishes.
-                    let payload = &mut sink.transfer.payload;
-                    sink.result = sink
-                        .result
-                        .and_then(|it| payload.consume(sink.moved, body).map(|()| it));
-                    sink.moved += body.len() as u64;
-                }
-                if let Some(sink) = self.filling.pop_front_if(|it| it.moved == it.len) {
-                    self.requested -= 1;
-                    sink.end(completions);
-                }
+                self.requested -= usize::from(self.filling.receive(chunk, completions));
             }
             _ => return None,
         }
@@ -258,11 +219,12 @@ impl Transfers {
     }
 
     /// Fails them all. The queue pair must have been destroyed.
-    pub fn fail(self, completions: &mut dyn Completions) {
+    pub fn fail(mut self, completions: &mut dyn Completions) {
         let held = self.offers.into_iter().map(|(_, source)| source);
         let held = held.chain(self.reading.into_iter().map(|pull| pull.sink));
-        let staged = self.filling.into_iter().chain(self.draining);
-        let rest = (staged.map(|it| it.transfer)).chain(self.empty.into_iter().map(|it| it.0));
+        let staged = self.filling.drain().chain(self.draining.drain());
+        let rest =
+            (staged.map(Chunked::into_transfer)).chain(self.empty.into_iter().map(|it| it.0));
         for transfer in held.map(Held::release).chain(rest) {
             completions.transferred(transfer, Err(TransferError::Lost));
         }

@@ -3,9 +3,11 @@
 use super::{NAME, Torus};
 use crate::Rank;
 use crate::memory::Fault;
-use crate::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use crate::transport::{
+    ChunkQueue, Chunked, Completions, Header, Offer, Path, Transfer, TransferError, Transport,
+};
 use slab::Slab;
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -62,71 +64,24 @@ impl Cargo {
     }
 }
 
-/// A transfer that has been pulled.
-struct Moving {
-    transfer: Transfer,
-    len: u64,
-    moved: u64,
-    result: Result<(), Fault>,
-}
-
-impl Moving {
-    fn new(transfer: Transfer, len: u64) -> Self {
-        Self {
-            transfer,
-            len,
-            moved: 0,
-            result: Ok(()),
-        }
-    }
-
-    /// Reports the first of `queue` if it has ended.
-    fn retire(queue: &mut VecDeque<Self>, completions: &mut dyn Completions) {
-        if let Some(ended) = queue.pop_front_if(|it| it.moved == it.len) {
-            let result = ended.result.map_err(|Fault| TransferError::Fault);
-            completions.transferred(ended.transfer, result.map(|()| PATH));
-        }
-    }
-}
-
 #[derive(Default)]
 struct QueuePair {
     /// Bytes that the peer has yet to take in, by lane.
     under_way: [usize; 2],
     offered: Slab<Transfer>,
-    sources: VecDeque<Moving>,
-    sinks: VecDeque<Moving>,
+    sources: ChunkQueue,
+    sinks: ChunkQueue,
     is_lost: bool,
 }
 
 impl QueuePair {
-    fn fill_sink(&mut self, part: Result<Vec<u8>, Fault>, completions: &mut dyn Completions) {
-        let sink = self.sinks.front_mut().expect("a part answers a pull");
-        match part {
-            Ok(data) => {
-                let payload = &mut sink.transfer.payload;
-                sink.result = (sink.result).and_then(|()| payload.consume(sink.moved, &data));
-                sink.moved += data.len() as u64;
-            }
-            Err(fault) => (sink.result, sink.moved) = (Err(fault), sink.len),
-        }
-        Moving::retire(&mut self.sinks, completions);
-    }
-
-    /// The next burst of the oldest pulled offer.
-    fn drain_source(&mut self, most: usize, completions: &mut dyn Completions) -> Option<Cargo> {
-        let source = self.sources.front_mut()?;
-        let mut data = vec![0; (source.len - source.moved).min(most as u64) as usize];
-        let result = source.transfer.payload.produce(source.moved, &mut data);
-        source.result = result;
-        source.moved = result.map_or(source.len, |()| source.moved + data.len() as u64);
-        Moving::retire(&mut self.sources, completions);
-        Some(Cargo::Part(result.map(|()| data)))
-    }
-
     fn lose(&mut self, completions: &mut dyn Completions) {
-        let moving = self.sources.drain(..).chain(self.sinks.drain(..));
-        for transfer in self.offered.drain().chain(moving.map(|it| it.transfer)) {
+        let moving = self.sources.drain().chain(self.sinks.drain());
+        for transfer in self
+            .offered
+            .drain()
+            .chain(moving.map(Chunked::into_transfer))
+        {
             completions.transferred(transfer, Err(TransferError::Lost));
         }
         self.is_lost = true;
@@ -180,20 +135,29 @@ impl Node {
             Cargo::Message(header, data) => _ = completions.received(peer, header, &data),
             Cargo::Offer(header, offer) => completions.offered(peer, header, offer),
             Cargo::Pull(key, len) => {
-                (pair.sources).push_back(Moving::new(pair.offered.remove(key), len))
+                let source = pair.offered.remove(key);
+                pair.sources.push(Transfer { len, ..source }, PATH, ());
             }
-            Cargo::Part(part) => pair.fill_sink(part, completions),
+            Cargo::Part(part) => {
+                _ = (pair.sinks).receive(part.as_deref().or(Err(Fault)), completions)
+            }
             Cargo::Room(lane, size) => pair.under_way[lane as usize] -= size,
             Cargo::Gone(why) => {
                 pair.lose(completions);
                 completions.lost(peer, why);
             }
         }
-        while self.has_room(peer, Lane::Parts)
-            && let Some(part) = self.queue_pair(peer).drain_source(most, completions)
-        {
-            self.transmit(peer, part);
-        }
+        let mut sources = std::mem::take(&mut self.queue_pair(peer).sources);
+        sources.run(completions, |source| {
+            let has_room = self.has_room(peer, Lane::Parts);
+            if has_room {
+                let mut data = vec![0; source.next_len(most)];
+                let part = source.produce(&mut data).map(|()| data);
+                self.transmit(peer, Cargo::Part(part));
+            }
+            has_room
+        });
+        self.queue_pair(peer).sources = sources;
     }
 }
 
@@ -239,7 +203,7 @@ impl Transport for Node {
 
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
         let len = sink.len;
-        (self.queue_pair(peer).sinks).push_back(Moving::new(sink, len));
+        self.queue_pair(peer).sinks.push(sink, PATH, ());
         self.transmit(peer, Cargo::Pull(offer.token[0] as usize, len));
     }
 
