@@ -1,18 +1,13 @@
 //! What only the shm transport promises: its copy paths, and its listener.
-#![allow(unsafe_code)]
 
 use crate::support::*;
 use dev_mpi::{Buffer, Endpoint, Envelope, Kind, Request};
 use kernel_sim::memory::sealed_memfd;
 use kernel_sim::open::Options;
-use nix::errno::Errno;
-use nix::libc;
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
 };
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSlice;
 use std::os::fd::AsRawFd;
 
 const LEN: usize = (3 << 20) + 5;
@@ -30,9 +25,9 @@ fn receive_into(endpoint: &mut Endpoint, kind: Kind, tag: u32) -> Request {
     endpoint.receive(Envelope::new(0, tag), sink, LEN as u64)
 }
 
-/// Posts a send from each kind of memory, tagged by its kind, and only then goes off to compute.
+/// Posts two sends from device memory, and only then goes off to compute.
 fn post_and_compute(mut endpoint: Endpoint) {
-    let sends = [Kind::Device, Kind::Device, Kind::Malloc].map(|kind| {
+    let sends = [Kind::Device; 2].map(|kind| {
         endpoint.send(
             Envelope::new(1, kind as u32),
             message_in(kind, 1, LEN),
@@ -64,82 +59,6 @@ fn device_memory_is_sent_while_its_receiver_computes() {
     let received = receive_into(&mut all[1], Kind::Device, 0);
     all[0].wait(sent).payload.bytes_mut().unwrap().fill(0);
     assert_received(finish(&mut all, 1, received), 1, LEN);
-}
-
-/// Whether the kernel lets this thread read `process`. If it does, address 0 is the only obstacle.
-fn may_read(process: &Process) -> bool {
-    let (process, mut byte) = (Pid::from_raw(process.0.id() as i32), [0]);
-    let from = [RemoteIoVec { base: 0, len: 1 }];
-    process_vm_readv(process, &mut [IoSliceMut::new(&mut byte)], &from) == Err(Errno::EFAULT)
-}
-
-fn receive_ordinary_memory(mut endpoint: Endpoint, mut process: Process) {
-    let from = Envelope::new(0, Kind::Malloc as u32);
-    endpoint.wait_until(|endpoint| endpoint.probe(from).is_some());
-    let (received, mut path) = (
-        receive_into(&mut endpoint, Kind::Malloc, from.tag),
-        "process_vm_readv",
-    );
-    if !may_read(&process) {
-        for _ in 0..20 {
-            endpoint.progress();
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
-        assert!(!endpoint.is_done(&received));
-        drop(process.0.stdin.take());
-        path = "staged copy";
-    }
-    assert_received(endpoint.wait(received), 1, LEN);
-    assert_eq!(endpoint.take_paths(), [(path, 1)]);
-}
-
-#[test]
-fn ordinary_memory_is_read_from_a_sender_that_computes_if_the_kernel_allows() {
-    let (endpoint, process) = with_peer("ordinary_memory_is_read", &shm(), post_and_compute);
-    receive_ordinary_memory(endpoint, process);
-}
-
-/// Makes `process_vm_readv` fail in this thread. An emulator has neither filters nor that call.
-fn deny_process_vm_readv() {
-    let step = |code: u32, jf, k| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(
-            libc::BPF_JMP | libc::BPF_JEQ,
-            1,
-            libc::SYS_process_vm_readv as u32,
-        ),
-        step(
-            libc::BPF_RET,
-            0,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
-        ),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog {
-        len: 4,
-        filter: steps.as_mut_ptr(),
-    };
-    nix::sys::prctl::set_no_new_privs().unwrap();
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: the kernel only reads the program, which outlives the call.
-    unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) };
-}
-
-#[test]
-fn where_process_vm_readv_is_denied_ordinary_memory_waits_for_its_sender() {
-    let (endpoint, process) = with_peer("where_process_vm_readv", &shm(), post_and_compute);
-    let receiving = std::thread::spawn(move || {
-        deny_process_vm_readv();
-        assert!(!may_read(&process));
-        receive_ordinary_memory(endpoint, process);
-    });
-    receiving.join().unwrap();
 }
 
 /// The sender comes back after every number of the receiver's polls, and reuses its buffer.

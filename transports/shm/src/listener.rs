@@ -16,7 +16,7 @@ use std::time::Duration;
 const VERSION: u32 = 3;
 /// A peer says hello as it connects; a socket that is silent for this long is closed.
 const HELLO_DEADLINE: Duration = Duration::from_secs(30);
-/// The epoll data of the listener and of unfinished handshakes. A link's sockets have its peer's rank.
+/// The epoll data of the listener and of handshakes. A link's sockets have its peer's rank.
 pub const LISTENER: u64 = u64::MAX;
 
 /// How to reach a listener.

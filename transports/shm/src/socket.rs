@@ -90,7 +90,7 @@ impl Socket {
         socket::sendmsg::<()>(self.raw(), &bytes, rights.as_slice(), flags, None).map(drop)
     }
 
-    /// The next control message and its file, if a control message is waiting. An error means that the socket is dead.
+    /// The next message and its file, if one is waiting. An error means that the socket is dead.
     pub fn receive(&self) -> nix::Result<Option<(Control, Option<File>)>> {
         let mut control = Control::new_zeroed();
         let mut bytes = [IoSliceMut::new(control.as_mut_bytes())];
@@ -102,7 +102,7 @@ impl Socket {
             other => other?,
         };
         let mut file = None;
-        // With no descriptor free the kernel drops the file, and the control message comes without it.
+        // With no descriptor free the kernel drops the file, and the message comes without it.
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::ScmRights(descriptors) = control {
                 for descriptor in descriptors {
