@@ -85,13 +85,18 @@ fn freed_neighbours_merge_and_are_used_again_with_no_page_fault() {
     assert!(faults().unwrap() - before < 200);
 }
 
+fn file_of(extent: &Extent) -> std::fs::File {
+    // SAFETY: the tests only read it.
+    unsafe { extent.segment().file() }.try_clone().unwrap()
+}
+
 #[test]
 fn most_freed_memory_goes_back_to_the_system() {
     if in_a_process_of_its_own().is_some() {
         return;
     }
     let blocks = Vec::from_iter((0..60).map(|_| filled(MIB, 1)));
-    let file = blocks[0].segment().file().try_clone().unwrap();
+    let file = file_of(&blocks[0]);
     let held = || file.metadata().unwrap().blocks() as usize * 512;
     assert!(held() >= 60 * MIB);
     drop(blocks);
@@ -104,7 +109,7 @@ fn an_abandoned_range_is_left_to_the_peer() {
         return;
     }
     let [abandoned, _keeps_the_segment] = [7, 8].map(|byte| filled(MIB, byte));
-    let file = abandoned.segment().file().try_clone().unwrap();
+    let file = file_of(&abandoned);
     abandoned.abandon();
     drop(abandoned);
     let (_later, mut seen) = ([1, 2].map(|byte| filled(MIB, byte)), vec![0; MIB]);

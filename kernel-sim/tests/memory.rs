@@ -1,7 +1,10 @@
 //! Buffers, device memory and the mappings that share it.
+#![allow(unsafe_code)]
 
 use kernel_sim::memory::{Buffer, Kind, Mapping, SharedBytes, locate, sealed_memfd};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const KINDS: [Kind; 2] = [Kind::Device, Kind::Malloc];
 
@@ -44,7 +47,8 @@ fn only_bytes_inside_device_memory_are_located() {
     assert!(locate(&ordinary).is_none() && locate(&Buffer::from(&ordinary[..])).is_none());
     device[8189..].copy_from_slice(b"end");
     let (extent, mut seen) = (locate(&device[8189..]).unwrap(), [0; 3]);
-    let peers_view = SharedBytes::map(extent.segment().file()).unwrap();
+    // SAFETY: the view is only read.
+    let peers_view = SharedBytes::map(unsafe { extent.segment().file() }).unwrap();
     peers_view.read(
         extent.offset_in_segment((&device[8189..]).into()),
         &mut seen,
@@ -57,7 +61,9 @@ fn freed_device_memory_gives_its_pages_back_unless_it_was_abandoned() {
     for abandoned in [false, true] {
         let window = SharedBytes::new(1 << 20).unwrap();
         let extent = locate(window.source()).unwrap();
-        let (file, mut byte) = (extent.segment().file().try_clone().unwrap(), [0]);
+        // SAFETY: the file is only read.
+        let file = unsafe { extent.segment().file() };
+        let (file, mut byte) = (file.try_clone().unwrap(), [0]);
         assert_eq!(file.metadata().unwrap().blocks(), 0);
         window.write(0, &[7]);
         if abandoned {
@@ -79,4 +85,28 @@ fn a_file_that_could_shrink_is_not_mapped() {
     unsealed.set_len(4096).unwrap();
     assert!(sealed.set_len(0).is_err());
     assert!(Mapping::new(&sealed).is_ok() && Mapping::new(&unsealed).is_err());
+}
+
+#[test]
+fn shared_bytes_refuse_what_lies_outside_them() {
+    let part = || SharedBytes::new(4096).unwrap().part(8, 16).unwrap();
+    assert!(part().part(16, 0).is_some());
+    assert!(part().part(9, 8).is_none() && part().part(1, usize::MAX).is_none());
+    assert!(catch_unwind(|| part().write(9, &[0; 8])).is_err());
+    assert!(catch_unwind(|| part().read(usize::MAX, &mut [0; 2])).is_err());
+    let load = |offset| catch_unwind(|| part().atomic::<AtomicU32>(offset).load(Relaxed)).ok();
+    assert_eq!([12, 2, 16].map(load), [Some(0), None, None]);
+}
+
+#[test]
+fn a_copy_between_overlapping_shared_bytes_moves_them_whole() {
+    let (shared, bytes) = (SharedBytes::new(256).unwrap(), Vec::from_iter(0..=255));
+    for (len, (from, to)) in (0..200).flat_map(|len| [(len, (0, 3)), (len, (3, 0))]) {
+        let (mut expected, mut seen) = (bytes.clone(), [0; 256]);
+        expected.copy_within(from..from + len, to);
+        shared.write(0, &bytes);
+        shared.write(to, shared.source().part(from, len));
+        shared.read(0, &mut seen);
+        assert_eq!(seen[..], expected, "{len} bytes from {from} to {to}");
+    }
 }

@@ -35,8 +35,8 @@ impl FileRing {
         let memory: Box<dyn DerefMut<Target = [u8]>> = match kind {
             Kind::Malloc => Box::new(Buffer::new(kind, room)?),
             Kind::Device => {
-                // SAFETY: the window is this open's own, and the device changes it only during a
-                // command, when no buffer is lent.
+                // SAFETY: no buffer is lent unless the file proves to be a device. Then the window
+                // is this open's own, and changes only during a command, when none is lent either.
                 Box::new(unsafe { memmap2::MmapOptions::new().len(room).map_mut(&file) }?)
             }
         };
@@ -48,6 +48,9 @@ impl FileRing {
         };
         let address = ring.entries.as_mut_ptr().expose_provenance();
         ring.command(&[b'r'.into(), address, ring.entries.len()])?;
+        if kind == Kind::Device && ring.file.metadata()?.len() > 0 {
+            return Err(io::Error::other("it is an ordinary file, not a device"));
+        }
         Ok(ring)
     }
 
@@ -109,6 +112,13 @@ mod tests {
     use super::*;
     use std::io::Read;
     use std::os::fd::OwnedFd;
+
+    #[test]
+    fn a_file_that_others_could_change_lends_no_buffers() {
+        let file = kernel_sim::memory::sealed_memfd("test", 4096).unwrap();
+        let error = FileRing::new(file, Kind::Device, 1, 1).err().unwrap();
+        assert_eq!(error.to_string(), "it is an ordinary file, not a device");
+    }
 
     #[test]
     fn a_spare_buffer_does_not_take_the_ring_past_its_limit() {

@@ -121,7 +121,10 @@ impl<S: Slots> Device<S> {
         match command {
             Command::Register { address, count } => self.register(address, count)?,
             _ if self.flights.is_empty() => return Err(CommandError::NoRing),
-            Command::Cancel => self.cancel_receives(),
+            Command::Cancel => {
+                self.cancel_receives();
+                self.slots.refresh()?;
+            }
             Command::Go | Command::Poll | Command::Wait => {
                 self.slots.refresh()?;
                 self.start_slots(command == Command::Go);

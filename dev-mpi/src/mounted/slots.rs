@@ -109,8 +109,6 @@ pub struct ClientSlots<'a> {
     layout: &'static Layout,
     address: u64,
     copy: Vec<RawSlot>,
-    /// Whether `copy` was read during this command. `'c'` reads nothing.
-    is_fresh: bool,
     /// Where each slot that started as a send goes. The client can rewrite a slot in flight.
     destinations: Vec<Option<Rank>>,
     /// The slots' fields that have changed, which the client cannot see yet.
@@ -138,7 +136,6 @@ impl<'a> ClientSlots<'a> {
             layout: if client.is_wide() { &WIDE } else { &NARROW },
             address: 0,
             copy: Vec::new(),
-            is_fresh: false,
             destinations: Vec::new(),
             unpublished: Vec::new(),
             traffic: Traffic::default(),
@@ -202,9 +199,7 @@ impl Slots for ClientSlots<'_> {
         // A slot whose end could not be written still looks armed, and must not start again.
         self.publish()?;
         self.window.iter_mut().for_each(Window::forget_place);
-        (self.space).read(self.address, self.copy.as_flattened_mut())?;
-        self.is_fresh = true;
-        Ok(())
+        (self.space).read(self.address, self.copy.as_flattened_mut())
     }
 
     fn order(&self, index: usize) -> Option<Order> {
@@ -242,8 +237,7 @@ impl Slots for ClientSlots<'_> {
         // The kernel pins a page for each field, and a slot often ends as it did last time.
         let [tag, status, bytes, done] = self.layout.results();
         let changed = [tag, status, bytes].into_iter();
-        let changed =
-            changed.filter(|it| !self.is_fresh || before[it.clone()] != after[it.clone()]);
+        let changed = changed.filter(|it| before[it.clone()] != after[it.clone()]);
         (self.unpublished).extend(changed.chain([done]).map(|field| (index, field)));
         if matches!(outcome.status, Status::Ok | Status::Truncated) {
             let (count, peer) = match self.destinations[index] {
@@ -257,7 +251,6 @@ impl Slots for ClientSlots<'_> {
     }
 
     fn publish(&mut self) -> Result<(), Fault> {
-        self.is_fresh = false;
         self.write_fields(self.address, &self.copy, self.unpublished.iter().cloned())?;
         self.unpublished.clear();
         Ok(())

@@ -4,7 +4,7 @@ use super::client::Caller;
 use super::files::{OPEN_FLAGS, Shared, errno};
 use super::{AddressSpace, Client, ClientError, User, Window};
 use crate::clock;
-use crate::memory::{SharedBytes, locate};
+use crate::memory::SharedBytes;
 use crate::wait::Wake;
 use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen, ReplyWrite};
 use nix::errno::Errno;
@@ -107,10 +107,8 @@ impl Opening {
     /// Makes `len` bytes of device memory for the opener to map. That takes Linux 6.9 and root.
     pub fn window(&mut self, len: usize) -> io::Result<Window> {
         let memory = SharedBytes::new(len)?;
-        let extent = locate(memory.source()).expect("it is device memory");
-        // The client's mapping may outlive its descriptor.
-        extent.abandon();
-        self.backing = Some(self.reply.open_backing(extent.segment().file())?);
+        let file = memory.export().expect("it was allocated here");
+        self.backing = Some(self.reply.open_backing(file)?);
         let device = *self.shared.device.wait();
         Ok(Window::new(memory, (device, self.inode.0)))
     }

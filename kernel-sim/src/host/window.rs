@@ -56,6 +56,17 @@ impl Window {
 
     /// The device memory at `addresses`, if the client has all of them in one shared mapping of
     /// the window that it can read, and write `if_writable`.
+    ///
+    /// The client can change these bytes at any time, and can name them twice, so they are shared:
+    ///
+    /// ```
+    /// # use kernel_sim::{host::*, memory::*};
+    /// |window: &mut Window, client| -> Option<SharedBytes> { window.find(client, 0..1, true) };
+    /// ```
+    /// ```compile_fail,E0308
+    /// # use kernel_sim::{host::*, memory::*};
+    /// |window: &mut Window, client| -> Option<Buffer> { window.find(client, 0..1, true) };
+    /// ```
     pub fn find(
         &mut self,
         client: &Client,

@@ -27,10 +27,9 @@ impl fmt::Display for Kind {
 }
 
 /// What keeps bytes alive.
-#[expect(dead_code, reason = "held for its drop")]
 pub(super) enum Owner {
     Device(Arc<Extent>),
-    Mapped(Mapping),
+    Mapped(#[expect(dead_code, reason = "held for its drop")] Mapping),
     Malloc(NonNull<u8>, Layout),
 }
 

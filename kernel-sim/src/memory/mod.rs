@@ -30,3 +30,7 @@ pub use segment::Segment;
 pub use shared::{Atomic, SharedBytes};
 pub use syscalls::{read_process, read_socket, write_socket};
 pub use view::{Sink, Source};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../tests/misuse.md")]
+struct Misuse;

@@ -38,7 +38,11 @@ impl Segment {
     }
 
     /// The memfd, to pass to another process.
-    pub fn file(&self) -> &File {
+    ///
+    /// # Safety
+    /// It leads to every buffer in the segment. Whoever gets it may write only to shared bytes and
+    /// to the sink of a transfer that has not ended.
+    pub unsafe fn file(&self) -> &File {
         &self.file
     }
 

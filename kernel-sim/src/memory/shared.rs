@@ -9,17 +9,7 @@ use std::sync::{Arc, atomic};
 use std::{fmt, io};
 
 /// Bytes that others may read and write too. Clones share them, and keep them mapped.
-///
 /// They are copied in and out, or used as atomics.
-///
-/// ```
-/// let shared = kernel_sim::memory::SharedBytes::new(8)?;
-/// let mut seen = [0; 2];
-/// shared.clone().write(6, b"hi");
-/// shared.read(6, &mut seen);
-/// assert_eq!(&seen, b"hi");
-/// # std::io::Result::Ok(())
-/// ```
 #[derive(Clone)]
 #[repr(C)]
 pub struct SharedBytes {
@@ -48,6 +38,17 @@ impl SharedBytes {
         let (start, len) = (mapping.at(0, 0), mapping.size());
         let owner = Arc::new(Owner::Mapped(mapping));
         Ok(Self { start, len, owner })
+    }
+
+    /// The memfd of bytes that were allocated here, for a stranger to map. From now on it keeps its
+    /// pages for as long as anybody has it.
+    pub fn export(&self) -> Option<&File> {
+        let Owner::Device(extent) = &*self.owner else {
+            return None;
+        };
+        extent.abandon();
+        // SAFETY: the segment holds only shared bytes.
+        Some(unsafe { extent.segment().file() })
     }
 
     /// The length in bytes.

@@ -141,7 +141,11 @@ impl Outbound {
         if !self.exported.contains_key(&segment.id()) {
             self.forget_freed_segments();
             let control = Control::new(SEGMENT, segment.id());
-            self.socket.send(&control, Some(segment.file())).ok()?;
+            #[allow(unsafe_code)]
+            // SAFETY: the peer runs this code, which writes only to the sinks that we name and to
+            // the bytes that we share.
+            let file = unsafe { segment.file() };
+            self.socket.send(&control, Some(file)).ok()?;
             self.exported.insert(segment.id(), Arc::downgrade(segment));
         }
         Some(Place {
