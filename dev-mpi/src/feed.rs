@@ -5,9 +5,10 @@ use crate::{
     Request, Status,
 };
 use kernel_sim::Rank;
-use kernel_sim::wait::{Idle, Wake};
+use kernel_sim::wait::{self, Wake};
 use std::collections::VecDeque;
 use std::io;
+use std::ops::ControlFlow::{Break, Continue};
 use std::thread::JoinHandle;
 
 /// Messages being swallowed at once.
@@ -216,17 +217,13 @@ impl Feed {
     pub fn run_beside(&mut self, endpoint: &mut Endpoint, mut chore: impl FnMut() -> bool) {
         // A probe connects, so that the peer's end is noticed even if there is nothing to send.
         endpoint.probe(self.to);
-        let mut idle = Idle::default();
-        loop {
+        wait::until(endpoint, Endpoint::port, Wake::default(), |endpoint, _| {
             let busy = chore() | self.step(endpoint);
-            if endpoint.why_lost(self.to.peer).is_some() {
-                return;
+            match endpoint.why_lost(self.to.peer) {
+                Some(_) => Break(()),
+                None => Continue(busy),
             }
-            match busy {
-                true => idle = Idle::default(),
-                false => idle.pause(endpoint.port(), Wake::default()),
-            }
-        }
+        })
     }
 }
 

@@ -4,10 +4,11 @@ mod ring;
 
 pub use ring::FileRing;
 
+use kernel_sim::{descriptor, wait};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Any user of the mount can hold its lock, so nobody waits for it longer than this.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
@@ -68,17 +69,14 @@ impl Controls {
 
     /// Opens the device as the `ctl` commands in `wanted` say, and leaves `ctl` as it was.
     pub fn open(&self, wanted: &str) -> io::Result<File> {
-        kernel_sim::descriptor::above_stdio(|| self.open_in_turn(wanted))
+        descriptor::above_stdio(|| self.open_in_turn(wanted))
     }
 
     fn open_in_turn(&self, wanted: &str) -> io::Result<File> {
         let options = File::options().read(true).write(true).clone();
         // Settings are the user's, so programs that start together take turns.
         let turn = File::open(&self.folder)?;
-        let deadline = Instant::now() + LONGEST_TURN;
-        while turn.try_lock().is_err() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        wait::retry(LONGEST_TURN, || turn.try_lock().ok());
         let (usual, mut ctl) = (self.settings()?, options.open(self.folder.join("ctl"))?);
         let device = ctl.write_all(wanted.as_bytes());
         let device = device.and_then(|()| options.open(self.folder.join("mpi")));

@@ -1,8 +1,8 @@
 //! Copies to and from a client's memory, with the client's own page protection.
 #![allow(unsafe_code)]
 
-use crate::clock;
 use crate::memory::{Fault, Source};
+use crate::wait;
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::unistd::Pid;
 use std::io::IoSlice;
@@ -110,14 +110,8 @@ impl SpareCore {
         self.has_offer.store(true, Relaxed);
         // SAFETY: the caller's promise covers both halves.
         let front = unsafe { front.copy() };
-        let since = clock::now();
-        let mut half = loop {
-            match self.half.try_lock() {
-                Ok(half) => break half,
-                Err(_) if clock::since(since) < PATIENCE => std::thread::yield_now(),
-                Err(_) => break self.half.lock().expect("no holder panics"),
-            }
-        };
+        let half = wait::retry(PATIENCE, || self.half.try_lock().ok());
+        let mut half = half.unwrap_or_else(|| self.half.lock().expect("no holder panics"));
         match std::mem::take(&mut *half) {
             Half::Copied(back) => front.and(back),
             // SAFETY: as above, and the helper can no longer take it.
