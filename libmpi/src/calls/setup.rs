@@ -6,8 +6,6 @@ use crate::ffi::install;
 use crate::library::Library;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-const ALIGNMENT_HINT: &[u8] = b"mpi_minimum_memory_alignment";
-
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
@@ -21,6 +19,12 @@ fn initialize(level: Int) -> Result<Int> {
     install(Some(Library::start(level)?));
     INITIALIZED.store(true, SeqCst);
     Ok(level)
+}
+
+#[cold]
+fn asks_for_alignment(mpi: Mpi, info: Handle) -> Result<bool> {
+    let hints = mpi.infos.get(info)?;
+    Ok((hints.borrow().iter()).any(|(key, _)| key == b"mpi_minimum_memory_alignment"))
 }
 
 calls_at_any_time! {
@@ -98,9 +102,8 @@ calls! {
 
     fn Alloc_mem(mpi, size: Aint, info: Handle, base: Out<Address>) {
         ensure!(size >= 0, ERR_ARG, "the size {size} is negative");
-        let is_aligned = info != INFO_NULL
-            && mpi.infos.get(info)?.borrow().iter().any(|it| it.0 == ALIGNMENT_HINT);
-        base.fill(|| {
+        let is_aligned = info != INFO_NULL && asks_for_alignment(mpi, info)?;
+        base.fill(#[inline(always)] || {
             let block = mpi.allocations.borrow_mut().allocate(size as usize, is_aligned);
             block.ok_or_else(|| error!(ERR_NO_MEM, "cannot allocate {size} bytes"))
         })
