@@ -1,7 +1,7 @@
 #!/bin/bash
 # --repeat under other launchers, the readers on real programs' output, and the report in a browser.
 . "$(dirname "$0")/lib.sh"
-need_packages mpich netpipe-mpich2 slurm-wlm munge chromium jq
+need_packages mpich netpipe-mpich2 slurm-wlm munge chromium jq ucx-utils
 build
 isolate
 
@@ -30,6 +30,14 @@ check "NetPIPE's printed lines agree with its saved file"
 "${mpiexec[@]}" -n 2 NPmpich2 -n 20 -u 4096 >printed.txt 2>&1
 expect_status 0 devmpi compare printed.txt np.out --noise 0 --tolerance 25
 expect_in stdout "^ +4096 "
+
+check "ucx_perftest's message size is found from its rates"
+for options in "-t tag_lat" "-t tag_bw -v"; do
+    # shellcheck disable=SC2086
+    UCX_TLS=self ucx_perftest -l -n 2000 -s 3000 $options >ucx.txt
+    expect_status 0 devmpi compare ucx.txt ucx.txt --noise 0
+    expect_in stdout "^ +3000 "
+done
 
 check "a browser draws the curves and the heat map, and a host's name stays text"
 jq '.sweep = {

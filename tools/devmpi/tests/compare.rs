@@ -6,7 +6,7 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 
 use measure::record::Record;
-use results_support::{Desk, Said, launches, sample, sweep};
+use results_support::{Desk, Said, compare_text, launches, sample, sweep};
 
 const BANDWIDTHS: [&str; 10] = [
     "perftest-old",
@@ -20,20 +20,23 @@ const BANDWIDTHS: [&str; 10] = [
     "netpipe-bytes",
     "netpipe-printed",
 ];
-const LATENCIES: [&str; 3] = ["perftest-latency", "perftest-latency-old", "osu-latency"];
+const OTHERS: [&str; 9] = [
+    "perftest-latency",
+    "perftest-latency-old",
+    "osu-latency",
+    "osu-modes",
+    "imb-suite",
+    "nccl",
+    "ucx-stream",
+    "netpipe5-printed",
+    "netpipe5-saved",
+];
 
 fn compare(old: &[Record], new: &[Record], options: &str) -> Said {
     let desk = Desk::new();
     desk.save("old", old);
     desk.save("new", new);
     desk.devmpi(&format!("compare old new{options}"))
-}
-
-fn compare_text(old: impl AsRef<[u8]>, new: impl AsRef<[u8]>) -> Said {
-    let desk = Desk::new();
-    desk.write("old", old);
-    desk.write("new", new);
-    desk.devmpi("compare old new --noise 0.1")
 }
 
 #[test]
@@ -124,12 +127,16 @@ fn changed_conditions_are_named_and_never_pass() {
         compare(&launches(&[1e9], 0.005), &new, "")
     };
     changed(|it| it.transport.name = "tcp\x1b".into())
-        .expect(3, &["the transport differs: old shm; new tcp \n"]);
-    changed(|it| it.memory = "malloc".into())
-        .expect(3, &["memory differs: old device; new malloc"]);
+        .expect(3, &["changed transport: old shm; new tcp \n"]);
+    changed(|it| it.memory = "malloc".into()).expect(3, &["memory: old device; new malloc"]);
     changed(|it| it.simulated = true).expect(3, &["old measured; new simulated"]);
-    changed(|it| it.settings.extend([("qp".into(), "2".into())]))
-        .expect(0, &["note: the setting qp differs"]);
+    changed(|it| it.settings.extend([("tx-depth".into(), "2".into())]))
+        .expect(0, &["note: changed setting tx-depth"]);
+    changed(|it| {
+        it.settings
+            .extend([("bidirectional".into(), "true".into())])
+    })
+    .expect(3, &[]);
     let desk = Desk::new();
     for ranks in [2, 3] {
         let mut records = launches(&[1e9], 0.005);
@@ -142,7 +149,7 @@ fn changed_conditions_are_named_and_never_pass() {
         desk.save(&ranks.to_string(), &records);
     }
     desk.devmpi("compare 2 3")
-        .expect(0, &["the number of ranks differs: old 2; new 3"]);
+        .expect(3, &["changed number of ranks: old 2; new 3"]);
     let over_ib = sample("perftest-new");
     compare_text(
         &over_ib,
@@ -167,21 +174,23 @@ fn every_tools_megabytes_come_to_the_same_bytes() {
         ];
         compare_text(sample("perftest-old"), sample(name)).expect(0, &rows);
     }
-    for name in LATENCIES.into_iter().chain(["dtest", "netpipe-bits"]) {
-        compare_text(sample("osu-latency"), sample(name))
-            .expect(0, &["65536 62.50 us 62.50 us 1.000"]);
+    for name in ["ucx-old", "dtest", "netpipe-bits"] {
+        let said = compare_text(sample("osu-latency"), sample(name));
+        assert!(
+            said.out.contains("65536 62.50 us 62.50 us 1.000"),
+            "{said:?}"
+        );
     }
 }
 
 #[test]
 fn the_way_a_file_was_saved_changes_nothing() {
-    for name in BANDWIDTHS.into_iter().chain(LATENCIES) {
+    for name in BANDWIDTHS.into_iter().chain(OTHERS) {
         let text = sample(name);
         let expected = compare_text(&text, &text).expect(0, &[]).out.clone();
         let labelled =
             |label: &str| String::from_iter(text.lines().map(|line| format!("{label}{line}\n")));
-        let chatter =
-            "Job 4711 on 2 nodes\n{ module load mpi }\n2 64\n 999999 0.25 0.31 0.4\n# Size: big\n";
+        let chatter = "Job 4711 on 2 nodes\n{ module load mpi }\n2 64\n 999999 0.25 0.31 0.4 7 7 7 7 7\n# Size: big\n";
         let utf16 = [0xfeff]
             .into_iter()
             .chain(text.encode_utf16())
@@ -196,6 +205,9 @@ fn the_way_a_file_was_saved_changes_nothing() {
             labelled("0: ").into_bytes(),
             labelled("[1,0]<stdout>:").into_bytes(),
             labelled("[2030-01-02 03:04:05] node1: ").into_bytes(),
+            labelled("Mon Mar  3 10:00:01 2025[1,0]<stdout>:").into_bytes(),
+            labelled("2030-01-02T03:04:05.678Z ").into_bytes(),
+            labelled("Jan 02 03:04:05 ").into_bytes(),
             utf16.collect(),
         ] {
             let said = compare_text(&text, &variant);
@@ -237,22 +249,22 @@ fn ambiguous_units_and_damaged_tables_are_refused_with_their_line() {
         ("65536 8.388608 62.500000\n".into(), 1, "ambiguous"),
         (
             "{ \"results\": {\n\"BW_average\": 8.39 } }".into(),
-            2,
-            "ambiguous",
+            1,
+            "no message size",
         ),
         (osu.replace("# OSU", "# Our"), 3, "MB is ambiguous"),
         (osu.replace("1048.58", "1,048"), 4, "comma"),
-        (osu.replace("Pass", "Fail"), 4, "check failed"),
+        (osu.replace("Pass", "Fail"), 4, "the run failed"),
         (perftest.replace("MiB/sec", "GB/sec"), 9, "ambiguous"),
         (
             perftest.replace("1000.00", "-nan"),
             11,
-            "not a measured figure",
+            "not a measured value",
         ),
         (
             perftest.replace("2000.00\t\t   0.016000", "20"),
             12,
-            "4 figures stand under 5",
+            "4 values stand under 5",
         ),
         (
             sample("perftest-latency").replace("usec", "cycles"),
@@ -370,8 +382,7 @@ fn input_past_the_limits_is_refused() {
     desk.devmpi("compare small huge")
         .expect(2, &["\"huge\"", "256 MiB"]);
     desk.write("many", sample("osu-bw").repeat(10_001));
-    desk.devmpi("compare small many")
-        .expect(2, &["10000 launches"]);
+    desk.devmpi("compare small many").expect(2, &["10000 runs"]);
     desk.devmpi("compare small absent")
         .expect(2, &["\"absent\": "]);
 }

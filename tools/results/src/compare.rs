@@ -13,7 +13,7 @@ use crate::{read, words};
 #[group(skip)]
 #[command(after_help = "Status: 0 same or faster, 1 slower, 2 an error, 3 inconclusive.")]
 pub struct Options {
-    /// A file, or a folder of them: --json records, or the output of perftest, dtest, OSU or NetPIPE
+    /// A file, or a folder of them: --json records, or the output of perftest, OSU, IMB, NetPIPE, dtest, ucx_perftest or nccl-tests
     old: PathBuf,
 
     /// The same for the run to judge

@@ -5,10 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use measure::record::sweep::Sweep;
 use measure::record::{Point, Record, Unit};
 
-use crate::read::{NETPIPE, ROUNDING, Run};
+use crate::input::{Run, test_name};
 use crate::statistics::Sample;
 use crate::words;
 
+/// The metric that holds the share by which printing may have changed a point's value.
+pub const ROUNDING: &str = "rounding";
+
+const NETPIPE: &str = "netpipe";
 /// NetPIPE also tries each size this many bytes shorter and longer.
 pub const PERTURBATION: u64 = 3;
 /// Its sizes below this are all meant in their own right.
@@ -35,10 +39,10 @@ impl Metric {
         [words::bandwidth, words::time][self as usize](value)
     }
 
-    /// A figure of zero is a failure or an empty message, and has no ratio.
-    fn of(self, point: &Point) -> Option<f64> {
+    /// An empty message has no bandwidth. Any other zero is a failure, and counts.
+    pub fn of(self, point: &Point) -> Option<f64> {
         let value = point.value(self.name(), self.unit());
-        value.filter(|&value| value > 0.0)
+        value.filter(|&value| value > 0.0 || value == 0.0 && point.size_bytes > 0)
     }
 }
 
@@ -54,9 +58,9 @@ pub struct Key {
 
 impl Key {
     /// The key of one of a point's figures.
-    pub fn of(record: &Record, point: &Point, metric: Metric) -> Key {
+    pub fn of(point: &Point, metric: Metric) -> Key {
         Key {
-            test: test_name(record, point),
+            test: test_name(point).into(),
             metric,
             part: String::new(),
             size: point.size_bytes,
@@ -74,7 +78,12 @@ impl Key {
 
 #[derive(Clone, Debug, Default)]
 pub struct Figure {
+    /// A latency is the median where the run gives one, and else the mean.
     pub sample: Sample,
+    /// How many of its values are medians.
+    pub medians: usize,
+    /// The means of the runs that give one.
+    pub means: Sample,
     /// Whether the same timing is also there as the other metric, as a ping-pong's is.
     pub has_twin: bool,
     /// The range that the last launch itself gives, such as its best and worst trials.
@@ -82,19 +91,6 @@ pub struct Figure {
 }
 
 pub type Figures = BTreeMap<Key, Figure>;
-
-pub fn test_name(record: &Record, point: &Point) -> String {
-    let both_ways = record.settings.contains_key("bidirectional");
-    // dtest has several tests, and has writes both streamed and in a ping-pong.
-    let test = point.settings.get("test").map(String::as_str);
-    let words = [
-        Some(record.tool.as_str()),
-        test,
-        test.and(Metric::Latency.of(point)).and(Some("ping-pong")),
-        both_ways.then_some("bidirectional"),
-    ];
-    Vec::from_iter(words.into_iter().flatten()).join(" ")
-}
 
 /// The figures of each of `runs`.
 pub fn line_up(runs: &[Run]) -> Vec<Figures> {
@@ -150,7 +146,7 @@ fn add_points(figures: &mut Figures, record: &Record, meant: &BTreeMap<u64, u64>
             let Some(value) = metric.of(point) else {
                 continue;
             };
-            let mut key = Key::of(record, point, metric);
+            let mut key = Key::of(point, metric);
             if is_netpipe {
                 key.size = meant[&key.size];
             }
@@ -164,12 +160,30 @@ fn add_points(figures: &mut Figures, record: &Record, meant: &BTreeMap<u64, u64>
             points.sort_by(|a, b| rate(b.1).total_cmp(&rate(a.1)));
             points.truncate(1);
         }
-        let mean = points.iter().map(|it| it.0).sum::<f64>() / points.len() as f64;
-        let (metric, point) = (key.metric, points[0].1);
+        let average = |value: &dyn Fn(&(f64, &Point)) -> f64| {
+            points.iter().map(value).sum::<f64>() / points.len() as f64
+        };
+        let mean = average(&|it| it.0);
+        // Zero has no ratio, so a run that only failed lacks this size.
+        let Some(&(_, point)) = points.iter().find(|it| it.0 > 0.0) else {
+            continue;
+        };
+        let metric = key.metric;
         let figure = figures.entry(key).or_default();
         figure.sample.values.push(mean);
         let rounding = point.value(ROUNDING, Unit::Count).unwrap_or(0.0);
         figure.sample.rounding = figure.sample.rounding.max(rounding);
+        figure.means.rounding = figure.sample.rounding;
+        let mean_beside_median = |point: &Point| {
+            let times = point.distribution.as_ref()?;
+            (metric == Metric::Latency && times.percentile(50.0).is_some()).then_some(times.mean_ns)
+        };
+        figure.medians += usize::from(mean_beside_median(point).is_some());
+        let true_mean = average(&|it| mean_beside_median(it.1).unwrap_or(it.0));
+        figure
+            .means
+            .values
+            .extend(Some(true_mean).filter(|&it| it > 0.0));
         figure.has_twin = Metric::ALL.iter().all(|it| it.of(point).is_some());
         figure.own_range = own_range(metric, point, mean);
     }
@@ -216,7 +230,7 @@ fn add_nodes(figures: &mut Figures, record: &Record, sweep: &Sweep) {
                     }
                     let size = point.map_or(0, |point| point.size_bytes);
                     let key = Key {
-                        test: record.tool.clone(),
+                        test: point.map_or(&*record.tool, test_name).into(),
                         metric,
                         part,
                         size,

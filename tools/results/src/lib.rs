@@ -6,6 +6,7 @@
 mod compare;
 mod comparison;
 mod figures;
+mod input;
 mod read;
 mod report;
 mod statistics;

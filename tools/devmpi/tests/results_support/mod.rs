@@ -1,5 +1,7 @@
 //! What the tests of `compare` and `report` share.
 
+#![allow(dead_code, reason = "each test program uses a part")]
+
 use std::fs;
 use std::process::Command;
 
@@ -75,7 +77,14 @@ impl Desk {
     }
 }
 
-/// The samples are made up. Each says 1,000 MiB/s or 62.5 µs at 64 KiB, and 2,000 MiB/s or the
+pub fn compare_text(old: impl AsRef<[u8]>, new: impl AsRef<[u8]>) -> Said {
+    let desk = Desk::new();
+    desk.write("old", old);
+    desk.write("new", new);
+    desk.devmpi("compare old new --noise 0.1")
+}
+
+/// The samples are made up. Most say 1,000 MiB/s or 62.5 µs at 64 KiB, and 2,000 MiB/s or the
 /// same time at 128 KiB.
 pub fn sample(name: &str) -> String {
     fs::read_to_string(format!(

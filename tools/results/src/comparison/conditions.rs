@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use measure::record::Record;
-
 use super::Comparison;
-use crate::read::Run;
+use crate::figures::Metric;
+use crate::input::{OFF, Run, test_name};
 use crate::words;
 
 /// Settings whose values may differ without any change in what is measured.
@@ -14,39 +13,39 @@ const INCIDENTAL: [&str; 3] = ["seed", "busiest", "test"];
 impl Comparison {
     /// Adds an obstacle for each change that makes figures unlike, and a note for each other.
     pub(super) fn compare_conditions(&mut self, runs: [&Run; 2]) {
-        type Reading = fn(&Record) -> Option<&str>;
-        let conditions: [(&str, Reading); 4] = [
-            ("transport", |it| Some(&it.transport.name)),
-            ("link type", |it| {
-                it.transport.settings.get("link").map(String::as_str)
-            }),
-            ("kind of memory", |it| Some(&it.memory)),
-            ("source of the times", |it| {
-                Some(if it.simulated {
-                    "simulated"
-                } else {
-                    "measured"
-                })
-            }),
-        ];
-        for (name, reading) in conditions {
-            let [old, new] = runs.map(|run| {
-                let readings = run.launches.iter().filter_map(reading);
-                BTreeSet::from_iter(readings.filter(|it| !it.is_empty()))
-            });
-            if old.union(&new).count() > 1 {
-                self.obstacles.push(change(name, [old, new]));
-            } else if old != new {
-                self.notes.push(format!("only one run tells its {name}"));
+        let [old, new] = runs.map(|run| &run.conditions);
+        let is_single = old.len() == 1 && new.len() == 1;
+        let mut compared = BTreeSet::new();
+        for (tool, old) in old {
+            let new = new.get(tool).or(new.values().next().filter(|_| is_single));
+            let Some(new) = new else { continue };
+            let place = if is_single {
+                String::new()
+            } else {
+                format!("{tool}: ")
+            };
+            for name in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+                compared.insert(name.as_str());
+                match (old.get(name), new.get(name)) {
+                    (Some(old), Some(new)) if old == new => {}
+                    (Some(old), Some(new)) => (self.obstacles)
+                        .push(place.clone() + &change(name, [old.clone(), new.clone()])),
+                    (old, new) if old.or(new).is_some_and(|it| it.iter().eq([OFF])) => {}
+                    _ => (self.notes).push(format!("{place}only one side tells its {name}")),
+                }
             }
         }
-        // A total grows with the number of pairs.
-        let [old, new] = runs.map(|run| {
-            let counts = run.launches.iter().map(|it| it.ranks.len());
-            BTreeSet::from_iter(counts.filter(|&it| it > 0))
-        });
-        if old.union(&new).count() > 1 {
-            self.notes.push(change("number of ranks", [old, new]));
+        self.obstacles
+            .extend(runs.iter().flat_map(|run| run.unread.clone()));
+        let zeros = runs[1].launches.iter().flat_map(|run| &run.points);
+        let zeros = zeros.filter(|point| Metric::ALL.iter().any(|it| it.of(point) == Some(0.0)));
+        let zeros = zeros.map(|it| format!("{} at {} bytes", test_name(it), it.size_bytes));
+        let stalls = BTreeSet::from_iter(zeros.chain(runs[1].stalls.clone()));
+        if !stalls.is_empty() {
+            (self.obstacles).push(format!(
+                "no data moved in the new run: {}",
+                words::list(stalls)
+            ));
         }
         let settings = runs.map(|run| {
             let mut values = BTreeMap::<&str, BTreeSet<&str>>::new();
@@ -69,7 +68,9 @@ impl Comparison {
             let [old, new] = settings
                 .each_ref()
                 .map(|it| it.get(name).cloned().unwrap_or_default());
-            if (old.union(&new).count() > 1 || are_ours && old != new) && !INCIDENTAL.contains(name)
+            if (old.union(&new).count() > 1 || are_ours && old != new)
+                && !INCIDENTAL.contains(name)
+                && !compared.contains(name)
             {
                 self.notes
                     .push(change(&format!("setting {name}"), [old, new]));
@@ -94,5 +95,5 @@ fn change(name: &str, values: [BTreeSet<impl ToString>; 2]) -> String {
             words::list(it)
         }
     });
-    format!("the {name} differs: old {old}; new {new}")
+    format!("changed {name}: old {old}; new {new}")
 }

@@ -5,9 +5,8 @@ mod row;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::figures::{Figures, Key, Metric};
-use crate::read::Run;
-use crate::statistics::Sample;
+use crate::figures::{Figure, Figures, Key, Metric};
+use crate::input::Run;
 use crate::words;
 
 pub use row::{Criteria, Row, Verdict};
@@ -28,22 +27,42 @@ pub struct Comparison {
 impl Comparison {
     /// Compares the second run with the first; `None` if they have no figure in common.
     pub fn of(runs: [&Run; 2], figures: [&Figures; 2], criteria: Criteria) -> Option<Comparison> {
-        let mut notes = Vec::new();
-        let [old, new] = comparable(figures, &mut notes);
+        let (mut notes, mut obstacles) = (Vec::new(), Vec::new());
+        let [old, new] = comparable(figures, &mut notes, &mut obstacles);
         let shared = old
             .iter()
             .filter_map(|(key, old)| Some((key, [*old, *new.get(key)?])));
         let count = shared.clone().count();
-        let judge = |(key, samples): (&Key, _)| Row::judge(key.clone(), samples, count, criteria);
-        let rows: Vec<_> = shared.map(judge).collect();
+        let (mut rows, mut as_means, mut unlike) = (Vec::new(), Vec::new(), Vec::new());
+        for (key, both) in shared {
+            let runs = both[0].sample.values.len() + both[1].sample.values.len();
+            let mut samples = both.map(|it| &it.sample);
+            if (1..runs).contains(&(both[0].medians + both[1].medians)) {
+                match both[0].means.values.len() + both[1].means.values.len() == runs {
+                    true => {
+                        samples = both.map(|it| &it.means);
+                        as_means.push(key);
+                    }
+                    false => unlike.push(key),
+                }
+            }
+            rows.push(Row::judge(key.clone(), samples, count, criteria));
+        }
+        let what = "means are compared, since a run has no median";
+        notes.extend(name_keys(what, as_means.into_iter()));
 
         let mut most_launches = BTreeMap::new();
-        for (key, sample) in &new {
+        for (key, figure) in &new {
             let most = most_launches.entry(&key.test).or_insert(0);
-            *most = sample.values.len().max(*most);
+            *most = figure.sample.values.len().max(*most);
         }
-        let is_patchy = |key: &&Key| new[key].values.len() < most_launches[&key.test];
+        let is_patchy = |key: &&Key| new[key].sample.values.len() < most_launches[&key.test];
         let obstacles = [
+            obstacles,
+            name_keys(
+                "one run has only a mean, and another only a median",
+                unlike.into_iter(),
+            ),
             name_keys(
                 "missing from the new run",
                 old.keys().filter(|key| !new.contains_key(key)),
@@ -82,7 +101,12 @@ impl Comparison {
             deciding().count(),
             words::count(self.rows.len(), "figure", "figures")
         );
-        let worst = deciding().max_by(|a, b| a.loss().total_cmp(&b.loss()));
+        // Beside a certain regression, a larger one that is not yet certain is still the worst.
+        let candidates = self.rows.iter().filter(|row| {
+            row.verdict == verdict
+                || (row.verdict, verdict) == (Verdict::Inconclusive, Verdict::Slower)
+        });
+        let worst = candidates.max_by(|a, b| a.slowdown().total_cmp(&b.slowdown()));
         let Some(worst) = worst.filter(|_| self.obstacles.is_empty() || verdict == Verdict::Slower)
         else {
             return self.obstacles[0].clone();
@@ -94,7 +118,13 @@ impl Comparison {
             key.place()
         };
         let way = if loss > 0.0 { "worse" } else { "better" };
-        let example = format!("{} {place} is {:.1}% {way}", key.metric.name(), loss.abs());
+        let mut example = format!("{} {place} is {:.1}% {way}", key.metric.name(), loss.abs());
+        if self.rows.iter().any(|row| row.key.test != key.test) {
+            example = format!("{}, {example}", key.test);
+        }
+        if worst.verdict != verdict {
+            example += ", though that one is noisy";
+        }
         match verdict {
             Verdict::Faster => format!("every figure is over {tolerance}% better; {example}"),
             Verdict::Same => format!("no figure is over {tolerance}% worse; {example}"),
@@ -134,19 +164,21 @@ impl Comparison {
 fn comparable<'a>(
     figures: [&'a Figures; 2],
     notes: &mut Vec<String>,
-) -> [BTreeMap<Key, &'a Sample>; 2] {
+    obstacles: &mut Vec<String>,
+) -> [BTreeMap<Key, &'a Figure>; 2] {
     let [old, new] =
         figures.map(|it| Vec::from_iter(BTreeSet::from_iter(it.keys().map(|key| &key.test))));
     // With one test on each side there is no doubt what is to be compared.
     let joint_name = match (&old[..], &new[..]) {
-        ([old], [new]) if old != new => Some(format!("{old} and {new}")),
+        ([old], [new]) if old != new => {
+            // One tool's test may stand in for another tool's, but not for its own other tests.
+            let is_mistake = suite(old).is_some() && suite(old) == suite(new);
+            let remarks = if is_mistake { obstacles } else { notes };
+            remarks.push(format!("these are different tests: {old} and {new}"));
+            Some(format!("{old} and {new}"))
+        }
         _ => None,
     };
-    notes.extend(
-        joint_name
-            .iter()
-            .map(|names| format!("these are different tests: {names}")),
-    );
     let name = |key: &Key| joint_name.as_ref().unwrap_or(&key.test).clone();
     [0, 1].map(|side| {
         let theirs = figures[1 - side]
@@ -165,11 +197,19 @@ fn comparable<'a>(
                         test: name(key),
                         ..key.clone()
                     },
-                    &figure.sample,
+                    figure,
                 )
             })
             .collect()
     })
+}
+
+/// The family of programs that a test belongs to; `None` if its table had no title.
+fn suite(test: &str) -> Option<&str> {
+    match test.split_once(' ').map_or(test, |it| it.0) {
+        tool if tool.ends_with("_bw") || tool.ends_with("_lat") => Some("perftest"),
+        tool => Some(tool).filter(|_| tool != test),
+    }
 }
 
 /// A line for each test and metric among `keys`.

@@ -91,6 +91,12 @@ impl Row {
         [-change, change][self.key.metric as usize]
     }
 
+    /// How many times longer the same work now takes. Unlike the loss, it ranks both metrics alike.
+    pub(super) fn slowdown(&self) -> f64 {
+        let [old, new] = self.means;
+        [old / new, new / old][self.key.metric as usize]
+    }
+
     pub const HEADINGS: [&str; 7] = [
         "bytes",
         "old",

@@ -7,8 +7,8 @@ use measure::plot::{self, Curve, Dot, Panel};
 use measure::times::Distribution;
 
 use super::{name, table};
-use crate::figures::{Figures, Metric, test_name};
-use crate::read::Run;
+use crate::figures::{Figures, Metric};
+use crate::input::{Run, test_name};
 use crate::words;
 
 /// The plot has this many colours.
@@ -79,7 +79,7 @@ pub fn distributions(runs: &[Run]) -> Markup {
         let mut last = BTreeMap::new();
         for record in &run.launches {
             for point in &record.points {
-                let key = (test_name(record, point), point.size_bytes);
+                let key = (test_name(point), point.size_bytes);
                 last.extend(point.distribution.as_ref().map(|times| (key, times)));
             }
         }

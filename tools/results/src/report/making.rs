@@ -8,7 +8,7 @@ use measure::record::{Record, Settings, Unit};
 
 use super::{name, table};
 use crate::figures::{Figures, Key, Metric};
-use crate::read::Run;
+use crate::input::Run;
 use crate::words;
 
 /// Later times have no four-digit year.
@@ -90,7 +90,7 @@ fn numbers(run: &Run, figures: &Figures) -> Markup {
     for record in &run.launches {
         for point in &record.points {
             if let Some(peak) = point.value("bandwidth_peak", Unit::BytesPerSecond) {
-                let key = Key::of(record, point, Metric::Bandwidth);
+                let key = Key::of(point, Metric::Bandwidth);
                 let highest = peaks.entry(key).or_insert(peak);
                 *highest = peak.max(*highest);
             }

@@ -17,8 +17,8 @@ use measure::store::{self, Format, Outcome};
 
 use crate::comparison::{Comparison, Criteria, Row, Verdict};
 use crate::figures::{Figures, Metric, line_up};
-use crate::read::{self, Run};
-use crate::words;
+use crate::input::Run;
+use crate::{read, words};
 
 const MAX_RUNS: usize = 64;
 /// A longer table or list is cut short, and says so.
@@ -134,9 +134,9 @@ fn measured(run: &Run, figures: &Figures) -> Finding {
         ))
     });
     Finding {
-        verdict: None,
+        verdict: (run.unread.iter().chain(&run.stalls).next()).map(|_| Verdict::Inconclusive),
         headline: format!("{}: {}", name(run), words::list(best)),
-        lines: Vec::new(),
+        lines: [&run.unread[..], &run.stalls].concat(),
     }
 }
 
