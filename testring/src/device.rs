@@ -1,36 +1,27 @@
 //! A run through a mounted device's file.
 
-use crate::check::check;
+use crate::Failure;
 use crate::meter::{Measured, Meter};
+use crate::options::Options;
 use crate::plan::{Length, Plan};
-use crate::rank::Watcher;
 use crate::report::{self, PairResult, Report};
-use crate::{Failure, options};
+use crate::rounds::{self, Slots};
 use dev_mpi::client::{Controls, FileRing, Lines};
 use dev_mpi::{ANY, Kind, Pattern, Slot};
-use kernel_sim::job::Job;
-use kernel_sim::{Rank, clock};
+use kernel_sim::Rank;
+use measure::cli::refuse;
+use measure::clock::{self, Clock};
 use measure::host::Host;
-use measure::pinning::{self, Pinning};
-use measure::{cli::refuse, record, say};
+use measure::pinning::Pinning;
+use measure::record::{self, Transport};
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::path::Path;
 
 /// The tag of the empty message with which a receiver in a job starts the timed rounds.
 const START: u32 = 1;
-
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-pub struct Options {
-    /// Use this device file, such as /dev/mpi, instead of the device inside testring
-    #[arg(long = "device", value_name = "PATH", env = "DEVMPI_DEVICE")]
-    #[arg(conflicts_with_all = ["torus", "model", "pairing", "fault", "seed"])]
-    pub path: Option<PathBuf>,
-}
 
 /// What is at the other end of a device.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,38 +43,27 @@ struct Run {
     peer: Peer,
 }
 
-/// Runs the test this way, if the options ask for that.
-pub fn run(options: &options::Options) -> Result<Option<Report>, Failure> {
-    let Some(path) = &options.device.path else {
-        return Ok(None);
-    };
-    let report = run_on(path, options);
-    Ok(Some(
-        report.map_err(|why| format!("{}: {why}", path.display()))?,
-    ))
-}
-
-fn run_on(path: &Path, options: &options::Options) -> Result<Report, Failure> {
+/// In a job, only the receivers get a report.
+pub fn run(path: &Path, options: &Options) -> Result<Option<Report>, Failure> {
     refuse_contradictions(path, options)?;
     let mut run = match Controls::of(path) {
         Some(controls) => Run::on_ours(controls, options)?,
         None => Run::on_foreign(path, options)?,
     };
-    if matches!(run.peer, Peer::Rank { rank, .. } if (rank > run.rank) != run.plan.send) {
-        run.send()?;
-        // The receiver has the report.
-        std::process::exit(0);
+    let sends = run.sends();
+    for index in 0..run.plan.nring + usize::from(sends) {
+        run.plan.prepare(sends, index, run.ring.buffer_mut(index));
     }
-    if options.prints_text() {
-        say!("Proceeding");
+    if sends && matches!(run.peer, Peer::Rank { .. }) {
+        return clock::run(run.send()).map(|()| None);
     }
-    let (measured, before) = run.time(options)?;
-    let mut report = run.report(measured, &before)?;
+    options.say_proceeding();
+    let mut report = clock::run(run.time(options))?;
     report.details.push(("device", path.display().to_string()));
-    Ok(report)
+    Ok(Some(report))
 }
 
-fn refuse_contradictions(path: &Path, options: &options::Options) -> Result<(), Failure> {
+fn refuse_contradictions(path: &Path, options: &Options) -> Result<(), Failure> {
     let file = fs::metadata(path)?;
     let is_served = file.is_file() && statfs(path)?.filesystem_type() == FUSE_SUPER_MAGIC;
     if !(file.file_type().is_char_device() || (is_served && file.len() == 0)) {
@@ -96,17 +76,13 @@ fn refuse_contradictions(path: &Path, options: &options::Options) -> Result<(), 
     // A launcher around `devmpi exec` is the server's, but one inside it has left its connection.
     let is_set = |name| std::env::var_os(name).is_some();
     let is_servers = is_set("DEVMPI_RANK") && !is_set("PMI_FD") && !is_set("PMI_PORT");
-    if options.local || is_set("DEVMPI_LOCAL") || is_servers {
+    if is_set("DEVMPI_LOCAL") || is_servers {
         return Ok(());
     }
-    match Job::from_environment().unwrap_or_else(|problem| refuse(problem)) {
-        Some(alone) if alone.size() == 1 => Ok(alone.finalize()?),
-        Some(_) => refuse(format!(
-            "{} is not part of the launcher's job: launch devmpi exec testring, or use --local",
-            path.display()
-        )),
-        None => Ok(()),
-    }
+    Ok(options.leave_job(&format!(
+        "{} is not part of the launcher's job: launch devmpi exec testring, or use --local",
+        path.display()
+    ))?)
 }
 
 /// The tag of a sender's first, empty message, from which its receiver knows if they share a node.
@@ -115,18 +91,18 @@ fn node_tag() -> u32 {
     kernel_sim::job::node_id().bytes().fold(0, mix) % ANY
 }
 
-fn plan_for(options: &options::Options, usual_size: usize) -> Plan {
-    let plan = Plan::with_defaults(options, usual_size, 128);
-    plan.and_then(|plan| plan.check_memory(2).map(|()| plan))
-        .unwrap_or_else(|problem| refuse(problem))
+fn plan_for(options: &Options, default_size: usize) -> Plan {
+    let plan = Plan::with_defaults(options, default_size, 128);
+    plan.check_memory(2);
+    plan
 }
 
-fn transport_asked_for(options: &options::Options) -> Option<String> {
+fn transport_asked_for(options: &Options) -> Option<String> {
     options.network.options().ok()?.transport
 }
 
 impl Run {
-    fn on_foreign(path: &Path, options: &options::Options) -> Result<Self, Failure> {
+    fn on_foreign(path: &Path, options: &Options) -> Result<Self, Failure> {
         let mut plan = plan_for(options, 1 << 20);
         if plan.check
             || plan.send
@@ -149,7 +125,7 @@ impl Run {
         })
     }
 
-    fn on_ours(controls: Controls, options: &options::Options) -> Result<Self, Failure> {
+    fn on_ours(controls: Controls, options: &Options) -> Result<Self, Failure> {
         let (status, settings) = (controls.status()?, controls.settings()?);
         let (rank, size): (Rank, u32) = (status.get("rank")?, status.get("size")?);
         let mut plan = plan_for(options, settings.get("size")?);
@@ -216,7 +192,7 @@ impl Run {
         (self.controls.as_ref()).map_or(Ok(Lines::default()), Controls::status)
     }
 
-    fn go(&mut self) -> io::Result<()> {
+    fn run_command(&mut self) -> io::Result<()> {
         self.ring.go().map_err(|error| match &self.controls {
             Some(controls) if error.raw_os_error().is_some() => controls.explain(error),
             _ => error,
@@ -226,103 +202,53 @@ impl Run {
     /// Sends or receives an empty message.
     fn signal(&mut self, slot: fn(Rank, u32, u32) -> Slot, tag: u32) -> io::Result<()> {
         self.ring.set(0, slot(self.peer_rank(), tag, 0), 0);
-        self.go()
+        self.run_command()
     }
 
-    /// Whether the slots that are timed send. In a job the receiver holds the clock.
-    fn times_sends(&self) -> bool {
-        self.plan.send && matches!(self.peer, Peer::Feed { .. })
+    /// Whether our slots send. In a job the lower half of the ranks does, or with `--send` the upper.
+    fn sends(&self) -> bool {
+        self.plan.send != matches!(self.peer, Peer::Rank { rank, .. } if rank > self.rank)
     }
 
-    fn arm_sends(&mut self, round: u64) {
-        let (plan, pattern) = (self.plan, self.plan.pattern());
-        let buffers = plan.nring as u64 + 1;
-        for index in 0..plan.nring {
-            let number = plan.message(round, index);
-            let buffer = (number % buffers) as usize;
-            match plan.fresh || number < buffers {
-                true => pattern.write(number, self.ring.buffer_mut(buffer)),
-                false => pattern.stamp(number, self.ring.buffer_mut(buffer)),
-            }
-            self.ring
-                .set(index, plan.slot(self.peer_rank(), true), buffer);
-        }
-    }
-
-    fn send(&mut self) -> io::Result<()> {
-        let plan = self.plan;
+    async fn send(&mut self) -> Result<(), Failure> {
         self.signal(Slot::send, node_tag())?;
-        for round in 0..plan.all_rounds().expect("--duration was refused") {
-            if round == plan.warm_up {
+        for round in 0..self.plan.all_rounds().expect("--duration was refused") {
+            if round == self.plan.warm_up {
                 self.signal(Slot::receive, START)?;
             }
-            self.arm_sends(round);
-            self.go()?;
+            self.go(round).await?;
         }
         Ok(())
     }
 
-    /// Returns the times, and the device's status as the clock started.
-    fn time(&mut self, options: &options::Options) -> Result<(Measured, Lines), Failure> {
+    async fn time(&mut self, options: &Options) -> Result<Report, Failure> {
         let plan = self.plan;
-        let (mut meter, mut watcher) = (Meter::new(&plan), Watcher::new(options, &plan, None));
-        let mut before = Lines::default();
+        let mut meter = Meter::new(options, &plan, Clock::Real, None);
         if let Peer::Rank { rank, .. } = self.peer {
             self.signal(Slot::receive, ANY)?;
             let is_on_node = self.ring.slot(0).tag[1] == node_tag();
             self.peer = Peer::Rank { rank, is_on_node };
         }
-        (0..plan.nring).for_each(|index| self.ring.buffer_mut(index).fill(0));
-        loop {
-            let (round, slot) = (meter.round(), plan.slot(self.peer_rank(), false));
-            match self.times_sends() {
-                true => self.arm_sends(round),
-                false => (0..plan.nring).for_each(|index| self.ring.set(index, slot, index)),
-            }
-            self.go()?;
-            self.check(round, plan.check)?;
-            if meter.end_round(clock::now()) {
-                self.check(round, true)?;
-                return Ok((meter.measured(), before));
-            }
-            if meter.is_warm() {
-                before = self.status()?;
-                let used: String = before.get("transport").unwrap_or_default();
-                if let Some(asked) = transport_asked_for(options).filter(|asked| *asked != used) {
-                    refuse(format!("{asked} was asked for, and the device uses {used}"));
-                }
-                meter.start(clock::now());
-                if let Peer::Rank { .. } = self.peer {
-                    self.signal(Slot::send, START)?;
-                }
-            }
-            watcher.after_round(&mut meter);
+        rounds::warm_up(self, &plan).await?;
+        let before = self.status()?;
+        let used: String = before.get("transport").unwrap_or_default();
+        if let Some(asked) = transport_asked_for(options).filter(|asked| *asked != used) {
+            refuse(format!("{asked} was asked for, and the device uses {used}"));
         }
+        meter.start();
+        if let Peer::Rank { .. } = self.peer {
+            self.signal(Slot::send, START)?;
+        }
+        let measured = rounds::time(self, &plan, meter).await?;
+        Ok(self.report(measured, &before, &self.status()?))
     }
 
-    fn check(&self, round: u64, whole: bool) -> Result<(), Failure> {
-        if self.peer == Peer::Unknown || self.times_sends() {
-            return Ok(());
-        }
-        for index in 0..self.plan.nring {
-            let landed = (self.ring.slot(index), self.ring.buffer(index));
-            check(&self.plan, round, index, landed, whole)?;
-        }
-        Ok(())
-    }
-
-    fn report(&self, mut measured: Measured, before: &Lines) -> Result<Report, Failure> {
-        let after = self.status()?;
-        measured.started_at += UNIX_EPOCH.elapsed()?.as_nanos() as u64 - clock::now();
+    /// `before` and `after` are the device's status around the timed rounds.
+    fn report(&self, measured: Measured, before: &Lines, after: &Lines) -> Report {
+        let name = after.get("transport").unwrap_or(String::from("unknown"));
         let settings = after.all("setting").filter_map(|line| line.split_once(' '));
-        let transport = record::Transport {
-            name: after.get("transport").unwrap_or("unknown".into()),
-            settings: settings
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-        };
         let mut report = Report::new(&self.plan);
-        let mut copy_path = report::copy_path(paths_between(before, &after));
+        let mut copy_path = report::copy_path(paths_between(before, after));
         let is_on_one_node = match self.peer {
             Peer::Feed { is_on_node } | Peer::Rank { is_on_node, .. } => is_on_node,
             Peer::Unknown => {
@@ -332,17 +258,15 @@ impl Run {
             }
         };
         if is_on_one_node && self.rank == 1 {
-            let cpus = pinning::allowed_cores()?.concat();
-            let (pinning, host) = (Pinning::Unpinned { cpus }, Host::this());
             let here = |rank| record::Rank {
                 rank,
-                pinning: pinning.clone(),
-                host: host.clone(),
+                pinning: Pinning::unpinned(),
+                host: Host::this(),
             };
             report.ranks = vec![here(0), here(1)];
         }
         let mut ranks = [self.peer_rank(), self.rank];
-        if self.times_sends() {
+        if self.sends() {
             ranks.reverse();
             report.checked = "nothing: the feed swallows it, and the sender holds the clock".into();
         }
@@ -350,11 +274,33 @@ impl Run {
         report.pairs.push(PairResult {
             ranks,
             is_on_one_node,
-            transport,
+            transport: Transport::new(&name, settings.map(|(name, it)| (name, it.into()))),
             copy_path,
             measured,
         });
-        Ok(report)
+        report
+    }
+}
+
+impl Slots for Run {
+    async fn go(&mut self, round: u64) -> Result<(), Failure> {
+        let (plan, sends) = (self.plan, self.sends());
+        let slot = plan.slot(self.peer_rank(), sends);
+        for index in 0..plan.nring {
+            let mut buffer = index;
+            if sends {
+                let number = plan.message(round, index);
+                buffer = (number % (plan.nring as u64 + 1)) as usize;
+                plan.write(number, self.ring.buffer_mut(buffer));
+            }
+            self.ring.set(index, slot, buffer);
+        }
+        Ok(self.run_command()?)
+    }
+
+    fn landed(&self, index: usize) -> Option<(&Slot, &[u8])> {
+        let is_checked = self.peer != Peer::Unknown && !self.sends();
+        is_checked.then(|| (self.ring.slot(index), self.ring.buffer(index)))
     }
 }
 

@@ -1,6 +1,5 @@
 //! `testring`: the throughput of a ring of slots.
 
-mod check;
 mod device;
 mod interrupt;
 mod local;
@@ -9,12 +8,12 @@ mod options;
 mod plan;
 mod rank;
 mod report;
-mod sides;
+mod rounds;
+mod side;
 mod simulated;
 
-use kernel_sim::job::Job;
-use measure::store::{self, Format, Outcome};
-use measure::{cli, output, say};
+use measure::store::Outcome;
+use measure::{cli, output};
 use options::Options;
 use plan::Plan;
 use report::Report;
@@ -38,12 +37,7 @@ fn main() -> ExitCode {
     if let Err(problem) = options.network.options() {
         cli::refuse(problem);
     }
-    if let Some(Some(file)) = &mut options.json
-        && (options.local || options.device.path.is_some())
-    {
-        store::make_own(file);
-    }
-    options.repeat.launch(&mut options.json);
+    (options.json).launch(options.local || options.device.is_some());
     run(&options).unwrap_or_else(|failure| die(failure))
 }
 
@@ -51,45 +45,40 @@ fn run(options: &Options) -> Result<ExitCode, Failure> {
     if options.duration.is_some() {
         interrupt::catch()?;
     }
-    let file = options.json.as_ref().and_then(Option::as_ref);
     let Some(report) = measure(options)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    match options.prints_text() {
-        true => report.print(),
-        false => say!("{}", report.record().to_json()),
+    if options.json.prints_text() {
+        report.print();
     }
-    if let Some(file) = file {
-        let outcome = interrupt::signal().map_or(Outcome::Complete, |_| Outcome::Partial);
-        report.record().save(file, outcome)?;
-    }
-    Ok(ExitCode::from(
-        interrupt::signal().map_or(0, |signal| 128 + signal as u8),
-    ))
+    let signal = interrupt::signal();
+    let outcome = signal.map_or(Outcome::Complete, |_| Outcome::Partial);
+    options.json.save(&report.record(), outcome)?;
+    Ok(signal.map_or(0, |signal| 128 + signal as u8).into())
 }
 
 /// Runs the test in whichever way the options and the launcher ask. Only one process of a job
 /// gets the report.
 fn measure(options: &Options) -> Result<Option<Report>, Failure> {
     if options.second_process {
-        return local::run_second(options, &Plan::new(options)?);
+        return local::run_second(options, &Plan::new(options));
     }
-    // In a job only rank 0 writes the file, and the other nodes may not have its folder.
-    let is_reporter = std::env::var("PMI_RANK").map_or(true, |rank| rank == "0") || options.local;
-    if let Some(Some(file)) = options.json.as_ref().filter(|_| is_reporter) {
-        store::check(file, Format::Record).unwrap_or_else(|problem| cli::refuse(problem));
+    // In a job only rank 0 writes the file, and the other nodes may not have its directory.
+    if std::env::var("PMI_RANK").map_or(true, |rank| rank == "0") || options.local {
+        options.json.check();
     }
-    for special in [device::run, simulated::run] {
-        if let Some(report) = special(options)? {
-            return Ok(Some(report));
-        }
+    if let Some(path) = &options.device {
+        return device::run(path, options)
+            .map_err(|why| format!("{}: {why}", path.display()).into());
     }
-    let plan = Plan::new(options).unwrap_or_else(|problem| cli::refuse(problem));
-    let job = match options.local {
-        true => None,
-        false => Job::from_environment().unwrap_or_else(|problem| cli::refuse(problem)),
-    };
-    match job {
+    let transport = options.network.options()?.transport;
+    if (options.model).is_wanted(transport.as_deref(), options.pairing.is_some()) {
+        options
+            .leave_job("one process simulates the whole torus: start one rank, or add --local")?;
+        return simulated::run(options).map(Some);
+    }
+    let plan = Plan::new(options);
+    match options.job() {
         Some(job) if job.size().is_multiple_of(2) => return rank::run(&job, 0, options, &plan),
         Some(job) if job.size() > 1 => cli::refuse(format!(
             "{} ranks cannot pair up: start an even number, or test each node with --local",
@@ -98,7 +87,6 @@ fn measure(options: &Options) -> Result<Option<Report>, Failure> {
         Some(alone) => alone.finalize()?,
         None => {}
     }
-    plan.check_memory(2)
-        .unwrap_or_else(|problem| cli::refuse(problem));
+    plan.check_memory(2);
     local::run(options, &plan)
 }

@@ -1,12 +1,12 @@
 //! The command line.
 
-use crate::{device, simulated};
 use clap::builder::TypedValueParser;
 use dev_mpi::Kind;
-use measure::cli;
+use kernel_sim::job::{Job, JobError};
+use kernel_sim::transport::torus::Pairing;
 use measure::help::Export;
 use measure::network::Network;
-use measure::repeat::Repeat;
+use measure::{cli, json, model, say};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -57,21 +57,23 @@ pub struct Options {
     #[arg(long)]
     pub local: bool,
 
-    /// Print the result record instead of the report, or with =FILE save it there as well
-    #[arg(long, value_name = "FILE", require_equals = true)]
-    pub json: Option<Option<PathBuf>>,
+    /// Use this device file, such as /dev/mpi, instead of the device inside testring
+    #[arg(long, value_name = "PATH", env = "DEVMPI_DEVICE")]
+    #[arg(conflicts_with_all = ["torus", "model", "pairing", "fault", "seed"])]
+    pub device: Option<PathBuf>,
 
     #[command(flatten)]
-    pub repeat: Repeat,
+    pub json: json::Options,
 
     #[command(flatten)]
     pub network: Network,
 
     #[command(flatten)]
-    pub device: device::Options,
+    pub model: model::Options,
 
-    #[command(flatten)]
-    pub simulated: simulated::Options,
+    /// neighbours, shift (by half the nodes), shift=N or random [default: neighbours]
+    #[arg(long)]
+    pub pairing: Option<Pairing>,
 
     #[command(flatten)]
     pub export: Export,
@@ -90,8 +92,24 @@ fn kinds() -> impl TypedValueParser<Value = Kind> {
 }
 
 impl Options {
-    /// Whether standard output is for people, and not for the record.
-    pub fn prints_text(&self) -> bool {
-        self.json != Some(None)
+    /// The launcher's job, unless there is none or `--local` ignores it.
+    pub fn job(&self) -> Option<Job> {
+        let job = (!self.local).then(Job::from_environment)?;
+        job.unwrap_or_else(|problem| cli::refuse(problem))
+    }
+
+    /// For a run that needs no other rank. A job of several is refused with `problem`.
+    pub fn leave_job(&self, problem: &str) -> Result<(), JobError> {
+        match self.job() {
+            Some(job) if job.size() > 1 => cli::refuse(problem),
+            alone => alone.iter().try_for_each(Job::finalize),
+        }
+    }
+
+    /// Prints the original's first line.
+    pub fn say_proceeding(&self) {
+        if self.json.prints_text() {
+            say!("Proceeding");
+        }
     }
 }

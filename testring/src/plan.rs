@@ -3,6 +3,7 @@
 use crate::options::Options;
 use dev_mpi::{FeedPlan, Kind, MAX_SLOTS, Pattern, Slot};
 use kernel_sim::Rank;
+use measure::cli::refuse;
 use std::time::Duration;
 
 /// A slot counts its elements in 32 bits, so long messages are made of elements of this size.
@@ -41,44 +42,44 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Fills in the original's defaults. An error is a usage error.
-    pub fn new(options: &Options) -> Result<Self, String> {
+    /// Fills in the original's defaults. A plan past the limits is refused.
+    pub fn new(options: &Options) -> Self {
         Self::with_defaults(options, 1 << 20, 128)
     }
 
-    pub fn with_defaults(options: &Options, size: usize, niter: u64) -> Result<Self, String> {
+    pub fn with_defaults(options: &Options, size: usize, niter: u64) -> Self {
         let (nring, size) = (options.nring.unwrap_or(4), options.size.unwrap_or(size));
         if nring > MAX_SLOTS {
-            return Err(format!("NRING is {nring}, and the limit is {MAX_SLOTS}"));
+            refuse(format!("NRING is {nring}, and the limit is {MAX_SLOTS}"));
         }
         let bytes = size as u64;
         if !(1..=MAX_SIZE).contains(&bytes) {
-            return Err(format!(
+            refuse(format!(
                 "--size is {size}, and must be from 1 byte to 1024G"
             ));
         }
         if bytes > u32::MAX.into() && !bytes.is_multiple_of(LONG_ELEMENT) {
-            return Err("a --size of 4G or more must be a multiple of 1K".into());
+            refuse("a --size of 4G or more must be a multiple of 1K");
         }
         let round_bytes = nring as u64 * bytes;
         let niter = options.niter.unwrap_or(niter);
         if niter > (u64::MAX / 2) / round_bytes {
-            return Err("NRING x NITER x --size is over the limit of 2^63 bytes".into());
+            refuse("NRING x NITER x --size is over the limit of 2^63 bytes");
         }
         let length = match options.duration {
             None => Length::Rounds(niter),
             Some(duration) => {
-                let usual = Duration::from_secs(1).max(duration / DEFAULT_INTERVALS);
-                let interval = options.interval.unwrap_or(usual);
+                let default = Duration::from_secs(1).max(duration / DEFAULT_INTERVALS);
+                let interval = options.interval.unwrap_or(default);
                 if interval < duration / MAX_INTERVALS {
-                    return Err(format!(
+                    refuse(format!(
                         "--duration is over {MAX_INTERVALS} times --interval"
                     ));
                 }
                 Length::Time { duration, interval }
             }
         };
-        Ok(Self {
+        Self {
             nring,
             size,
             length,
@@ -88,7 +89,7 @@ impl Plan {
             check: options.check || options.fresh,
             send: options.send,
             running_feed: None,
-        })
+        }
     }
 
     pub fn round_bytes(&self) -> u64 {
@@ -120,6 +121,22 @@ impl Plan {
     pub fn message(&self, round: u64, index: usize) -> u64 {
         let first = self.running_feed.map_or(0, |(_, next)| next);
         first + round * self.nring as u64 + index as u64
+    }
+
+    /// Touches a side's buffer of that `index`. A sender's gets the body that it will keep.
+    pub fn prepare(&self, sends: bool, index: usize, buffer: &mut [u8]) {
+        match sends {
+            true => self.pattern().write(index as u64, buffer),
+            false => buffer.fill(0),
+        }
+    }
+
+    /// Makes `buffer` message `number`. A buffer that is resent already has the right body.
+    pub fn write(&self, number: u64, buffer: &mut [u8]) {
+        match self.fresh {
+            true => self.pattern().write(number, buffer),
+            false => self.pattern().stamp(number, buffer),
+        }
     }
 
     /// The feed for the warm-up.
@@ -154,16 +171,18 @@ impl Plan {
     }
 
     /// Refuses a run whose `sides` on this node would not fit in its memory.
-    pub fn check_memory(&self, sides: u64) -> Result<(), String> {
-        let needed = self.side_bytes().saturating_mul(sides);
-        let available = measure::host::available_memory();
-        if needed > available {
-            let (needed, available) = (needed >> 20, available >> 20);
-            return Err(format!(
-                "the buffers need {needed} MiB on this node and {available} MiB is available: \
-                 lower NRING or --size"
-            ));
-        }
-        Ok(())
+    pub fn check_memory(&self, sides: u64) {
+        check_memory(self.side_bytes().saturating_mul(sides), "NRING or --size");
+    }
+}
+
+/// Refuses a run that needs more memory than this node has, and names what to `lower`.
+pub fn check_memory(needed: u64, lower: &str) {
+    let available = measure::host::available_memory();
+    if needed > available {
+        let (needed, available) = (needed >> 20, available >> 20);
+        refuse(format!(
+            "the run needs {needed} MiB on this node and {available} MiB is available: lower {lower}"
+        ));
     }
 }

@@ -1,8 +1,8 @@
 //! The result, as lines for people and as the record.
 
+use crate::interrupt;
 use crate::meter::{Measured, Span};
 use crate::plan::Plan;
-use crate::sides::Receiver;
 use kernel_sim::Rank;
 use measure::record::{self, Pair, Point, Record, Settings, Unit};
 use measure::say;
@@ -17,40 +17,6 @@ pub struct PairResult {
     pub transport: record::Transport,
     pub copy_path: String,
     pub measured: Measured,
-}
-
-impl PairResult {
-    /// The result of a receiver that is done.
-    pub fn of(receiver: &mut Receiver, sender: Rank) -> Self {
-        let measured = receiver.meter.measured();
-        let endpoint = receiver.endpoint();
-        let copy_path = copy_path(endpoint.take_paths());
-        let ranks = [sender, endpoint.rank()];
-        let transport = endpoint.port().route(sender).expect("data came over it");
-        let settings = transport.settings().into_iter();
-        Self {
-            ranks,
-            is_on_one_node: false,
-            transport: record::Transport {
-                name: transport.name().into(),
-                settings: settings.map(|(name, value)| (name.into(), value)).collect(),
-            },
-            copy_path,
-            measured,
-        }
-    }
-
-    fn worst_interval(&self, plan: &Plan) -> Option<&Span> {
-        let slower = |a: &&Span, b: &&Span| a.bandwidth(plan).total_cmp(&b.bandwidth(plan));
-        self.measured.intervals.iter().min_by(slower)
-    }
-
-    fn is_emulated(&self) -> bool {
-        self.transport
-            .settings
-            .get("emulated")
-            .is_some_and(|it| it == "true")
-    }
 }
 
 /// How large messages were copied, from the count for each path.
@@ -82,24 +48,8 @@ pub struct Report {
     pub details: Vec<(&'static str, String)>,
 }
 
-fn rate(bytes_per_second: f64) -> String {
-    match bytes_per_second {
-        rate if rate >= 1e9 => format!("{:.2} GB/s", rate / 1e9),
-        rate => format!("{:.2} MB/s", rate / 1e6),
-    }
-}
-
 fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
-}
-
-pub fn interval_line(plan: &Plan, interval: &Span, pair: Option<[Rank; 2]>) -> String {
-    let pair = pair.map_or(String::new(), |[from, to]| format!("rank {from} -> {to} "));
-    let [from, to] = [interval.start, interval.start + interval.elapsed].map(|ns| ns as f64 / 1e9);
-    format!(
-        "{pair}interval {from:.2}-{to:.2} s: {}",
-        rate(interval.bandwidth(plan))
-    )
 }
 
 impl Report {
@@ -123,39 +73,27 @@ impl Report {
     /// All the pairs' rounds, from the first start to the last end. Hosts' clocks differ, so across
     /// hosts the starts, which follow a fence, count as one.
     fn total(&self) -> Span {
-        let is_one_host = self
-            .ranks
-            .first()
-            .is_some_and(|first| self.ranks.iter().all(|it| it.host.name == first.host.name));
-        let start = |pair: &PairResult| {
-            if is_one_host {
-                pair.measured.started_at
-            } else {
-                0
-            }
-        };
-        let first_start = self.pairs.iter().map(start).min().unwrap_or(0);
-        let ends = self
-            .pairs
-            .iter()
-            .map(|pair| start(pair) + pair.measured.whole.elapsed);
+        let hosts = Vec::from_iter(self.ranks.iter().map(|rank| &rank.host.name));
+        let is_one_host = !hosts.is_empty() && hosts.iter().all(|host| *host == hosts[0]);
+        let (mut first_start, mut last_end, mut rounds) = (u64::MAX, 0, 0);
+        for PairResult { measured, .. } in &self.pairs {
+            let start = if is_one_host { measured.started_at } else { 0 };
+            first_start = first_start.min(start);
+            last_end = last_end.max(start + measured.whole.elapsed);
+            rounds += measured.whole.rounds;
+        }
         Span {
             start: 0,
-            elapsed: ends.max().unwrap_or(0) - first_start,
-            rounds: self
-                .pairs
-                .iter()
-                .map(|pair| pair.measured.whole.rounds)
-                .sum(),
+            elapsed: last_end - first_start,
+            rounds,
         }
     }
 
     fn host(&self, rank: Rank) -> String {
-        let host = self
-            .ranks
-            .get(rank as usize)
-            .map(|it| it.host.name.escape_debug());
-        host.map_or_else(|| format!("node {rank}"), |name| name.to_string())
+        match self.ranks.get(rank as usize) {
+            Some(it) => it.host.name.escape_debug().to_string(),
+            None => format!("node {rank}"),
+        }
     }
 
     /// The different things that the pairs say, in one phrase.
@@ -168,11 +106,7 @@ impl Report {
     fn cache(&self) -> Option<String> {
         let (plan, pair) = (&self.plan, &self.pairs[0]);
         let cache = self.ranks.get(pair.ranks[1] as usize)?.host.cache_bytes;
-        let senders = if pair.is_on_one_node {
-            plan.feed().buffers()
-        } else {
-            0
-        };
+        let senders = usize::from(pair.is_on_one_node) * plan.feed().buffers();
         let bytes = (plan.nring + senders) as u64 * plan.size as u64;
         let verdict = match cache {
             Some(cache) if bytes <= cache => format!("fit in the {} cache", mebibytes(cache)),
@@ -182,29 +116,24 @@ impl Report {
         Some(format!("{} of buffers {verdict}", mebibytes(bytes)))
     }
 
-    /// What a reader must know about the rate.
-    fn notes(&self) -> Vec<String> {
+    /// A record with no points, whose notes are what a reader must know about the rate.
+    fn bare_record(&self) -> Record {
+        let mut record = Record::new("testring", "", &self.plan.kind.to_string());
         let within = self.pairs.iter().filter(|pair| pair.is_on_one_node).count();
-        let no_link = match self.pairs.len() {
-            _ if within == 0 => None,
-            1 => Some(format!(
-                "both ends are on {}",
-                self.host(self.pairs[0].ranks[0])
-            )),
-            all => Some(format!(
-                "{within} of {all} pairs have both ends on one node"
-            )),
-        };
-        let is_emulated = self.pairs.iter().any(PairResult::is_emulated);
-        let notes = [
-            no_link.map(|ends| format!("no link was crossed: {ends}")),
-            self.simulated
-                .then(|| "simulated: these times come from a model".into()),
-            is_emulated
-                .then(|| "emulated: the card is software, and the rate is not a card's".into()),
-            crate::interrupt::signal().map(|_| "interrupted before the end of --duration".into()),
-        ];
-        notes.into_iter().flatten().collect()
+        if within > 0 {
+            let ends = match &self.pairs[..] {
+                [pair] => format!("both ends are on {}", self.host(pair.ranks[0])),
+                all => format!("{within} of {} pairs have both ends on one node", all.len()),
+            };
+            record.notes.push(format!("no link was crossed: {ends}"));
+        }
+        let emulated = self.pairs.iter().find(|pair| pair.transport.is_emulated());
+        let transport = &emulated.unwrap_or(&self.pairs[0]).transport;
+        record.set_transport(transport.clone(), self.simulated);
+        record.transport.name = self.each(|pair| pair.transport.name.clone());
+        let interrupted = interrupt::signal().map(|_| "interrupted before the end of --duration");
+        record.notes.extend(interrupted.map(String::from));
+        record
     }
 
     pub fn print(&self) {
@@ -221,29 +150,26 @@ impl Report {
         say!("nring {nring} niter {niter} {bytes} bytes in {nanoseconds} nanoseconds");
 
         let line = |name: &str, value: String| say!("{:<11} {value}", format!("{name}:"));
-        let bandwidth = rate(total.bandwidth(plan));
+        let bandwidth = total.rate(plan);
         if let [pair] = &self.pairs[..] {
             line("bandwidth", bandwidth);
             line("round time", round_times(&pair.measured));
             line("pair", self.ends(pair));
         } else {
             for pair in &self.pairs {
-                let (ends, rate) = (self.ends(pair), rate(pair.measured.whole.bandwidth(plan)));
+                let (ends, rate) = (self.ends(pair), pair.measured.whole.rate(plan));
                 let (transport, times) = (&pair.transport.name, round_times(&pair.measured));
-                line(
-                    "pair",
-                    format!("{ends}: {rate} over {transport}; round time {times}"),
-                );
+                let text = format!("{ends}: {rate} over {transport}; round time {times}");
+                line("pair", text);
             }
-            line(
-                "bandwidth",
-                format!("{bandwidth} in total, over {} pairs", self.pairs.len()),
-            );
+            let text = format!("{bandwidth} in total, over {} pairs", self.pairs.len());
+            line("bandwidth", text);
         }
         for pair in &self.pairs {
-            if let Some(worst) = pair.worst_interval(plan) {
+            let slower = |a: &&Span, b: &&Span| a.bandwidth(plan).total_cmp(&b.bandwidth(plan));
+            if let Some(worst) = pair.measured.intervals.iter().min_by(slower) {
                 let ranks = (self.pairs.len() > 1).then_some(pair.ranks);
-                line("worst", interval_line(plan, worst, ranks));
+                line("worst", worst.line(plan, ranks));
             }
         }
         line("transport", self.each(|pair| transport(&pair.transport)));
@@ -257,7 +183,9 @@ impl Report {
         for (name, value) in &self.details {
             line(name, value.clone());
         }
-        self.notes().iter().for_each(|note| say!("{note}"));
+        for note in self.bare_record().notes {
+            say!("{note}");
+        }
     }
 
     fn ends(&self, pair: &PairResult) -> String {
@@ -269,13 +197,9 @@ impl Report {
     }
 
     pub fn record(&self) -> Record {
-        let plan = &self.plan;
-        let transports = self.each(|pair| pair.transport.name.clone());
-        let mut record = Record::new("testring", &transports, &plan.kind.to_string());
-        record.transport.settings = self.pairs[0].transport.settings.clone();
+        let (plan, mut record) = (&self.plan, self.bare_record());
         record.ranks = self.ranks.clone();
-        record.simulated = self.simulated || self.pairs.iter().any(PairResult::is_emulated);
-        record.notes = self.notes().into_iter().chain(self.cache()).collect();
+        record.notes.extend(self.cache());
         let settings = [
             ("nring", plan.nring.to_string()),
             ("fresh", plan.fresh.to_string()),
@@ -317,13 +241,10 @@ impl Report {
 
     fn point(&self, span: &Span) -> Point {
         let (bandwidth, size) = (span.bandwidth(&self.plan), self.plan.size);
+        let rate = bandwidth / size as f64;
         Point::new(size as u64)
             .with("bandwidth", bandwidth, Unit::BytesPerSecond)
-            .with(
-                "message_rate",
-                bandwidth / size as f64,
-                Unit::MessagesPerSecond,
-            )
+            .with("message_rate", rate, Unit::MessagesPerSecond)
             .with("transferred", span.bytes(&self.plan) as f64, Unit::Bytes)
             .with("elapsed", span.elapsed as f64, Unit::Nanoseconds)
             .with("rounds", span.rounds as f64, Unit::Count)
@@ -338,13 +259,8 @@ fn text_settings(settings: impl IntoIterator<Item = (&'static str, String)>) -> 
 }
 
 fn transport(transport: &record::Transport) -> String {
-    let settings = transport
-        .settings
-        .iter()
-        .map(|(name, value)| format!(" {name}={value}"));
-    std::iter::once(transport.name.clone())
-        .chain(settings)
-        .collect()
+    let add = |text, (name, value)| format!("{text} {name}={value}");
+    transport.settings.iter().fold(transport.name.clone(), add)
 }
 
 fn round_times(measured: &Measured) -> String {

@@ -164,9 +164,9 @@ fn impossible_arguments_get_one_line_and_status_2() {
 fn a_byte_damaged_in_the_feed_is_reported_with_its_round_slot_and_offset() {
     // Without `--check` the body is compared in the last round, which the interrupt brings on.
     for arguments in [
-        "--check --duration 600",
-        "--duration 600",
-        "--send --check --duration 600",
+        "--check --duration 60",
+        "--duration 60",
+        "--send --check --duration 60",
     ] {
         let run = Running::start(arguments, "Proceeding");
         let (sender, receiver) = match arguments.contains("--send") {
@@ -231,7 +231,7 @@ fn the_feed_reports_a_killed_ring_and_exits() {
 fn an_interrupted_soak_keeps_its_results() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("soak.json");
-    let arguments = format!("--duration 600 --interval 0.05 --json={}", file.display());
+    let arguments = format!("--duration 60 --interval 0.05 --json={}", file.display());
     let run = Running::start(&arguments, "interval ");
     // A terminal signals both.
     for process in [run.ring_pid(), run.feed] {
@@ -249,7 +249,7 @@ fn an_interrupted_soak_keeps_its_results() {
 
 #[test]
 fn a_sending_soak_stops_when_only_its_first_process_is_signalled() {
-    let run = Running::start("--send --duration 600 --interval 0.05", "interval ");
+    let run = Running::start("--send --duration 60 --interval 0.05", "interval ");
     kill(run.ring_pid(), Signal::SIGTERM).unwrap();
     let (status, rest, error) = run.finish();
     assert_eq!((status, &*error), (Some(143), ""));

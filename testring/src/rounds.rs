@@ -1,0 +1,83 @@
+//! The measuring loop, and the check of what lands in the slots.
+//!
+//! The receiver holds the stopwatch, so it stops only when the data has arrived.
+
+use crate::Failure;
+use crate::meter::{Measured, Meter};
+use crate::plan::Plan;
+use dev_mpi::{Mismatch, Slot};
+
+/// A ring of slots to one peer: inside this process, or behind a device file.
+pub trait Slots {
+    /// Arms the slots for `round`, and runs one `'g'`.
+    async fn go(&mut self, round: u64) -> Result<(), Failure>;
+
+    /// A slot and its bytes after a round, if the slots receive data that can be checked.
+    fn landed(&self, index: usize) -> Option<(&Slot, &[u8])>;
+}
+
+/// A message that is not what was sent.
+#[derive(Debug, thiserror::Error)]
+#[error("corrupt data in {round}, slot {slot}, {damage}")]
+pub struct Corruption {
+    round: String,
+    slot: usize,
+    damage: Damage,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Damage {
+    #[error("offset {0}: the message ends there")]
+    Short(u64),
+    #[error(transparent)]
+    Byte(#[from] Mismatch),
+}
+
+pub async fn warm_up(slots: &mut impl Slots, plan: &Plan) -> Result<(), Failure> {
+    for round in 0..plan.warm_up {
+        slots.go(round).await?;
+        check(slots, plan, round, plan.check)?;
+    }
+    Ok(())
+}
+
+/// Runs the rounds after the warm-up, on a `meter` that has been started.
+pub async fn time(
+    slots: &mut impl Slots,
+    plan: &Plan,
+    mut meter: Meter,
+) -> Result<Measured, Failure> {
+    let mut round = plan.warm_up;
+    loop {
+        slots.go(round).await?;
+        check(slots, plan, round, plan.check)?;
+        if meter.end_round() {
+            check(slots, plan, round, true)?;
+            return Ok(meter.finish());
+        }
+        round += 1;
+    }
+}
+
+/// Checks every byte of `round` if `whole`, and otherwise the stamps.
+fn check(slots: &impl Slots, plan: &Plan, round: u64, whole: bool) -> Result<(), Corruption> {
+    let pattern = plan.pattern();
+    let landed = (0..plan.nring).map_while(|index| slots.landed(index));
+    for (index, (slot, bytes)) in landed.enumerate() {
+        let number = plan.message(round, index);
+        let checked = match (slot.bytes == plan.size as u64, whole) {
+            (false, _) => Err(Damage::Short(slot.bytes)),
+            (true, true) => pattern.check(number, bytes).map_err(Damage::from),
+            (true, false) => pattern.check_stamps(number, bytes).map_err(Damage::from),
+        };
+        checked.map_err(|damage| Corruption {
+            round: match round.checked_sub(plan.warm_up) {
+                Some(timed) => format!("round {timed}"),
+                None => format!("warm-up round {round}"),
+            },
+            slot: index,
+            damage,
+        })?;
+    }
+    Ok(())
+}
