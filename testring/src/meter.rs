@@ -77,7 +77,7 @@ impl Meter {
             last: 0,
             measured: Measured::default(),
             interval: Span::default(),
-            times: Times::new(),
+            times: Times::new(None),
             progress: match plan.length {
                 _ if pair.is_some_and(|pair| !pair.contains(&0)) => Progress::hidden(),
                 Length::Rounds(niter) => Progress::start("measuring", niter),

@@ -14,7 +14,7 @@ use dev_mpi::{
 };
 use kernel_sim::Port;
 use kernel_sim::wait::{Idle, Wake};
-use measure::clock::Clock;
+use measure::clock::{self, Clock};
 use measure::pairing::Role;
 use measure::record::Transport;
 
@@ -210,7 +210,7 @@ impl Side {
             Clock::Virtual(time) if time.has_idled() => {
                 return Err("it waits, and nothing is under way".into());
             }
-            Clock::Virtual(_) => self.clock.yield_now().await,
+            Clock::Virtual(_) => clock::suspend().await,
         }
         Ok(())
     }

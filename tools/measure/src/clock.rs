@@ -44,19 +44,12 @@ impl Clock {
             time.is_active.set(true);
         }
     }
+}
 
-    /// Lets other threads run, or in virtual time other ends.
-    pub async fn yield_now(&self) {
-        let mut is_over = self.is_real();
-        if is_over {
-            std::thread::yield_now();
-        }
-        poll_fn(|_| match std::mem::replace(&mut is_over, true) {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
-        })
-        .await;
-    }
+/// In virtual time, lets the other ends and the model run.
+pub async fn suspend() {
+    let mut turns = [Poll::Pending].into_iter();
+    poll_fn(|_| turns.next().unwrap_or(Poll::Ready(()))).await;
 }
 
 /// Times one exchange after another, if it can by the processor's counter: the kernel's clock

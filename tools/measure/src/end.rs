@@ -2,24 +2,22 @@
 //!
 //! Each control message is one line of JSON: a value, or the error with which its sender gave up.
 
-use crate::clock::Clock;
+use crate::clock::{self, Clock};
 use crate::error::{Error, Result, forbid};
 use crate::side::Side;
-use serde::de::DeserializeOwned;
+use kernel_sim::wait::{self, Idle, Waiter};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 
-/// The most that the other end can make us keep of what it says.
+/// The most that the other end can make us keep of what it sends.
 const MAX_UNREAD_BYTES: usize = 1 << 20;
-/// Empty polls before a wait starts to yield and to read the channel.
-const SPINS: u32 = 1024;
+/// How often an end that waits for its transport reads the control channel.
 const POLL_EVERY_NS: u64 = 100_000;
-/// A wait for a message yields for this long, and then naps.
-const NAP: Duration = Duration::from_millis(1);
 /// How long a failing end waits to learn whether the other failed first.
-const LINGER_NS: u64 = 500_000_000;
+const LINGER: Duration = Duration::from_millis(500);
 
 /// A control channel: a stream of bytes that never blocks.
 pub trait Channel: Read + Write {}
@@ -45,13 +43,13 @@ pub struct End {
     /// How long it may live. After that, every wait fails.
     pub time_limit: Duration,
     born_at: u64,
-    /// Whether the other end can run only while this one gives way.
-    pub shares_core: bool,
+    /// Knows whether other threads want this end's core.
+    pub waiter: Waiter,
+    idle: Idle,
     channel: Box<dyn Channel>,
     unsent: Vec<u8>,
     unread: Vec<u8>,
     received: VecDeque<Vec<u8>>,
-    spins: u32,
     polled_at: u64,
 }
 
@@ -65,12 +63,12 @@ impl End {
             clock,
             reports: false,
             memory_limit: u64::MAX,
-            shares_core: false,
+            waiter: Waiter::default(),
+            idle: Idle::default(),
             channel: Box::new(channel),
             unsent: Vec::new(),
             unread: Vec::new(),
             received: VecDeque::new(),
-            spins: 0,
             polled_at: 0,
         }
     }
@@ -106,9 +104,13 @@ impl End {
         }
     }
 
+    fn age(&self) -> Duration {
+        Duration::from_nanos(self.clock.now() - self.born_at)
+    }
+
     /// Reads the channel. Fails if the other end has failed or gone.
     pub(crate) fn poll(&mut self) -> Result<()> {
-        if Duration::from_nanos(self.clock.now() - self.born_at) > self.time_limit {
+        if self.age() > self.time_limit {
             return Err(Error::TimedOut(self.time_limit.as_secs_f64()));
         }
         self.flush();
@@ -171,65 +173,52 @@ impl End {
 
     /// Waits for the next message.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let start = self.clock.now();
         loop {
             if let Some(theirs) = self.try_receive()? {
                 return Ok(theirs);
+            } else if !self.clock.is_real() {
+                self.rest().await?;
+                continue;
             }
-            self.poll()?;
-            if self.received.is_empty() {
-                self.doze(start).await;
-            }
+            let read = || Some(self.poll()).filter(|it| it.is_err() || !self.received.is_empty());
+            wait::retry(Duration::MAX, read).transpose()?;
         }
     }
 
-    /// Waits for the next message, and never sleeps. `progress` keeps a transport going meanwhile,
-    /// and says whether it had work.
-    pub async fn receive_while<T: DeserializeOwned>(
-        &mut self,
-        mut progress: impl FnMut() -> Result<bool>,
-    ) -> Result<T> {
-        loop {
-            if let Some(theirs) = self.try_receive()? {
-                return Ok(theirs);
-            }
-            match progress()? {
-                true => self.was_busy(),
-                false => self.clock.yield_now().await,
-            }
-            self.poll()?;
-        }
-    }
-
-    async fn doze(&self, since: u64) {
-        if self.clock.is_real() && self.clock.now() - since > NAP.as_nanos() as u64 {
-            std::thread::sleep(NAP);
-        }
-        self.clock.yield_now().await;
-    }
-
-    /// Notes that a poll found something.
+    /// Notes that a poll of the transport found something.
     #[inline]
     pub fn was_busy(&mut self) {
-        self.spins = if self.shares_core { SPINS } else { 0 };
+        self.idle = Idle::default();
         self.clock.note_activity();
     }
 
     /// Notes that a poll found nothing, and says whether it is time to [`rest`](Self::rest).
     #[inline]
-    pub fn is_bored(&mut self) -> bool {
-        self.spins += u32::from(self.spins < SPINS);
-        self.spins == SPINS || !self.clock.is_real()
+    pub fn must_rest(&mut self) -> bool {
+        let spins = self.idle.is_spinning() && self.clock.is_real();
+        if spins {
+            self.idle.pause_awake(&mut self.waiter);
+        }
+        !spins
     }
 
-    /// Gives way without sleeping, and now and then listens.
+    /// Reads the channel now and then, and yields. It never sleeps, since a write that is polled
+    /// for wakes nobody.
     pub async fn rest(&mut self) -> Result<()> {
         match self.clock.is_real() {
             true => self.poll_every(POLL_EVERY_NS, self.clock.now())?,
             false => self.poll()?,
         }
-        self.clock.yield_now().await;
+        self.yield_now().await;
         Ok(())
+    }
+
+    /// Lets other threads run, or in virtual time other ends.
+    pub(crate) async fn yield_now(&mut self) {
+        match self.clock.is_real() {
+            true => Idle::sleepy().pause_awake(&mut self.waiter),
+            false => clock::suspend().await,
+        }
     }
 
     /// Reads the channel, if it has not for `ns`.
@@ -249,16 +238,15 @@ impl End {
             return error;
         }
         self.write(&Message::<(), _>::Failure(&error));
-        let start = self.clock.now();
-        while self.clock.now() - start < LINGER_NS {
-            match (self.poll(), &error) {
-                (Ok(()), _) => self.doze(start).await,
+        self.time_limit = self.time_limit.min(self.age() + LINGER);
+        loop {
+            match (self.receive::<IgnoredAny>().await, &error) {
+                (Ok(_), _) => {}
                 (Err(theirs @ Error::Remote(..)), Error::Transport(ours)) => {
                     return Error::Both(theirs.into(), ours.clone());
                 }
-                (Err(_), _) => break,
+                (Err(_), _) => return error,
             }
         }
-        error
     }
 }

@@ -11,131 +11,105 @@ const PERCENTS: [f64; 14] = [
     1.0, 5.0, 10.0, 25.0, 40.0, 50.0, 60.0, 75.0, 90.0, 95.0, 99.0, 99.9, 99.99, 99.999,
 ];
 
-/// Collects any number of times in about 270 KiB.
-///
-/// The count, extremes and mean are exact. Percentiles are exact below 2 µs, and within 0.1% above.
+/// Collects times. Recording one allocates nothing, and touches no new page.
 #[derive(Clone, Debug)]
-pub struct Times {
-    histogram: Histogram<u64>,
-    min: u64,
-    max: u64,
-    sum: u128,
-}
-
-impl Default for Times {
-    fn default() -> Times {
-        Times::new()
-    }
+pub enum Times {
+    /// Each one, in order.
+    Every(Vec<u64>),
+    /// Any number, in about 270 KiB. Their count, extremes and mean are exact. Percentiles are
+    /// exact below 2 µs, and within 0.1% above.
+    Summarised {
+        /// How often each time occurred.
+        histogram: Histogram<u64>,
+        /// The shortest and the longest.
+        extremes: [u64; 2],
+        /// Their total.
+        sum: u128,
+    },
 }
 
 impl Times {
-    /// An empty collection.
-    pub fn new() -> Times {
+    /// Room for `count` times, or for any number.
+    pub fn new(count: Option<usize>) -> Times {
+        if let Some(count) = count {
+            let mut room = vec![u64::MAX; count];
+            room.clear();
+            return Times::Every(room);
+        }
         let mut histogram = Histogram::new_with_bounds(1, MAX_NS, 3).expect("the bounds are valid");
-        // Touches every page now, so that none faults in a timed loop.
         histogram.reset();
-        Times {
+        Times::Summarised {
             histogram,
-            min: u64::MAX,
-            max: 0,
+            extremes: [u64::MAX, 0],
             sum: 0,
         }
-    }
-
-    /// Adds one time, without allocating.
-    #[inline]
-    pub fn record(&mut self, ns: u64) {
-        self.histogram.saturating_record(ns);
-        self.min = self.min.min(ns);
-        self.max = self.max.max(ns);
-        self.sum += u128::from(ns);
-    }
-
-    /// How many times were recorded.
-    pub fn count(&self) -> u64 {
-        self.histogram.len()
-    }
-
-    /// The least time that `percent` of all are at or below; 0 if there are none.
-    pub fn percentile(&self, percent: f64) -> u64 {
-        let bucket_end = self.histogram.value_at_percentile(percent);
-        bucket_end.max(self.min).min(self.max)
-    }
-
-    /// The summary for a result record, or `None` if nothing was recorded.
-    pub fn distribution(&self) -> Option<Distribution> {
-        let percentile = |percent| Percentile {
-            percent,
-            ns: self.percentile(percent),
-        };
-        (self.count() > 0).then(|| Distribution {
-            count: self.count(),
-            min_ns: self.min,
-            max_ns: self.max,
-            mean_ns: self.sum as f64 / self.count() as f64,
-            stdev_ns: self.histogram.stdev(),
-            percentiles: PERCENTS.map(percentile).into(),
-        })
-    }
-}
-
-/// Times that are all kept if their number is known beforehand, and otherwise only summarised.
-#[derive(Clone, Debug)]
-pub enum Samples {
-    /// Each one, in order.
-    Every(Vec<u64>),
-    /// Their histogram.
-    Summarised(Times),
-}
-
-impl Samples {
-    /// Room for `count` times, already touched, or for any number.
-    pub fn new(count: Option<usize>) -> Samples {
-        let Some(count) = count else {
-            return Samples::Summarised(Times::new());
-        };
-        let mut room = vec![u64::MAX; count];
-        room.clear();
-        Samples::Every(room)
     }
 
     /// Adds one time.
     #[inline]
     pub fn record(&mut self, ns: u64) {
         match self {
-            Samples::Every(times) => times.push(ns),
-            Samples::Summarised(times) => times.record(ns),
+            Times::Every(times) => times.push(ns),
+            Times::Summarised {
+                histogram,
+                extremes: [min, max],
+                sum,
+            } => {
+                histogram.saturating_record(ns);
+                (*min, *max, *sum) = (ns.min(*min), ns.max(*max), *sum + u128::from(ns));
+            }
         }
     }
 
-    /// The summary, or `None` if nothing was recorded.
+    /// The summary for a result record, or `None` if nothing was recorded.
     pub fn distribution(&self) -> Option<Distribution> {
-        let mut sorted = match self {
-            Samples::Every(times) => times.clone(),
-            Samples::Summarised(times) => return times.distribution(),
+        let (count, [min_ns, max_ns], mean_ns, stdev_ns, values) = match self {
+            Times::Every(times) => {
+                let (mut sorted, count) = (times.clone(), times.len() as u64);
+                sorted.sort_unstable();
+                let extremes = [*sorted.first()?, *sorted.last()?];
+                let mean = sorted.iter().map(|&ns| ns as f64).sum::<f64>() / count as f64;
+                let squares = sorted.iter().map(|&ns| (ns as f64 - mean).powi(2));
+                let stdev = (squares.sum::<f64>() / count as f64).sqrt();
+                // In whole thousandths, as 99.9% of 1000 is above 999 in floating point.
+                let rank =
+                    |percent: f64| ((percent * 1e3).round() as u64 * count).div_ceil(100_000);
+                let values = PERCENTS.map(|percent| sorted[rank(percent) as usize - 1]);
+                (count, extremes, mean, stdev, values)
+            }
+            Times::Summarised {
+                histogram,
+                extremes,
+                sum,
+            } => {
+                let count = Some(histogram.len()).filter(|&count| count > 0)?;
+                let values = PERCENTS.map(|percent| histogram.value_at_percentile(percent));
+                (
+                    count,
+                    *extremes,
+                    *sum as f64 / count as f64,
+                    histogram.stdev(),
+                    values,
+                )
+            }
         };
-        sorted.sort_unstable();
-        let count = sorted.len() as f64;
-        let mean_ns = sorted.iter().map(|&ns| ns as f64).sum::<f64>() / count;
-        let squares = sorted.iter().map(|&ns| (ns as f64 - mean_ns).powi(2));
-        let percentile = |percent: f64| {
-            // In whole thousandths, as 99.9% of 1000 is above 999 in floating point.
-            let rank = ((percent * 1e3).round() as u64 * sorted.len() as u64).div_ceil(100_000);
-            let ns = sorted[rank as usize - 1];
-            Percentile { percent, ns }
-        };
+        // A histogram gives the end of a bucket, which may lie past the longest time.
+        let values = values.into_iter().map(|ns| ns.clamp(min_ns, max_ns));
+        let percentiles = values
+            .zip(PERCENTS)
+            .map(|(ns, percent)| Percentile { percent, ns });
         Some(Distribution {
-            count: sorted.len() as u64,
-            min_ns: *sorted.first()?,
-            max_ns: *sorted.last()?,
+            count,
+            min_ns,
+            max_ns,
             mean_ns,
-            stdev_ns: (squares.sum::<f64>() / count).sqrt(),
-            percentiles: PERCENTS.map(percentile).into(),
+            stdev_ns,
+            percentiles: percentiles.collect(),
         })
     }
 }
 
-/// A summary of [`Times`] or [`Samples`].
+/// A summary of [`Times`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Distribution {
     /// How many times there were.

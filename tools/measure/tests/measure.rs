@@ -68,7 +68,7 @@ proptest! {
     fn a_distribution_agrees_with_the_sorted_samples(
         mut samples in prop::collection::vec(prop_oneof![0..3000u64, 0..1u64 << 40], 1..300),
     ) {
-        let mut times = Times::new();
+        let mut times = Times::new(None);
         samples.iter().for_each(|&ns| times.record(ns));
         samples.sort();
         let (summary, count) = (times.distribution().unwrap(), samples.len());
@@ -84,15 +84,15 @@ proptest! {
 
 #[test]
 fn no_times_give_no_distribution_and_huge_ones_are_kept() {
-    let mut times = Times::new();
-    assert_eq!((times.distribution(), times.percentile(50.0)), (None, 0));
+    let mut times = Times::new(None);
+    assert_eq!(times.distribution(), None);
     times.record(u64::MAX);
     assert_eq!(times.distribution().unwrap().max_ns, u64::MAX);
 }
 
 #[test]
 fn a_saved_record_reads_back_the_same() {
-    let mut times = Times::new();
+    let mut times = Times::new(None);
     times.record(1500);
     let mut record = Record::new("testring", "verbs", "device");
     record.transport.settings.insert("gid".into(), "3".into());

@@ -1,7 +1,7 @@
 //! Rates and exact distributions.
 
 use measure::rate::{Average, Peak, Span, Worst};
-use measure::times::Samples;
+use measure::times::Times;
 use proptest::prelude::*;
 
 /// The peak as it is defined, in nanoseconds a message.
@@ -90,7 +90,7 @@ fn a_stall_is_the_worst_interval_wherever_it_falls() {
 
 #[test]
 fn kept_samples_give_exact_percentiles_and_the_worst_counts() {
-    let mut samples = Samples::new(Some(1000));
+    let mut samples = Times::new(Some(1000));
     assert_eq!(samples.distribution(), None);
     (1..=1000)
         .rev()

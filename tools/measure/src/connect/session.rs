@@ -75,7 +75,6 @@ impl Session {
         let cpus = self.pinning.cpus().len();
         let kernels = [&client, &server].map(|it| it.node.rsplit_once('-').map(|it| it.0));
         let may_collide = kernels[0] == kernels[1] && client.rank.pinning == server.rank.pinning;
-        end.shares_core = may_collide && cpus == 1;
         // Ends that were to be pinned, and found only one core, can still have a thread each.
         let shares_threads = matches!(client.rank.pinning, Pinning::Bound { .. }) && cpus > 1;
         if may_collide && (self.address.is_some() || shares_threads) {

@@ -5,7 +5,7 @@ use super::{Length, Queues, Verb};
 use crate::clock::Stopwatch;
 use crate::error::{Error, Result};
 use crate::record::{Point, Unit};
-use crate::times::{Distribution, Samples};
+use crate::times::{Distribution, Times};
 use serde::{Deserialize, Serialize};
 
 /// After this many lost exchanges in a row, nothing is taken to get through.
@@ -47,7 +47,7 @@ impl Latency {
 /// future does.
 struct Pings<'a> {
     length: Length,
-    samples: &'a mut Samples,
+    samples: &'a mut Times,
     watch: &'a Stopwatch,
     start: u64,
     posted_at: u64,
@@ -137,7 +137,7 @@ impl Queues<'_> {
 
     async fn ping_pong_for(&mut self, length: Length, keep: bool) -> Result<Latency> {
         let initiates = self.trial.initiates(self.end.side);
-        let mut samples = Samples::new(match length {
+        let mut samples = Times::new(match length {
             Length::Count(count) => Some(if initiates || keep { count as _ } else { 0 }),
             Length::Time { .. } => None,
         });
@@ -164,7 +164,7 @@ impl Queues<'_> {
         let theirs = self.conclude(&ours).await?;
         let latency = ours.or(theirs);
         let mut latency = latency.ok_or_else(|| Error::local("neither end began the ping-pong"))?;
-        if let Samples::Every(samples) = samples {
+        if let Times::Every(samples) = samples {
             latency.samples = samples;
         }
         Ok(latency)
@@ -174,7 +174,7 @@ impl Queues<'_> {
         &mut self,
         length: Length,
         watch: &Stopwatch,
-        samples: &mut Samples,
+        samples: &mut Times,
     ) -> Result<Latency> {
         let start = watch.read();
         self.post_one()?;
@@ -229,7 +229,7 @@ impl Queues<'_> {
             let busy = self.poll()?;
             if is_due(&self.counts[0]) && self.room(0) > 0 {
                 return Ok(true);
-            } else if !busy && self.is_bored() {
+            } else if !busy && self.must_rest() {
                 return Ok(false);
             }
         }

@@ -375,7 +375,7 @@ impl Queues<'_> {
                     break theirs;
                 }
             }
-            if !busy && self.is_bored() {
+            if !busy && self.must_rest() {
                 self.rest().await?;
                 let waited = clock.now() - start;
                 if !is_done && sender.is_none() && waited > LOST_AFTER_NS {

@@ -106,19 +106,19 @@ impl<'a> Exchange<'a> {
 
     /// Polls once, and says whether that has been in vain for long enough to rest.
     #[inline(always)]
-    fn is_bored(&mut self) -> bool {
+    fn must_rest(&mut self) -> bool {
         let busy = self.endpoint.progress();
         if busy {
             self.end.was_busy();
         }
-        !busy && self.end.is_bored()
+        !busy && self.end.must_rest()
     }
 
     /// Gives the request's buffer and length.
     #[inline(always)]
     async fn wait(&mut self, request: Request) -> Result<(Buffer, u64)> {
         while !self.endpoint.is_done(&request) {
-            if self.is_bored() {
+            if self.must_rest() {
                 self.end.rest().await?;
             }
         }
@@ -191,7 +191,7 @@ impl<'a> Exchange<'a> {
         if sender == self.end.side {
             return self.send(size).await;
         }
-        if size <= SHORT_BYTES && self.end.clock.is_real() && !self.end.shares_core {
+        if size <= SHORT_BYTES && self.end.clock.is_real() && !self.end.waiter.is_oversubscribed() {
             let (peer, into) = (self.peer(), &mut self.sink[..size as usize]);
             if let Some(outcome) = self.endpoint.try_receive(peer, into) {
                 self.end.was_busy();
@@ -237,10 +237,13 @@ impl<'a> Exchange<'a> {
     /// Gives both ends the client's `value`, while the last message still leaves.
     pub async fn share<T: Serialize + DeserializeOwned>(&mut self, value: T) -> Result<T> {
         self.end.send(&value);
-        let theirs = self
-            .end
-            .receive_while(|| Ok(self.endpoint.progress()))
-            .await?;
+        let theirs = loop {
+            if let Some(theirs) = self.end.try_receive()? {
+                break theirs;
+            } else if self.must_rest() {
+                self.end.rest().await?;
+            }
+        };
         let [clients, _] = self.end.side.arrange(value, theirs);
         Ok(clients)
     }

@@ -12,7 +12,7 @@ use crate::progress::Progress;
 use kernel_sim::queue_pair::{
     Access, Adapter, Completion, Finished, Operation, Place, Receive, Region, Settings, Work,
 };
-use std::time::Duration;
+use kernel_sim::wait::Idle;
 
 /// One queue pair's counts of messages, since it was opened.
 #[derive(Clone, Default)]
@@ -54,8 +54,8 @@ pub struct Queues<'a> {
     spent: Vec<Receive>,
     /// Their queue pair.
     spent_on: u32,
-    /// The longest sleep, once one has been announced.
-    armed: Option<Duration>,
+    /// The wait for events.
+    sleep: Idle,
 }
 
 fn allocate(size: u64) -> Result<Region> {
@@ -134,7 +134,7 @@ impl<'a> Queues<'a> {
             completions: Vec::new(),
             spent: Vec::new(),
             spent_on: 0,
-            armed: None,
+            sleep: Idle::sleepy(),
             trial,
         };
         queues.prepare().map(|()| queues)
@@ -322,7 +322,7 @@ impl<'a> Queues<'a> {
             busy |= self.read_counter(0);
         }
         if busy {
-            self.armed = None;
+            self.sleep = Idle::sleepy();
             self.end.was_busy();
         }
         Ok(busy)

@@ -2,19 +2,39 @@
 
 use super::Queues;
 use crate::error::{Error, Result};
-use nix::poll::{PollFd, PollFlags, poll};
+use kernel_sim::wait::{Sleeper, Waiter, Wake};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-/// The longest sleep on events, after which the control channel is read.
+/// With events, the control channel is read this often, and at least after the longest sleep.
+const POLL_EVERY_NS: u64 = 1_000_000;
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+
+impl Sleeper for Queues<'_> {
+    fn waiter(&mut self) -> &mut Waiter {
+        &mut self.end.waiter
+    }
+
+    fn arm(&mut self) -> Option<Duration> {
+        self.adapter.arm()
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.adapter.descriptors().into_iter()
+    }
+
+    fn tend_soon(&mut self) {
+        self.adapter.woke();
+    }
+}
 
 impl Queues<'_> {
     /// After a poll that found nothing: whether the wait is long enough to [`rest`](Self::rest).
     #[inline]
-    pub(in crate::trial) fn is_bored(&mut self) -> bool {
-        self.trial.events || self.end.is_bored()
+    pub(in crate::trial) fn must_rest(&mut self) -> bool {
+        self.trial.events || self.end.must_rest()
     }
 
     /// Yields, or with events first announces a sleep and on the next call sleeps.
@@ -22,21 +42,10 @@ impl Queues<'_> {
         if !self.trial.events || !self.end.clock.is_real() {
             return self.end.rest().await;
         }
-        let Some(longest) = self.armed.take() else {
-            self.armed = Some(
-                self.adapter
-                    .arm()
-                    .unwrap_or(LONGEST_SLEEP)
-                    .min(LONGEST_SLEEP),
-            );
-            return Ok(());
-        };
-        let descriptors = self.adapter.descriptors().into_iter();
-        let mut watched: Vec<_> =
-            (descriptors.map(|it| PollFd::new(it, PollFlags::POLLIN))).collect();
-        let timed_out = poll(&mut watched, longest.as_millis() as u8) == Ok(0);
-        self.adapter.woke();
-        if timed_out { self.end.poll() } else { Ok(()) }
+        let (mut sleep, after) = (std::mem::take(&mut self.sleep), Some(LONGEST_SLEEP));
+        sleep.pause(self, Wake { on: None, after });
+        self.sleep = sleep;
+        self.end.poll_every(POLL_EVERY_NS, self.end.clock.now())
     }
 
     /// Waits until both ends can receive. It never sleeps, so that they leave it together.
@@ -46,7 +55,7 @@ impl Queues<'_> {
         self.receive_while_polling().await
     }
 
-    /// [`End::exchange`](crate::End::exchange) after a measurement, from which the other end may leave for good.
+    /// Exchanges a value after a measurement. The other end may close its transport at once.
     pub async fn conclude<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
         self.end.send(ours);
         match self.receive_while_polling().await {
@@ -61,7 +70,7 @@ impl Queues<'_> {
                 return Ok(theirs);
             }
             if !self.poll()? {
-                self.end.clock.yield_now().await;
+                self.end.yield_now().await;
             }
             self.end.poll()?;
         }
