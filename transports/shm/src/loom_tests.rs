@@ -114,13 +114,18 @@ pub fn interruptible() {
 
 pub fn membarrier(command: libc::c_int) -> bool {
     let interrupts = &*INTERRUPTS;
-    if command == libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED && !IGNORES_BARRIERS.get() {
+    if command == libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED {
+        return !IS_DENIED.replace(false);
+    }
+    if !IGNORES_BARRIERS.get() {
         interrupts.fetch_add(1, AcqRel);
     }
     true
 }
 
 thread_local! {
+    /// Fails the next registration.
+    static IS_DENIED: Cell<bool> = const { Cell::new(false) };
     static IGNORES_BARRIERS: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -177,6 +182,24 @@ fn a_sleeping_producer_is_woken_for_room() {
             assert!(consuming.join().unwrap() || has_room, "a wake-up was lost");
         });
     }
+}
+
+#[test]
+fn a_waker_that_barriers_cannot_reach_may_attach_during_a_sleep() {
+    loom::model(|| {
+        IGNORES_BARRIERS.set(true);
+        let (shared, mut arming) = (Shared::default(), Arming::new());
+        let mut producer = Producer::new(shared.clone());
+        while push(&mut producer, Ring::Payload, 1, 1) {}
+        let consuming = thread::spawn(move || {
+            IS_DENIED.set(true);
+            let mut consumer = Consumer::new(shared);
+            pop(&mut consumer, 1, 1) && consumer.release()
+        });
+        let limit = arming.arm(producer.sleep_flag().into_iter());
+        let has_room = producer.has_room();
+        assert!(consuming.join().unwrap() || has_room || limit.is_some());
+    });
 }
 
 #[test]

@@ -25,14 +25,17 @@ const LONGEST_SLEEP_WITHOUT_BARRIER: Duration = Duration::from_millis(10);
 #[cfg_attr(loom, derive(Default))]
 pub struct SleepFlag {
     count: AtomicU32,
-    /// Whether the other end's process receives barriers.
-    waker_is_registered: AtomicU32,
+    /// Set if barriers do not reach the other end's process.
+    waker_lacks_barrier: AtomicU32,
 }
 
 impl SleepFlag {
     /// The other end calls this as it maps the channel.
     pub fn attach_waker(&self) {
-        (self.waker_is_registered).store(register_for_barriers().into(), Ordering::Release);
+        let lacks_barrier = !register_for_barriers();
+        (self.waker_lacks_barrier).store(lacks_barrier.into(), Ordering::Relaxed);
+        // A later swap sees that store, and `must_wake` sees an earlier swap with no barrier.
+        self.count.fetch_add(0, Ordering::AcqRel);
     }
 
     /// After publishing work: whether the sleeper must be woken. True once for each sleep.
@@ -62,7 +65,7 @@ impl Arming {
         let (mut needs_barrier, mut reaches_all) = (false, true);
         for flag in flags {
             needs_barrier |= flag.count.swap(ASLEEP, Ordering::AcqRel) == 0;
-            reaches_all &= flag.waker_is_registered.load(Ordering::Acquire) != 0;
+            reaches_all &= flag.waker_lacks_barrier.load(Ordering::Relaxed) == 0;
         }
         if needs_barrier && self.has_barrier {
             self.has_barrier = heavy_barrier();

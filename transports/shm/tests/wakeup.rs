@@ -56,6 +56,12 @@ fn allowed() -> Completion {
     let mut receiver = Shm::new(1, 2).unwrap();
     let limits = limits(&mut sender_to(&receiver.address()), &mut receiver);
     assert!(limits.iter().all(Option::is_none));
+
+    // A sender waits for room in a channel that its receiver has not mapped yet.
+    let idle = Shm::new(1, 2).unwrap();
+    let mut sender = sender_to(&idle.address());
+    while sender.send(1, [0; 3], b"fill") {}
+    assert_eq!(sender.arm(), None);
     Completion::Completed
 }
 
