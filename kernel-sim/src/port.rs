@@ -28,6 +28,8 @@ pub struct Port {
     waiter: Waiter,
     /// What the transports were last told.
     is_oversubscribed: bool,
+    /// Whether a transport in use [batches](Transport::batches).
+    batches: bool,
 }
 
 impl Port {
@@ -49,6 +51,7 @@ impl Port {
             tended_at: 0,
             waiter: Waiter::default(),
             is_oversubscribed: false,
+            batches: false,
         }
     }
 
@@ -106,6 +109,7 @@ impl Port {
             let address = entries().find(|(name, _)| *name == transport.name());
             if let Some((_, address)) = address.filter(|(_, at)| transport.reaches(at)) {
                 transport.connect(peer, address);
+                self.batches |= transport.batches();
                 return Ok(index);
             }
         }
@@ -181,6 +185,14 @@ impl Port {
     pub fn flush(&mut self) {
         for transport in &mut self.transports {
             transport.flush();
+        }
+    }
+
+    /// See [`Transport::release`].
+    #[inline(always)]
+    pub fn release(&mut self) {
+        if self.batches {
+            self.transports.iter_mut().for_each(|it| it.release());
         }
     }
 

@@ -2,12 +2,12 @@
 //!
 //! A *context* is the number by which the driver keeps communicators' messages apart. Each rank
 //! chooses its own for a new communicator and tells the others, who send to it with that number.
-//! So ranks need not agree on one, even when several threads make communicators at once. The next
-//! number up carries the collectives.
+//! So ranks need not agree on one, even when several threads make communicators at once. The next few
+//! numbers carry the collectives.
 
 use crate::abi::*;
 use crate::attribute::Attributes;
-use crate::collective::Team;
+use crate::collective::{Team, Variant};
 use crate::error::Result;
 use crate::ffi::{Handle, Int};
 use crate::grid::Axis;
@@ -19,6 +19,9 @@ use std::rc::Rc;
 
 /// The value of the attribute `MPI_TAG_UB`.
 pub const MAX_TAG: Int = (1 << 30) - 1;
+
+/// The contexts that a communicator takes: its own, and one for each [`Variant`] of a collective.
+const CONTEXTS: u32 = 1 + Variant::ALL.len() as u32;
 
 /// `MPI_Info`: keys and values, in the order in which they were first set.
 pub type Info = RefCell<Vec<(Vec<u8>, Vec<u8>)>>;
@@ -61,7 +64,7 @@ impl Comm {
             ..comm
         };
         let world = Self::new(Rc::new(Group::new(0..size)), rank as usize, 0);
-        let alone = Self::new(Rc::new(Group::new([rank])), 0, 2);
+        let alone = Self::new(Rc::new(Group::new([rank])), 0, CONTEXTS);
         (
             named(world, COMM_WORLD, "MPI_COMM_WORLD"),
             named(alone, COMM_SELF, "MPI_COMM_SELF"),
@@ -71,6 +74,12 @@ impl Comm {
     #[inline]
     pub fn size(&self) -> usize {
         self.contexts.len()
+    }
+
+    /// The other members' ranks in the job, from the next one up.
+    pub fn others(&self) -> impl Iterator<Item = u32> {
+        let ranks = &self.group.ranks;
+        (ranks[self.rank + 1..].iter().chain(&ranks[..self.rank])).copied()
     }
 
     pub fn grid(&self) -> Result<&[Axis]> {
@@ -108,7 +117,8 @@ impl Comm {
     /// cannot be used until it is [introduced](Self::introduce).
     pub fn child(&self, mpi: Mpi, group: Rc<Group>, grid: Option<Vec<Axis>>) -> Result<Rc<Self>> {
         // A context is never used again, so a message for a freed one can match nothing.
-        let context = mpi.last_context.get().checked_add(2);
+        let context = mpi.last_context.get().checked_add(CONTEXTS);
+        let context = context.filter(|first| first.checked_add(CONTEXTS).is_some());
         let context = context.ok_or_else(|| error!(ERR_OTHER, "too many communicators"))?;
         mpi.last_context.set(context);
         let rank = group.rank_of(mpi.rank) as usize;

@@ -14,6 +14,7 @@ mod collective;
 mod comm;
 mod datatype;
 mod deferred;
+mod detached;
 mod grid;
 mod group;
 mod library;

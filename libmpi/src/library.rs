@@ -5,6 +5,7 @@ use crate::attribute::Key;
 use crate::comm::{Comm, Info};
 use crate::datatype::{self, Datatype};
 use crate::deferred::Deferred;
+use crate::detached::Detached;
 use crate::error::{Error, Result, codes};
 use crate::ffi::{Allocations, Handle, HandlerFunction, Int, Lock, end_process};
 use crate::group::Group;
@@ -19,6 +20,7 @@ use kernel_sim::descriptor::above_stdio;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
 use kernel_sim::wait::{Idle, Wake};
+use slab::Slab;
 use std::cell::{Cell, RefCell, RefMut};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
@@ -62,10 +64,8 @@ pub struct Library {
     pub deferred: RefCell<Vec<Deferred>>,
     /// Unfinished work that goes on whenever the library makes progress.
     pub tasks: RefCell<Vec<Rc<Task>>>,
-    /// How many of them are requests that nobody waits for.
-    pub detached: Cell<usize>,
+    pub detached: RefCell<Slab<Detached>>,
     pub has_freed_a_receive: Cell<bool>,
-    pub is_stopping: Cell<bool>,
     /// The last context that this rank gave to a communicator.
     pub last_context: Cell<u32>,
     pub attached: Attached,
@@ -121,9 +121,8 @@ impl Library {
             requests: Requests::default(),
             deferred: RefCell::default(),
             tasks: RefCell::default(),
-            detached: Cell::new(0),
+            detached: RefCell::default(),
             has_freed_a_receive: Cell::new(false),
-            is_stopping: Cell::new(false),
             attached: Attached::default(),
             scratch: Pool::default(),
             allocations: RefCell::default(),
@@ -133,8 +132,7 @@ impl Library {
 
     /// Finishes the freed requests, closes the endpoint, and takes leave of the launcher.
     pub fn stop(&self) {
-        self.is_stopping.set(true);
-        self.wait_until(|| self.detached.get() == 0);
+        self.finish_detached();
         self.endpoint.take();
     }
 
@@ -183,22 +181,29 @@ impl Library {
     /// Moves messages and tasks on. Returns whether there was anything to do.
     #[inline(always)]
     pub fn progress(&self) -> bool {
-        let busy = self.endpoint().progress();
+        let mut busy = self.endpoint().progress();
+        if !self.detached.borrow().is_empty() {
+            busy |= self.reap_detached();
+        }
         if self.tasks.borrow().is_empty() {
             return busy;
         }
         self.run_tasks() | busy
     }
 
-    /// Makes progress for a call that does not wait, and says whether `is_over` then.
+    /// Makes progress for a call that tests `requests` or probes, and says whether `is_over` then.
     #[inline]
-    pub fn poll(&self, mut is_over: impl FnMut() -> bool) -> bool {
+    pub fn poll(&self, requests: &[Cell<Handle>], mut is_over: impl FnMut() -> bool) -> bool {
         let busy = self.progress();
         let is_over = is_over();
+        if !is_over {
+            self.endpoint().keep_waiting();
+        }
         self.vain_polls
             .update(|polls| if busy || is_over { 0 } else { polls + 1 });
         if self.vain_polls.get() == POLLS_PER_YIELD {
             self.vain_polls.set(0);
+            self.fail_deserted(requests);
             self.lock.released(thread::yield_now);
         }
         is_over
@@ -221,7 +226,7 @@ impl Library {
             } else if self.lock.is_needed() {
                 self.pause_among_threads(&mut idle, &mut turns);
             } else if !(idle.is_long() && settle()) {
-                idle.pause(self.endpoint().port(), Wake::default());
+                self.endpoint().pause(&mut idle, Wake::default());
             }
         }
     }
@@ -230,14 +235,14 @@ impl Library {
     fn pause_among_threads(&self, idle: &mut Idle, turns: &mut u32) {
         if !self.lock.is_wanted() {
             let may_sleep = idle.is_long();
-            let mut pause = |on: Option<BorrowedFd>| {
-                idle.pause(self.endpoint().port(), Wake { on, after: None })
-            };
+            let mut pause =
+                |on: Option<BorrowedFd>| self.endpoint().pause(idle, Wake { on, after: None });
             return match may_sleep {
                 true => self.lock.sleep_until_wanted(|bell| pause(Some(bell))),
                 false => pause(None),
             };
         }
+        self.endpoint().keep_waiting();
         (*idle, *turns) = (Idle::default(), turns.saturating_add(1));
         self.lock.released(|| match *turns < QUICK_TURNS {
             true => thread::yield_now(),

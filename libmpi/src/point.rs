@@ -129,10 +129,7 @@ impl Library {
         let (scratch, copy) = data.set_aside(self);
         if let Some(request) = self.send(to, copy) {
             used.set(used.get() + cost);
-            self.detach(request, move || {
-                drop(scratch);
-                used.set(used.get() - cost);
-            });
+            self.detach(request, Some((scratch, cost)));
         }
         Ok(())
     }

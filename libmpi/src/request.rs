@@ -204,7 +204,17 @@ impl Library {
 
     /// Ends a request that [is stuck](Self::is_stuck), and says whether it did.
     pub fn settle_request(&self, handle: Handle) -> bool {
-        (self.requests.entry(handle)).is_some_and(|entry| self.settle(&entry.work))
+        (self.requests.entry(handle)).is_some_and(|entry| self.settle(&entry.work, &entry.comm))
+    }
+
+    /// Fails the wildcard receives among `requests` that have no sender left, and says whether
+    /// there were any.
+    pub fn fail_deserted(&self, requests: &[Cell<Handle>]) -> bool {
+        let entries = requests
+            .iter()
+            .filter_map(|it| self.requests.entry(it.get()));
+        let failed = entries.filter(|entry| self.fail_if_deserted(&entry.work, &entry.comm));
+        failed.count() > 0
     }
 
     pub fn wait_for(&self, handle: Handle) {
@@ -294,6 +304,7 @@ impl Library {
             }
         };
         let work = plan.0.start(self, &comm, plan.1.data());
+        self.endpoint().release();
         let mut entry = entry()?;
         entry.work = work.map_err(|error| error.on(&comm))?;
         entry.kind = Kind::Persistent(plan, true);
@@ -322,7 +333,7 @@ impl Library {
                 self.has_freed_a_receive.set(true);
             }
             if let Work::Send(it) | Work::Receive(it) = std::mem::take(&mut entry.work) {
-                self.detach(it, || {});
+                self.detach(it, None);
             }
             drop(entry);
             self.requests.retirer().free(request);

@@ -9,7 +9,7 @@ use crate::deferred::{Deferred, MAX_DEFERRED_BYTES};
 use crate::ffi::{Address, Handle, Int};
 use crate::library::Library;
 use crate::work::Work;
-use dev_mpi::Envelope;
+use dev_mpi::{Endpoint, Envelope};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
@@ -48,9 +48,9 @@ impl Arguments {
         exists.then(|| comm.from(self.rank, self.tag as u32))
     }
 
-    /// Sends a message that can go at once.
+    /// Sends a message that can go at once, and `then` sees it off.
     #[inline(always)]
-    pub fn send(self, mpi: &Library) -> bool {
+    pub fn send(self, mpi: &Library, then: impl FnOnce(&mut Endpoint)) -> bool {
         let Some(len) = self.len(mpi) else {
             return false;
         };
@@ -63,7 +63,14 @@ impl Arguments {
         let bytes = ManuallyDrop::new(self.buffer.buffer(len));
         to.is_some_and(
             #[inline(always)]
-            |to| mpi.endpoint().try_send(to, &bytes),
+            |to| {
+                let mut endpoint = mpi.endpoint();
+                let is_sent = endpoint.try_send(to, &bytes);
+                if is_sent {
+                    then(&mut endpoint);
+                }
+                is_sent
+            },
         )
     }
 

@@ -20,16 +20,6 @@ pub fn step<T>(work: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Option<T> 
     }
 }
 
-fn until(is_over: impl Fn() -> bool) -> impl Future<Output = ()> {
-    std::future::poll_fn(move |_| {
-        if is_over() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    })
-}
-
 /// Work of several steps that goes on behind the program's back.
 pub struct Task {
     work: RefCell<Pin<Box<dyn Future<Output = Result>>>>,
@@ -130,9 +120,16 @@ impl Library {
         work.request().is_none_or(|it| self.endpoint().is_done(it))
     }
 
-    /// Ends work that only this rank could end, and says whether it did.
-    pub fn settle(&self, work: &Work) -> bool {
-        work.request().is_some_and(|it| self.endpoint().settle(it))
+    /// For a caller that is blocked on `work`: ends it if no other rank will, and says whether it did.
+    pub fn settle(&self, work: &Work, comm: &Comm) -> bool {
+        self.fail_if_deserted(work, comm)
+            || work.request().is_some_and(|it| self.endpoint().settle(it))
+    }
+
+    /// Fails a wildcard receive if all the other ranks of `comm` are gone, and says whether it did.
+    pub fn fail_if_deserted(&self, work: &Work, comm: &Comm) -> bool {
+        let fail = |request| self.endpoint().fail_if_deserted(request, comm.others());
+        comm.size() > 1 && work.request().is_some_and(fail)
     }
 
     /// Tells how `work`, which is over, went.
@@ -184,7 +181,7 @@ impl Library {
         self.wait_or_settle(
             #[inline(always)]
             || self.is_over(&work),
-            || self.settle(&work),
+            || self.settle(&work, comm),
         );
         self.conclude(work, comm, status)
     }
@@ -193,22 +190,6 @@ impl Library {
     #[inline(always)]
     pub fn take(&self, request: Request) -> Outcome {
         take(&mut self.endpoint(), request)
-    }
-
-    /// Leaves a request to end by itself, and runs `then`. Nobody hears of its error. As the library
-    /// stops, it is cancelled unless it has been matched.
-    pub fn detach(&'static self, request: Request, then: impl FnOnce() + 'static) {
-        self.detached.update(|count| count + 1);
-        self.spawn(async move {
-            let is_done = || self.endpoint().is_done(&request);
-            until(|| is_done() || self.is_stopping.get()).await;
-            self.endpoint().recall(&request);
-            until(is_done).await;
-            self.take(request);
-            self.detached.update(|count| count - 1);
-            then();
-            Ok(())
-        });
     }
 
     #[inline(always)]
@@ -221,6 +202,11 @@ impl Library {
 
     #[cold]
     pub fn failure(&self, status: dev_mpi::Status, peer: u32, bytes: u64) -> Error {
+        if status == dev_mpi::Status::Invalid
+            && let Some(deadlock) = self.endpoint().take_deadlock()
+        {
+            return error!(ERR_NO_MEM, "{deadlock}");
+        }
         match (status, self.endpoint().why_lost(peer)) {
             (dev_mpi::Status::Truncated, _) => error!(
                 ERR_TRUNCATE,
@@ -229,7 +215,9 @@ impl Library {
             (dev_mpi::Status::PeerLost, Some(why)) => {
                 error!(ERR_PROC_ABORTED, "lost rank {peer}: {why}")
             }
-            (dev_mpi::Status::PeerLost, None) => error!(ERR_PROC_ABORTED, "lost a rank"),
+            (dev_mpi::Status::PeerLost, None) => {
+                error!(ERR_PROC_ABORTED, "no rank that could send is left")
+            }
             (dev_mpi::Status::BadAddress, _) => error!(ERR_BUFFER, "{status}"),
             _ => error!(ERR_OTHER, "{status}"),
         }

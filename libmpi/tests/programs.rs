@@ -9,6 +9,8 @@ use tempfile::TempDir;
 const FOLDER: &str = env!("LIBMPI_FOLDER");
 const HEADER: &str = include_str!("../include/mpi.h");
 
+const TRANSPORTS: [Option<&str>; 2] = [Some("shm"), Some("tcp")];
+
 struct Program(TempDir);
 
 impl Program {
@@ -32,17 +34,35 @@ impl Program {
         command
     }
 
+    /// Runs a job, on `transport` if one is named.
+    fn run(&self, transport: Option<&str>, size: u32, arguments: &[&str]) -> Vec<Output> {
+        let start = |rank| {
+            let mut command = self.command(arguments);
+            command.envs(transport.map(|name| ("DEVMPI_TRANSPORT", name)));
+            job::spawn(command, rank, size).unwrap()
+        };
+        let (mut ranks, sockets): (Vec<_>, Vec<_>) = (0..size).map(start).unzip();
+        let (sender, events) = std::sync::mpsc::channel();
+        let _server = job::serve(sockets, move |event| _ = sender.send(event)).unwrap();
+        if (events.iter()).any(|event| matches!(event, job::Event::Aborted { .. })) {
+            ranks.iter_mut().for_each(|rank| rank.kill().unwrap());
+        }
+        let outputs = ranks.into_iter().map(|rank| rank.wait_with_output());
+        outputs.map(Result::unwrap).collect()
+    }
+
     /// Runs a job whose ranks must all succeed.
+    fn passes_on(&self, transport: Option<&str>, size: u32, arguments: &[&str]) {
+        let mut failed = self.run(transport, size, arguments);
+        failed.retain(|output| !output.status.success());
+        assert!(
+            failed.is_empty(),
+            "{arguments:?} with {size} ranks on {transport:?}: {failed:#?}"
+        );
+    }
+
     fn passes(&self, size: u32, arguments: &[&str]) {
-        let start = |rank| job::spawn(self.command(arguments), rank, size).unwrap();
-        let (ranks, sockets): (Vec<_>, Vec<_>) = (0..size).map(start).unzip();
-        let _server = job::serve(sockets, |_| {}).unwrap();
-        let outputs = ranks
-            .into_iter()
-            .map(|rank| rank.wait_with_output().unwrap());
-        let failed = outputs.filter(|output| !output.status.success());
-        let failed: Vec<_> = failed.collect();
-        assert!(failed.is_empty(), "with {size} ranks: {failed:#?}");
+        self.passes_on(None, size, arguments);
     }
 }
 
@@ -122,6 +142,62 @@ fn what_could_never_end_or_fit_is_an_error() {
     program.passes(9, &["disagree"]);
     program.passes(1, &["alone"]);
     program.passes(1, &["overflow"]);
+}
+
+#[test]
+fn datatypes_have_the_extents_that_mpich_gives() {
+    Program::build("extents").passes(1, &[]);
+}
+
+#[test]
+fn sends_go_on_when_their_receiver_waits_or_their_sender_computes() {
+    let program = Program::build("progress");
+    let file = program.0.path().join("received");
+    for transport in TRANSPORTS {
+        program.passes_on(transport, 2, &[file.to_str().unwrap()]);
+        program.passes_on(transport, 3, &["threads"]);
+    }
+}
+
+#[test]
+fn a_deadlock_past_the_limit_on_unreceived_messages_says_what_waits_for_what() {
+    Program::build("failures").passes(3, &["limit"]);
+}
+
+#[test]
+fn a_wildcard_notices_that_no_sender_is_left() {
+    let program = Program::build("failures");
+    for transport in TRANSPORTS {
+        for way in ["recv", "probe", "iprobe", "test", "waitany"] {
+            program.passes_on(transport, 4, &["deserted", way]);
+            program.passes_on(transport, 4, &["deserted by some", way]);
+        }
+    }
+}
+
+#[test]
+fn ranks_that_disagree_on_a_count_do_not_hang() {
+    let says = |outputs: &[Output], words| {
+        let has_them = |it: &Output| String::from_utf8_lossy(&it.stderr).contains(words);
+        assert!(outputs.iter().any(has_them), "{outputs:#?}");
+    };
+    let program = Program::build("failures");
+    for (size, call, odd, counts) in [
+        (2, "allreduce", "1", ["1", "20000"]),
+        (4, "allreduce", "2", ["1", "2000"]),
+        (6, "allreduce", "4", ["1", "3000"]),
+        (6, "allreduce", "5", ["3000", "20000"]),
+        (6, "allgather", "3", ["1", "1000"]),
+        (6, "reduce_scatter", "3", ["1", "1000"]),
+        (32, "alltoall", "7", ["1", "100"]),
+    ] {
+        for [its, theirs] in [counts, [counts[1], counts[0]]] {
+            let outputs = program.run(None, size, &["counts", call, odd, its, theirs]);
+            says(&outputs, "another count");
+        }
+    }
+    let outputs = program.run(None, 6, &["counts", "reduce", "5", "3000", "1"]);
+    says(&outputs, "longer than the buffer");
 }
 
 fn assert_dies(output: Output, status: i32, stdout: &str, words: &str) {

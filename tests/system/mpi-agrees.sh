@@ -51,11 +51,12 @@ cc -shared -fPIC yield.c -o yield.so
 # With its device's own collectives, MPICH 4.0 crashes in an in-place MPI_Reduce to rank 1.
 export UCX_TLS=sm,self UCX_LOG_LEVEL=error MPIR_CVAR_DEVICE_COLLECTIVES=none
 
-for name in point matching collectives datatypes comms errors threads crowd; do
+for name in point matching collectives datatypes comms errors threads crowd extents; do
     check "one binary of $name.c passes on both libraries"
     mpicc.mpich -pthread -w "$root/libmpi/tests/c/$name.c" -o $name
     sizes=(1 2 3 5 8)
     [[ $name != crowd ]] || sizes=(33)
+    [[ $name != extents ]] || sizes=(1)
     for ranks in "${sizes[@]}"; do
         expect_status 0 env LD_PRELOAD="$scratch/yield.so" \
             mpiexec.mpich -launcher fork -iface lo -hosts 127.0.0.1 -n $ranks ./$name

@@ -97,13 +97,20 @@ impl<S: Slots> Device<S> {
         let (mut idle, mut steps) = (Idle::default(), 0u32);
         loop {
             let should_look = match self.step(&mut running) {
-                Step::Finished(result) => return result,
+                Step::Finished(result) => {
+                    if command == Command::Poll && self.completed == running.completed_before {
+                        self.endpoint.keep_waiting();
+                    }
+                    return result;
+                }
                 Step::Busy => {
                     (idle, steps) = (Idle::default(), steps.wrapping_add(1));
                     steps.is_multiple_of(STEPS_PER_LOOK)
                 }
                 Step::Idle => {
-                    idle.pause(self.endpoint.port(), wake);
+                    if !(idle.is_long() && self.break_deadlock(command)) {
+                        self.endpoint.pause(&mut idle, wake);
+                    }
                     idle.is_long()
                 }
             };
@@ -282,6 +289,13 @@ impl<S: Slots> Device<S> {
         }
         self.completed += 1;
         self.slots.complete(index, outcome, lent);
+    }
+
+    /// Returns whether a slot without which `command` cannot end has been found to be deadlocked.
+    fn break_deadlock(&mut self, command: Command) -> bool {
+        let mut requests = self.flights.iter().flatten().map(|(request, _)| request);
+        (command == Command::Go || self.in_flight == 1)
+            && (requests.next()).is_some_and(|request| self.endpoint.break_deadlock(request))
     }
 
     /// Ends the slots that would keep `command` waiting for ever. `'w'` can return for any other

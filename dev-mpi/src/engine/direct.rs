@@ -50,8 +50,7 @@ impl<T: Takers> Completions for Shortcut<'_, T> {
     }
 
     fn lost(&mut self, peer: Rank, why: &str) {
-        self.inbox.lost(peer, why);
-        if !self.inbox.peer(peer).said_goodbye {
+        if self.inbox.lose(peer, why) {
             self.inbox.unheard_crash = Some(peer);
         }
     }

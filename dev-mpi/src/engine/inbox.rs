@@ -1,6 +1,7 @@
 //! What an endpoint does with arrivals. It cannot call the port, which is calling it, so it
 //! leaves pulls and notices as chores.
 
+use super::deadlock::Detector;
 use super::matching::{Early, Posted};
 use super::notice::Notice;
 use super::protocol::{self, CREDIT_LUMP, FULL_CREDIT, MESSAGE, Peer};
@@ -19,6 +20,8 @@ pub enum Body {
     Bytes(Vec<u8>),
     /// With the sender's number for it.
     Offer(Offer, u32),
+    /// A held send: the request that pulls it into a buffer of ours, and its length.
+    Buffered(u32, u64),
     /// This endpoint's own send, and its length.
     Own(u32, u64),
 }
@@ -28,7 +31,7 @@ impl Body {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::Offer(offer, _) => offer.len,
-            Self::Own(_, len) => *len,
+            Self::Buffered(_, len) | Self::Own(_, len) => *len,
         }
     }
 }
@@ -57,6 +60,13 @@ pub struct Inbox {
     pub notices: Vec<(Rank, Notice)>,
     /// Offers that were taken back, by their senders and numbers, until they are discarded.
     pub recalled: HashMap<(Rank, u32), Offer>,
+    /// How many held sends wait among the unexpected messages.
+    pub held: u32,
+    /// For a request that is still buffering a matched message: the receive, and the length.
+    pub awaited_buffers: HashMap<u32, (u32, u64)>,
+    pub detector: Detector,
+    /// Peers that were connected only so that a wildcard receive would notice their end.
+    pub sentinels: Vec<Rank>,
     /// The last source that a receive named, which needs no connecting and is not lost.
     pub watched: Rank,
     /// Bytes of this endpoint's messages to itself that it has copied aside.
@@ -92,6 +102,47 @@ impl Inbox {
 
     pub fn is_alone(&self) -> bool {
         self.counters.lost == self.size - 1
+    }
+
+    /// Makes the first of `ranks` that is not lost a sentinel. Returns whether there is one. While
+    /// it lives, not all of them are gone, so one connection stands for any number.
+    pub fn watch_one_of(&mut self, ranks: impl IntoIterator<Item = Rank>) -> bool {
+        let live = ranks.into_iter().find(|&rank| !self.is_lost(rank));
+        if let Some(rank) = live.filter(|rank| !self.sentinels.contains(rank)) {
+            self.sentinels.push(rank);
+            self.notices.push((rank, Notice::Watch));
+        }
+        live.is_some()
+    }
+
+    /// The other ranks, from the next one up, so that no rank is everybody's sentinel.
+    pub fn others(&self) -> impl Iterator<Item = Rank> + use<> {
+        (self.rank + 1..self.size).chain(0..self.rank)
+    }
+
+    /// Records the loss of a peer, and returns whether it crashed. A sentinel that we never talked
+    /// to owed us no goodbye.
+    pub fn lose(&mut self, rank: Rank, why: &str) -> bool {
+        let was_sentinel = self.sentinels.extract_if(.., |it| *it == rank).count() > 0;
+        let is_stranger = was_sentinel && self.peers.get(rank).is_none();
+        let peer = self.peer(rank);
+        if peer.lost.replace(why.into()).is_some() {
+            return false;
+        }
+        peer.offer_from = 0;
+        let crashed = !(peer.said_goodbye || is_stranger);
+        for id in std::mem::take(&mut peer.backlog) {
+            self.requests.fail(id, Status::PeerLost);
+        }
+        self.counters.lost += 1;
+        self.watched = self.rank;
+        self.recalled.retain(|&(sender, _), _| sender != rank);
+        // A wildcard receive may have been meant for a peer that crashed.
+        self.fail_receives(rank, crashed || self.is_alone());
+        if was_sentinel {
+            self.watch_one_of(self.others());
+        }
+        crashed
     }
 
     /// Records that receive `id` has met a message of `len` bytes, and returns how many fit.
@@ -132,7 +183,9 @@ impl Inbox {
         let peer = self.peer(rank);
         let was_due = peer.owed >= CREDIT_LUMP;
         // Only a peer that ignores its credit could be owed more than all of it.
-        peer.owed = (peer.owed + protocol::cost(len)).min(protocol::FULL_CREDIT);
+        peer.owed = (peer.owed + protocol::cost(len)).min(FULL_CREDIT + peer.loan);
+        let repaid = peer.owed.min(peer.loan);
+        (peer.owed, peer.loan) = (peer.owed - repaid, peer.loan - repaid);
         if peer.owed >= CREDIT_LUMP && !was_due {
             self.notices.push((rank, Notice::Credit));
         }
@@ -183,8 +236,8 @@ impl Inbox {
 
     #[inline(never)]
     fn keep_bytes(&mut self, peer: Rank, header: &Header, bytes: &[u8]) {
-        let kept = &mut self.peer(peer).kept;
-        if *kept + protocol::cost(bytes.len()) > protocol::FULL_CREDIT {
+        let Peer { kept, loan, .. } = self.peer(peer);
+        if *kept + protocol::cost(bytes.len()) > FULL_CREDIT + *loan {
             return self.lost(peer, "it sent more than its credit");
         }
         *kept += protocol::cost(bytes.len());
@@ -217,7 +270,12 @@ impl Completions for Inbox {
         let envelope = protocol::envelope(peer, header);
         match self.posted.take(envelope) {
             Some((_, id)) => self.await_pull(id, envelope, offer),
-            None => self.keep(envelope, Body::Offer(offer, header[0])),
+            None => {
+                let held = u32::from(protocol::is_held(header[0]));
+                self.peer(peer).held += held;
+                self.held += held;
+                self.keep(envelope, Body::Offer(offer, header[0]));
+            }
         }
     }
 
@@ -239,24 +297,14 @@ impl Completions for Inbox {
             Err(TransferError::Fault) => self.requests.fail(id, Status::BadAddress),
             Err(TransferError::Lost) => self.requests.fail(id, Status::PeerLost),
         }
+        if !self.awaited_buffers.is_empty()
+            && let Some((receive, len)) = self.awaited_buffers.remove(&id)
+        {
+            self.receive_buffered(receive, id, len);
+        }
     }
 
-    /// A wildcard receive may have been meant for a peer that crashed, so it fails too. A peer
-    /// that said goodbye has sent all that it meant to.
     fn lost(&mut self, rank: Rank, why: &str) {
-        let peer = self.peer(rank);
-        if peer.lost.replace(why.into()).is_some() {
-            return;
-        }
-        peer.offer_from = 0;
-        let (sends, crashed) = (std::mem::take(&mut peer.backlog), !peer.said_goodbye);
-        self.counters.lost += 1;
-        self.watched = self.rank;
-        self.recalled.retain(|&(sender, _), _| sender != rank);
-        let wildcards_too = crashed || self.is_alone();
-        for id in sends {
-            self.requests.fail(id, Status::PeerLost);
-        }
-        self.fail_receives(rank, wildcards_too);
+        self.lose(rank, why);
     }
 }

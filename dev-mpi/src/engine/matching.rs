@@ -225,6 +225,11 @@ impl<T, const OF_RECEIVES: bool> Queue<T, OF_RECEIVES> {
         self.entries[spot.0].1 = Some(item);
     }
 
+    pub fn newest_first(&mut self) -> impl Iterator<Item = (Envelope, &mut T)> {
+        let entries = self.entries[self.front..].iter_mut().rev();
+        entries.filter_map(|(envelope, item)| Some((*envelope, item.as_mut()?)))
+    }
+
     /// The oldest entry of all.
     pub fn oldest(&mut self) -> Option<Spot> {
         while self.entries.get(self.front)?.1.is_none() {

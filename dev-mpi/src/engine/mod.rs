@@ -1,11 +1,13 @@
 //! The engine: requests, matching and flow control. Only `blocking` ever waits.
 
 mod blocking;
+mod deadlock;
 mod direct;
 mod inbox;
 mod loopback;
 mod matching;
 mod notice;
+mod overflow;
 mod protocol;
 mod receive;
 mod request;
@@ -38,6 +40,7 @@ pub struct Endpoint {
     scratch: Vec<u8>,
     /// The only envelope that other ranks send, if that is known.
     only_message: Option<Envelope>,
+    waiting: blocking::Waiting,
     /// After `port`, whose closing is what ends the feed.
     pub(crate) feed: Option<FeedThread>,
     pub(crate) job: Option<Job>,
@@ -52,6 +55,7 @@ impl Endpoint {
             backlogged: Vec::new(),
             scratch: Vec::new(),
             only_message: None,
+            waiting: blocking::Waiting::default(),
             feed: None,
             job: None,
         }
@@ -108,6 +112,12 @@ impl Endpoint {
         self.port.flush();
     }
 
+    /// As [`flush`](Self::flush), for a caller that may send more at once, or may go and compute.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.port.release();
+    }
+
     /// Whether `request` has ended. This makes no progress.
     #[inline]
     pub fn is_done(&self, request: &Request) -> bool {
@@ -136,9 +146,18 @@ impl Endpoint {
         self.inbox.requests.remove(request.0)
     }
 
+    /// Has `watcher`, which is below 2^31, put in [`finished`](Self::finished) once `request` has
+    /// ended, so that the caller need not look at each of many requests.
+    pub fn set_watcher(&mut self, request: &Request, watcher: u32) {
+        self.inbox.requests[request.0].watcher = watcher;
+        if self.is_done(request) {
+            self.finished().push(watcher);
+        }
+    }
+
     /// The watchers of the requests that have ended, for the caller to drain.
     #[inline]
-    pub(crate) fn finished(&mut self) -> &mut Vec<u32> {
+    pub fn finished(&mut self) -> &mut Vec<u32> {
         &mut self.inbox.requests.finished
     }
 

@@ -4,8 +4,9 @@
 //! sender has answered is it pulled, for no bytes, so the sender knows why its transfer ended.
 
 use super::Endpoint;
+use super::deadlock::Probe;
 use super::inbox::{Body, Inbox};
-use super::protocol::{self, CREDIT, DISCARD, GOODBYE, RECALL, RECALLED};
+use super::protocol::{self, CREDIT, DISCARD, GOODBYE, HELD, PROBE, RECALL, RECALLED};
 use super::request::{Envelope, ORPHAN, Request, State, Status};
 use kernel_sim::Rank;
 use kernel_sim::memory::Payload;
@@ -18,6 +19,9 @@ pub enum Notice {
     Recall(u32),
     Recalled(u32),
     Discard(u32),
+    Probe(Probe),
+    /// Only connects, so that the peer's end is noticed.
+    Watch,
 }
 
 impl Endpoint {
@@ -74,6 +78,14 @@ impl Endpoint {
             }
             Notice::Recalled(id) => self.port.send(rank, [RECALLED, id, 0], &[]),
             Notice::Discard(id) => self.port.send(rank, [DISCARD, id, 0], &[]),
+            Notice::Probe(probe) => {
+                let header = [PROBE, probe.origin, probe.serial];
+                self.port.send(rank, header, &probe.hops.to_le_bytes())
+            }
+            Notice::Watch => {
+                self.port.route(rank);
+                true
+            }
         }
     }
 }
@@ -104,15 +116,23 @@ impl Inbox {
                     self.pulls.push_back((offer, id));
                 }
             }
+            (PROBE, Ok(hops)) => {
+                self.detector.arrived = Some(Probe {
+                    origin: number,
+                    serial: header[2],
+                    hops: u32::from_le_bytes(hops),
+                });
+            }
             _ => {}
         }
     }
 
     fn set_aside(&mut self, envelope: Envelope, id: u32) {
-        let is_it = |body: &Body| matches!(body, Body::Offer(_, its) if *its == id);
+        let is_it = |body: &Body| matches!(body, Body::Offer(_, its) if its & !HELD == id);
         if let Some(spot) = self.early.locate(envelope, is_it)
-            && let (_, Body::Offer(offer, _)) = self.early.remove(spot)
+            && let (_, body @ Body::Offer(offer, _)) = self.early.remove(spot)
         {
+            self.dequeued(envelope, &body);
             self.recalled.insert((envelope.peer, id), offer);
             self.notices.push((envelope.peer, Notice::Recalled(id)));
         }

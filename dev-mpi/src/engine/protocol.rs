@@ -7,6 +7,7 @@ use super::request::Envelope;
 use kernel_sim::Rank;
 use kernel_sim::transport::Header;
 use std::collections::VecDeque;
+use std::time::Duration;
 
 /// `[MESSAGE, comm, tag]`. An offer has the sender's number for its request in place of this.
 pub const MESSAGE: u32 = 0;
@@ -20,8 +21,15 @@ pub const RECALL: u32 = 3;
 pub const RECALLED: u32 = 4;
 /// `[DISCARD, number, 0]`: the sender has heard so.
 pub const DISCARD: u32 = 5;
+/// `[PROBE, origin, serial]`, and the hops in little-endian bytes: see [`super::deadlock`].
+pub const PROBE: u32 = 6;
 
-/// The most that one peer's unreceived messages may cost.
+/// Set in an offer's number if the send is short and not synchronous: see [`super::overflow`].
+pub const HELD: u32 = 1 << 31;
+
+/// What a message costs besides its bytes: its place in the queue.
+pub const OVERHEAD: u32 = 64;
+/// The most that one peer's unreceived messages may cost, without a loan.
 pub const FULL_CREDIT: u32 = 2 << 20;
 /// Credit goes back in lumps of at least this.
 pub const CREDIT_LUMP: u32 = FULL_CREDIT / 8;
@@ -36,13 +44,18 @@ pub fn envelope(peer: Rank, [_, comm, tag]: Header) -> Envelope {
     Envelope { peer, tag, comm }
 }
 
-/// The credit that a message takes: its bytes and its place in the queue.
+pub fn is_held(number: u32) -> bool {
+    number & HELD != 0
+}
+
+/// The credit that a message takes.
 #[inline]
 pub fn cost(len: usize) -> u32 {
-    len as u32 + 64
+    len as u32 + OVERHEAD
 }
 
 /// What this endpoint keeps about another.
+#[derive(Default)]
 pub struct Peer {
     /// What we may still send with its bytes.
     pub credit: u32,
@@ -50,6 +63,14 @@ pub struct Peer {
     pub owed: u32,
     /// What its messages that wait for a receive cost.
     pub kept: u32,
+    /// The credit that it was given beyond [`FULL_CREDIT`], and has yet to repay.
+    pub loan: u32,
+    /// How many of its held sends wait in the queue of unexpected messages.
+    pub held: u32,
+    /// What its held sends that we have buffered cost.
+    pub buffered: u64,
+    /// Since when we have been waiting without receiving any of its unexpected messages.
+    pub stalled_at: Option<Duration>,
     /// The length of the shortest message that must be offered; 0 until the peer is connected,
     /// and once it is lost.
     pub offer_from: usize,
@@ -63,12 +84,7 @@ impl Peer {
     pub fn new() -> Self {
         Self {
             credit: FULL_CREDIT,
-            owed: 0,
-            kept: 0,
-            offer_from: 0,
-            backlog: VecDeque::new(),
-            said_goodbye: false,
-            lost: None,
+            ..Self::default()
         }
     }
 

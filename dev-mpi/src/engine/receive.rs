@@ -3,6 +3,7 @@
 use super::Endpoint;
 use super::inbox::Body;
 use super::request::{ANY, Envelope, Request, State, Status, UNWATCHED};
+use kernel_sim::Rank;
 use kernel_sim::memory::Payload;
 
 /// A message that a matched probe took out of the queue, so no other receive can have it.
@@ -59,6 +60,7 @@ impl Endpoint {
         } else if !holds {
             self.inbox.requests.fail(id, Status::BadAddress);
         } else if let Some((envelope, body)) = self.inbox.early.take(from) {
+            self.inbox.dequeued(envelope, &body);
             self.accept(id, envelope, body);
         } else if self.watch(from) {
             self.inbox.watched = from.peer;
@@ -68,15 +70,37 @@ impl Endpoint {
         }
     }
 
-    /// Connects to the one peer that could send to `from`, if there is just one, so that its
-    /// death is noticed. Returns `false` if `from` names a peer that is lost.
+    /// Connects to a peer that could send to `from`, so that we notice when none is left.
+    /// Returns `false` if `from` names a peer that is lost.
     fn watch(&mut self, from: Envelope) -> bool {
-        if from.peer == ANY && self.size() == 2 {
-            self.connect(1 - self.rank());
+        if from.peer == ANY {
+            self.watch_one_of(self.inbox.others());
         }
         from.peer >= self.size()
             || from.peer == self.rank()
             || self.connect(from.peer).lost.is_none()
+    }
+
+    /// Returns whether any of these other ranks may still be alive, and connects to one that may,
+    /// so that a later call can tell when none is.
+    pub fn watch_one_of(&mut self, ranks: impl IntoIterator<Item = Rank>) -> bool {
+        let is_any_left = self.inbox.watch_one_of(ranks);
+        if !self.inbox.notices.is_empty() {
+            self.do_chores();
+        }
+        is_any_left
+    }
+
+    /// Fails `request` if it is a waiting wildcard receive, and all of `senders` are gone. Returns
+    /// whether it did.
+    pub fn fail_if_deserted(
+        &mut self,
+        request: &Request,
+        senders: impl IntoIterator<Item = Rank>,
+    ) -> bool {
+        self.inbox.requests[request.0].outcome.envelope.peer == ANY
+            && !self.watch_one_of(senders)
+            && self.withdraw(request.0, Status::PeerLost)
     }
 
     /// Gives receive `id` a message that came early.
@@ -96,6 +120,7 @@ impl Endpoint {
                 self.inbox.await_pull(id, envelope, offer);
                 self.start_pulls();
             }
+            Body::Buffered(buffering, len) => self.inbox.receive_buffered(id, buffering, len),
             Body::Own(send, _) => self.copy_own(send, id),
         }
     }
@@ -104,6 +129,11 @@ impl Endpoint {
     /// makes no progress.
     pub fn probe(&mut self, from: Envelope) -> Option<(Envelope, u64)> {
         self.watch(from);
+        self.peek(from)
+    }
+
+    /// As [`probe`](Self::probe), for a caller that will not wait, so it connects to nobody.
+    pub fn peek(&mut self, from: Envelope) -> Option<(Envelope, u64)> {
         let spot = self.inbox.early.find(from)?;
         let (envelope, body) = self.inbox.early.get(spot);
         Some((envelope, body.len()))
@@ -121,6 +151,7 @@ impl Endpoint {
             self.settle_own(send, |_, _| true);
         }
         let (envelope, body) = self.inbox.early.take(from)?;
+        self.inbox.dequeued(envelope, &body);
         Some(Message { envelope, body })
     }
 
@@ -128,6 +159,7 @@ impl Endpoint {
     pub fn probe_any(&mut self) -> Option<Message> {
         let spot = self.inbox.early.oldest()?;
         let (envelope, body) = self.inbox.early.remove(spot);
+        self.inbox.dequeued(envelope, &body);
         Some(Message { envelope, body })
     }
 

@@ -115,6 +115,15 @@ pub(super) enum State {
     Done,
 }
 
+/// How far the search for a deadlock has come with a request.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Suspicion {
+    #[default]
+    None,
+    Probed,
+    Deadlocked,
+}
+
 /// A request has no watcher.
 pub(super) const UNWATCHED: u32 = u32::MAX;
 /// A request is nobody's, and is forgotten when it ends.
@@ -126,6 +135,7 @@ pub(super) struct Entry {
     /// Until the request is matched, its own envelope and length.
     pub outcome: Outcome,
     pub state: State,
+    pub suspicion: Suspicion,
     /// Put on the list of finished requests when this one is done. A free entry has the next here.
     pub watcher: u32,
 }
@@ -165,6 +175,7 @@ impl Requests {
                 bytes: len,
             },
             state,
+            suspicion: Suspicion::None,
             watcher,
         };
         // What it replaces holds nothing, and dropping that would cost a call.
@@ -174,7 +185,8 @@ impl Requests {
 
     #[cold]
     fn grow(entries: &mut Vec<Entry>) -> &mut Entry {
-        let watcher = u32::try_from(entries.len() + 1).expect("fewer than 2^32 requests");
+        assert!(entries.len() < 1 << 31, "a number's top bit is a flag");
+        let watcher = entries.len() as u32 + 1;
         entries.push_mut(Entry {
             watcher,
             ..Entry::default()
@@ -205,8 +217,12 @@ impl Requests {
 
     #[cold]
     pub fn fail(&mut self, id: u32, status: Status) {
-        let outcome = &mut self[id].outcome;
-        (outcome.status, outcome.bytes) = (status, 0);
+        let entry = &mut self[id];
+        entry.outcome.bytes = 0;
+        entry.outcome.status = match (status, entry.suspicion) {
+            (Status::Cancelled, Suspicion::Deadlocked) => Status::Invalid,
+            _ => status,
+        };
         self.end(id);
     }
 

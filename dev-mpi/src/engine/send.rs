@@ -1,7 +1,7 @@
 //! Starting sends.
 
 use super::Endpoint;
-use super::protocol::{self, MESSAGE, Peer};
+use super::protocol::{self, HELD, MESSAGE, Peer};
 use super::request::{ANY, Envelope, Request, State, Status, UNWATCHED};
 use kernel_sim::Rank;
 use kernel_sim::memory::Payload;
@@ -126,9 +126,10 @@ impl Endpoint {
             };
         if !is_eager {
             let payload = std::mem::take(&mut entry.payload);
+            let is_held = entry.state == State::Queued && len < peer.offer_from as u64;
             let offered = self.port.offer(
                 to.peer,
-                protocol::header(id, to),
+                protocol::header(if is_held { id | HELD } else { id }, to),
                 Transfer { id, len, payload },
             );
             match offered {

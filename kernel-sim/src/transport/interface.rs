@@ -136,6 +136,17 @@ pub trait Transport: Send {
     /// Hands the network whatever `send` held back to make a batch. A poll does so too.
     fn flush(&mut self) {}
 
+    /// Whether `send` ever holds a message back, so that [`release`](Self::release) has work to do.
+    fn batches(&self) -> bool {
+        false
+    }
+
+    /// Makes sure that what `send` held back leaves soon without a further call. Unlike
+    /// [`flush`](Self::flush), it may let the kernel go on batching, since more may follow at once.
+    fn release(&mut self) {
+        self.flush();
+    }
+
     /// Says that this rank has begun or ceased to take turns with others on its core.
     fn set_crowded(&mut self, _is_crowded: bool) {}
 

@@ -129,7 +129,9 @@ calls! {
                 _ => kept.push(*axis),
             }
         }
-        out.fill(|| split(mpi, &comm, Some(colour as u64), 0, Some(kept)))
+        // As in MPICH, a grid of no dimensions has one place, which goes to rank 0.
+        let colour = (!kept.is_empty() || comm.rank == 0).then_some(colour as u64);
+        out.fill(|| split(mpi, &comm, colour, 0, Some(kept)))
     }
 
     fn Topo_test(mpi, comm: Handle, kind: Out<Int>) on comm {

@@ -74,9 +74,9 @@ fn find_over(
                     .max_by_key(|&it| mpi.is_send(it))
                     .is_some_and(|it| mpi.settle_request(it))
         };
-        mpi.wait_or_settle(is_over, settle);
+        mpi.wait_or_settle(is_over, || mpi.fail_deserted(requests) || settle());
     } else {
-        mpi.poll(is_over);
+        mpi.poll(requests, is_over);
     }
     found
 }
@@ -128,7 +128,9 @@ fn some(
 /// Polls once, and sets `flag` to whether none of `requests` is busy.
 #[inline]
 fn test(mpi: Mpi, requests: &[Cell<Handle>], flag: Out<Int>) -> Result<bool> {
-    let is_over = mpi.poll(|| !requests.iter().any(|request| mpi.is_busy(request.get())));
+    let is_over = mpi.poll(requests, || {
+        !requests.iter().any(|request| mpi.is_busy(request.get()))
+    });
     flag.set(is_over.into()).map(|()| is_over)
 }
 

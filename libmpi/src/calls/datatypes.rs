@@ -17,8 +17,31 @@ fn make(
         addresses: addresses.to_vec(),
         datatypes: datatypes.collect::<Result<_>>()?,
     };
-    let form = shape(&recipe.datatypes)?;
+    let mut form = shape(&recipe.datatypes)?;
+    if form.size() == 0 && !keeps_bounds_when_empty(&recipe) {
+        form = Form::basic(0, 1);
+    }
     out.fill(|| Ok(mpi.datatypes.add(Datatype::new(form, Rc::new(recipe)))))
+}
+
+/// The standard leaves open the bounds of a datatype with no data. These are MPICH's.
+fn keeps_bounds_when_empty(recipe: &Recipe) -> bool {
+    match recipe.combiner {
+        COMBINER_RESIZED | COMBINER_SUBARRAY => true,
+        COMBINER_VECTOR | COMBINER_HVECTOR | COMBINER_INDEXED_BLOCK | COMBINER_HINDEXED_BLOCK => {
+            recipe.datatypes[0].form.size() > 0
+        }
+        _ => false,
+    }
+}
+
+/// The datatype that this one is only another name for, or else itself.
+fn original(datatype: &Datatype) -> &Datatype {
+    let recipe = &datatype.recipe;
+    match (recipe.combiner, &recipe.integers[..]) {
+        (COMBINER_DUP, _) | (COMBINER_CONTIGUOUS, [1]) => original(&recipe.datatypes[0]),
+        _ => datatype,
+    }
 }
 
 /// The bytes that `count` elements span.
@@ -28,7 +51,10 @@ fn span(of: &Form, count: Int) -> Result<Aint> {
 
 fn block(of: &Form, len: Int) -> Result<Form> {
     ensure!(len >= 0, ERR_ARG, "the block length {len} is negative");
-    of.contiguous(len as usize)
+    match len {
+        0 => Ok(of.none()),
+        _ => of.contiguous(len as usize),
+    }
 }
 
 /// Blocks at `displacements`. `lens` and `of` have an entry for each block, or one for all.
@@ -36,6 +62,7 @@ fn blocks(of: &[Rc<Datatype>], lens: &[Int], displacements: &[Aint]) -> Result<F
     let blocks = displacements
         .iter()
         .zip(lens.iter().cycle().zip(of.iter().cycle()));
+    let blocks = blocks.filter(|(_, (len, _))| **len != 0 || lens.len() == 1);
     let blocks = blocks.map(|(&at, (&len, of))| block(&of.form, len)?.shifted(at));
     Form::join(blocks.collect::<Result<_>>()?)
 }
@@ -131,7 +158,12 @@ calls! {
                           out: Out<Handle>) {
         let (lens, at) = (&lens.read(count)?, &at.read(count)?);
         make(mpi, (COMBINER_STRUCT, &[&[count], lens], at, &old.read(count)?), out, |of| {
-            blocks(of, lens, at)?.padded()
+            let form = blocks(of, lens, at)?;
+            // MPICH takes a struct of one datatype for an indexed one, which has no padding.
+            match of.iter().all(|member| std::ptr::eq(original(member), original(&of[0]))) {
+                true => Ok(form),
+                false => form.padded(),
+            }
         })
     }
 

@@ -25,19 +25,18 @@ fn check(mpi: Mpi, mode: Mode, of: Arguments) -> Result<(Transfer, Rc<Comm>, Ele
 #[inline(never)]
 fn send(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result {
     let (transfer, comm, buffer) = check(mpi, mode, *arguments)?;
-    mpi.complete(
-        transfer.start(mpi, &comm, buffer.data())?,
-        &comm,
-        Statuses::IGNORE,
-    )
+    let work = transfer.start(mpi, &comm, buffer.data())?;
+    let result = mpi.complete(work, &comm, Statuses::IGNORE);
+    mpi.endpoint().flush();
+    result
 }
 
 #[inline(never)]
 fn start(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result<Handle> {
     let (transfer, comm, buffer) = check(mpi, mode, *arguments)?;
-    Ok(mpi
-        .requests
-        .add(transfer.start(mpi, &comm, buffer.data())?, &comm))
+    let work = transfer.start(mpi, &comm, buffer.data())?;
+    mpi.endpoint().release();
+    Ok(mpi.requests.add(work, &comm))
 }
 
 /// Defines the non-blocking and persistent calls of a mode, and the blocking one of a send.
@@ -46,12 +45,10 @@ macro_rules! transfers {
         $(fn $blocking(mpi, buffer: Address, count: Int, datatype: Handle, rank: Int, tag: Int,
                        comm: Handle) on comm {
             let arguments = || Arguments { buffer, count, datatype, rank, tag, comm };
-            let result = match Mode::$mode == Mode::Standard && arguments().send(mpi) {
+            match Mode::$mode == Mode::Standard && arguments().send(mpi, Endpoint::flush) {
                 true => Ok(()),
                 false => send(mpi, Mode::$mode, &arguments()),
-            };
-            mpi.endpoint().flush();
-            result
+            }
         })?
 
         fn $immediate(mpi, buffer: Address, count: Int, datatype: Handle, rank: Int, tag: Int,
@@ -59,7 +56,7 @@ macro_rules! transfers {
             let arguments = || Arguments { buffer, count, datatype, rank, tag, comm };
             let request = request.cell()?;
             let usual = match Mode::$mode {
-                Mode::Standard => arguments().send(mpi).then_some(SENT),
+                Mode::Standard => arguments().send(mpi, Endpoint::release).then_some(SENT),
                 Mode::Receive => arguments().start_receive(mpi),
                 Mode::Synchronous | Mode::Buffered => None,
             };
@@ -122,32 +119,28 @@ fn probe<T>(
         return Ok(Some(None));
     }
     let from = comm.from(source, tag as u32);
-    let is_lost = |&peer: &u32| peer == mpi.rank || mpi.endpoint().why_lost(peer).is_some();
-    let senders = match source {
-        ANY_SOURCE => &comm.group.ranks[..],
-        _ => std::slice::from_ref(&from.peer),
-    };
     let mut found = None;
     let mut is_found = || {
         found = look(&mut mpi.endpoint(), from);
         found.is_some()
     };
-    let is_hopeless = || senders != [mpi.rank] && senders.iter().all(is_lost);
+    let is_from_self = from.peer == mpi.rank || comm.size() == 1;
+    let is_deserted = || match source {
+        ANY_SOURCE => !is_from_self && !mpi.endpoint().watch_one_of(comm.others()),
+        _ => mpi.endpoint().why_lost(from.peer).is_some(),
+    };
+    // Only this rank could send, and it is waiting here.
+    let is_stuck = Cell::new(false);
     if flag.is_some() {
-        tell(mpi.poll(is_found))?;
+        tell(mpi.poll(&[], is_found))?;
     } else {
-        // Only this rank could send, and it is waiting here.
-        let is_stuck = Cell::new(false);
-        let give_up = || senders == [mpi.rank] && !is_stuck.replace(true);
-        mpi.wait_or_settle(|| is_found() || is_hopeless() || is_stuck.get(), give_up);
-        if found.is_none() {
-            let why = if is_stuck.get() {
-                dev_mpi::Status::Invalid
-            } else {
-                dev_mpi::Status::PeerLost
-            };
-            return Err(mpi.failure(why, from.peer, 0));
-        }
+        let give_up = || is_from_self && !is_stuck.replace(true);
+        mpi.wait_or_settle(|| is_found() || is_deserted() || is_stuck.get(), give_up);
+    }
+    if found.is_none() && is_stuck.get() {
+        return Err(mpi.failure(dev_mpi::Status::Invalid, from.peer, 0));
+    } else if found.is_none() && is_deserted() {
+        return Err(mpi.failure(dev_mpi::Status::PeerLost, from.peer, 0));
     }
     Ok(found.map(|(envelope, len, message)| {
         status.set(|| status_of(comm, envelope, len));
@@ -259,6 +252,7 @@ calls! {
         request.fill(|| {
             let buffer = mpi.elements(buffer, count, datatype)?;
             let (work, comm) = receive_matched(mpi, buffer, message)?;
+            mpi.endpoint().release();
             Ok(mpi.requests.add(work, &comm))
         })
     }

@@ -7,6 +7,10 @@
 //!
 //! An algorithm always runs to its end, so no rank is left waiting and no buffer is left in use.
 //! A rank that has met an error sends empty messages from then on, which fails their receivers too.
+//!
+//! Some collectives choose their algorithm by length, so ranks that disagree on a count can run
+//! different ones, and would wait for each other for ever. Each [`Variant`] therefore has a context
+//! of its own, and a waiting rank that finds a message in another's ends the job.
 
 #![expect(clippy::manual_async_fn, reason = "see above")]
 
@@ -25,13 +29,36 @@ use crate::error::{Error, Result};
 use crate::ffi::{Handle, Int};
 use crate::library::Mpi;
 use crate::work::step;
-use dev_mpi::{Envelope, Outcome, Payload, Request};
-use std::cell::{OnceCell, RefCell};
+use dev_mpi::{ANY, Envelope, Outcome, Payload, Request};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::task::Poll;
 
 /// So few ranks do better to send straight to each other than to pass messages on.
 const FEW: usize = 4;
+
+/// The kind of algorithm that a collective chose by length. Every kind but `Tree` begins with a
+/// message to the next rank, so among ranks that differ, one gets a message of another kind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    /// Every rank sends to every rank. Also that of the collectives that make no choice.
+    Direct = 1,
+    /// Up and down a tree of radix 8, or Bruck's two hops.
+    Tree,
+    /// Up and down a tree of radix 4.
+    NarrowTree,
+    /// A reduce-scatter and an allgather.
+    Rabenseifner,
+}
+
+impl Variant {
+    pub const ALL: [Self; 4] = [
+        Self::Direct,
+        Self::Tree,
+        Self::NarrowTree,
+        Self::Rabenseifner,
+    ];
+}
 
 /// This rank's part in one collective.
 pub struct Team {
@@ -40,6 +67,7 @@ pub struct Team {
     pub rank: usize,
     pub size: usize,
     tag: u32,
+    variant: Cell<Variant>,
     /// Whether the program has gone on with its own work.
     is_task: bool,
     /// Most short collectives never need it.
@@ -72,6 +100,7 @@ impl Team {
             rank,
             size,
             tag,
+            variant: Cell::new(Variant::Direct),
             is_task: false,
             pending: OnceCell::new(),
         }
@@ -148,7 +177,7 @@ impl Team {
     #[inline(always)]
     fn send(&self, rank: usize, mut data: Data) {
         let mut to = self.comm.to(rank, self.tag);
-        to.comm += 1;
+        to.comm += self.variant.get() as u32;
         if self.failure().is_some() {
             data.len = 0;
         }
@@ -160,7 +189,7 @@ impl Team {
     #[inline(always)]
     fn source(&self, rank: usize) -> Envelope {
         let mut from = self.comm.from(rank as Int, self.tag);
-        from.comm += 1;
+        from.comm += self.variant.get() as u32;
         from
     }
 
@@ -222,10 +251,46 @@ impl Team {
             is_over()
         };
         if self.is_task {
+            self.check_agreement();
             return is_over();
         }
-        self.mpi.wait_until(is_over);
+        // Other threads keep a wait from being settled, and so from being checked there.
+        let has_threads = self.mpi.lock.is_needed();
+        let is_over = || {
+            if has_threads {
+                self.check_agreement();
+            }
+            is_over()
+        };
+        self.mpi.wait_or_settle(is_over, || self.settle());
         true
+    }
+
+    /// Looks for a reason why this wait would never end, and says whether a request has ended.
+    #[cold]
+    fn settle(&self) -> bool {
+        self.check_agreement();
+        let (sends, receives) = (
+            self.pending().sends.borrow(),
+            self.pending().receives.borrow(),
+        );
+        let awaited = receives.last().map(|it| &it.0).or(sends.last());
+        awaited.is_some_and(|request| self.mpi.endpoint().settle(request))
+    }
+
+    /// Ends the job if a rank runs another algorithm. An error would leave the others waiting.
+    fn check_agreement(&self) {
+        for variant in Variant::ALL
+            .into_iter()
+            .filter(|&it| it != self.variant.get())
+        {
+            let (peer, tag, comm) = (ANY, self.tag, self.comm.context + variant as u32);
+            let foreign = self.mpi.endpoint().peek(Envelope { peer, tag, comm });
+            if let Some((Envelope { peer, .. }, _)) = foreign {
+                let why = format!("rank {peer} gave a collective another count than this rank did");
+                self.mpi.abort(&why, crate::abi::ERR_TRUNCATE);
+            }
+        }
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The collectives that only move data. A rank's own part is `None` when it is in place.
 
 use super::tree::{Radix, Tree};
-use super::{Blocks, FEW, Team};
+use super::{Blocks, FEW, Team, Variant};
 use crate::datatype::Data;
 use crate::error::Result;
 use crate::ffi::{Address, Int};
@@ -114,6 +114,7 @@ impl Team {
         async move {
             let mine = mine.unwrap_or_else(|| all(self.rank));
             if self.prefers_tree(|rank| all(rank).len) {
+                self.variant.set(Variant::Tree);
                 return Box::pin(self.allgather_packed(mine, &all)).await;
             }
             self.exchange(|_| mine, all).await;
@@ -155,7 +156,11 @@ impl Team {
         let mut values = vec![value; self.size];
         let (first, len) = (Address::of(&mut values), size_of::<T>());
         let block = |rank: usize| Data::bytes(first.offset((rank * len) as isize), len);
-        self.allgather(None, block).await;
+        // No variant: calls of `MPI_Comm_create_group` on groups of any size may share a tag.
+        match self.prefers_tree(|_| len) {
+            true => self.allgather_packed(block(self.rank), &block).await,
+            false => self.exchange(|_| block(self.rank), block).await,
+        }
         values
     }
 
@@ -168,6 +173,7 @@ impl Team {
         #[inline(always)]
         async move {
             if self.prefers_relay(incoming) {
+                self.variant.set(Variant::Tree);
                 return Box::pin(self.relay(outgoing.unwrap_or(incoming), incoming)).await;
             }
             let Some(outgoing) = outgoing else {
@@ -179,7 +185,7 @@ impl Team {
 
     /// Every rank sends a block straight to every rank.
     #[inline(always)]
-    fn exchange<'a>(
+    pub(super) fn exchange<'a>(
         &self,
         outgoing: impl Fn(usize) -> Data<'a>,
         incoming: impl Fn(usize) -> Data<'a>,

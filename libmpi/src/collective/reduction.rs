@@ -5,7 +5,7 @@
 //! same bits on every rank and in every run.
 
 use super::tree::{Radix, Tree};
-use super::{FEW, Team};
+use super::{FEW, Team, Variant};
 use crate::datatype::Data;
 use crate::ffi::Address;
 use crate::op::Reduction;
@@ -20,6 +20,8 @@ const MIN_FOLDED_BYTES: usize = 2 << 10;
 const MAX_SWAPPED_BYTES: usize = 64 << 10;
 /// The same for a few more.
 const MAX_SWAPPED_BY_FEW: usize = 4 << 10;
+/// Up to this length a message costs its sender less than a further level would cost everyone.
+const MAX_WIDE_TREE_BYTES: usize = 8 << 10;
 /// Up to so many ranks, a scan goes along a chain, which is the least work.
 const MAX_CHAIN: usize = 8;
 /// From this length for each rank, more ranks share the work.
@@ -42,11 +44,6 @@ impl Operands {
 
     fn scratch(&self, team: &Team) -> (Scratch, Address) {
         self.reduction.datatype.scratch(team.mpi, self.count)
-    }
-
-    #[inline(always)]
-    fn tree<'a>(&self, team: &'a Team, root: usize) -> Tree<'a> {
-        Tree::new(team, root, Radix::suited_to(self.data(self.input).len))
     }
 
     /// Where `part` of an array begins.
@@ -145,10 +142,9 @@ impl Team {
         }
     }
 
-    /// Combines up a tree, in the order of the ranks counted from `root`. `sum` is where the result
+    /// Combines up a tree, in the order of the ranks counted from its root. `sum` is where the result
     /// goes on the root, and what other ranks may use for their subtrees'.
-    async fn reduce_up(&self, of: &Operands, sum: Option<Address>, root: usize) {
-        let tree = of.tree(self, root);
+    async fn reduce_up(&self, of: &Operands, sum: Option<Address>, tree: Tree<'_>) {
         let (mut partial, mut scratch) = (of.input, None);
         for (child, _) in tree.children() {
             let out = sum.unwrap_or_else(|| scratch.get_or_insert_with(|| of.scratch(self)).1);
@@ -167,14 +163,17 @@ impl Team {
     /// Gives the result to rank 0, whose tree alone has the ranks in order.
     async fn reduce_in_order(&self, of: &Operands) -> Option<(Scratch, Address)> {
         let sum = (self.rank == 0).then(|| of.scratch(self));
-        self.reduce_up(of, sum.as_ref().map(|it| it.1), 0).await;
+        let tree = Tree::new(self, 0, Radix::Narrow);
+        self.reduce_up(of, sum.as_ref().map(|it| it.1), tree).await;
         sum
     }
 
+    /// The tree is the same at every length, as a leaf would not stay to notice a disagreement.
     pub async fn reduce(&self, of: &Operands, root: usize) {
         let output = (self.rank == root).then_some(of.output);
         if of.reduction.commutes || root == 0 {
-            return self.reduce_up(of, output, root).await;
+            let tree = Tree::new(self, root, Radix::Narrow);
+            return self.reduce_up(of, output, tree).await;
         }
         let sum = self.reduce_in_order(of).await;
         if let Some((_, sum)) = sum {
@@ -239,15 +238,31 @@ impl Team {
             return self.swap_and_combine(of, self.size).await;
         }
         if len < MIN_SHARE_BYTES * self.size || !of.reduction.commutes {
-            self.reduce_up(of, Some(of.output), 0).await;
-            return self.pass_down(of.tree(self, 0), of.data(of.output)).await;
+            let tree = Tree::new(self, 0, self.choose_radix(len).await);
+            self.reduce_up(of, Some(of.output), tree).await;
+            return self.pass_down(tree, of.data(of.output)).await;
         }
+        self.variant.set(Variant::Rabenseifner);
         let edge = |rank: usize| (of.count as u64 * rank as u64 / self.size as u64) as usize;
         let share = |rank: usize| edge(rank)..edge(rank + 1);
         let mine = of.start(of.output, &share(self.rank));
         self.combine_shares(of, share, mine).await;
-        self.allgather(None, |rank| of.part(of.output, share(rank)))
-            .await;
+        let result = |rank| of.part(of.output, share(rank));
+        self.exchange(|_| result(self.rank), result).await;
+    }
+
+    /// The quicker tree for arrays of `len` bytes. Up to 5 ranks, both have the same shape.
+    async fn choose_radix(&self, len: usize) -> Radix {
+        if len <= MAX_WIDE_TREE_BYTES || self.size <= 5 {
+            self.variant.set(Variant::Tree);
+            return Radix::Wide;
+        }
+        // Two trees can be stuck with no message between them, so this one starts with one.
+        self.variant.set(Variant::NarrowTree);
+        self.send(self.above(1), Data::bytes(Address::NULL, 0));
+        self.receive(self.below(1), Data::bytes(Address::NULL, 0));
+        self.finish().await;
+        Radix::Narrow
     }
 
     /// Combines this rank's share of every rank's input into `out`. The operation must commute.
@@ -276,6 +291,7 @@ impl Team {
         let count = share(self.rank).len();
         let output = of.reduction.data(of.output, count);
         if !of.reduction.commutes || self.prefers_tree(|rank| of.part(of.input, share(rank)).len) {
+            self.variant.set(Variant::Tree);
             let sum = self.reduce_in_order(of).await;
             let shares = sum.as_ref().map(|sum| |rank| of.part(sum.1, share(rank)));
             self.scatter(shares, Some(output), 0).await;

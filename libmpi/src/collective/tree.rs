@@ -2,25 +2,11 @@
 
 use super::Team;
 
-/// Up to this length a message costs its sender less than a further level would cost everyone.
-const MAX_SHORT_BYTES: usize = 8 << 10;
-
 /// How many subtrees make up a subtree, as a power of two.
 #[derive(Clone, Copy)]
 pub enum Radix {
     Narrow = 2,
     Wide = 3,
-}
-
-impl Radix {
-    /// The quicker one for messages of `len` bytes.
-    #[inline(always)]
-    pub fn suited_to(len: usize) -> Self {
-        match len {
-            ..=MAX_SHORT_BYTES => Self::Wide,
-            _ => Self::Narrow,
-        }
-    }
 }
 
 /// A rank's place in a k-nomial tree. Counted from the root, every subtree is a stretch of ranks

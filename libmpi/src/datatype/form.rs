@@ -76,8 +76,6 @@ pub struct Form {
     pub bounds: Bounds,
     /// The bounds of the bytes themselves.
     pub true_bounds: Bounds,
-    /// Whether `bounds` were set by resizing. They then override those of plain neighbours.
-    is_resized: bool,
     alignment: usize,
     signature: Signature,
 }
@@ -89,7 +87,6 @@ impl Form {
             layout: Layout::run(size),
             bounds: Bounds { lower, upper },
             true_bounds: Bounds { lower, upper },
-            is_resized: false,
             alignment,
             signature: Signature::Uniform(size.max(1) as u64),
         }
@@ -114,13 +111,9 @@ impl Form {
         self.signature.convert(elements, ELEMENTS)
     }
 
-    fn is_empty(&self) -> bool {
-        self.size() == 0 && !self.is_resized
-    }
-
     /// `count` copies, each `stride` bytes after the last.
     pub fn repeat(&self, count: usize, stride: isize) -> Result<Self> {
-        if count == 0 || self.is_empty() {
+        if count == 0 {
             return Ok(Self::basic(0, 1));
         }
         let size = (self.size() as isize).checked_mul(count as isize);
@@ -151,21 +144,17 @@ impl Form {
         })
     }
 
-    /// The parts one after another.
-    pub fn join(mut parts: Vec<Self>) -> Result<Self> {
-        parts.retain(|part| !part.is_empty());
-        let is_resized = parts.iter().any(|part| part.is_resized);
-        let bounding = parts.iter().filter(|part| part.is_resized == is_resized);
+    /// The parts one after another. As in MPICH, all of them set the bounds, resized or not.
+    pub fn join(parts: Vec<Self>) -> Result<Self> {
         let filled = || parts.iter().filter(|part| part.size() > 0);
         let add = |sum: isize, part: &Self| sum.checked_add(part.size() as isize);
         filled().try_fold(0, add).ok_or_else(too_large)?;
         let checked = |bounds: Option<Bounds>| bounds.unwrap_or_default().spread(0, 0);
         Ok(Self {
             layout: Layout::list(filled().map(|part| &part.layout)),
-            bounds: checked(bounding.map(|part| part.bounds).reduce(Bounds::union))?,
+            bounds: checked(parts.iter().map(|part| part.bounds).reduce(Bounds::union))?,
             true_bounds: checked(filled().map(|it| it.true_bounds).reduce(Bounds::union))?,
-            is_resized,
-            alignment: filled().map(|part| part.alignment).max().unwrap_or(1),
+            alignment: parts.iter().map(|part| part.alignment).max().unwrap_or(1),
             signature: Self::joint_signature(filled()),
         })
     }
@@ -193,18 +182,32 @@ impl Form {
 
     /// With the padding that a C compiler puts at the end of a struct.
     pub fn padded(mut self) -> Result<Self> {
-        if !self.is_resized {
-            let padding = (-self.extent()).rem_euclid(self.alignment as isize);
-            self.bounds = self.bounds.spread(0, padding)?;
+        let alignment = self.alignment as isize;
+        let excess = self.extent() % alignment;
+        if excess != 0 {
+            self.bounds = self.bounds.spread(0, alignment - excess)?;
         }
         Ok(self)
+    }
+
+    /// No copies, with the bounds that MPICH gives them: those of one copy, less its extent.
+    pub fn none(&self) -> Self {
+        let mut bounds = self.bounds;
+        match self.extent() {
+            0.. => bounds.upper = bounds.lower,
+            extent => bounds.lower = bounds.lower.saturating_sub(extent),
+        }
+        Self {
+            bounds,
+            alignment: self.alignment,
+            ..Self::basic(0, 1)
+        }
     }
 
     pub fn resized(&self, lower: isize, extent: isize) -> Result<Self> {
         let upper = lower.checked_add(extent).ok_or_else(too_large)?;
         Ok(Self {
             bounds: Bounds { lower, upper },
-            is_resized: true,
             ..self.clone()
         })
     }

@@ -124,6 +124,8 @@ static void a_grid_knows_its_neighbours_and_its_columns(void) {
     MPI_Cartdim_get(column, &to);
     EQUAL(to, 1);
     expect_members(column, rank % width, width, height);
+    MPI_Cart_sub(grid, (int[]){0, 0}, &column);
+    EQUAL(column == MPI_COMM_NULL, rank != 0);
     MPI_Comm_free(&grid);
 }
 

@@ -32,6 +32,57 @@ static void disagree_on_a_length(void) {
     }
 }
 
+/* The other ranks of `comm` exit without a word, and rank 0 waits for any of them. */
+static void be_deserted(const char *way, MPI_Comm comm) {
+    MPI_Request request;
+    int code = 0, done = 0, index;
+    if (rank) _exit(0);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    if (!strcmp(way, "recv")) code = MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE);
+    else if (!strcmp(way, "probe")) code = MPI_Probe(MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE);
+    else if (!strcmp(way, "iprobe"))
+        while (!code) code = MPI_Iprobe(MPI_ANY_SOURCE, 0, comm, &done, MPI_STATUS_IGNORE);
+    else {
+        MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, comm, &request);
+        if (!strcmp(way, "waitany")) code = MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE);
+        else while (!done) code = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    }
+    FAILS(code, MPI_ERR_PROC_ABORTED);
+}
+
+/* The same twice, while the last rank is alive outside the communicator. */
+static void be_deserted_by_some(const char *way) {
+    MPI_Comm some;
+    MPI_Comm_split(WORLD, rank == ranks - 1, 0, &some);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (rank == ranks - 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    else for (int i = 0; i < 2; i++) be_deserted(way, some);
+}
+
+/* Rank 0 sends without end to rank 1, which waits round the ring for what rank 0 never sends. */
+static void pass_the_limit(void) {
+    static char message[8000];
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    long long sent = 0;
+    while (rank == 0 && !MPI_Send(message, sizeof message, MPI_BYTE, 1, 0, WORLD)) sent += sizeof message + 64;
+    CHECK(rank || (sent > 1000 << 20 && sent < 1030 << 20));
+    int code = MPI_Recv(NULL, 0, MPI_INT, above, 1, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1)
+        expect_error(code, MPI_ERR_NO_MEM, "cycle of 3 ranks: rank 1 waits to receive from rank 2, "
+                                           "and the sends of rank 0 wait for rank 1");
+}
+
+/* Rank `odd` gives one count, and the others another, for which they choose another algorithm. */
+static void disagree_on_a_count(const char *call, int odd, int its_count, int count) {
+    if (rank == odd) count = its_count;
+    int *in = numbers(ranks * count, 0), *out = numbers(ranks * count, 0);
+    if (!strcmp(call, "allreduce")) MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, WORLD);
+    if (!strcmp(call, "reduce")) MPI_Reduce(in, out, count, MPI_INT, MPI_SUM, 0, WORLD);
+    if (!strcmp(call, "allgather")) MPI_Allgather(in, count, MPI_INT, out, count, MPI_INT, WORLD);
+    if (!strcmp(call, "alltoall")) MPI_Alltoall(in, count, MPI_INT, out, count, MPI_INT, WORLD);
+    if (!strcmp(call, "reduce_scatter")) MPI_Reduce_scatter_block(in, out, count, MPI_INT, MPI_SUM, WORLD);
+}
+
 static void talk_to_oneself(void) {
     int count = 1 << 20, *data = numbers(count, 0);
     MPI_Send(data, count, MPI_INT, rank, 0, WORLD);
@@ -68,6 +119,11 @@ int main(int argc, char **argv) {
     if (!strcmp(running, "abort") && rank == ranks - 1) MPI_Abort(WORLD, 7);
     if (!strcmp(running, "abort")) pause();
     if (!strcmp(running, "abort 256")) MPI_Abort(WORLD, 256);
+    if (!strcmp(running, "deserted")) return be_deserted(argv[2], WORLD), 0;
+    if (!strcmp(running, "deserted by some")) return be_deserted_by_some(argv[2]), 0;
+    if (!strcmp(running, "limit")) return pass_the_limit(), 0;
+    if (!strcmp(running, "counts"))
+        return disagree_on_a_count(argv[2], atoi(argv[3]), atoi(argv[4]), atoi(argv[5])), MPI_Finalize();
     MPI_Barrier(WORLD);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     if (!strcmp(running, "lost")) return lose_a_rank(), 0;

@@ -45,6 +45,7 @@ pub struct Connection {
     loser: Option<Socket>,
     has_accepted: bool,
     wakes_for_room: bool,
+    has_nagle: bool,
     written: u64,
     read_from_loser: u64,
     /// Why the stream ends after what has already arrived.
@@ -63,6 +64,7 @@ impl Connection {
             loser: None,
             has_accepted: false,
             wakes_for_room: false,
+            has_nagle: false,
             written: 0,
             read_from_loser: 0,
             failure: None,
@@ -156,6 +158,7 @@ impl Connection {
         }
         // A peer that has sent its messages and gone cannot be answered, but can still be read.
         let answered = socket.greet(role::ANSWER, answer, self.written);
+        self.set_nagle(false);
         (self.stage, self.wakes_for_room) = (Stage::Open, false);
         self.loser = self.stream.replace(socket);
         match &self.loser {
@@ -253,6 +256,24 @@ impl Connection {
             self.wakes_for_room = wanted;
             let outcome = stream.wake(Token::Stream(self.peer), wanted);
             outcome.unwrap_or_else(|error| self.fail(error));
+        }
+    }
+
+    /// Lets the kernel hold short writes while an earlier one is unacknowledged. Turning that off
+    /// sends what it holds. See `TCP_NODELAY` in tcp(7).
+    pub fn set_nagle(&mut self, wanted: bool) {
+        if let Some(stream) = self.stream.as_ref().filter(|_| self.has_nagle != wanted) {
+            self.has_nagle = wanted;
+            let outcome = stream.set_tcp_nodelay(!wanted);
+            outcome.unwrap_or_else(|error| self.fail(error));
+        }
+    }
+
+    /// Sends the acknowledgement that the kernel has put off, if there is one.
+    pub fn acknowledge(&self) {
+        for socket in self.stream.iter().chain(&self.loser) {
+            // Without it the acknowledgement only comes later.
+            let _ = socket.set_tcp_quickack(true);
         }
     }
 

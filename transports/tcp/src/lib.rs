@@ -1,8 +1,9 @@
 //! The transport between any two nodes, over TCP.
 //!
-//! A lone message leaves at once, and the rest of a burst shares one system call. A large one goes
-//! between the socket and the user's buffer with no copy of ours, in frames that let other
-//! messages pass. `connection` has how two ranks meet, and how a dead node is noticed.
+//! A lone message leaves at once, and the rest of a burst shares one system call. If the caller
+//! may go away in mid-burst, the kernel gets each message instead, and Nagle's algorithm batches
+//! them. A large one goes between the socket and the user's buffer with no copy of ours, in frames
+//! that let other messages pass. `connection` has how two ranks meet, and how a dead node is noticed.
 
 #[doc(hidden)] // For the fuzzer.
 pub mod address;
@@ -54,6 +55,8 @@ struct Link {
     is_bursting: bool,
     /// Whether it is among the transport's `writers`.
     is_writer: bool,
+    /// Whether it is among the transport's `unacknowledged`.
+    owes_acknowledgement: bool,
 }
 
 /// The TCP transport.
@@ -70,6 +73,8 @@ pub struct Tcp {
     dialling: Vec<Rank>,
     /// Those with output, or in a burst.
     writers: Vec<Rank>,
+    /// Those that were read since the last tending.
+    unacknowledged: Vec<Rank>,
     /// Those with input that was left for the next poll.
     paused: VecDeque<Rank>,
     /// Those whose input has just ended, and why.
@@ -95,6 +100,7 @@ impl Tcp {
             live: Vec::new(),
             dialling: Vec::new(),
             writers: Vec::new(),
+            unacknowledged: Vec::new(),
             paused: VecDeque::new(),
             ended: Vec::new(),
         })
@@ -113,6 +119,7 @@ impl Tcp {
                 outgoing: Outgoing::default(),
                 is_bursting: false,
                 is_writer: false,
+                owes_acknowledgement: false,
             })
         };
         self.links.get_or_insert_with(peer, new).as_mut()
@@ -149,6 +156,8 @@ impl Tcp {
             Ok(false) => return false,
             Ok(true) => {
                 let (is_paused, has_output) = (link.incoming.is_paused, !link.outgoing.is_idle());
+                let is_first = !std::mem::replace(&mut link.owes_acknowledgement, true);
+                self.unacknowledged.extend(is_first.then_some(peer));
                 self.paused.extend(is_paused.then_some(peer));
                 if has_output {
                     self.enlist(peer);
@@ -166,11 +175,23 @@ impl Tcp {
                 return false;
             };
             busy |= link.outgoing.advance(&mut link.connection, completions);
+            link.connection.set_nagle(false);
             (link.is_bursting, link.is_writer) = (false, !link.outgoing.is_idle());
             link.connection.wake_for_room(link.is_writer);
             link.is_writer
         });
         busy
+    }
+
+    /// A peer's kernel holds the end of a burst until its beginning is acknowledged, which ours
+    /// would put off for 40 ms.
+    fn acknowledge(&mut self) {
+        while let Some(peer) = self.unacknowledged.pop() {
+            if let Some(link) = self.link(peer) {
+                link.owes_acknowledgement = false;
+                link.connection.acknowledge();
+            }
+        }
     }
 
     fn tend_link(&mut self, peer: Rank, completions: &mut dyn Completions) -> bool {
@@ -379,7 +400,23 @@ impl Transport for Tcp {
         for &peer in &self.writers {
             if let Some(Some(link)) = self.links.get_mut(peer) {
                 link.outgoing.write(&mut link.connection);
+                link.connection.set_nagle(false);
                 link.is_bursting = false;
+            }
+        }
+    }
+
+    fn batches(&self) -> bool {
+        true
+    }
+
+    fn release(&mut self) {
+        for &peer in &self.writers {
+            if let Some(Some(link)) = self.links.get_mut(peer)
+                && link.outgoing.unwritten() > 0
+            {
+                link.connection.set_nagle(true);
+                link.outgoing.write(&mut link.connection);
             }
         }
     }
@@ -387,6 +424,9 @@ impl Transport for Tcp {
     fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
         if self.live.is_empty() && !tend {
             return false;
+        }
+        if tend {
+            self.acknowledge();
         }
         let (mut busy, paused) = (self.write(completions), self.paused.len());
         busy |= match self.live[..] {

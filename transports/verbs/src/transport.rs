@@ -420,6 +420,10 @@ impl Transport for Verbs {
         true
     }
 
+    fn batches(&self) -> bool {
+        true
+    }
+
     fn flush(&mut self) {
         let Links { all, active, .. } = &mut self.links;
         for &peer in active.iter() {

@@ -1,0 +1,117 @@
+//! Taking in more than a peer's credit, so that ranks which all send before they receive do not
+//! deadlock.
+//!
+//! A short send without credit goes as an offer and is *held*: it does not end until it is pulled.
+//! That is right while the receiver works through the sender's earlier messages. But a receiver
+//! that waits for something else may be waiting for that very sender. So it pulls the held offers
+//! into buffers of its own and lends their sender more credit, up to a limit. The loan is repaid
+//! as the messages are received.
+
+use super::Endpoint;
+use super::inbox::{Body, Inbox};
+use super::notice::Notice;
+use super::protocol::{self, FULL_CREDIT, OVERHEAD, Peer};
+use super::request::{Envelope, State, Status, UNWATCHED};
+use kernel_sim::Rank;
+use kernel_sim::memory::{Buffer, Kind};
+use std::time::Duration;
+
+/// The most that a rank's unexpected messages may cost beyond their senders' own credit.
+pub const MAX_OVERFLOW: u64 = 1 << 30;
+/// A waiting rank that has received none of a peer's messages for this long is not just slower.
+const PATIENCE: Duration = Duration::from_millis(10);
+
+impl Peer {
+    fn is_stalled(&self, now: Duration) -> bool {
+        self.held > 0 && self.stalled_at.is_some_and(|at| now >= at + PATIENCE)
+    }
+}
+
+impl Endpoint {
+    /// Buffers about one credit's worth of the stalled peers' held sends. The newest go first,
+    /// since a blocked sender waits for its last send. Returns a peer for which there is no room.
+    pub(super) fn buffer_held_sends(&mut self, now: Duration) -> Option<Rank> {
+        let inbox = &mut self.inbox;
+        let (mut room, mut stalled_sends) = (MAX_OVERFLOW, 0);
+        for peer in inbox.peers.values_mut().filter(|peer| peer.held > 0) {
+            peer.stalled_at.get_or_insert(now);
+            stalled_sends += if peer.is_stalled(now) { peer.held } else { 0 };
+        }
+        for (_, peer) in inbox.peers.iter() {
+            room -= u64::from(peer.loan) + peer.buffered;
+        }
+        let (mut taken, mut refused) = (0, None);
+        for (envelope, body) in inbox.early.newest_first() {
+            if stalled_sends == 0 || taken >= FULL_CREDIT.into() {
+                break;
+            }
+            let (&mut Body::Offer(offer, number), Some(peer)) =
+                (&mut *body, inbox.peers.get_mut(envelope.peer))
+            else {
+                continue;
+            };
+            if !(protocol::is_held(number) && peer.is_stalled(now)) {
+                continue;
+            }
+            let cost = offer.len.saturating_add(OVERHEAD.into());
+            let buffer = (cost <= room).then(|| Buffer::new(Kind::Malloc, offer.len as usize));
+            let Some(Ok(buffer)) = buffer else {
+                refused = Some(envelope.peer);
+                break;
+            };
+            let (sink, state) = (buffer.into(), State::Pulling);
+            let id = (inbox.requests).add(envelope, sink, offer.len, state, UNWATCHED);
+            inbox.pulls.push_back((offer, id));
+            *body = Body::Buffered(id, offer.len);
+            peer.buffered += cost;
+            peer.held -= 1;
+            inbox.held -= 1;
+            stalled_sends -= 1;
+            taken += cost;
+
+            // Lending what its messages occupy gives the peer its full credit again.
+            let loan = u64::from(peer.kept.saturating_sub(peer.loan)).min(room - cost);
+            room -= cost + loan;
+            if loan > 0 {
+                peer.loan += loan as u32;
+                peer.owed += loan as u32;
+                inbox.notices.push((envelope.peer, Notice::Credit));
+            }
+        }
+        self.do_chores();
+        refused
+    }
+}
+
+impl Inbox {
+    /// Notes that an unexpected message has left the queue.
+    #[inline]
+    pub fn dequeued(&mut self, envelope: Envelope, body: &Body) {
+        if let Some(peer) = self.peers.get_mut(envelope.peer) {
+            peer.stalled_at = None;
+            if matches!(*body, Body::Offer(_, number) if protocol::is_held(number)) {
+                peer.held -= 1;
+                self.held -= 1;
+            }
+        }
+    }
+
+    /// Gives `receive` the message that request `buffering` pulls, now or once that has ended.
+    pub fn receive_buffered(&mut self, receive: u32, buffering: u32, len: u64) {
+        if self.requests[buffering].state != State::Done {
+            self.requests[receive].state = State::Pulling;
+            self.awaited_buffers.insert(buffering, (receive, len));
+            return;
+        }
+        let buffered = self.requests.remove(buffering);
+        let envelope = buffered.outcome.envelope;
+        self.peer(envelope.peer).buffered -= len + u64::from(OVERHEAD);
+        match (buffered.outcome.status, buffered.payload.bytes()) {
+            (Status::Ok, Some(bytes)) => self.deliver(receive, envelope, bytes),
+            (failure, _) => {
+                self.requests[receive].outcome.envelope = envelope;
+                self.requests.fail(receive, failure);
+            }
+        }
+    }
+}
