@@ -6,7 +6,7 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 
 use measure::record::Record;
-use results_support::{Desk, Said, compare_text, launches, sample, sweep};
+use results_support::{Desk, Said, compare_text, runs, sample, sweep};
 
 const BANDWIDTHS: [&str; 10] = [
     "perftest-old",
@@ -41,8 +41,8 @@ fn compare(old: &[Record], new: &[Record], options: &str) -> Said {
 
 #[test]
 fn the_status_tells_same_faster_slower_and_inconclusive_apart() {
-    let old = launches(&[1e9, 2e9], 0.005);
-    let against = |bandwidths, step, options| compare(&old, &launches(bandwidths, step), options);
+    let old = runs(&[1e9, 2e9], 0.005);
+    let against = |bandwidths, step, options| compare(&old, &runs(bandwidths, step), options);
     against(&[1e9, 1.96e9], 0.005, "").expect(
         0,
         &[
@@ -53,7 +53,7 @@ fn the_status_tells_same_faster_slower_and_inconclusive_apart() {
     against(&[2e9, 4e9], 0.005, "").expect(0, &["\nfaster: "]);
     against(&[2e9, 1.6e9], 0.005, "")
         .expect(1, &["\nslower: ", "bandwidth at 2 bytes is 20.0% worse"]);
-    against(&[2e9, 1.6e9], 0.005, " --tolerance 25%").expect(0, &["no figure is over 25% worse"]);
+    against(&[2e9, 1.6e9], 0.005, " --tolerance 25%").expect(0, &["no metric is over 25% worse"]);
     against(&[1e9, 2e9], 0.1, "").expect(3, &["\ninconclusive: too noisy"]);
     against(&[1e9, 2e9], 0.1, " --tolerance 100").expect(2, &["percentage"]);
 }
@@ -61,7 +61,7 @@ fn the_status_tells_same_faster_slower_and_inconclusive_apart() {
 #[test]
 fn a_failed_write_is_an_error_and_a_closed_pipe_keeps_the_verdict() {
     let desk = Desk::new();
-    desk.save("run", &launches(&[1e9], 0.005));
+    desk.save("run", &runs(&[1e9], 0.005));
     let status = |output: Stdio| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_devmpi"));
         command.current_dir(&desk.0).args(["compare", "run", "run"]);
@@ -74,6 +74,12 @@ fn a_failed_write_is_an_error_and_a_closed_pipe_keeps_the_verdict() {
 }
 
 #[test]
+fn too_few_digits_are_not_blamed_on_noise() {
+    let short = sample("osu-latency").replace("62.50", "0.12");
+    compare_text(&short, &short).expect(3, &["too few digits"]);
+}
+
+#[test]
 fn a_longer_time_is_slower() {
     let quick = sample("osu-latency");
     let slow = quick.replace("62.50", "75.00");
@@ -82,8 +88,8 @@ fn a_longer_time_is_slower() {
 }
 
 #[test]
-fn one_launch_is_judged_by_the_other_sides_spread_or_a_given_one() {
-    let (old, new) = (launches(&[1e9], 0.005), launches(&[5e8], 0.005));
+fn one_run_is_judged_by_the_other_sides_spread_or_a_given_one() {
+    let (old, new) = (runs(&[1e9], 0.005), runs(&[5e8], 0.005));
     compare(&old[2..3], &new[2..3], "").expect(3, &["0.500 unknown 1, 1", "--repeat"]);
     compare(&old[2..3], &new[2..3], " --noise 2").expect(1, &[]);
     compare(&old, &new[2..3], "").expect(1, &["5, 1 slower"]);
@@ -91,11 +97,11 @@ fn one_launch_is_judged_by_the_other_sides_spread_or_a_given_one() {
 }
 
 #[test]
-fn copies_and_a_soaks_intervals_are_not_launches() {
-    let mut old = launches(&[1e9], 0.005);
+fn copies_and_a_soaks_intervals_are_not_runs() {
+    let mut old = runs(&[1e9], 0.005);
     compare(&old, &vec![old[2].clone(); 3], "")
         .expect(0, &["5, 1 same", "left out 2 exact copies"]);
-    let mut interval = launches(&[1e6], 0.0)[0].points[0].clone();
+    let mut interval = runs(&[1e6], 0.0)[0].points[0].clone();
     interval.settings.insert("interval".into(), "0".into());
     old[2].points.extend(vec![interval; 9]);
     compare(&old[2..3], &old[2..3], "").expect(3, &["1.000 GB/s 1.000 GB/s 1.000 unknown 1, 1"]);
@@ -103,35 +109,29 @@ fn copies_and_a_soaks_intervals_are_not_launches() {
 
 #[test]
 fn a_missing_size_is_named_and_never_passes() {
-    let (both, one) = (launches(&[1e9, 2e9], 0.005), launches(&[1e9], 0.005));
-    compare(&both, &one, "").expect(
-        3,
-        &["missing from the new run: send_bw, bandwidth: 2 bytes"],
-    );
-    compare(&one, &both, "").expect(
-        3,
-        &["missing from the old run: send_bw, bandwidth: 2 bytes"],
-    );
-    compare(&both, &launches(&[1e9, 0.0], 0.005), "").expect(3, &["missing from the new run"]);
+    let (both, one) = (runs(&[1e9, 2e9], 0.005), runs(&[1e9], 0.005));
+    compare(&both, &one, "").expect(3, &["missing from NEW: send_bw, bandwidth at 2 bytes"]);
+    compare(&one, &both, "").expect(3, &["missing from OLD: send_bw, bandwidth at 2 bytes"]);
+    compare(&both, &runs(&[1e9, 0.0], 0.005), "").expect(3, &["missing from NEW"]);
     compare(&both, &[&both[..4], &one[4..]].concat(), "")
-        .expect(3, &["missing from some new launches"]);
-    compare(&both, &launches(&[5e8], 0.005), "").expect(1, &["missing from the new run"]);
-    compare_text(sample("osu-bw"), sample("osu-latency")).expect(2, &["no figure is in both"]);
+        .expect(3, &["missing from some new runs"]);
+    compare(&both, &runs(&[5e8], 0.005), "").expect(1, &["missing from NEW"]);
+    compare_text(sample("osu-bw"), sample("osu-latency")).expect(2, &["no metric is in both"]);
 }
 
 #[test]
 fn changed_conditions_are_named_and_never_pass() {
     let changed = |change: fn(&mut Record)| {
-        let mut new = launches(&[2e9], 0.005);
+        let mut new = runs(&[2e9], 0.005);
         new.iter_mut().for_each(change);
-        compare(&launches(&[1e9], 0.005), &new, "")
+        compare(&runs(&[1e9], 0.005), &new, "")
     };
     changed(|it| it.transport.name = "tcp\x1b".into())
         .expect(3, &["changed transport: old shm; new tcp \n"]);
     changed(|it| it.memory = "malloc".into()).expect(3, &["memory: old device; new malloc"]);
     changed(|it| it.simulated = true).expect(3, &["old measured; new simulated"]);
     changed(|it| it.settings.extend([("tx-depth".into(), "2".into())]))
-        .expect(0, &["note: changed setting tx-depth"]);
+        .expect(0, &["note: send_bw: changed tx-depth"]);
     changed(|it| {
         it.settings
             .extend([("bidirectional".into(), "true".into())])
@@ -139,7 +139,7 @@ fn changed_conditions_are_named_and_never_pass() {
     .expect(3, &[]);
     let desk = Desk::new();
     for ranks in [2, 3] {
-        let mut records = launches(&[1e9], 0.005);
+        let mut records = runs(&[1e9], 0.005);
         let rank = measure::record::Rank {
             rank: 0,
             host: records[0].host.clone(),
@@ -220,7 +220,7 @@ fn the_way_a_file_was_saved_changes_nothing() {
             );
         }
     }
-    let json = launches(&[1e9], 0.0)[0].to_json();
+    let json = runs(&[1e9], 0.0)[0].to_json();
     let reordered = json.replace(
         "\"version\":1,\"tool\":\"send_bw\"",
         "\"tool\":\"send_bw\",\"version\":1",
@@ -293,7 +293,7 @@ fn netpipes_sizes_three_bytes_apart_are_one_point() {
 }
 
 #[test]
-fn a_folder_and_a_log_of_several_runs_hold_launches() {
+fn a_directory_and_a_log_of_several_runs_hold_runs() {
     for name in ["perftest-new", "osu-latency", "dtest", "netpipe-printed"] {
         let desk = Desk::new();
         let run = |digit| {
@@ -367,7 +367,7 @@ fn a_sweeps_slow_node_is_named_and_its_faults_never_pass() {
     let (healthy, faulty) = ([sweep(64, None)], [sweep(64, Some(37))]);
     compare(&healthy, &healthy, " --noise 1").expect(0, &["the worst 8 of 128"]);
     compare(&healthy, &faulty, " --noise 1").expect(1, &["bandwidth from node37 is 50.0% worse"]);
-    compare(&faulty, &faulty, " --noise 1").expect(3, &["the new sweep did not pass: 1 fault"]);
+    compare(&faulty, &faulty, " --noise 1").expect(3, &["a sweep did not pass: 1 fault"]);
     compare(&healthy, &[sweep(63, None)], " --noise 1").expect(3, &["from node63, to node63"]);
 }
 

@@ -2,7 +2,7 @@
 
 mod results_support;
 
-use results_support::{Desk, Said, compare_text, launches, sample};
+use results_support::{Desk, Said, compare_text, runs, sample};
 
 fn compare(old: &str, new: &str) -> Said {
     compare_text(sample(old), sample(new))
@@ -113,7 +113,7 @@ fn a_regression_is_found_in_any_row_of_any_table() {
 
 #[test]
 fn a_table_beside_a_record_is_read_too() {
-    let log = |name| launches(&[1e9], 0.0)[0].to_json() + "\n" + &sample(name);
+    let log = |name| runs(&[1e9], 0.0)[0].to_json() + "\n" + &sample(name);
     compare_text(log("suite-old"), log("suite-new")).expect(1, &["send_bw, bandwidth"]);
 }
 
@@ -146,8 +146,8 @@ fn an_interval_in_which_nothing_moved_counts_and_never_passes() {
     let stalled = old.clone() + &row.repeat(99) + " 65536 0 0.00 0.00 0.000000\n";
     compare_text(&old, stalled).expect(3, &["no data moved"]);
 
-    let mut soak = launches(&[1e9], 0.0).remove(0);
-    let mut interval = launches(&[0.0], 0.0).remove(0).points.remove(0);
+    let mut soak = runs(&[1e9], 0.0).remove(0);
+    let mut interval = runs(&[0.0], 0.0).remove(0).points.remove(0);
     interval.settings.insert("interval".into(), "7".into());
     let healthy = soak.to_json();
     soak.points.push(interval);
@@ -156,7 +156,7 @@ fn an_interval_in_which_nothing_moved_counts_and_never_passes() {
 
 #[test]
 fn tables_that_differ_in_a_condition_are_different_tests() {
-    compare("pairs-1", "pairs-16").expect(3, &["cannot pass: changed pairs: old 1; new 16"]);
+    compare("pairs-1", "pairs-16").expect(3, &["rate: changed pairs: old 1; new 16"]);
     for (name, from, to) in [
         ("pairs-1", "size: 64", "size: 2"),
         ("osu-bw", "MPI_CHAR", "MPI_INT"),

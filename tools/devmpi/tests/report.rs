@@ -2,7 +2,7 @@
 
 mod results_support;
 
-use results_support::{Desk, launches, sample, sweep};
+use results_support::{Desk, runs, sample, sweep};
 
 fn page(desk: &Desk, files: &str) -> String {
     desk.devmpi(&format!("report {files} -o page.html"))
@@ -13,8 +13,8 @@ fn page(desk: &Desk, files: &str) -> String {
 #[test]
 fn the_worst_verdict_comes_first_and_then_each_section() {
     let desk = Desk::new();
-    desk.save("old", &launches(&[1e9, 2e9], 0.005));
-    desk.save("new", &launches(&[1e9, 1e9], 0.005));
+    desk.save("old", &runs(&[1e9, 2e9], 0.005));
+    desk.save("new", &runs(&[1e9, 1e9], 0.005));
     desk.save("pairs", &[sweep(4, None)]);
     desk.write("times", sample("perftest-latency"));
     let page = page(&desk, "pairs times old new");
@@ -43,10 +43,10 @@ fn the_worst_verdict_comes_first_and_then_each_section() {
 }
 
 #[test]
-fn a_sweep_that_passed_does_not_hide_an_earlier_launch_that_failed() {
+fn a_sweep_that_passed_does_not_hide_an_earlier_run_that_failed() {
     let desk = Desk::new();
     desk.save("pairs", &[sweep(4, Some(1)), sweep(4, None)]);
-    assert!(page(&desk, "pairs").contains("pairs: no fault, but 1 earlier launch failed"));
+    assert!(page(&desk, "pairs").contains("pairs: no fault, but an earlier run failed"));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn host_names_and_labels_stay_text() {
         .to_json()
         .replace("node1", &markup.replace('"', "\\\""));
     desk.write("<b>pairs", json);
-    let mut records = launches(&[1e9], 0.005);
+    let mut records = runs(&[1e9], 0.005);
     for record in &mut records {
         [record.tool, record.host.name, record.memory] = [markup; 3].map(String::from);
         (record.command_line, record.notes) = (vec![markup.into()], vec![markup.into()]);
@@ -104,7 +104,7 @@ fn a_refusal_leaves_every_file_as_it_was() {
         .expect(2, &["9000000 pairs", "at most 8388608"]);
     desk.devmpi("report run absent").expect(2, &["absent"]);
     desk.devmpi(&format!("report{}", " run".repeat(65)))
-        .expect(2, &["at most 64 runs"]);
+        .expect(2, &["at most 64 files"]);
     desk.devmpi("report run -o ./run")
         .expect(2, &["something other than a web page"]);
     assert_eq!(

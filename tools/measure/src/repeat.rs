@@ -83,7 +83,7 @@ impl Repeat {
     }
 }
 
-/// Has the next run follow this one even if it fails. A rank whose status the others do not
+/// Has the next run follow this one even if it fails. A rank whose exit status the others do not
 /// share must ask for that, or they would wait for it there.
 pub fn go_on() -> io::Result<()> {
     env::var_os(RECORD_VARIABLE).map_or(Ok(()), |record| {
@@ -92,7 +92,7 @@ pub fn go_on() -> io::Result<()> {
 }
 
 /// Stops at a run that fails or is interrupted, keeps the records so far, and gives the worst
-/// status.
+/// exit status.
 fn run_all(
     count: u32,
     file: Option<&PathBuf>,
@@ -137,7 +137,7 @@ fn run_all(
     Ok(status)
 }
 
-/// Passes interrupts on to `child`, and gives its status as a shell would.
+/// Passes interrupts on to `child`, and gives its exit status as a shell would.
 fn wait(mut child: Child, signals: &SigSet) -> io::Result<i32> {
     let mut interrupt = None;
     loop {

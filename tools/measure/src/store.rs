@@ -137,7 +137,17 @@ fn save_to(
         if found.len() > 0 && last != Some(Seen::Written(version(&found))) {
             if outcome != Outcome::Complete {
                 drop((old, draft));
-                return save_beside(path, format, outcome, text, seen);
+                let mark = ["partial", "failed"][usize::from(outcome == Outcome::Failed)];
+                let beside = sibling(path, mark).ok_or(ErrorKind::InvalidFilename)?;
+                let files_seen = seen.len();
+                save_to(&beside, format, Outcome::Complete, text, seen)?;
+                // An endless run saves many times, and says so once.
+                if seen.len() > files_seen {
+                    complain(format_args!(
+                        "{path:?} stays; the new result is in {beside:?}"
+                    ));
+                }
+                return Ok(());
             }
             let is_newer = last.is_some_and(|it| it != Seen::Checked(Some(version(&found))));
             back_up(&target, format, text, is_newer)?;
@@ -146,29 +156,6 @@ fn save_to(
         break;
     }
     seen.insert(target, written);
-    Ok(())
-}
-
-fn save_beside(
-    path: &Path,
-    format: Format,
-    outcome: Outcome,
-    text: &str,
-    seen: &mut BTreeMap<PathBuf, Seen>,
-) -> io::Result<()> {
-    let mark = match outcome {
-        Outcome::Failed => "failed",
-        _ => "partial",
-    };
-    let beside = sibling(path, mark).ok_or(ErrorKind::InvalidFilename)?;
-    let files_seen = seen.len();
-    save_to(&beside, format, Outcome::Complete, text, seen)?;
-    // An endless run saves many times, and says so once.
-    if seen.len() > files_seen {
-        complain(format_args!(
-            "{path:?} is left as it was; this {mark} result is in {beside:?}"
-        ));
-    }
     Ok(())
 }
 

@@ -6,17 +6,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::comparison::{Comparison, Criteria, Row, Verdict};
-use crate::figures::{Figures, line_up};
-use crate::{read, words};
+use crate::input::Input;
+use crate::metrics::Key;
+use crate::read;
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(after_help = "Status: 0 same or faster, 1 slower, 2 an error, 3 inconclusive.")]
+#[command(after_help = "Exit status: 0 same or faster, 1 slower, 2 an error, 3 inconclusive.")]
 pub struct Options {
-    /// A file, or a folder of them: --json records, or the output of perftest, OSU, IMB, NetPIPE, dtest, ucx_perftest or nccl-tests
+    /// A file, or a directory of them: --json records, or the output of perftest, OSU, IMB, NetPIPE, dtest, ucx_perftest or nccl-tests
     old: PathBuf,
 
-    /// The same for the run to judge
+    /// The same for the results to judge
     new: PathBuf,
 
     #[command(flatten)]
@@ -24,16 +25,12 @@ pub struct Options {
 }
 
 pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
-    let runs = read::runs(&[options.old.clone(), options.new.clone()])?;
-    let figures = line_up(&runs);
-    let [old, new] = [&figures[0], &figures[1]];
-    let Some(comparison) = Comparison::of([&runs[0], &runs[1]], [old, new], options.criteria)
-    else {
-        let [old, new] = [old, new].map(contents);
-        return Err(
-            format!("no figure is in both runs: the old has {old}; the new has {new}").into(),
-        );
-    };
+    let inputs = read::inputs(&[options.old.clone(), options.new.clone()])?;
+    let both = [&inputs[0], &inputs[1]];
+    let comparison = Comparison::of(both, options.criteria).ok_or_else(|| {
+        let [old, new] = both.map(contents);
+        format!("no metric is in both: OLD begins with {old}; NEW with {new}")
+    })?;
     let verdict = comparison.verdict();
     let mut lines = Vec::new();
     for (title, rows) in comparison.tables() {
@@ -53,7 +50,7 @@ pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
     }))
 }
 
-/// Not through `say!`, whose status for a failed write would mean "slower" here.
+/// Not through `say!`, whose exit status for a failed write would mean "slower" here.
 fn print(lines: &[String]) -> Result<(), String> {
     // Names from a file must not command the terminal.
     let plain = |line: &String| line.replace(char::is_control, " ") + "\n";
@@ -87,17 +84,8 @@ fn table(rows: &[&Row]) -> Vec<String> {
     lines.iter().map(line).collect()
 }
 
-fn contents(figures: &Figures) -> String {
-    let mut keys = figures.keys().filter(|key| key.part.is_empty());
-    let Some(first) = keys.next() else {
-        return "no figure above zero".into();
-    };
-    let (metric, others) = (
-        first.metric.name(),
-        words::count(keys.count(), "other", "others"),
-    );
-    format!(
-        "{} {metric} at {} bytes and {others}",
-        first.test, first.size
-    )
+fn contents(input: &Input) -> String {
+    let keys = input.metrics.keys().filter(|key| key.port.is_none());
+    let name = |key: &Key| format!("{} {} {}", key.test, key.metric.name(), key.place());
+    keys.map(name).next().unwrap_or("only zeros".into())
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use measure::record::{Point, Record};
 
+use crate::metrics::{Metric, Metrics, line_up, test_name};
+
 /// Our tools' settings that change the work done. Results that differ in one are not comparable.
 /// The other settings only tune how that work is done, and their effect is what users compare.
 const WORKLOAD: [&str; 3] = ["qp", "connection", "nring"];
@@ -20,98 +22,120 @@ const OUR_FLAGS: [&str; 7] = [
 /// The same, but printed tables tell these too.
 const FLAGS: [&str; 5] = ["bidirectional", "mcg", "post_list", "mode", "second port"];
 
-/// The values that each condition takes.
-pub type Conditions = BTreeMap<String, BTreeSet<String>>;
+/// The value of a flag that is not set.
+pub const OFF: &str = "off";
+/// Settings that may differ without any change in what is measured.
+const INCIDENTAL: [&str; 3] = ["seed", "busiest", "test"];
 
 /// A file, or a directory of files.
 #[derive(Default)]
-pub struct Run {
+pub struct Input {
     pub label: String,
     /// At least one.
-    pub launches: Vec<Record>,
-    /// Those of each tool.
-    pub conditions: BTreeMap<String, Conditions>,
+    pub runs: Vec<Record>,
+    pub metrics: Metrics,
+    /// For each tool, the values that each setting takes.
+    pub settings: BTreeMap<String, BTreeMap<Setting, BTreeSet<String>>>,
     pub notes: Vec<String>,
     /// Results that are there, or were announced, and could not be read.
     pub unread: Vec<String>,
-    /// Intervals and pairs in which no data moved.
-    pub stalls: Vec<String>,
+    /// What the runs themselves show to have gone wrong.
+    pub faults: BTreeSet<String>,
 }
 
-/// All that is known of the work that a point measured.
-fn conditions<'a>(run: &'a Record, point: &'a Point) -> BTreeMap<&'a str, String> {
-    let link = run.transport.settings.get("link");
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setting {
+    /// It changes the work done.
+    Condition(String),
+    Tuning(String),
+}
+
+/// All that is known of how a point was measured.
+fn settings(run: &Record, point: &Point) -> BTreeMap<Setting, String> {
+    let is_ours = !run.tool_version.is_empty();
     let ranks = Some(run.ranks.len()).filter(|&it| it > 0);
     let source = ["measured", "simulated"][usize::from(run.simulated)];
-    let mut conditions = BTreeMap::from([
-        ("transport", run.transport.name.clone()),
-        ("link type", link.cloned().unwrap_or_default()),
-        ("kind of memory", run.memory.clone()),
-        ("source of the times", source.into()),
-        (
-            "number of ranks",
-            ranks.map_or(String::new(), |it| it.to_string()),
-        ),
-    ]);
-    // Of another tool's run, only conditions are read.
-    let is_ours = !run.tool_version.is_empty();
+    let mut settings = BTreeMap::new();
+    let mut add = |name: &str, is_condition: bool, value: &str| {
+        let kind = [Setting::Tuning, Setting::Condition][usize::from(is_condition)];
+        if !value.is_empty() && !INCIDENTAL.contains(&name) {
+            settings.insert(kind(name.into()), value.to_owned());
+        }
+    };
+    add("transport", true, &run.transport.name);
+    add("kind of memory", true, &run.memory);
+    add("source of the times", true, source);
+    add(
+        "number of ranks",
+        true,
+        &ranks.map_or(String::new(), |it| it.to_string()),
+    );
+    for (name, value) in &run.transport.settings {
+        add(name, name == "link", value);
+    }
+    let flags = FLAGS.iter().chain(OUR_FLAGS.iter().filter(|_| is_ours));
     for (name, value) in run.settings.iter().chain(&point.settings) {
-        if name != "test" && (!is_ours || WORKLOAD.contains(&name.as_str())) {
-            conditions.insert(name, value.clone());
+        // Of another tool's run, only conditions are read.
+        let is_workload = WORKLOAD.iter().chain(flags.clone()).any(|it| it == name);
+        add(name, is_workload || !is_ours, value);
+    }
+    for &flag in flags {
+        if (run.settings.get(flag)).is_none_or(|it| it == "false" || it == "1") {
+            add(flag, true, OFF);
         }
     }
-    for flag in FLAGS.iter().chain(OUR_FLAGS.iter().filter(|_| is_ours)) {
-        let value = run
-            .settings
-            .get(*flag)
-            .filter(|it| !["false", "1"].contains(&it.as_str()));
-        conditions.insert(flag, value.map_or(OFF, |it| it).into());
-    }
-    conditions.retain(|_, value| !value.is_empty());
-    conditions
+    settings
 }
 
-/// The value of a flag that is not set.
-pub const OFF: &str = "off";
-
-/// Gives each point the [name](test_name) of its test. Where a condition varies within one input,
+/// Names each point's test, and lines up the metrics. Where a condition varies within one input,
 /// its value is part of the name, so that those tables are not taken for repeats.
-pub fn name_tests(inputs: &mut [Run]) {
+pub fn digest(inputs: &mut [Input]) {
     let mut varying = BTreeSet::new();
     for input in inputs.iter_mut() {
-        for run in &input.launches {
-            let of_tool = input.conditions.entry(run.tool.clone()).or_default();
-            for (name, value) in run.points.iter().flat_map(|it| conditions(run, it)) {
-                let values = of_tool.entry(name.into()).or_default();
+        for run in &input.runs {
+            let of_tool = input.settings.entry(run.tool.clone()).or_default();
+            for (setting, value) in run.points.iter().flat_map(|it| settings(run, it)) {
+                let values = of_tool.entry(setting.clone()).or_default();
                 if values.insert(value) && values.len() > 1 {
-                    varying.insert((run.tool.clone(), name.to_owned()));
+                    varying.insert((run.tool.clone(), setting));
                 }
             }
         }
     }
-    for run in inputs.iter_mut().flat_map(|input| &mut input.launches) {
-        for at in 0..run.points.len() {
-            let point = &run.points[at];
-            let mut words = vec![run.tool.clone()];
-            words.extend(point.settings.get("test").cloned());
-            // dtest has writes both streamed and in a ping-pong.
-            if run.tool == "dtest" && point.metrics.iter().any(|it| it.name == "latency") {
-                words.push("ping-pong".into());
-            }
-            for (name, value) in conditions(run, point) {
-                if name == "bidirectional" && value != OFF {
-                    words.push(name.into());
-                } else if name != "bidirectional"
-                    && varying.contains(&(run.tool.clone(), name.into()))
-                {
-                    words.push(format!("[{name}: {value}]"));
+    for input in inputs {
+        for run in &mut input.runs {
+            for at in 0..run.points.len() {
+                let name = name_test(run, &run.points[at], &varying);
+                let point = &mut run.points[at];
+                point.settings.insert("test".into(), name);
+                if Metric::ALL.iter().any(|it| it.of(point) == Some(0.0)) {
+                    (input.faults)
+                        .insert(format!("no data moved in a row of {}", test_name(point)));
                 }
             }
-            (run.points[at].settings).insert("test".into(), words.join(" "));
+            let failed = run.sweep.iter().filter(|it| !it.faults.is_empty());
+            (input.faults).extend(failed.map(|it| format!("a sweep did not pass: {}", it.verdict)));
         }
+        input.metrics = line_up(&input.runs);
     }
 }
 
-pub fn test_name(point: &Point) -> &str {
-    &point.settings["test"]
+fn name_test(run: &Record, point: &Point, varying: &BTreeSet<(String, Setting)>) -> String {
+    let mut words = vec![run.tool.clone()];
+    words.extend(point.settings.get("test").cloned());
+    // dtest has writes both streamed and in a ping-pong.
+    if run.tool == "dtest" && Metric::Latency.of(point).is_some() {
+        words.push("ping-pong".into());
+    }
+    for (setting, value) in settings(run, point) {
+        let Setting::Condition(name) = &setting else {
+            continue;
+        };
+        if name == "bidirectional" {
+            words.extend((value != OFF).then(|| name.clone()));
+        } else if varying.contains(&(run.tool.clone(), setting.clone())) {
+            words.push(format!("[{name}: {value}]"));
+        }
+    }
+    words.join(" ")
 }

@@ -1,12 +1,12 @@
 //! `compare` and `report`: what saved results say.
 //!
-//! Every kind of file is `read` into result records, one a launch. Their `figures` are lined up by
-//! test and size, and a `comparison` of two runs gives each a ratio, an interval and a verdict.
+//! Every kind of file is `read` into result records, one for each run. An `input` lines up their
+//! `metrics` by test and size, and a `comparison` of two inputs gives each a ratio, an interval and a verdict.
 
 mod compare;
 mod comparison;
-mod figures;
 mod input;
+mod metrics;
 mod read;
 mod report;
 mod statistics;
@@ -24,7 +24,7 @@ pub enum Command {
     Report(report::Options),
 }
 
-/// Runs one of them. An error has status 2, since 1 means slower.
+/// Runs one of them. An error has exit status 2, since 1 means slower.
 pub fn main(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     run(command).or_else(|problem| measure::cli::refuse(problem))
 }

@@ -5,18 +5,24 @@
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 use statrs::statistics::Statistics;
 
-/// A side with fewer launches cannot tell its own spread, and borrows the other's.
+/// A side with fewer runs cannot tell its own spread, and borrows the other's.
 const ENOUGH_FOR_A_SPREAD: f64 = 3.0;
 
-/// Positive figures, one a launch.
+/// Positive values, one for each run.
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
     pub values: Vec<f64>,
-    /// The share by which printing may have changed a figure.
+    /// The share by which printing may have changed a value.
     pub rounding: f64,
 }
 
 impl Sample {
+    /// Leaves out zero, which stands for a value that the run does not give.
+    pub fn push(&mut self, value: f64, rounding: f64) {
+        self.values.extend((value > 0.0).then_some(value));
+        self.rounding = self.rounding.max(rounding);
+    }
+
     fn logarithms(&self) -> impl Iterator<Item = f64> {
         self.values.iter().map(|value| value.ln())
     }
@@ -40,7 +46,7 @@ impl Sample {
 }
 
 /// An interval that misses the true ratio of `new` to `old` with probability `risk`, or `None` if
-/// there are too few launches to tell. `noise` is a known deviation between launches, as a share.
+/// there are too few runs to tell. `noise` is a known deviation between runs, as a share.
 ///
 /// It is the wider of Student's and Welch's: the first is too narrow when the smaller sample is the
 /// noisier, and the second when a small sample happens to look quiet.
@@ -62,7 +68,7 @@ pub fn interval(old: &Sample, new: &Sample, risk: f64, noise: Option<f64>) -> Op
         let welch = (m.min(n) >= ENOUGH_FOR_A_SPREAD).then(|| t_margin(a + b, freedom));
         student.max(welch.flatten().unwrap_or(0.0))
     };
-    // Launches that agree to the last printed digit still say nothing of the next one.
+    // Runs that agree to the last printed digit still say nothing of the next one.
     let factor = margin.max(old.rounding + new.rounding).exp();
     let ratio = new.mean() / old.mean();
     Some([ratio / factor, ratio * factor])
@@ -74,8 +80,8 @@ pub mod tests {
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
 
-    /// Log-normal launches around `mean`.
-    pub fn launches(random: &mut SmallRng, count: usize, mean: f64, deviation: f64) -> Sample {
+    /// Log-normal runs around `mean`.
+    pub fn runs(random: &mut SmallRng, count: usize, mean: f64, deviation: f64) -> Sample {
         let normal = Normal::new(0.0, deviation).unwrap();
         let draw = |_| mean * normal.inverse_cdf(random.random()).exp();
         sample((0..count).map(draw).collect())
@@ -120,13 +126,13 @@ pub mod tests {
             (1, 1, 0.02, Some(0.02)),
         ] {
             let covers = |_: &u32| {
-                let old = launches(random, m, 100.0, 0.02);
-                let new = launches(random, n, 80.0, new_deviation);
+                let old = runs(random, m, 100.0, 0.02);
+                let new = runs(random, n, 80.0, new_deviation);
                 let [low, high] = interval(&old, &new, 0.05, noise).unwrap();
                 (low..=high).contains(&0.8)
             };
             let share = (0..4000).filter(covers).count() as f64 / 4000.0;
-            println!("{m} and {n} launches, deviation {new_deviation}: {share}");
+            println!("{m} and {n} runs, deviation {new_deviation}: {share}");
             // With unequal spreads it may be wider than it need be.
             let most = if new_deviation == 0.02 { 0.975 } else { 1.0 };
             assert!((0.935..=most).contains(&share), "{m} and {n}: {share}");
@@ -134,7 +140,7 @@ pub mod tests {
     }
 
     #[test]
-    fn one_launch_a_side_gives_no_interval_and_equal_launches_leave_their_rounding() {
+    fn one_run_a_side_gives_no_interval_and_equal_runs_leave_their_rounding() {
         let one = sample(vec![5.0]);
         assert_eq!(interval(&one, &one, 0.05, None), None);
         let rounded = Sample {

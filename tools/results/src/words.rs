@@ -1,4 +1,4 @@
-//! Figures and lists as people read them.
+//! Values and lists as people read them.
 
 /// Four significant digits, in the largest of `units` that fits. Each is 1,000 times the last.
 fn scaled(value: f64, units: &[&str]) -> String {

@@ -9,7 +9,7 @@ use measure::record::sweep::{Culprit, Fault, Matrix, Member, Rail, Sweep, Sympto
 use measure::record::{Point, Record, Unit};
 use tempfile::TempDir;
 
-/// A folder to run `devmpi` in.
+/// A directory to run `devmpi` in.
 pub struct Desk(pub TempDir);
 
 #[derive(Debug)]
@@ -94,9 +94,9 @@ pub fn sample(name: &str) -> String {
     .unwrap()
 }
 
-/// Five launches that differ by up to `2 * step`, with these bandwidths at sizes 1, 2 and so on.
-pub fn launches(bandwidths: &[f64], step: f64) -> Vec<Record> {
-    let launch = |steps: f64| {
+/// Five runs that differ by up to `2 * step`, with these bandwidths at sizes 1, 2 and so on.
+pub fn runs(bandwidths: &[f64], step: f64) -> Vec<Record> {
+    let run = |steps: f64| {
         let mut record = Record::new("send_bw", "shm", "device");
         let point = |(bandwidth, size)| {
             Point::new(size).with(
@@ -108,7 +108,7 @@ pub fn launches(bandwidths: &[f64], step: f64) -> Vec<Record> {
         record.points = bandwidths.iter().copied().zip(1..).map(point).collect();
         record
     };
-    [-2.0, -1.0, 0.0, 1.0, 2.0].map(launch).into()
+    [-2.0, -1.0, 0.0, 1.0, 2.0].map(run).into()
 }
 
 /// A sweep at 10 GB/s, in which one rank may send at half of that.

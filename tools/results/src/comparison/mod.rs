@@ -1,23 +1,23 @@
-//! Two runs side by side: a ratio for each figure, what stands in the way, and the verdict.
+//! Two inputs side by side: a ratio for each metric, what stands in the way, and the verdict.
 
-mod conditions;
 mod row;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::figures::{Figure, Figures, Key, Metric};
-use crate::input::Run;
+use crate::input::{Input, OFF, Setting};
+use crate::metrics::{Key, Metric, Series};
 use crate::words;
 
 pub use row::{Criteria, Row, Verdict};
 
-/// How many of a sweep's nodes are shown for each metric, the worst first.
-const PARTS_SHOWN: usize = 8;
+/// How many of a sweep's ports are shown for each metric, the worst first.
+const PORTS_SHOWN: usize = 8;
 
+#[derive(Default)]
 pub struct Comparison {
     /// In the order of their keys.
     rows: Vec<Row>,
-    /// What keeps it from passing, whatever the figures.
+    /// What keeps it from passing, whatever the ratios.
     pub obstacles: Vec<String>,
     /// What else a reader should know.
     pub notes: Vec<String>,
@@ -25,65 +25,136 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Compares the second run with the first; `None` if they have no figure in common.
-    pub fn of(runs: [&Run; 2], figures: [&Figures; 2], criteria: Criteria) -> Option<Comparison> {
-        let (mut notes, mut obstacles) = (Vec::new(), Vec::new());
-        let [old, new] = comparable(figures, &mut notes, &mut obstacles);
-        let shared = old
-            .iter()
-            .filter_map(|(key, old)| Some((key, [*old, *new.get(key)?])));
-        let count = shared.clone().count();
-        let (mut rows, mut as_means, mut unlike) = (Vec::new(), Vec::new(), Vec::new());
-        for (key, both) in shared {
-            let runs = both[0].sample.values.len() + both[1].sample.values.len();
-            let mut samples = both.map(|it| &it.sample);
-            if (1..runs).contains(&(both[0].medians + both[1].medians)) {
-                match both[0].means.values.len() + both[1].means.values.len() == runs {
-                    true => {
-                        samples = both.map(|it| &it.means);
-                        as_means.push(key);
-                    }
-                    false => unlike.push(key),
+    /// Compares the second input with the first; `None` if they have no metric in common.
+    pub fn of(inputs: [&Input; 2], criteria: Criteria) -> Option<Comparison> {
+        let mut comparison = Comparison {
+            tolerance: criteria.tolerance,
+            ..Comparison::default()
+        };
+        let pairs = comparison.pair_up(inputs);
+        comparison.judge(&pairs, criteria);
+        comparison.compare_settings(inputs);
+        let [old, new] = inputs;
+        let obstacles = old.unread.iter().chain(&new.unread).chain(&new.faults);
+        comparison.obstacles.extend(obstacles.cloned());
+        comparison
+            .notes
+            .extend([&old.notes[..], &new.notes].concat());
+        (!comparison.rows.is_empty()).then_some(comparison)
+    }
+
+    /// The old and the new series, under one key where they measured the same thing.
+    fn pair_up<'a>(&mut self, inputs: [&'a Input; 2]) -> BTreeMap<Key, [Option<&'a Series>; 2]> {
+        let tests = inputs.map(|it| BTreeSet::from_iter(it.metrics.keys().map(|key| &key.test)));
+        let mut joint_name = None;
+        // With one test on each side there is no doubt what is to be compared.
+        if let [[old], [new]] = tests.map(Vec::from_iter).each_ref().map(Vec::as_slice)
+            && old != new
+        {
+            let remark = format!("these are different tests: {old} and {new}");
+            // One tool's test may stand in for another tool's, but not for its own other tests.
+            match suite(old).is_some() && suite(old) == suite(new) {
+                true => self.obstacles.push(remark),
+                false => self.notes.push(remark),
+            }
+            joint_name = Some(format!("{old} and {new}"));
+        }
+        let name = |key: &Key| joint_name.as_ref().unwrap_or(&key.test).clone();
+        let mut pairs = BTreeMap::<Key, [_; 2]>::new();
+        for side in 0..2 {
+            let is_bandwidth = |key: &&Key| key.metric == Metric::Bandwidth;
+            let theirs = inputs[1 - side].metrics.keys().filter(is_bandwidth);
+            let with_bandwidth = BTreeSet::from_iter(theirs.map(name));
+            for (key, series) in &inputs[side].metrics {
+                let test = name(key);
+                // One timing counts once: as a bandwidth, if the other side has those.
+                if !series.has_twin || with_bandwidth.contains(&test) == is_bandwidth(&key) {
+                    let key = Key {
+                        test,
+                        ..key.clone()
+                    };
+                    pairs.entry(key).or_default()[side] = Some(series);
                 }
             }
-            rows.push(Row::judge(key.clone(), samples, count, criteria));
         }
-        let what = "means are compared, since a run has no median";
-        notes.extend(name_keys(what, as_means.into_iter()));
+        pairs
+    }
 
-        let mut most_launches = BTreeMap::new();
-        for (key, figure) in &new {
-            let most = most_launches.entry(&key.test).or_insert(0);
-            *most = figure.sample.values.len().max(*most);
+    fn judge(&mut self, pairs: &BTreeMap<Key, [Option<&Series>; 2]>, criteria: Criteria) {
+        const AS_MEANS: &str = "means are compared, since a run has no median";
+        let runs = |series: Option<&Series>| series.map_or(0, |it| it.sample.values.len());
+        let mut most_runs = BTreeMap::new();
+        for (key, [_, new]) in pairs {
+            let most = most_runs.entry(&key.test).or_insert(0);
+            *most = runs(*new).max(*most);
         }
-        let is_patchy = |key: &&Key| new[key].sample.values.len() < most_launches[&key.test];
-        let obstacles = [
-            obstacles,
-            name_keys(
-                "one run has only a mean, and another only a median",
-                unlike.into_iter(),
-            ),
-            name_keys(
-                "missing from the new run",
-                old.keys().filter(|key| !new.contains_key(key)),
-            ),
-            name_keys(
-                "missing from the old run",
-                new.keys().filter(|key| !old.contains_key(key)),
-            ),
-            name_keys(
-                "missing from some new launches",
-                new.keys().filter(is_patchy),
-            ),
-        ];
-        let mut comparison = Comparison {
-            rows,
-            obstacles: obstacles.concat(),
-            notes,
-            tolerance: criteria.tolerance,
-        };
-        comparison.compare_conditions(runs);
-        (count > 0).then_some(comparison)
+        let count = pairs
+            .values()
+            .filter(|it| it.iter().all(Option::is_some))
+            .count();
+        let mut remarks = BTreeMap::<_, Vec<_>>::new();
+        for (key, &pair) in pairs {
+            let mut remark = |what| {
+                let places = remarks.entry((what, &key.test, key.metric));
+                places.or_default().push(key.place());
+            };
+            let [Some(old), Some(new)] = pair else {
+                remark(["missing from NEW", "missing from OLD"][usize::from(pair[0].is_none())]);
+                continue;
+            };
+            if runs(pair[1]) < most_runs[&key.test] {
+                remark("missing from some new runs");
+            }
+            let (mut samples, all) = ([&old.sample, &new.sample], runs(pair[0]) + runs(pair[1]));
+            if (1..all).contains(&(old.medians + new.medians)) {
+                if old.means.values.len() + new.means.values.len() == all {
+                    samples = [&old.means, &new.means];
+                    remark(AS_MEANS);
+                } else {
+                    remark("one run has only a mean, and another only a median");
+                }
+            }
+            (self.rows).push(Row::judge(key.clone(), samples, count, criteria));
+        }
+        for ((what, test, metric), places) in remarks {
+            let line = format!("{what}: {test}, {} {}", metric.name(), words::list(places));
+            match what {
+                AS_MEANS => self.notes.push(line),
+                _ => self.obstacles.push(line),
+            }
+        }
+    }
+
+    /// Adds an obstacle for each changed condition, and a note for each other change.
+    fn compare_settings(&mut self, inputs: [&Input; 2]) {
+        let [old, new] = inputs.map(|it| &it.settings);
+        let only_new = new
+            .values()
+            .next()
+            .filter(|_| old.len() == 1 && new.len() == 1);
+        // Another tool's printed table names few settings, so silence there is no change.
+        let are_ours = inputs.iter().all(|it| !it.runs[0].tool_version.is_empty());
+        for (tool, old) in old {
+            let Some(new) = new.get(tool).or(only_new) else {
+                continue;
+            };
+            for setting in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+                let (Setting::Condition(name) | Setting::Tuning(name)) = setting;
+                let values = [old, new].map(|it| it.get(setting));
+                let [old, new] = values.map(|it| it.map_or("none".into(), words::list));
+                let change = format!("{tool}: changed {name}: old {old}; new {new}");
+                match (setting, values) {
+                    (_, [old, new]) if old == new && old.is_some_and(|it| it.len() == 1) => {}
+                    (Setting::Tuning(_), [Some(_), Some(_)]) => self.notes.push(change),
+                    (Setting::Tuning(_), _) => self.notes.extend(are_ours.then_some(change)),
+                    (_, [Some(old), Some(new)]) => {
+                        self.obstacles.extend((old != new).then_some(change))
+                    }
+                    _ if old == OFF || new == OFF => {}
+                    _ => (self.notes).push(format!("{tool}: only one side states its {name}")),
+                }
+            }
+        }
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -99,7 +170,7 @@ impl Comparison {
         let share = format!(
             "{} of {}",
             deciding().count(),
-            words::count(self.rows.len(), "figure", "figures")
+            words::count(self.rows.len(), "metric", "metrics")
         );
         // Beside a certain regression, a larger one that is not yet certain is still the worst.
         let candidates = self.rows.iter().filter(|row| {
@@ -112,13 +183,13 @@ impl Comparison {
             return self.obstacles[0].clone();
         };
         let (key, loss) = (&worst.key, worst.loss() * 100.0);
-        let place = if key.part.is_empty() {
-            format!("at {} bytes", key.size)
-        } else {
-            key.place()
-        };
         let way = if loss > 0.0 { "worse" } else { "better" };
-        let mut example = format!("{} {place} is {:.1}% {way}", key.metric.name(), loss.abs());
+        let mut example = format!(
+            "{} {} is {:.1}% {way}",
+            key.metric.name(),
+            key.place(),
+            loss.abs()
+        );
         if self.rows.iter().any(|row| row.key.test != key.test) {
             example = format!("{}, {example}", key.test);
         }
@@ -126,15 +197,18 @@ impl Comparison {
             example += ", though that one is noisy";
         }
         match verdict {
-            Verdict::Faster => format!("every figure is over {tolerance}% better; {example}"),
-            Verdict::Same => format!("no figure is over {tolerance}% worse; {example}"),
+            Verdict::Faster => format!("every metric is over {tolerance}% better; {example}"),
+            Verdict::Same => format!("no metric is over {tolerance}% worse; {example}"),
             Verdict::Slower => format!("over {tolerance}% worse in {share}; {example}"),
             Verdict::Inconclusive if worst.interval.is_none() => format!(
-                "{example}, but one launch on each side cannot tell that from noise: \
-                 use --repeat 5 or a folder of runs, or give --noise"
+                "{example}, but one run on each side cannot tell that from noise: \
+                 use --repeat 5 or a directory of runs, or give --noise"
             ),
+            Verdict::Inconclusive if worst.rounding * 100.0 > tolerance => {
+                format!("{example}, but it is printed with too few digits to rule out {tolerance}%")
+            }
             Verdict::Inconclusive => format!(
-                "too noisy to rule out {tolerance}% worse in {share}; {example}: use more launches"
+                "too noisy to rule out {tolerance}% worse in {share}; {example}: use more runs"
             ),
         }
     }
@@ -145,63 +219,19 @@ impl Comparison {
             (self.rows).chunk_by(|a, b| (&a.key.test, a.key.metric) == (&b.key.test, b.key.metric));
         tables.map(|rows| {
             let mut title = format!("{}, {}", rows[0].key.test, rows[0].key.metric.name());
-            let (mut wholes, mut parts): (Vec<_>, Vec<_>) =
-                rows.iter().partition(|row| row.key.part.is_empty());
-            if parts.len() > PARTS_SHOWN {
+            let (mut wholes, mut ports): (Vec<_>, Vec<_>) =
+                rows.iter().partition(|row| row.key.port.is_none());
+            if ports.len() > PORTS_SHOWN {
                 title += &format!(
-                    ": the median, and the worst {PARTS_SHOWN} of {} node figures",
-                    parts.len()
+                    ": the median, and the worst {PORTS_SHOWN} of {} ports' medians",
+                    ports.len()
                 );
             }
-            parts.sort_by(|a, b| (b.verdict.cmp(&a.verdict)).then(b.loss().total_cmp(&a.loss())));
-            wholes.extend(parts.into_iter().take(PARTS_SHOWN));
+            ports.sort_by(|a, b| (b.verdict.cmp(&a.verdict)).then(b.loss().total_cmp(&a.loss())));
+            wholes.extend(ports.into_iter().take(PORTS_SHOWN));
             (title, wholes)
         })
     }
-}
-
-/// The samples to compare, under keys that match where the two runs measured the same thing.
-fn comparable<'a>(
-    figures: [&'a Figures; 2],
-    notes: &mut Vec<String>,
-    obstacles: &mut Vec<String>,
-) -> [BTreeMap<Key, &'a Figure>; 2] {
-    let [old, new] =
-        figures.map(|it| Vec::from_iter(BTreeSet::from_iter(it.keys().map(|key| &key.test))));
-    // With one test on each side there is no doubt what is to be compared.
-    let joint_name = match (&old[..], &new[..]) {
-        ([old], [new]) if old != new => {
-            // One tool's test may stand in for another tool's, but not for its own other tests.
-            let is_mistake = suite(old).is_some() && suite(old) == suite(new);
-            let remarks = if is_mistake { obstacles } else { notes };
-            remarks.push(format!("these are different tests: {old} and {new}"));
-            Some(format!("{old} and {new}"))
-        }
-        _ => None,
-    };
-    let name = |key: &Key| joint_name.as_ref().unwrap_or(&key.test).clone();
-    [0, 1].map(|side| {
-        let theirs = figures[1 - side]
-            .keys()
-            .filter(|key| key.metric == Metric::Bandwidth);
-        let with_bandwidth = BTreeSet::from_iter(theirs.map(name));
-        // One timing counts once: as a bandwidth, if the other run has those.
-        let wanted = figures[side].iter().filter(|(key, figure)| {
-            !figure.has_twin
-                || with_bandwidth.contains(&name(key)) == (key.metric == Metric::Bandwidth)
-        });
-        wanted
-            .map(|(key, figure)| {
-                (
-                    Key {
-                        test: name(key),
-                        ..key.clone()
-                    },
-                    figure,
-                )
-            })
-            .collect()
-    })
 }
 
 /// The family of programs that a test belongs to; `None` if its table had no title.
@@ -210,20 +240,4 @@ fn suite(test: &str) -> Option<&str> {
         tool if tool.ends_with("_bw") || tool.ends_with("_lat") => Some("perftest"),
         tool => Some(tool).filter(|_| tool != test),
     }
-}
-
-/// A line for each test and metric among `keys`.
-fn name_keys<'a>(what: &str, keys: impl Iterator<Item = &'a Key>) -> Vec<String> {
-    let mut places = BTreeMap::<_, Vec<_>>::new();
-    for key in keys {
-        let unit = if key.part.is_empty() { " bytes" } else { "" };
-        places
-            .entry((&key.test, key.metric))
-            .or_default()
-            .push(key.place() + unit);
-    }
-    let line = |((test, metric), places): ((_, Metric), _)| {
-        format!("{what}: {test}, {}: {}", metric.name(), words::list(places))
-    };
-    places.into_iter().map(line).collect()
 }

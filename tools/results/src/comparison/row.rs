@@ -1,6 +1,6 @@
-//! The verdict on one figure.
+//! The verdict on one metric.
 
-use crate::figures::{Key, Metric};
+use crate::metrics::{Key, Metric};
 use crate::statistics::{Sample, interval};
 
 /// How often an interval may miss, and how often a whole comparison may raise a false alarm.
@@ -12,7 +12,7 @@ pub struct Criteria {
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     pub(super) tolerance: f64,
 
-    /// Take this as a figure's standard deviation between launches, so that one launch will do
+    /// Take this as a metric's standard deviation between runs, so that one run will do
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     noise: Option<f64>,
 }
@@ -39,20 +39,22 @@ impl Verdict {
     }
 }
 
-/// One figure that both runs have.
+/// One metric that both inputs have.
 pub struct Row {
     pub key: Key,
     means: [f64; 2],
-    launches: [usize; 2],
+    runs: [usize; 2],
     pub(super) interval: Option<[f64; 2]>,
+    /// The share by which printing may have changed the ratio.
+    pub(super) rounding: f64,
     pub verdict: Verdict,
 }
 
 impl Row {
-    /// Judges one of `rows` figures.
+    /// Judges one of `rows` metrics.
     ///
-    /// The more figures there are, the likelier it is that one looks slow by chance, so that claim
-    /// divides the risk among them. Passing needs no such allowance: every figure must show it.
+    /// The more metrics there are, the likelier it is that one looks slow by chance, so that claim
+    /// divides the risk among them. Passing needs no such allowance: every metric must show it.
     pub(super) fn judge(
         key: Key,
         [old, new]: [&Sample; 2],
@@ -67,25 +69,22 @@ impl Row {
         };
         let interval = at(RISK);
         let verdict = match interval.map(gains).zip(at(RISK / rows as f64).map(gains)) {
-            Some((_, [_, most])) if most < -tolerance => Verdict::Slower,
-            Some((_, [least, _])) if least > tolerance => Verdict::Faster,
-            Some(([least, _], _)) if least >= -tolerance => Verdict::Same,
+            Some((_, [_, high])) if high < -tolerance => Verdict::Slower,
+            Some((_, [low, _])) if low > tolerance => Verdict::Faster,
+            Some(([low, _], _)) if low >= -tolerance => Verdict::Same,
             _ => Verdict::Inconclusive,
         };
-        let (means, launches) = (
-            [old, new].map(Sample::mean),
-            [old, new].map(|it| it.values.len()),
-        );
         Row {
             key,
-            means,
-            launches,
+            means: [old, new].map(Sample::mean),
+            runs: [old, new].map(|it| it.values.len()),
+            rounding: old.rounding + new.rounding,
             interval,
             verdict,
         }
     }
 
-    /// The share by which the new figure is worse.
+    /// The share by which the new metric is worse.
     pub(super) fn loss(&self) -> f64 {
         let change = self.means[1] / self.means[0] - 1.0;
         [-change, change][self.key.metric as usize]
@@ -103,14 +102,14 @@ impl Row {
         "new",
         "new/old",
         "95% interval",
-        "launches",
+        "runs",
         "verdict",
     ];
 
     pub fn cells(&self) -> [String; 7] {
         let [old, new] = self.means;
         [
-            self.key.place(),
+            (self.key.port.clone()).unwrap_or_else(|| self.key.size.to_string()),
             self.key.metric.show(old),
             self.key.metric.show(new),
             format!("{:.3}", new / old),
@@ -118,7 +117,7 @@ impl Row {
                 Some([low, high]) if high < 1e6 => format!("{low:.3} to {high:.3}"),
                 _ => "unknown".into(),
             },
-            format!("{}, {}", self.launches[0], self.launches[1]),
+            format!("{}, {}", self.runs[0], self.runs[1]),
             self.verdict.name().into(),
         ]
     }
@@ -127,11 +126,11 @@ impl Row {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::statistics::tests::launches;
+    use crate::statistics::tests::runs;
     use rand::SeedableRng;
     use rand::rngs::SmallRng;
 
-    /// The share of simulated comparisons that end in `verdict`. Each has five launches a side with
+    /// The share of simulated comparisons that end in `verdict`. Each has five runs a side with
     /// a deviation of 1%, and a size for each of the true `ratios`.
     fn share(verdict: Verdict, metric: Metric, ratios: &[f64]) -> f64 {
         let random = &mut SmallRng::seed_from_u64(2);
@@ -143,10 +142,10 @@ mod tests {
             let key = Key {
                 test: String::new(),
                 metric,
-                part: String::new(),
+                port: None,
                 size: 0,
             };
-            let samples = [1.0, ratio].map(|mean| launches(random, 5, mean, 0.01));
+            let samples = [1.0, ratio].map(|mean| runs(random, 5, mean, 0.01));
             Row::judge(key, samples.each_ref(), ratios.len(), criteria).verdict
         };
         let ends_so = |_: &u32| ratios.iter().map(&mut judge).max() == Some(verdict);

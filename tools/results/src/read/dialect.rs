@@ -79,6 +79,15 @@ pub const FAILURES: [&str; 7] = [
     "Test CUDA failure",
 ];
 
+/// A line with one of these holds a result, even if no pattern fits it.
+pub const RESULT_MARKS: [&str; 5] = [
+    "PingPong:",
+    "-direction):",
+    "times -->",
+    "\"tool_version\"",
+    "BW_average",
+];
+
 fn conditions(patterns: &[(&'static str, &str)]) -> Vec<(&'static str, Regex)> {
     patterns.iter().map(|it| (it.0, regex(it.1))).collect()
 }

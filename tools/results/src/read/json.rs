@@ -113,23 +113,23 @@ fn record(json: &str, line: usize, found: &mut Found) -> Result<(), Problem> {
     let record = Record::from_json(json.as_bytes());
     let mut record = record.map_err(|error| Problem::Line(line, error.to_string()))?;
     keep_totals(&mut record, found);
-    let points = std::mem::take(&mut record.points);
-    // An endless run prints a record for each interval, and they differ in nothing but their points.
-    let is_endless = record.settings.contains_key("run_infinitely");
-    let is_same_run = |last: &Record| {
-        let origin = |it: &Record| {
-            (
-                it.unix_time_seconds,
-                it.command_line.clone(),
-                it.host.clone(),
-            )
-        };
-        origin(last) == origin(&record)
+    found.used.points += record.points.len();
+    // An endless run prints a record for each interval.
+    let origin = |it: &Record| {
+        (
+            it.unix_time_seconds,
+            it.command_line.clone(),
+            it.host.clone(),
+        )
     };
-    if !(is_endless && found.runs.last().is_some_and(is_same_run)) {
-        found.add_run(record)?;
+    let is_endless = record.settings.contains_key("run_infinitely");
+    match found.runs.last_mut() {
+        Some(last) if is_endless && origin(last) == origin(&record) => {
+            last.points.extend(record.points)
+        }
+        _ => found.runs.push(record),
     }
-    found.add_points(found.runs.len() - 1, points)
+    found.check_limits()
 }
 
 /// A soak's intervals and a job's pairs are parts of one run. The worst of each becomes a note.
@@ -148,7 +148,9 @@ fn keep_totals(record: &mut Record, found: &mut Found) {
             let ends = point.pair.as_ref().map(|pair| pair.hosts.join(" to "));
             let ends = ends.map_or(String::new(), |ends| format!(", {ends}"));
             let note = format!("the worst {kind}: {}{ends}", words::bandwidth(rate));
-            found.stalls.extend((rate == 0.0).then(|| note.clone()));
+            found
+                .stalls
+                .extend((rate == 0.0).then(|| format!("no data moved in {note}")));
             record.notes.push(note);
         }
     }

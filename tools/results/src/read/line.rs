@@ -75,3 +75,10 @@ impl Line {
 pub fn is_numeric(word: &str) -> bool {
     word.replace(',', "").parse::<f64>().is_ok()
 }
+
+/// Whether any of `words` has a fraction. Tables do, and a job script's numbers seldom.
+pub fn has_decimals(words: &[&str]) -> bool {
+    words
+        .iter()
+        .any(|it| it.contains(['.', ',']) && is_numeric(it))
+}

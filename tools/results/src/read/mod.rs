@@ -7,6 +7,7 @@ mod dialect;
 mod json;
 mod line;
 mod number;
+mod perturbations;
 mod table;
 mod text;
 
@@ -16,9 +17,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use measure::output::complain;
-use measure::record::{Point, Record};
+use measure::record::Record;
 
-use crate::input::{self, Run};
+use crate::input::{self, Input};
 use crate::words;
 
 /// Limits on all the files of one command together.
@@ -28,35 +29,19 @@ const MAX_POINTS: usize = 200_000;
 /// Only the first few of a file's unread lines are named.
 const MAX_UNREAD: usize = 8;
 
+const NO_RESULT: &str = "no result of devmpi, perftest, dtest, OSU, NetPIPE, IMB, ucx_perftest or \
+                         nccl-tests is in it; spreadsheets are not read";
+
 #[derive(Debug, thiserror::Error)]
 enum Problem {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("line {0}: {1}")]
     Line(usize, String),
-    #[error(
-        "no result of devmpi, perftest, dtest, OSU, NetPIPE, IMB, ucx_perftest or nccl-tests is \
-         in it; spreadsheets are not read"
-    )]
-    NoResult,
     #[error("the files are past the limit of {} MiB in all", MAX_BYTES >> 20)]
     TooLarge,
     #[error("the files are past the limit of {MAX_RUNS} runs or {MAX_POINTS} points in all")]
     TooMany,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{path:?}: {problem}")]
-pub struct Error {
-    path: PathBuf,
-    problem: Problem,
-}
-
-fn naming<P: Into<Problem>>(path: &Path) -> impl FnOnce(P) -> Error {
-    |problem| Error {
-        path: path.to_owned(),
-        problem: problem.into(),
-    }
 }
 
 /// What has been read so far, against the limits.
@@ -82,37 +67,21 @@ struct Found {
 }
 
 impl Found {
-    fn add_run(&mut self, run: Record) -> Result<(), Problem> {
-        self.used.runs += 1;
-        self.runs.push(run);
-        self.check_limits()
-    }
-
-    fn add_points(&mut self, run: usize, points: Vec<Point>) -> Result<(), Problem> {
-        self.used.points += points.len();
-        self.runs[run].points.extend(points);
-        self.check_limits()
-    }
-
-    fn announce(&mut self, tool: &str, line: usize) -> Result<(), Problem> {
-        self.titles.entry(tool.into()).or_insert(line);
-        self.check_limits()
-    }
-
     fn check_limits(&self) -> Result<(), Problem> {
-        let runs = self.used.runs.max(self.titles.len());
+        let runs = self.used.runs + self.runs.len().max(self.titles.len());
         let fits = runs <= MAX_RUNS && self.used.points <= MAX_POINTS;
         fits.then_some(()).ok_or(Problem::TooMany)
     }
 }
 
 /// Reads the file or directory at each of `paths`.
-pub fn runs(paths: &[PathBuf]) -> Result<Vec<Run>, Error> {
+pub fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>, String> {
     let mut used = Used::default();
-    let runs = paths.iter().map(|path| run(path, &mut used));
-    let mut runs = runs.collect::<Result<Vec<_>, _>>()?;
-    input::name_tests(&mut runs);
-    Ok(runs)
+    let inputs = paths.iter().map(|path| read_input(path, &mut used));
+    let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+    perturbations::merge(inputs.iter_mut().flat_map(|input| &mut input.runs));
+    input::digest(&mut inputs);
+    Ok(inputs)
 }
 
 fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
@@ -135,18 +104,18 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn run(path: &Path, used: &mut Used) -> Result<Run, Error> {
-    let mut input = Run {
+fn read_input(path: &Path, used: &mut Used) -> Result<Input, String> {
+    let mut input = Input {
         label: path.display().to_string(),
-        ..Run::default()
+        ..Input::default()
     };
     let (mut titles, mut copies) = (BTreeMap::new(), 0);
-    for file in files_of(path).map_err(naming(path))? {
-        let found = read_file(&file, *used).map_err(naming(&file))?;
+    for file in files_of(path).map_err(|it| format!("{path:?}: {it}"))? {
+        let found = read_file(&file, *used).map_err(|it| format!("{file:?}: {it}"))?;
         *used = found.used;
         // A directory of runs also holds scripts and plots.
         if found.runs.is_empty() && file != path {
-            complain(format_args!("skipped {file:?}: {}", Problem::NoResult));
+            complain(format_args!("skipped {file:?}: {NO_RESULT}"));
         }
         let unread = found.unread.iter().take(MAX_UNREAD);
         (input.unread).extend(unread.map(|(line, why)| format!("{file:?}, line {line}: {why}")));
@@ -154,19 +123,19 @@ fn run(path: &Path, used: &mut Used) -> Result<Run, Error> {
             let problem = format!("{file:?}, line {line}: {tool} has no result");
             titles.entry(tool).or_insert(problem);
         }
-        input.stalls.extend(found.stalls);
+        input.faults.extend(found.stalls);
         for run in found.runs {
-            match !run.simulated && input.launches.iter().any(|it| is_copy(it, &run)) {
+            match !run.simulated && input.runs.iter().any(|it| is_copy(it, &run)) {
                 true => copies += 1,
-                false => input.launches.push(run),
+                false => input.runs.push(run),
             }
         }
     }
-    if input.launches.is_empty() {
-        return Err(naming(path)(Problem::NoResult));
+    if input.runs.is_empty() {
+        return Err(format!("{path:?}: {NO_RESULT}"));
     }
     // A perftest server may print a title and no row, so the row may be in any file.
-    for run in &input.launches {
+    for run in &input.runs {
         titles.remove(&run.tool);
     }
     input.unread.extend(titles.into_values());
@@ -207,6 +176,7 @@ fn read_file(path: &Path, mut used: Used) -> Result<Found, Problem> {
         tables.clear();
     }
     found.runs.extend(tables);
+    found.used.runs += found.runs.len();
     match found.first_stray.filter(|_| found.runs.is_empty()) {
         Some(line) => Err(Problem::Line(line, STRAY.into())),
         None => Ok(found),

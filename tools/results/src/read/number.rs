@@ -2,7 +2,7 @@
 
 use measure::record::{Point, Unit};
 
-use crate::figures::{Metric, ROUNDING};
+use crate::metrics::{Metric, ROUNDING};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Number {

@@ -10,7 +10,7 @@ use regex_lite::Regex;
 use super::dialect::{Dialect, Role};
 use super::line::regex;
 use super::number::Number;
-use crate::figures::Metric;
+use crate::metrics::Metric;
 
 /// A name, after any words that never end one, and then perhaps a unit.
 static HEADING: LazyLock<Regex> = LazyLock::new(|| {

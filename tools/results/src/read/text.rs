@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use measure::host::Host;
 use measure::record::{Point, Record};
 
-use super::dialect::{DIALECTS, Dialect, FAILURES, Role};
-use super::line::{Line, is_numeric};
+use super::dialect::{DIALECTS, Dialect, FAILURES, RESULT_MARKS, Role};
+use super::line::{Line, has_decimals, is_numeric};
+use super::perturbations::PERTURBATION;
 use super::table::Table;
 use super::{Found, Problem};
-use crate::figures::PERTURBATION;
 
 const NOT_A_ROW: &str = "this line is inside a table, but is not one of its rows";
 
@@ -48,18 +48,37 @@ pub struct Reader<'a> {
     number: usize,
     /// Our own tools say so above their tables.
     is_simulated: bool,
-    /// The last line, if it may head or belong to a table that no dialect knows.
-    unknown: Option<Unknown>,
-    /// The last line's number, if it was a row of NetPIPE's or only looked like one. Its table has
-    /// no headings, so a damaged row is known by its neighbours.
-    last_netpipe: Option<Result<usize, usize>>,
+    /// The last line's shape and number.
+    last: (Shape, usize),
 }
 
-#[derive(PartialEq)]
-enum Unknown {
+/// What a line outside the known tables looked like.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Words,
     Heading,
-    Row { width: usize },
+    /// Numbers, and how many words in all.
+    Numbers(usize),
+    /// Part of a table that has been reported as not understood.
     Reported,
+    /// A row of NetPIPE's. Its table has no headings, so a damaged row is known by its neighbours.
+    Netpipe,
+}
+
+/// No saved row of NetPIPE's has more words, even with one too many.
+const NETPIPE_WIDTH: usize = 6;
+
+impl Shape {
+    fn of(text: &str, words: &[&str]) -> Shape {
+        let numbers = words.iter().filter(|word| is_numeric(word)).count();
+        if is_numeric(words[0]) && numbers * 2 > words.len() && has_decimals(words) {
+            Shape::Numbers(words.len())
+        } else if ["(us)", "[usec]", "B/s"].iter().any(|it| text.contains(it)) {
+            Shape::Heading
+        } else {
+            Shape::Words
+        }
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -70,8 +89,7 @@ impl<'a> Reader<'a> {
             latest: String::new(),
             number: 0,
             is_simulated: false,
-            unknown: None,
-            last_netpipe: None,
+            last: (Shape::Words, 0),
         }
     }
 
@@ -93,59 +111,25 @@ impl<'a> Reader<'a> {
         let is_known = self.streams.contains_key(&label);
         let writer = if is_known { label } else { self.latest.clone() };
         let mut stream = self.streams.remove(&writer).unwrap_or_default();
-        let read = match (titled, headed) {
-            (Some(dialect), _) => self.title(&mut stream, dialect, &line.text),
-            (_, Some(dialect)) => match stream.open(dialect, &line.text) {
-                Ok(tool) => self.found.announce(tool, number),
-                Err(problem) => Err(self.at(problem)),
-            },
-            _ => self.other(&mut stream, &line),
-        };
+        match (titled, headed) {
+            (Some(dialect), _) => stream.begin(dialect, &line.text),
+            (_, Some(dialect)) => stream.open(dialect, &line.text).map_err(|it| self.at(it))?,
+            _ => self.other(&mut stream, &line)?,
+        }
+        // A named title, like headings, promises rows. osu_hello measures nothing.
+        if let Some((dialect, Record { tool, .. })) = &stream.described
+            && (headed.is_some() || titled.is_some() && tool != dialect.suite)
+            && !tool.contains("hello")
+        {
+            self.found.titles.entry(tool.clone()).or_insert(number);
+        }
         stream.note_conditions(&line.text);
         self.streams.insert(writer, stream);
-        read
+        self.found.check_limits()
     }
 
     fn at(&self, problem: impl Into<String>) -> Problem {
         Problem::Line(self.number, problem.into())
-    }
-
-    fn title(
-        &mut self,
-        stream: &mut Stream,
-        dialect: &'static Dialect,
-        text: &str,
-    ) -> Result<(), Problem> {
-        let mut record = blank_record(dialect.suite);
-        if let Some(name) = dialect
-            .title
-            .as_ref()
-            .and_then(|it| it.captures(text)?.get(1))
-        {
-            let name = name.as_str();
-            record.tool = dialect.tool(name);
-            for (word, flag) in [("Bidirectional", "bidirectional"), ("Multicast", "mcg")] {
-                if name
-                    .replace("i-D", "id")
-                    .replace("i-d", "id")
-                    .contains(word)
-                {
-                    record.settings.insert(flag.into(), "true".into());
-                }
-            }
-            // osu_hello measures nothing.
-            if !name.contains("Hello") {
-                self.found.announce(&record.tool, self.number)?;
-            }
-        } else if !stream.has_rows && stream.is_of(dialect.suite) {
-            // Several lines can begin one description.
-            return Ok(());
-        }
-        *stream = Stream {
-            described: Some((dialect, record)),
-            ..Stream::default()
-        };
-        Ok(())
     }
 
     fn other(&mut self, stream: &mut Stream, line: &Line) -> Result<(), Problem> {
@@ -153,9 +137,9 @@ impl<'a> Reader<'a> {
         if has_failed(text, &words, stream.table.is_some()) {
             return Err(self.at("the run failed"));
         }
-        let (last_unknown, last_netpipe) = (self.unknown.take(), self.last_netpipe.take());
+        let (last, last_number) = std::mem::replace(&mut self.last, (Shape::Words, self.number));
         if stream.takes_as_comment(text) {
-            self.unknown = Some(Unknown::Heading);
+            self.last.0 = Shape::Heading;
             return Ok(());
         }
         if let [_, "time-out.;" | "out-of-mem.;" | "int-overflow;", ..] = words[..] {
@@ -173,57 +157,38 @@ impl<'a> Reader<'a> {
             Some(Err(problem)) => Some(problem),
             None => None,
         };
-        let begins_with_size = words[0].parse::<u64>().is_ok();
-        let is_decimal = |word: &&str| is_numeric(word) && word.contains(['.', ',']);
-        let is_sentence = self.sentence(stream, line)?;
-        self.last_netpipe = match is_sentence {
-            true => stream.is_of("netpipe").then_some(Ok(self.number)),
-            false => (begins_with_size && words.iter().any(is_decimal) && words.len() < 7)
-                .then_some(Err(self.number)),
-        };
-        if let (Some(Ok(_)), Some(Err(number))) | (Some(Err(number)), Some(Ok(_))) =
-            (last_netpipe, self.last_netpipe)
-        {
-            return Err(Problem::Line(number, NOT_A_ROW.into()));
-        }
-        if is_sentence {
-            return Ok(());
+        if self.sentence(stream, line)? {
+            if stream.is_of("netpipe") {
+                self.last.0 = Shape::Netpipe;
+            }
+            return match (last, self.last.0) {
+                (Shape::Numbers(..=NETPIPE_WIDTH), Shape::Netpipe) => {
+                    Err(Problem::Line(last_number, NOT_A_ROW.into()))
+                }
+                _ => Ok(()),
+            };
         }
         if let Some(problem) = problem.filter(|_| is_final || stream.hides_a_row(&words)) {
             return Err(self.at(problem));
         }
-        if [
-            "PingPong:",
-            "-direction):",
-            "times -->",
-            "\"tool_version\"",
-            "BW_average",
-        ]
-        .iter()
-        .any(|mark| text.contains(mark))
-        {
+        if RESULT_MARKS.iter().any(|mark| text.contains(mark)) {
             return Err(self.at("this result is damaged or cut short"));
         }
-        if begins_with_size || words.last().is_some_and(is_decimal) {
+        if words[0].parse::<u64>().is_ok() || has_decimals(&words[words.len() - 1..]) {
             stream.stray.get_or_insert(self.number);
         }
-        let numbers = words.iter().filter(|word| is_numeric(word)).count();
-        if is_numeric(words[0]) && numbers * 2 > words.len() && words.iter().any(is_decimal) {
-            let this = Unknown::Row { width: words.len() };
-            self.found.first_stray.get_or_insert(self.number);
-            self.unknown = Some(match last_unknown {
-                Some(Unknown::Reported) => Unknown::Reported,
-                Some(last) if last == Unknown::Heading || last == this => {
-                    self.found
-                        .unread
-                        .push((self.number, "a table is not understood"));
-                    Unknown::Reported
-                }
-                _ => this,
-            });
-        } else if text.contains("(us)") || text.contains("[usec]") || text.contains("B/s") {
-            self.unknown = Some(Unknown::Heading);
-        }
+        self.last.0 = match (last, Shape::of(text, &words)) {
+            (Shape::Netpipe, Shape::Numbers(..=NETPIPE_WIDTH)) => return Err(self.at(NOT_A_ROW)),
+            (Shape::Reported, Shape::Numbers(_)) => Shape::Reported,
+            (_, this @ Shape::Numbers(_)) => {
+                self.found.first_stray.get_or_insert(self.number);
+                let is_table = last == Shape::Heading || last == this;
+                let unread = (self.number, "a table is not understood");
+                self.found.unread.extend(is_table.then_some(unread));
+                if is_table { Shape::Reported } else { this }
+            }
+            (_, this) => this,
+        };
         Ok(())
     }
 
@@ -257,7 +222,8 @@ impl<'a> Reader<'a> {
                 earlier.pop();
             }
         }
-        self.add(stream, points)
+        self.add(stream, points);
+        Ok(())
     }
 
     /// Reads a line of a tool that prints no headings, and tells whether it was one.
@@ -290,26 +256,48 @@ impl<'a> Reader<'a> {
         };
         stream.last_labels.clone_from(&line.labels);
         (stream.table, stream.run) = (None, stream.run.filter(|_| continues));
-        self.add(stream, points).map(|()| true)
+        self.add(stream, points);
+        Ok(true)
     }
 
-    fn add(&mut self, stream: &mut Stream, points: Vec<Point>) -> Result<(), Problem> {
+    fn add(&mut self, stream: &mut Stream, points: Vec<Point>) {
         stream.has_rows = true;
         if let (None, Some((_, described))) = (stream.run, &stream.described) {
             stream.run = Some(self.found.runs.len());
-            self.found.add_run(Record {
+            self.found.runs.push(Record {
                 simulated: std::mem::take(&mut self.is_simulated),
                 ..described.clone()
-            })?;
+            });
         }
         let run = stream.run.expect("a row's tool has been described");
-        self.found.add_points(run, points)
+        self.found.used.points += points.len();
+        self.found.runs[run].points.extend(points);
     }
 }
 
 impl Stream {
     fn is_of(&self, suite: &str) -> bool {
         self.described.iter().any(|it| it.0.suite == suite)
+    }
+
+    /// Begins a description at its `title`.
+    fn begin(&mut self, dialect: &'static Dialect, title: &str) {
+        let groups = dialect.title.as_ref().and_then(|it| it.captures(title));
+        let name = groups.and_then(|it| Some(it.get(1)?.as_str()));
+        // Several lines without a name can begin one description.
+        if name.is_some() || self.has_rows {
+            self.described = None;
+        }
+        self.turn_to(dialect);
+        if let Some((name, (_, record))) = name.zip(self.described.as_mut()) {
+            record.tool = dialect.tool(name);
+            let letters = name.replace('-', "").to_lowercase();
+            for (word, flag) in [("bidirectional", "bidirectional"), ("multicast", "mcg")] {
+                if letters.contains(word) {
+                    record.settings.insert(flag.into(), "true".into());
+                }
+            }
+        }
     }
 
     /// Begins an empty description, if the last title was another tool's.
@@ -322,8 +310,7 @@ impl Stream {
         }
     }
 
-    /// Opens the table with these headings, and gives the name of its test.
-    fn open(&mut self, dialect: &'static Dialect, text: &str) -> Result<&str, String> {
+    fn open(&mut self, dialect: &'static Dialect, text: &str) -> Result<(), String> {
         let table = Table::new(dialect, &dialect.headings(text))?;
         if dialect.suite == "osu"
             && !self.is_of(dialect.suite)
@@ -336,7 +323,7 @@ impl Stream {
         self.turn_to(dialect);
         (self.table, self.last_size, self.stray) = (Some(table), None, None);
         (self.awaits_final, self.is_cumulative) = (false, dialect.suite == "ucx");
-        Ok(self.described.as_ref().map_or("", |it| &it.1.tool))
+        Ok(())
     }
 
     /// Takes what a line below a title says of how the run was made.
@@ -401,7 +388,6 @@ impl Stream {
             None => true,
         };
         let is_sized = table.has(|role| role == Role::Size);
-        let has_decimals = |cells: &[&str]| cells.iter().any(|cell| cell.contains(['.', ',']));
         let is_row = |cells: &[&str]| {
             let is_fitting = |points: Vec<Point>| match is_sized {
                 true => is_next(points[0].size_bytes),

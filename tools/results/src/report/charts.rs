@@ -7,48 +7,44 @@ use measure::plot::{self, Curve, Dot, Panel};
 use measure::times::Distribution;
 
 use super::{name, table};
-use crate::figures::{Figures, Metric};
-use crate::input::{Run, test_name};
+use crate::input::Input;
+use crate::metrics::{Metric, test_name};
 use crate::words;
 
 /// The plot has this many colours.
 const CURVES_A_PANEL: usize = 6;
-/// A run with more sizes than this shows its distributions only when asked.
+/// An input with more sizes than this shows its distributions only when asked.
 const SIZES_OPEN: usize = 4;
 
-pub fn curves(runs: &[Run], figures: &[Figures]) -> Markup {
+pub fn curves(inputs: &[Input]) -> Markup {
     let panels = Vec::from_iter(
         Metric::ALL
             .into_iter()
-            .flat_map(|metric| panels(metric, runs, figures)),
+            .flat_map(|metric| panels(metric, inputs)),
     );
     html! {
         @if !panels.is_empty() {
             h2 { "By message size" }
             p .aside {
-                "A line is the geometric mean of the launches, and its band runs from the worst to the best. "
-                "For one launch the band is that of its own trials, or from its least time to its 99th percentile."
+                "A line is the geometric mean of the runs, and its band inputs from the worst to the best. "
+                "For one run the band is that of its own trials, or from its shortest time to its 99th percentile."
             }
             div .panels { @for panel in panels { (PreEscaped(plot::svg(&[panel]))) } }
         }
     }
 }
 
-fn panels(metric: Metric, runs: &[Run], figures: &[Figures]) -> Vec<Panel> {
+fn panels(metric: Metric, inputs: &[Input]) -> Vec<Panel> {
     let (symbol, scale) = [("GB/s", 1e-9), ("µs", 1e-3)][metric as usize];
     let mut curves = Vec::new();
     // A sweep has one size, and a heat map instead.
-    for (run, figures) in runs
-        .iter()
-        .zip(figures)
-        .filter(|it| super::last_sweep(it.0).is_none())
-    {
+    for input in inputs.iter().filter(|it| super::last_sweep(it).is_none()) {
         let mut tests = BTreeMap::<_, Vec<_>>::new();
-        for (key, figure) in figures.iter().filter(|(key, _)| key.metric == metric) {
-            let sample = &figure.sample;
+        for (key, series) in input.metrics.iter().filter(|(key, _)| key.metric == metric) {
+            let sample = &series.sample;
             let range = (sample.values.len() > 1)
                 .then(|| sample.range())
-                .or(figure.own_range);
+                .or(series.own_range);
             let spread = range.map(|ends| ends.map(|end| end * scale));
             tests.entry(&key.test).or_default().push(Dot {
                 size: key.size,
@@ -57,7 +53,7 @@ fn panels(metric: Metric, runs: &[Run], figures: &[Figures]) -> Vec<Panel> {
             });
         }
         curves.extend(tests.into_iter().map(|(test, dots)| Curve {
-            label: format!("{}: {test}", name(run)),
+            label: format!("{}: {test}", name(input)),
             dots,
         }));
     }
@@ -74,18 +70,15 @@ fn panels(metric: Metric, runs: &[Run], figures: &[Figures]) -> Vec<Panel> {
     curves.chunks(CURVES_A_PANEL).map(panel).collect()
 }
 
-pub fn distributions(runs: &[Run]) -> Markup {
-    let of_runs = Vec::from_iter(runs.iter().map(|run| {
-        let mut last = BTreeMap::new();
-        for record in &run.launches {
-            for point in &record.points {
-                let key = (test_name(point), point.size_bytes);
-                last.extend(point.distribution.as_ref().map(|times| (key, times)));
-            }
-        }
-        last
+pub fn distributions(inputs: &[Input]) -> Markup {
+    let of_inputs = Vec::from_iter(inputs.iter().map(|input| {
+        let points = input.runs.iter().flat_map(|it| &it.points);
+        BTreeMap::from_iter(
+            points
+                .filter_map(|it| Some(((test_name(it), it.size_bytes), it.distribution.as_ref()?))),
+        )
     }));
-    let all = || of_runs.iter().flat_map(BTreeMap::values);
+    let all = || of_inputs.iter().flat_map(BTreeMap::values);
     let Some(ends) = all()
         .map(|it| it.min_ns)
         .min()
@@ -93,19 +86,17 @@ pub fn distributions(runs: &[Run]) -> Markup {
     else {
         return html! {};
     };
-    let headings = [
-        "test", "bytes", "", "least", "median", "99%", "99.9%", "most",
-    ];
+    let headings = ["test", "bytes", "", "min", "median", "99%", "99.9%", "max"];
     html! {
         h2 { "Latency distributions" }
         p .aside {
-            "Each size's last launch, on one logarithmic scale from " (words::time(ends.0 as f64)) " to "
+            "Each size's last run, on one logarithmic scale from " (words::time(ends.0 as f64)) " to "
             (words::time(ends.1 as f64)) ". The line spans all times, the pale bar reaches the 99th percentile, "
             "the dark one holds the middle half, and the mark is the median. testring's times are of whole rounds."
         }
-        @for (at, (run, sizes)) in runs.iter().zip(&of_runs).filter(|it| !it.1.is_empty()).enumerate() {
+        @for (at, (input, sizes)) in inputs.iter().zip(&of_inputs).filter(|it| !it.1.is_empty()).enumerate() {
             details open[at == 0 || sizes.len() <= SIZES_OPEN] {
-                summary { (name(run)) }
+                summary { (name(input)) }
                 (table(&headings, sizes.iter().map(|((test, size), times)| html! {
                     tr {
                         td .text { (test) }

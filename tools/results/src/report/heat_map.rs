@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use measure::record::sweep::{Matrix, Rail, Sweep};
 
 use super::table;
-use crate::figures::{Metric, median};
+use crate::metrics::{Metric, median};
 
 /// Directed pairs on one page: eight rails of 1,024 ranks.
 const MAX_PAIRS: usize = 8 << 20;

@@ -1,20 +1,19 @@
-//! How each run was made, and its figures.
+//! How each run was made, and its metrics.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, UNIX_EPOCH};
 
 use maud::{Markup, html};
-use measure::record::{Record, Settings, Unit};
+use measure::record::{Record, Settings};
 
 use super::{name, table};
-use crate::figures::{Figures, Key, Metric};
-use crate::input::Run;
+use crate::input::Input;
 use crate::words;
 
 /// Later times have no four-digit year.
 const YEAR_10000: u64 = 253_402_300_800;
 
-/// What a launch says under one heading. Empty text is not known.
+/// What a run says under one heading. Empty text is not known.
 type Fact = fn(&Record) -> Vec<String>;
 
 const FACTS: [(&str, Fact); 11] = [
@@ -67,52 +66,40 @@ fn settings(settings: &Settings) -> Vec<String> {
         .collect()
 }
 
-pub fn section(runs: &[Run], figures: &[Figures]) -> Markup {
+pub fn section(inputs: &[Input]) -> Markup {
     html! {
         h2 { "How each run was made" }
-        @for (run, figures) in runs.iter().zip(figures) {
-            h3 { (name(run)) }
+        @for input in inputs {
+            h3 { (name(input)) }
             dl {
-                dt { "launches" } dd { (run.launches.len()) }
+                dt { "runs" } dd { (input.runs.len()) }
                 @for (heading, fact) in FACTS {
-                    @let said = BTreeSet::from_iter(run.launches.iter().flat_map(fact).filter(|it| !it.is_empty()));
+                    @let said = BTreeSet::from_iter(input.runs.iter().flat_map(fact).filter(|it| !it.is_empty()));
                     @if !said.is_empty() { dt { (heading) } dd { (words::list(said)) } }
                 }
             }
-            @for note in &run.notes { p { (note) } }
-            details { summary { "Figures" } (numbers(run, figures)) }
+            @for note in &input.notes { p { (note) } }
+            details { summary { "Metrics" } (numbers(input)) }
         }
     }
 }
 
-fn numbers(run: &Run, figures: &Figures) -> Markup {
-    let mut peaks = std::collections::BTreeMap::new();
-    for record in &run.launches {
-        for point in &record.points {
-            if let Some(peak) = point.value("bandwidth_peak", Unit::BytesPerSecond) {
-                let key = Key::of(point, Metric::Bandwidth);
-                let highest = peaks.entry(key).or_insert(peak);
-                *highest = peak.max(*highest);
+fn numbers(input: &Input) -> Markup {
+    let wholes = input.metrics.iter().filter(|(key, _)| key.port.is_none());
+    let rows = wholes.map(|(key, series)| {
+        let (sample, [min, max]) = (&series.sample, series.sample.range());
+        html! {
+            tr {
+                td .text { (key.test) ", " (key.metric.name()) }
+                td { (key.size) }
+                @for value in [sample.mean(), min, max] { td { (key.metric.show(value)) } }
+                td { (sample.values.len()) }
+                td { @if let Some(peak) = series.peak { (words::bandwidth(peak)) } }
             }
         }
-    }
-    let rows = figures
-        .iter()
-        .filter(|(key, _)| key.part.is_empty())
-        .map(|(key, figure)| {
-            let (sample, [least, most]) = (&figure.sample, figure.sample.range());
-            html! {
-                tr {
-                    td .text { (key.test) ", " (key.metric.name()) }
-                    td { (key.size) }
-                    @for value in [sample.mean(), least, most] { td { (key.metric.show(value)) } }
-                    td { (sample.values.len()) }
-                    td { @if let Some(&peak) = peaks.get(key) { (words::bandwidth(peak)) } }
-                }
-            }
-        });
+    });
     table(
-        &["test", "bytes", "mean", "least", "most", "launches", "peak"],
+        &["test", "bytes", "mean", "min", "max", "runs", "peak"],
         rows,
     )
 }

@@ -16,11 +16,11 @@ use measure::record::sweep::Sweep;
 use measure::store::{self, Format, Outcome};
 
 use crate::comparison::{Comparison, Criteria, Row, Verdict};
-use crate::figures::{Figures, Metric, line_up};
-use crate::input::Run;
+use crate::input::Input;
+use crate::metrics::Metric;
 use crate::{read, words};
 
-const MAX_RUNS: usize = 64;
+const MAX_INPUTS: usize = 64;
 /// A longer table or list is cut short, and says so.
 const MAX_ROWS: usize = 300;
 /// A verdict shows this many faults before it is opened.
@@ -30,7 +30,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Files or folders, as for compare. Each is judged against the first of the same test
+    /// Files or directories, as for compare. Each is judged against the first of the same test
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -42,52 +42,50 @@ pub struct Options {
     criteria: Criteria,
 }
 
-/// What the page says first about a run.
+/// What the page says first about an input.
 struct Finding {
-    /// A run that was only measured has none.
+    /// An input that was only measured has none.
     verdict: Option<Verdict>,
     headline: String,
     lines: Vec<String>,
 }
 
 pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
-    if options.files.len() > MAX_RUNS {
+    if options.files.len() > MAX_INPUTS {
         return Err(format!(
-            "a page holds at most {MAX_RUNS} runs: put the launches of one in a folder"
+            "a page holds at most {MAX_INPUTS} files: put the runs of one test in a directory"
         )
         .into());
     }
     store::check(&options.output, Format::Html)?;
-    let runs = read::runs(&options.files)?;
-    heat_map::check_size(runs.iter().filter_map(last_sweep))?;
-    let page = page(&runs, options.criteria).into_string();
+    let inputs = read::inputs(&options.files)?;
+    heat_map::check_size(inputs.iter().filter_map(last_sweep))?;
+    let page = page(&inputs, options.criteria).into_string();
     store::save(&options.output, Format::Html, Outcome::Complete, &page)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn last_sweep(run: &Run) -> Option<&Sweep> {
-    run.launches.iter().rev().find_map(|it| it.sweep.as_ref())
+fn last_sweep(input: &Input) -> Option<&Sweep> {
+    input.runs.iter().rev().find_map(|it| it.sweep.as_ref())
 }
 
-/// Its label, marked if its figures are not a real machine's.
-fn name(run: &Run) -> String {
-    let is_simulated = run.launches.iter().any(|it| it.simulated);
-    run.label.clone() + if is_simulated { " (simulated)" } else { "" }
+/// Its label, marked if its values are not a real machine's.
+fn name(input: &Input) -> String {
+    let is_simulated = input.runs.iter().any(|it| it.simulated);
+    input.label.clone() + if is_simulated { " (simulated)" } else { "" }
 }
 
-fn page(runs: &[Run], criteria: Criteria) -> Markup {
-    let figures = line_up(runs);
-    let tests = |at: usize| BTreeSet::from_iter(figures[at].keys().map(|key| &key.test));
+fn page(inputs: &[Input], criteria: Criteria) -> Markup {
+    let tests = |input: &Input| BTreeSet::from_iter(input.metrics.keys().map(|it| it.test.clone()));
     let (mut findings, mut comparisons) = (Vec::new(), Vec::new());
-    for (at, run) in runs.iter().enumerate() {
-        findings.push(
-            last_sweep(run).map_or_else(|| measured(run, &figures[at]), |sweep| swept(run, sweep)),
-        );
-        let compare =
-            |old: usize| Comparison::of([&runs[old], run], [&figures[old], &figures[at]], criteria);
-        let mut alike = (0..at).filter(|&old| !tests(old).is_disjoint(&tests(at)));
-        if let Some((old, comparison)) = alike.find_map(|old| Some((old, compare(old)?))) {
-            let title = format!("{} against {}", name(run), name(&runs[old]));
+    for (at, new) in inputs.iter().enumerate() {
+        findings.push(summary(new));
+        let mut alike = inputs[..at]
+            .iter()
+            .filter(|old| !tests(old).is_disjoint(&tests(new)));
+        let compare = |old| Some((name(old), Comparison::of([old, new], criteria)?));
+        if let Some((old, comparison)) = alike.find_map(compare) {
+            let title = format!("{} against {old}", name(new));
             findings.push(compared(&title, &comparison));
             comparisons.push((title, comparison));
         }
@@ -106,58 +104,60 @@ fn page(runs: &[Run], criteria: Criteria) -> Markup {
             body {
                 h1 { "devmpi report" }
                 section #verdict { @for finding in &findings { (finding.markup()) } }
-                (charts::curves(runs, &figures))
+                (charts::curves(inputs))
                 @for (title, comparison) in &comparisons { (ratios(title, comparison)) }
-                (charts::distributions(runs))
-                @for run in runs {
-                    @if let Some(sweep) = last_sweep(run) { (heat_map::section(&name(run), sweep)) }
+                (charts::distributions(inputs))
+                @for input in inputs {
+                    @if let Some(sweep) = last_sweep(input) { (heat_map::section(&name(input), sweep)) }
                 }
-                (making::section(runs, &figures))
+                (making::section(inputs))
                 script { (PreEscaped(include_str!("heat_map.js"))) }
             }
         }
     }
 }
 
-fn measured(run: &Run, figures: &Figures) -> Finding {
+/// What one input shows by itself: a sweep's verdict, or else the best values.
+fn summary(input: &Input) -> Finding {
     let best = Metric::ALL.into_iter().filter_map(|metric| {
-        let of_metric = figures.iter().filter(|(key, _)| key.metric == metric);
-        let means = of_metric.map(|(key, figure)| (figure.sample.mean(), key.size));
-        let (value, size) = match metric {
+        let of_metric = input.metrics.iter().filter(|it| it.0.metric == metric);
+        let means = of_metric.map(|(key, series)| (series.sample.mean(), key));
+        let (value, key) = match metric {
             Metric::Bandwidth => means.max_by(|a, b| a.0.total_cmp(&b.0)),
             Metric::Latency => means.min_by(|a, b| a.0.total_cmp(&b.0)),
         }?;
         Some(format!(
-            "best {} {} at {size} bytes",
+            "best {} {} {}",
             metric.name(),
-            metric.show(value)
+            metric.show(value),
+            key.place()
         ))
     });
-    Finding {
-        verdict: (run.unread.iter().chain(&run.stalls).next()).map(|_| Verdict::Inconclusive),
-        headline: format!("{}: {}", name(run), words::list(best)),
-        lines: [&run.unread[..], &run.stalls].concat(),
-    }
-}
-
-fn swept(run: &Run, sweep: &Sweep) -> Finding {
-    let sweeps = run.launches.iter().filter_map(|it| it.sweep.as_ref());
-    let (verdict, doubt) = match sweeps.filter(|it| !it.faults.is_empty()).count() {
-        0 => (Verdict::Same, String::new()),
-        _ if !sweep.faults.is_empty() => (Verdict::Slower, String::new()),
-        count => {
-            let earlier = words::count(count, "earlier launch", "earlier launches");
-            (Verdict::Inconclusive, format!(", but {earlier} failed"))
+    let doubts = Vec::from_iter(input.unread.iter().chain(&input.faults).cloned());
+    let doubted = doubts.first().map(|_| Verdict::Inconclusive);
+    let (verdict, headline, lines) = match last_sweep(input) {
+        None => (doubted, words::list(best), doubts),
+        Some(sweep) if !sweep.faults.is_empty() => {
+            let faults = sweep.faults.iter().map(|it| it.text.clone());
+            (
+                Some(Verdict::Slower),
+                sweep.verdict.clone(),
+                faults.collect(),
+            )
+        }
+        Some(sweep) => {
+            let doubt = doubted.map_or("", |_| ", but an earlier run failed");
+            (
+                doubted.or(Some(Verdict::Same)),
+                sweep.verdict.clone() + doubt,
+                doubts,
+            )
         }
     };
     Finding {
-        verdict: Some(verdict),
-        headline: format!("{}: {}{doubt}", name(run), sweep.verdict),
-        lines: sweep
-            .faults
-            .iter()
-            .map(|fault| fault.text.clone())
-            .collect(),
+        verdict,
+        headline: format!("{}: {headline}", name(input)),
+        lines,
     }
 }
 
