@@ -5,11 +5,12 @@
 //! straight from the queue pair and never become the driver's requests.
 
 use crate::abi::REQUEST_NULL;
-use crate::ffi::{Address, Handle, Statuses};
+use crate::ffi::{Handle, Statuses};
 use crate::library::Library;
 use crate::request::{Retirer, SENT};
 use crate::work::{Work, empty_status, status_of};
 use dev_mpi::{Envelope, Takers};
+use kernel_sim::memory::CallerBytes;
 use std::cell::Cell;
 
 /// A longer receive may be for an offer, whose sender should hear of it at once.
@@ -18,8 +19,7 @@ pub const MAX_DEFERRED_BYTES: usize = 16 << 10;
 pub struct Deferred {
     pub handle: Handle,
     pub from: Envelope,
-    pub buffer: Address,
-    pub len: usize,
+    pub buffer: CallerBytes,
 }
 
 /// Walks through a wait's requests for as long as they are the deferred receives, or ended sends.
@@ -56,7 +56,9 @@ impl Walk<'_> {
 impl Takers for Walk<'_> {
     #[inline(always)]
     fn take(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
-        let fits = |(it, _): &(&Deferred, _)| it.from.accepts(envelope) && bytes.len() <= it.len;
+        let fits = |(it, _): &(&Deferred, _)| {
+            it.from.accepts(envelope) && bytes.len() <= it.buffer.source().len()
+        };
         let Some((receive, _)) = self.next().filter(fits) else {
             return false;
         };
@@ -66,7 +68,7 @@ impl Takers for Walk<'_> {
         status.set(move || status_of(comm, envelope, bytes.len() as u64));
         (self.deferred, self.retired) = (&self.deferred[1..], self.retired + 1);
         self.pass_sends();
-        buffer.copy_from(Address::of_source(bytes), bytes.len());
+        buffer.sink().part(0, bytes.len()).copy_from(bytes);
         true
     }
 
@@ -90,7 +92,7 @@ impl Library {
         let mut deferred = self.deferred.borrow_mut();
         for it in &deferred[first..] {
             let request =
-                (self.endpoint()).receive(it.from, it.buffer.buffer(it.len), it.len as u64);
+                (self.endpoint()).receive(it.from, it.buffer, it.buffer.source().len() as u64);
             self.requests.set_work(it.handle, Work::Receive(request));
         }
         deferred.clear();

@@ -1,12 +1,15 @@
 //! MPI on the device, with MPICH's binary interface.
 //!
-//! `calls` has the C entry points, which check their arguments and go to the `library`. Only `ffi`
-//! follows a C pointer. Matching and protocols are the driver's.
+//! `calls` has the C entry points, which check their arguments and go to the `library`. Only `ffi`,
+//! `datatype` and `op` follow a C pointer. Matching and protocols are the driver's.
 
 #[macro_use]
 mod error;
 #[macro_use]
 mod ffi;
+
+#[doc(hidden)] // For the test that following it is unsafe.
+pub use ffi::Address;
 
 mod attribute;
 mod calls;

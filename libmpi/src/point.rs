@@ -9,7 +9,6 @@ use crate::library::{Library, Mpi};
 use crate::work::Work;
 use dev_mpi::{Endpoint, Envelope, Message, Outcome, Request};
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +67,7 @@ impl Transfer {
     /// Starts it, once it is checked.
     #[inline(always)]
     pub fn start(self, mpi: Mpi, comm: &Comm, data: Data) -> Result<Work> {
-        let (len, tag) = (data.len as u64, self.tag as u32);
+        let (len, tag) = (data.len() as u64, self.tag as u32);
         let (from, to) = (
             || comm.from(self.rank, tag),
             || comm.to(self.rank as usize, tag),
@@ -94,12 +93,10 @@ impl Library {
     #[inline(always)]
     pub fn send(&self, to: Envelope, data: Data) -> Option<Request> {
         let mut endpoint = self.endpoint();
-        if let Some(bytes) = data.run().map(ManuallyDrop::new)
-            && endpoint.try_send(to, &bytes)
-        {
+        if data.try_send(&mut endpoint, to) {
             return None;
         }
-        let request = endpoint.send(to, data.payload(), data.len as u64);
+        let request = endpoint.send(to, data.payload(), data.len() as u64);
         if !endpoint.is_done(&request) {
             get_under_way(&mut endpoint);
         }
@@ -110,14 +107,12 @@ impl Library {
     /// moment, so it is for callers that have nothing else to do.
     #[inline(always)]
     pub fn try_receive(&self, from: Envelope, data: Data) -> Option<Outcome> {
-        // It owns nothing, and a drop would take it through memory.
-        let mut bytes = ManuallyDrop::new(data.run()?);
-        self.endpoint().try_receive(from, &mut bytes)
+        data.try_receive(&mut self.endpoint(), from)
     }
 
     fn send_buffered(self: Mpi, to: Envelope, data: Data) -> Result {
         let Attached { buffer, used } = &self.attached;
-        let cost = data.len + BSEND_OVERHEAD as usize;
+        let cost = data.len() + BSEND_OVERHEAD as usize;
         let free = || buffer.get().map_or(0, |it| it.1 as usize) - used.get();
         while cost > free() && self.progress() {}
         let free = free();
@@ -126,8 +121,8 @@ impl Library {
             ERR_BUFFER,
             "the send needs {cost} bytes of attached buffer, and {free} are free"
         );
-        let (scratch, copy) = data.set_aside(self);
-        if let Some(request) = self.send(to, copy) {
+        let mut scratch = data.set_aside(self);
+        if let Some(request) = self.send(to, Data::of(&mut scratch)) {
             used.set(used.get() + cost);
             self.detach(request, Some((scratch, cost)));
         }

@@ -1,10 +1,10 @@
 //! Temporary buffers, kept for the next call so that it takes no page faults.
 
-use crate::ffi::Address;
 use crate::library::Mpi;
 use dev_mpi::{Buffer, Kind};
 use kernel_sim::memory::MIN_DEVICE_BYTES;
 use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
 
 const MAX_KEPT: usize = 4;
 const MAX_KEPT_BYTES: usize = 64 << 20;
@@ -16,10 +16,11 @@ pub struct Pool(RefCell<Vec<Buffer>>);
 pub struct Scratch {
     pool: &'static Pool,
     buffer: Buffer,
+    len: usize,
 }
 
 impl Scratch {
-    /// At least `len` bytes. Running out of memory ends the job, as peers may be waiting.
+    /// Running out of memory ends the job, as peers may be waiting.
     #[inline]
     pub fn new(mpi: Mpi, len: usize) -> Self {
         let pool = &mpi.scratch;
@@ -27,12 +28,22 @@ impl Scratch {
         let mut kept = pool.0.borrow_mut();
         let found = kept.iter().rposition(suits);
         let buffer = found.map_or_else(|| allocate(mpi, len), |index| kept.remove(index));
-        Self { pool, buffer }
+        Self { pool, buffer, len }
     }
+}
 
+impl Deref for Scratch {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+}
+
+impl DerefMut for Scratch {
     #[inline]
-    pub fn address(&mut self) -> Address {
-        Address::of(&mut self.buffer)
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.len]
     }
 }
 

@@ -5,18 +5,19 @@
 
 use crate::abi::{ANY_SOURCE, ANY_TAG};
 use crate::comm::{Comm, MAX_TAG};
+use crate::datatype::Data;
 use crate::deferred::{Deferred, MAX_DEFERRED_BYTES};
-use crate::ffi::{Address, Handle, Int};
+use crate::ffi::{Choice, Handle, Int};
 use crate::library::Library;
 use crate::work::Work;
 use dev_mpi::{Endpoint, Envelope};
-use std::mem::ManuallyDrop;
+use kernel_sim::memory::CallerBytes;
 use std::rc::Rc;
 
 /// The arguments that all sends and receives have.
 #[derive(Clone, Copy)]
 pub struct Arguments {
-    pub buffer: Address,
+    pub buffer: Choice,
     pub count: Int,
     pub datatype: Handle,
     pub rank: Int,
@@ -26,13 +27,8 @@ pub struct Arguments {
 
 impl Arguments {
     #[inline(always)]
-    fn len(self, mpi: &Library) -> Option<usize> {
-        let datatype = mpi.datatypes.predefined(self.datatype)?;
-        let len =
-            u64::from(datatype.form.size() as u8) * u64::from(u32::try_from(self.count).ok()?);
-        // The two special addresses are -1 and 0.
-        let is_special = (self.buffer.number() as usize).wrapping_add(1) < 2 && len > 0;
-        (datatype.is_dense && !is_special && len <= isize::MAX as u64).then_some(len as usize)
+    fn bytes(self, mpi: &Library) -> Option<CallerBytes> {
+        (mpi.datatypes.predefined(self.datatype)?).check_dense(self.buffer, self.count)
     }
 
     #[inline(always)]
@@ -51,7 +47,7 @@ impl Arguments {
     /// Sends a message that can go at once, and `then` sees it off.
     #[inline(always)]
     pub fn send(self, mpi: &Library, then: impl FnOnce(&mut Endpoint)) -> bool {
-        let Some(len) = self.len(mpi) else {
+        let Some(bytes) = self.bytes(mpi) else {
             return false;
         };
         let to = mpi.comms.lend(
@@ -59,13 +55,11 @@ impl Arguments {
             #[inline(always)]
             |comm| self.destination(comm),
         );
-        // It owns nothing, and a drop would take it through memory.
-        let bytes = ManuallyDrop::new(self.buffer.buffer(len));
         to.is_some_and(
             #[inline(always)]
             |to| {
                 let mut endpoint = mpi.endpoint();
-                let is_sent = endpoint.try_send(to, &bytes);
+                let is_sent = Data::from(bytes).try_send(&mut endpoint, to);
                 if is_sent {
                     then(&mut endpoint);
                 }
@@ -81,17 +75,16 @@ impl Arguments {
             self.comm,
             #[inline(always)]
             |comm: &Rc<Comm>| {
-                let (from, len) = (self.source(comm)?, self.len(mpi)?);
+                let (from, buffer) = (self.source(comm)?, self.bytes(mpi)?);
                 // Another thread may be waiting in a call, which would not know of it.
-                if len > MAX_DEFERRED_BYTES || mpi.lock.is_needed() {
+                if buffer.source().len() > MAX_DEFERRED_BYTES || mpi.lock.is_needed() {
                     return None;
                 }
-                let (handle, buffer) = (mpi.requests.add_plain(Work::None, comm), self.buffer);
+                let handle = mpi.requests.add_plain(Work::None, comm);
                 mpi.deferred.borrow_mut().push(Deferred {
                     handle,
                     from,
                     buffer,
-                    len,
                 });
                 Some(handle)
             },

@@ -5,7 +5,7 @@ use crate::comm::Comm;
 use crate::error::{Error, Result};
 use crate::ffi::{Int, Status, Statuses};
 use crate::library::Library;
-use dev_mpi::{Completion, Endpoint, Outcome, Payload, Request};
+use dev_mpi::{Endpoint, Outcome, Request};
 use std::cell::{OnceCell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -64,15 +64,10 @@ impl Work {
 /// Finishes a request of the driver's that has ended.
 #[inline(always)]
 pub fn take(endpoint: &mut Endpoint, request: Request) -> Outcome {
-    let Ok(Completion { outcome, payload }) = endpoint.finish(request) else {
-        unreachable!("it has ended");
-    };
-    // The library's buffers are all borrowed, and a drop would take this one through memory.
-    match payload {
-        Payload::Chunks(chunks) => drop(chunks),
-        borrowed => std::mem::forget(borrowed),
+    match endpoint.finish(request) {
+        Ok(done) => done.outcome,
+        Err(_) => unreachable!("it has ended"),
     }
-    outcome
 }
 
 pub fn empty_status() -> Status {

@@ -82,18 +82,6 @@ impl Buffer {
         Self { start, len, owner }
     }
 
-    /// Wraps memory that somebody else owns.
-    ///
-    /// # Safety
-    /// Until the buffer is dropped, the `len` bytes at `start` stay mapped and nobody else
-    /// changes them. They are writable, and unread by others, unless the buffer is only sent.
-    #[inline]
-    pub unsafe fn borrowed(start: *mut u8, len: usize) -> Self {
-        let start = NonNull::new(start).unwrap_or(NonNull::dangling());
-        let owner = None;
-        Self { start, len, owner }
-    }
-
     /// The bytes, to copy from. Unlike a slice, this allows for a card or a peer that is writing.
     #[inline(always)]
     pub fn source(&self) -> Source<'_> {
@@ -132,8 +120,8 @@ impl Default for Buffer {
     /// No bytes.
     #[inline]
     fn default() -> Self {
-        // SAFETY: there are no bytes to keep alive.
-        unsafe { Self::borrowed(std::ptr::null_mut(), 0) }
+        let (start, len, owner) = (NonNull::dangling(), 0, None);
+        Self { start, len, owner }
     }
 }
 
@@ -158,7 +146,7 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the owner, or the caller of `borrowed`, keeps these bytes alive.
+        // SAFETY: the owner keeps these bytes alive.
         unsafe { NonNull::slice_from_raw_parts(self.start, self.len).as_ref() }
     }
 }
@@ -166,7 +154,7 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and no other buffer is in use on them.
+        // SAFETY: as in `deref`, and no other buffer has them.
         unsafe { NonNull::slice_from_raw_parts(self.start, self.len).as_mut() }
     }
 }

@@ -17,11 +17,11 @@ fn predefined(key: Int) -> Option<Option<Address>> {
         UNIVERSE_SIZE | APPNUM => return Some(None),
         LASTUSEDCODE => {
             LAST_CODE.store(crate::error::codes().last(), Relaxed);
-            return Some(Some(Address::of_source(std::slice::from_ref(&LAST_CODE))));
+            return Some(Some(Address::of(&LAST_CODE)));
         }
         _ => return None,
     };
-    Some(Some(Address::of_source(number)))
+    Some(Some(Address::of(number)))
 }
 
 fn check_key(mpi: Mpi, key: Int, kind: Handle) -> Result<Int> {

@@ -1,10 +1,10 @@
 //! Collectives and reduction operations.
 
 use super::*;
-use crate::collective::{Blocks, Operands, Team};
+use crate::collective::{Blocks, Team};
 use crate::datatype::{Data, Elements};
 use crate::ffi::UserFunction;
-use crate::op::{Op, Reduction};
+use crate::op::{Op, Operands, Reduction};
 
 /// Defines a collective's blocking and non-blocking calls. Their last arguments, the communicator
 /// and the request, are added here. The first block checks the others, and the second is awaited.
@@ -37,7 +37,7 @@ fn when<T>(used: bool, check: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
 #[inline(always)]
 fn own(
     team: &Team,
-    (buffer, count, datatype): (Address, Int, Handle),
+    (buffer, count, datatype): (Choice, Int, Handle),
     may_stay: bool,
 ) -> Result<Option<Elements>> {
     when(!(may_stay && buffer.is_in_place()), || {
@@ -49,41 +49,10 @@ fn data(part: &Option<Elements>) -> Option<Data<'_>> {
     part.as_ref().map(Elements::data)
 }
 
-/// Checks a reduction of `count` elements. `results` is how many this rank gets, if it gets any.
-#[inline(always)]
-fn operands(
-    team: &Team,
-    (mut input, output): (Address, Address),
-    (count, results): (Int, Option<Int>),
-    datatype: Handle,
-    op: Handle,
-) -> Result<Operands> {
-    let reduction = Reduction::new(team.mpi, datatype, op)?;
-    if let Some(results) = results {
-        let differ = input != output || input == Address::NULL;
-        let results = reduction.datatype.check(output, results)?;
-        ensure!(
-            differ || results == 0,
-            ERR_BUFFER,
-            "the two buffers are one: use MPI_IN_PLACE"
-        );
-        if input.is_in_place() {
-            input = output;
-        }
-    }
-    let count = reduction.datatype.check(input, count)?;
-    Ok(Operands {
-        reduction,
-        input,
-        output,
-        count,
-    })
-}
-
 /// Checks a reduce-scatter. Also gives where each rank's share begins, and where the last ends.
 fn shares(
     team: &Team,
-    buffers: (Address, Address),
+    buffers: (Choice, Choice),
     count: impl Fn(usize) -> Int,
     datatype: Handle,
     op: Handle,
@@ -97,24 +66,28 @@ fn shares(
     let total =
         total.map_err(|_| error!(ERR_COUNT, "the counts add up to more than an int holds"))?;
     let counts = (total, Some(count(team.rank)));
-    Ok((operands(team, buffers, counts, datatype, op)?, edges))
+    Ok((
+        Operands::new(Reduction::new(team.mpi, datatype, op)?, buffers, counts)?,
+        edges,
+    ))
 }
 
 collectives! {
     fn Barrier, Ibarrier(team) {} then { team.barrier() }
 
-    fn Bcast, Ibcast(team, buffer: Address, count: Int, datatype: Handle, root: Int) {
+    fn Bcast, Ibcast(team, buffer: Choice, count: Int, datatype: Handle, root: Int) {
         let (buffer, root) = (team.mpi.elements(buffer, count, datatype)?, team.root(root)?);
     } then { team.broadcast(buffer.data(), root) }
 
-    fn Gather, Igather(team, input: Address, in_count: Int, in_type: Handle,
-                       output: Address, out_count: Int, out_type: Handle, root: Int) {
+    fn Gather, Igather(team, input: Choice, in_count: Int, in_type: Handle,
+                       output: Choice, out_count: Int, out_type: Handle, root: Int) {
         let root = team.root(root)?;
         let mine = own(team, (input, in_count, in_type), team.rank == root)?;
-        let all = when(team.rank == root, || Blocks::even(team.mpi, output, out_count, out_type))?;
+        let all = || Blocks::even(team.mpi, team.size, (output, out_count, out_type));
+        let all = when(team.rank == root, all)?;
     } then { team.gather(data(&mine), all.as_ref(), root) }
 
-    fn Gatherv, Igatherv(team, input: Address, in_count: Int, in_type: Handle, output: Address,
+    fn Gatherv, Igatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
                          counts: Array<Int>, at: Array<Int>, out_type: Handle, root: Int) {
         let root = team.root(root)?;
         let mine = own(team, (input, in_count, in_type), team.rank == root)?;
@@ -122,15 +95,16 @@ collectives! {
         let all = when(team.rank == root, all)?;
     } then { team.gather(data(&mine), all.as_ref(), root) }
 
-    fn Scatter, Iscatter(team, input: Address, in_count: Int, in_type: Handle,
-                         output: Address, out_count: Int, out_type: Handle, root: Int) {
+    fn Scatter, Iscatter(team, input: Choice, in_count: Int, in_type: Handle,
+                         output: Choice, out_count: Int, out_type: Handle, root: Int) {
         let root = team.root(root)?;
-        let all = when(team.rank == root, || Blocks::even(team.mpi, input, in_count, in_type))?;
+        let all = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
+        let all = when(team.rank == root, all)?;
         let mine = own(team, (output, out_count, out_type), team.rank == root)?;
     } then { team.scatter(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
 
-    fn Scatterv, Iscatterv(team, input: Address, counts: Array<Int>, at: Array<Int>,
-                           in_type: Handle, output: Address, out_count: Int, out_type: Handle,
+    fn Scatterv, Iscatterv(team, input: Choice, counts: Array<Int>, at: Array<Int>,
+                           in_type: Handle, output: Choice, out_count: Int, out_type: Handle,
                            root: Int) {
         let root = team.root(root)?;
         let all = || Blocks::varied(team.mpi, team.size, (input, counts, at, in_type));
@@ -138,64 +112,65 @@ collectives! {
         let mine = own(team, (output, out_count, out_type), team.rank == root)?;
     } then { team.scatter(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
 
-    fn Allgather, Iallgather(team, input: Address, in_count: Int, in_type: Handle,
-                             output: Address, out_count: Int, out_type: Handle) {
+    fn Allgather, Iallgather(team, input: Choice, in_count: Int, in_type: Handle,
+                             output: Choice, out_count: Int, out_type: Handle) {
         let mine = own(team, (input, in_count, in_type), true)?;
-        let all = Blocks::even(team.mpi, output, out_count, out_type)?;
+        let all = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
     } then { team.allgather(data(&mine), |rank| all.of(rank)) }
 
-    fn Allgatherv, Iallgatherv(team, input: Address, in_count: Int, in_type: Handle,
-                               output: Address, counts: Array<Int>, at: Array<Int>,
+    fn Allgatherv, Iallgatherv(team, input: Choice, in_count: Int, in_type: Handle,
+                               output: Choice, counts: Array<Int>, at: Array<Int>,
                                out_type: Handle) {
         let mine = own(team, (input, in_count, in_type), true)?;
         let all = Blocks::varied(team.mpi, team.size, (output, counts, at, out_type))?;
     } then { team.allgather(data(&mine), |rank| all.of(rank)) }
 
-    fn Alltoall, Ialltoall(team, input: Address, in_count: Int, in_type: Handle,
-                           output: Address, out_count: Int, out_type: Handle) {
-        let outgoing = || Blocks::even(team.mpi, input, in_count, in_type);
+    fn Alltoall, Ialltoall(team, input: Choice, in_count: Int, in_type: Handle,
+                           output: Choice, out_count: Int, out_type: Handle) {
+        let outgoing = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
         let outgoing = when(!input.is_in_place(), outgoing)?;
-        let incoming = Blocks::even(team.mpi, output, out_count, out_type)?;
+        let incoming = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
     } then { team.alltoall(outgoing.as_ref(), &incoming) }
 
-    fn Alltoallv, Ialltoallv(team, input: Address, in_counts: Array<Int>, in_at: Array<Int>,
-                             in_type: Handle, output: Address, out_counts: Array<Int>,
+    fn Alltoallv, Ialltoallv(team, input: Choice, in_counts: Array<Int>, in_at: Array<Int>,
+                             in_type: Handle, output: Choice, out_counts: Array<Int>,
                              out_at: Array<Int>, out_type: Handle) {
         let outgoing = || Blocks::varied(team.mpi, team.size, (input, in_counts, in_at, in_type));
         let outgoing = when(!input.is_in_place(), outgoing)?;
         let incoming = Blocks::varied(team.mpi, team.size, (output, out_counts, out_at, out_type))?;
     } then { team.alltoall(outgoing.as_ref(), &incoming) }
 
-    fn Alltoallw, Ialltoallw(team, input: Address, in_counts: Array<Int>, in_at: Array<Int>,
-                             in_types: Array<Handle>, output: Address, out_counts: Array<Int>,
+    fn Alltoallw, Ialltoallw(team, input: Choice, in_counts: Array<Int>, in_at: Array<Int>,
+                             in_types: Array<Handle>, output: Choice, out_counts: Array<Int>,
                              out_at: Array<Int>, out_types: Array<Handle>) {
         let outgoing = || Blocks::mixed(team.mpi, team.size, (input, in_counts, in_at, in_types));
         let outgoing = when(!input.is_in_place(), outgoing)?;
         let incoming = Blocks::mixed(team.mpi, team.size, (output, out_counts, out_at, out_types))?;
     } then { team.alltoall(outgoing.as_ref(), &incoming) }
 
-    fn Neighbor_allgather, Ineighbor_allgather(team, input: Address, in_count: Int, in_type: Handle,
-                                               output: Address, out_count: Int, out_type: Handle) {
+    fn Neighbor_allgather, Ineighbor_allgather(team, input: Choice, in_count: Int, in_type: Handle,
+                                               output: Choice, out_count: Int, out_type: Handle) {
         let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
-        let incoming = Blocks::even(team.mpi, output, out_count, out_type)?;
+        let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
     } then { team.swap_with_neighbours(&sides, |_| mine.data(), &incoming) }
 
-    fn Neighbor_allgatherv, Ineighbor_allgatherv(team, input: Address, in_count: Int,
-                                                 in_type: Handle, output: Address,
+    fn Neighbor_allgatherv, Ineighbor_allgatherv(team, input: Choice, in_count: Int,
+                                                 in_type: Handle, output: Choice,
                                                  counts: Array<Int>, at: Array<Int>,
                                                  out_type: Handle) {
         let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
         let incoming = Blocks::varied(team.mpi, sides.len(), (output, counts, at, out_type))?;
     } then { team.swap_with_neighbours(&sides, |_| mine.data(), &incoming) }
 
-    fn Neighbor_alltoall, Ineighbor_alltoall(team, input: Address, in_count: Int, in_type: Handle,
-                                             output: Address, out_count: Int, out_type: Handle) {
-        let (sides, outgoing) = (team.sides()?, Blocks::even(team.mpi, input, in_count, in_type)?);
-        let incoming = Blocks::even(team.mpi, output, out_count, out_type)?;
+    fn Neighbor_alltoall, Ineighbor_alltoall(team, input: Choice, in_count: Int, in_type: Handle,
+                                             output: Choice, out_count: Int, out_type: Handle) {
+        let sides = team.sides()?;
+        let outgoing = Blocks::even(team.mpi, sides.len(), (input, in_count, in_type))?;
+        let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
     } then { team.swap_with_neighbours(&sides, |side| outgoing.of(side), &incoming) }
 
-    fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Address, in_counts: Array<Int>,
-                                               in_at: Array<Int>, in_type: Handle, output: Address,
+    fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Choice, in_counts: Array<Int>,
+                                               in_at: Array<Int>, in_type: Handle, output: Choice,
                                                counts: Array<Int>, at: Array<Int>,
                                                out_type: Handle) {
         let sides = team.sides()?;
@@ -203,47 +178,51 @@ collectives! {
         let incoming = Blocks::varied(team.mpi, sides.len(), (output, counts, at, out_type))?;
     } then { team.swap_with_neighbours(&sides, |side| outgoing.of(side), &incoming) }
 
-    fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Address, in_counts: Array<Int>,
+    fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Choice, in_counts: Array<Int>,
                                                in_at: Array<Aint>, in_types: Array<Handle>,
-                                               output: Address, counts: Array<Int>,
+                                               output: Choice, counts: Array<Int>,
                                                at: Array<Aint>, out_types: Array<Handle>) {
         let sides = team.sides()?;
         let outgoing = Blocks::mixed(team.mpi, sides.len(), (input, in_counts, in_at, in_types))?;
         let incoming = Blocks::mixed(team.mpi, sides.len(), (output, counts, at, out_types))?;
     } then { team.swap_with_neighbours(&sides, |side| outgoing.of(side), &incoming) }
 
-    fn Reduce, Ireduce(team, input: Address, output: Address, count: Int, datatype: Handle,
+    fn Reduce, Ireduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle, root: Int) {
         let root = team.root(root)?;
         let results = (team.rank == root).then_some(count);
-        let of = operands(team, (input, output), (count, results), datatype, op)?;
+        let reduction = Reduction::new(team.mpi, datatype, op)?;
+        let of = Operands::new(reduction, (input, output), (count, results))?;
     } then { team.reduce(&of, root) }
 
-    fn Allreduce, Iallreduce(team, input: Address, output: Address, count: Int, datatype: Handle,
+    fn Allreduce, Iallreduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                              op: Handle) {
-        let of = operands(team, (input, output), (count, Some(count)), datatype, op)?;
+        let reduction = Reduction::new(team.mpi, datatype, op)?;
+        let of = Operands::new(reduction, (input, output), (count, Some(count)))?;
     } then { team.allreduce(&of) }
 
-    fn Reduce_scatter, Ireduce_scatter(team, input: Address, output: Address, counts: Array<Int>,
+    fn Reduce_scatter, Ireduce_scatter(team, input: Choice, output: Choice, counts: Array<Int>,
                                        datatype: Handle, op: Handle) {
         let counts = counts.cells(team.size as Int)?;
         let (of, edges) = shares(team, (input, output), |rank| counts[rank].get(), datatype, op)?;
     } then { team.reduce_scatter(&of, &edges) }
 
-    fn Reduce_scatter_block, Ireduce_scatter_block(team, input: Address, output: Address,
+    fn Reduce_scatter_block, Ireduce_scatter_block(team, input: Choice, output: Choice,
                                                    count: Int, datatype: Handle, op: Handle) {
         let (of, edges) = shares(team, (input, output), |_| count, datatype, op)?;
     } then { team.reduce_scatter(&of, &edges) }
 
-    fn Scan, Iscan(team, input: Address, output: Address, count: Int, datatype: Handle,
+    fn Scan, Iscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                    op: Handle) {
-        let of = operands(team, (input, output), (count, Some(count)), datatype, op)?;
+        let reduction = Reduction::new(team.mpi, datatype, op)?;
+        let of = Operands::new(reduction, (input, output), (count, Some(count)))?;
     } then { team.scan(&of, true) }
 
-    fn Exscan, Iexscan(team, input: Address, output: Address, count: Int, datatype: Handle,
+    fn Exscan, Iexscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle) {
         let results = if team.rank == 0 { 0 } else { count };
-        let of = operands(team, (input, output), (count, Some(results)), datatype, op)?;
+        let reduction = Reduction::new(team.mpi, datatype, op)?;
+        let of = Operands::new(reduction, (input, output), (count, Some(results)))?;
     } then { team.scan(&of, false) }
 }
 
@@ -262,10 +241,10 @@ calls! {
         commutes.set(mpi.ops.get(op)?.commutes.into())
     }
 
-    fn Reduce_local(mpi, left: Address, right: Address, count: Int, datatype: Handle, op: Handle) {
+    fn Reduce_local(mpi, left: Choice, right: Choice, count: Int, datatype: Handle, op: Handle) {
         let reduction = Reduction::new(mpi, datatype, op)?;
-        reduction.datatype.check(left, count)?;
-        reduction.combine(mpi, [left, right, right], reduction.datatype.check(right, count)?);
+        let (left, right) = (reduction.check(left, count)?, reduction.check(right, count)?);
+        reduction.combine(mpi, [left, right, right]);
         Ok(())
     }
 }

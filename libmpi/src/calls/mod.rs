@@ -15,7 +15,7 @@ mod setup;
 
 use crate::abi::*;
 use crate::error::Result;
-use crate::ffi::{Address, Aint, Array, Count, Handle, Int, Out, Statuses, Text};
+use crate::ffi::{Address, Aint, Array, Choice, Count, Handle, Int, Out, Statuses, Text};
 use crate::library::Mpi;
 use std::rc::Rc;
 

@@ -4,7 +4,13 @@ use super::*;
 use crate::datatype::Data;
 
 /// The next `len` of the `size` bytes at `packed`. `position` moves past them.
-fn advance(packed: Address, size: Int, position: Out<Int>, len: usize) -> Result<Data<'static>> {
+fn advance(
+    mpi: Mpi,
+    packed: Choice,
+    size: Int,
+    position: Out<Int>,
+    len: usize,
+) -> Result<Data<'static>> {
     let start = position.get()?;
     ensure!(
         (0..=size).contains(&start),
@@ -17,29 +23,29 @@ fn advance(packed: Address, size: Int, position: Out<Int>, len: usize) -> Result
         ERR_TRUNCATE,
         "the data has {len} bytes, and {left} are left"
     );
-    ensure!(
-        len == 0 || packed != Address::NULL,
-        ERR_ARG,
-        "the packed buffer is null"
-    );
+    if len == 0 {
+        return Ok(Data::of(&mut []));
+    }
+    let bytes = mpi.datatypes.get(BYTE)?.check_dense(packed, size);
+    let bytes = bytes.ok_or_else(|| error!(ERR_ARG, "the packed buffer is null"))?;
     position.set(start + len as Int)?;
-    Ok(Data::bytes(packed.offset(start as isize), len))
+    Ok(Data::from(bytes).part(start as usize..start as usize + len))
 }
 
 calls! {
-    fn Pack(mpi, buffer: Address, count: Int, datatype: Handle, packed: Address, size: Int,
+    fn Pack(mpi, buffer: Choice, count: Int, datatype: Handle, packed: Choice, size: Int,
             position: Out<Int>, comm: Handle) on comm {
         mpi.comms.get(comm)?;
         let buffer = mpi.elements(buffer, count, datatype)?;
-        advance(packed, size, position, buffer.data().len)?.copy_from(buffer.data());
+        advance(mpi, packed, size, position, buffer.data().len())?.copy_from(buffer.data());
         Ok(())
     }
 
-    fn Unpack(mpi, packed: Address, size: Int, position: Out<Int>, buffer: Address, count: Int,
+    fn Unpack(mpi, packed: Choice, size: Int, position: Out<Int>, buffer: Choice, count: Int,
               datatype: Handle, comm: Handle) on comm {
         mpi.comms.get(comm)?;
         let buffer = mpi.elements(buffer, count, datatype)?;
-        buffer.data().copy_from(advance(packed, size, position, buffer.data().len)?);
+        buffer.data().copy_from(advance(mpi, packed, size, position, buffer.data().len())?);
         Ok(())
     }
 

@@ -42,7 +42,7 @@ fn start(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result<Handle> {
 /// Defines the non-blocking and persistent calls of a mode, and the blocking one of a send.
 macro_rules! transfers {
     ($($mode:ident: $($blocking:ident)?, $immediate:ident, $persistent:ident;)*) => {$(deferring_calls! {
-        $(fn $blocking(mpi, buffer: Address, count: Int, datatype: Handle, rank: Int, tag: Int,
+        $(fn $blocking(mpi, buffer: Choice, count: Int, datatype: Handle, rank: Int, tag: Int,
                        comm: Handle) on comm {
             let arguments = || Arguments { buffer, count, datatype, rank, tag, comm };
             match Mode::$mode == Mode::Standard && arguments().send(mpi, Endpoint::flush) {
@@ -51,7 +51,7 @@ macro_rules! transfers {
             }
         })?
 
-        fn $immediate(mpi, buffer: Address, count: Int, datatype: Handle, rank: Int, tag: Int,
+        fn $immediate(mpi, buffer: Choice, count: Int, datatype: Handle, rank: Int, tag: Int,
                       comm: Handle, request: Out<Handle>) on comm {
             let arguments = || Arguments { buffer, count, datatype, rank, tag, comm };
             let request = request.cell()?;
@@ -67,7 +67,7 @@ macro_rules! transfers {
             Ok(())
         }
 
-        fn $persistent(mpi, buffer: Address, count: Int, datatype: Handle, rank: Int, tag: Int,
+        fn $persistent(mpi, buffer: Choice, count: Int, datatype: Handle, rank: Int, tag: Int,
                        comm: Handle, request: Out<Handle>) on comm {
             let arguments = Arguments { buffer, count, datatype, rank, tag, comm };
             let (plan, comm, buffer) = check(mpi, Mode::$mode, arguments)?;
@@ -186,14 +186,14 @@ fn receive_matched(mpi: Mpi, buffer: Elements, handle: Out<Handle>) -> Result<(W
         let matched = mpi.messages.remove(handle.get()?)?;
         let message = matched.message.take().expect("it has one handle");
         let data = buffer.data();
-        let request = (mpi.endpoint()).receive_message(message, data.payload(), data.len as u64);
+        let request = (mpi.endpoint()).receive_message(message, data.payload(), data.len() as u64);
         (Work::Receive(request), matched.comm.clone())
     };
     handle.set(MESSAGE_NULL).map(|()| started)
 }
 
 calls! {
-    fn Recv(mpi, buffer: Address, count: Int, datatype: Handle, source: Int, tag: Int,
+    fn Recv(mpi, buffer: Choice, count: Int, datatype: Handle, source: Int, tag: Int,
             comm: Handle, status: Statuses) on comm {
         status.check()?;
         let (comm, buffer) = (mpi.comms.get(comm)?, mpi.elements(buffer, count, datatype)?);
@@ -207,18 +207,19 @@ calls! {
         mpi.complete(receive.start(mpi, &comm, buffer.data())?, &comm, status)
     }
 
-    fn Sendrecv(mpi, outgoing: Address, out_count: Int, out_type: Handle, to: Int, out_tag: Int,
-                incoming: Address, in_count: Int, in_type: Handle, from: Int, in_tag: Int,
+    fn Sendrecv(mpi, outgoing: Choice, out_count: Int, out_type: Handle, to: Int, out_tag: Int,
+                incoming: Choice, in_count: Int, in_type: Handle, from: Int, in_tag: Int,
                 comm: Handle, status: Statuses) on comm {
         let out = mpi.elements(outgoing, out_count, out_type)?;
         let back = mpi.elements(incoming, in_count, in_type)?;
         send_and_receive(mpi, comm, (out.data(), to, out_tag), (back.data(), from, in_tag), status)
     }
 
-    fn Sendrecv_replace(mpi, buffer: Address, count: Int, datatype: Handle, to: Int, out_tag: Int,
+    fn Sendrecv_replace(mpi, buffer: Choice, count: Int, datatype: Handle, to: Int, out_tag: Int,
                         from: Int, in_tag: Int, comm: Handle, status: Statuses) on comm {
         let buffer = mpi.elements(buffer, count, datatype)?;
-        let (_scratch, copy) = buffer.data().set_aside(mpi);
+        let mut copy = buffer.data().set_aside(mpi);
+        let copy = Data::of(&mut copy);
         send_and_receive(mpi, comm, (copy, to, out_tag), (buffer.data(), from, in_tag), status)
     }
 
@@ -240,14 +241,14 @@ calls! {
         claim(mpi, (comm, source, tag), (Some(flag), status), message)
     }
 
-    fn Mrecv(mpi, buffer: Address, count: Int, datatype: Handle, message: Out<Handle>,
+    fn Mrecv(mpi, buffer: Choice, count: Int, datatype: Handle, message: Out<Handle>,
              status: Statuses) {
         status.check()?;
         let (work, comm) = receive_matched(mpi, mpi.elements(buffer, count, datatype)?, message)?;
         mpi.complete(work, &comm, status).map_err(|error| error.on(&comm))
     }
 
-    fn Imrecv(mpi, buffer: Address, count: Int, datatype: Handle, message: Out<Handle>,
+    fn Imrecv(mpi, buffer: Choice, count: Int, datatype: Handle, message: Out<Handle>,
               request: Out<Handle>) {
         request.fill(|| {
             let buffer = mpi.elements(buffer, count, datatype)?;

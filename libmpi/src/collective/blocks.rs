@@ -1,34 +1,42 @@
 //! A buffer that has a block for each rank, or for each neighbour.
+#![allow(unsafe_code)]
 
 use crate::abi::BYTE;
 use crate::datatype::{Data, Elements};
 use crate::error::Result;
-use crate::ffi::{Address, Array, Handle, Int};
+use crate::ffi::{Array, Choice, Handle, Int};
 use crate::library::Mpi;
 
 pub enum Blocks {
-    /// The first block, which the others follow.
-    Even(Elements),
+    /// The first block, and how many there are.
+    Even(Elements, Len),
     Listed(Vec<Elements>),
 }
 
+/// Only this file can make one.
+pub struct Len(usize);
+
 impl Blocks {
     #[inline(always)]
-    pub fn even(mpi: Mpi, array: Address, count: Int, datatype: Handle) -> Result<Self> {
-        mpi.elements(array, count, datatype).map(Self::Even)
+    pub fn even(
+        mpi: Mpi,
+        len: usize,
+        (array, count, datatype): (Choice, Int, Handle),
+    ) -> Result<Self> {
+        Ok(Self::Even(mpi.elements(array, count, datatype)?, Len(len)))
     }
 
     /// `len` blocks whose displacements count elements.
     pub fn varied(
         mpi: Mpi,
         len: usize,
-        (array, counts, at, datatype): (Address, Array<Int>, Array<Int>, Handle),
+        (array, counts, at, datatype): (Choice, Array<Int>, Array<Int>, Handle),
     ) -> Result<Self> {
         let (counts, at) = (counts.cells(len as Int)?, at.cells(len as Int)?);
         Self::listed(len, |index| {
-            let mut block = mpi.elements(array, counts[index].get(), datatype)?;
-            block.address = block.datatype.element(array, at[index].get() as isize);
-            Ok(block)
+            let block = mpi.elements(array, counts[index].get(), datatype)?;
+            // SAFETY: the program gave it.
+            Ok(unsafe { block.displaced(at[index].get() as isize) })
         })
     }
 
@@ -36,12 +44,13 @@ impl Blocks {
     pub fn mixed<D: Copy + TryInto<isize>>(
         mpi: Mpi,
         len: usize,
-        (array, counts, at, datatypes): (Address, Array<Int>, Array<D>, Array<Handle>),
+        (array, counts, at, datatypes): (Choice, Array<Int>, Array<D>, Array<Handle>),
     ) -> Result<Self> {
         let (counts, at) = (counts.cells(len as Int)?, at.cells(len as Int)?);
         let datatypes = datatypes.cells(len as Int)?;
-        let start =
-            |index: usize| array.offset(at[index].get().try_into().ok().expect("an int fits"));
+        let bytes = |index: usize| at[index].get().try_into().ok().expect("an int fits");
+        // SAFETY: the program gave it.
+        let start = |index| unsafe { array.displaced(bytes(index)) };
         Self::listed(len, |index| match counts[index].get() {
             // Programs give the null datatype for a rank that gets nothing.
             0 => mpi.elements(array, 0, BYTE),
@@ -56,11 +65,11 @@ impl Blocks {
     #[inline(always)]
     pub fn of(&self, index: usize) -> Data<'_> {
         match self {
-            Self::Even(Elements {
-                datatype,
-                address,
-                count,
-            }) => datatype.at(datatype.element(*address, (index * count) as isize), *count),
+            Self::Even(first, Len(len)) => {
+                assert!(index < *len);
+                // SAFETY: just checked.
+                unsafe { first.block(index) }
+            }
             Self::Listed(blocks) => blocks[index].data(),
         }
     }

@@ -21,12 +21,11 @@ mod relay;
 mod tree;
 
 pub use blocks::Blocks;
-pub use reduction::Operands;
 
 use crate::comm::Comm;
 use crate::datatype::Data;
 use crate::error::{Error, Result};
-use crate::ffi::{Handle, Int};
+use crate::ffi::{Handle, Int, end_process};
 use crate::library::Mpi;
 use crate::work::step;
 use dev_mpi::{ANY, Envelope, Outcome, Payload, Request};
@@ -81,6 +80,15 @@ struct Pending {
     /// Each with whether it must bring bytes.
     receives: RefCell<Vec<(Request, bool)>>,
     failure: OnceCell<Error>,
+}
+
+impl Drop for Pending {
+    /// Only a panic can leave a request in flight, and the memory that it uses is gone.
+    fn drop(&mut self) {
+        if !(self.sends.get_mut().is_empty() && self.receives.get_mut().is_empty()) {
+            end_process(format_args!("a collective was cut short"), 1, |_| {});
+        }
+    }
 }
 
 impl Team {
@@ -179,7 +187,7 @@ impl Team {
         let mut to = self.comm.to(rank, self.tag);
         to.comm += self.variant.get() as u32;
         if self.failure().is_some() {
-            data.len = 0;
+            data = Data::of(&mut []);
         }
         if let Some(request) = self.mpi.send(to, data) {
             self.pending().sends.borrow_mut().push(request);
@@ -200,9 +208,9 @@ impl Team {
             && self.is_idle()
             && let Some(outcome) = self.mpi.try_receive(self.source(rank), data)
         {
-            return self.judge(outcome, data.len > 0);
+            return self.judge(outcome, data.len() > 0);
         }
-        self.receive_into(rank, data.payload(), data.len);
+        self.receive_into(rank, data.payload(), data.len());
     }
 
     #[inline(never)]

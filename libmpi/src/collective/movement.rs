@@ -4,10 +4,11 @@ use super::tree::{Radix, Tree};
 use super::{Blocks, FEW, Team, Variant};
 use crate::datatype::Data;
 use crate::error::Result;
-use crate::ffi::{Address, Int};
+use crate::ffi::Int;
 use crate::grid::neighbour;
 use crate::scratch::Scratch;
 use std::ops::Range;
+use zerocopy::{FromBytes, IntoBytes};
 
 /// An all-to-all has transfers with this many ranks in flight at once.
 const WINDOW: usize = 32;
@@ -21,8 +22,8 @@ impl Team {
         #[inline(always)]
         async move {
             let mut bytes = [0_u8; FEW];
-            let first = Address::of(&mut bytes);
-            let token = |rank: usize| Data::bytes(first.offset(rank as isize), 1);
+            let tokens = Data::of(&mut bytes);
+            let token = |rank: usize| tokens.part(rank..rank + 1);
             if self.size <= FEW {
                 for to in self.others() {
                     self.send(to, token(self.rank));
@@ -47,8 +48,8 @@ impl Team {
     /// A barrier after which all that any rank sent before it has arrived, as no message overtakes.
     pub async fn hear_from_everyone(&self) {
         let mut bytes = vec![0_u8; self.size];
-        let first = Address::of(&mut bytes);
-        let token = |rank: usize| Data::bytes(first.offset(rank as isize), 1);
+        let tokens = Data::of(&mut bytes);
+        let token = |rank: usize| tokens.part(rank..rank + 1);
         self.exchange(|_| token(self.rank), token).await;
     }
 
@@ -113,7 +114,7 @@ impl Team {
         #[inline(always)]
         async move {
             let mine = mine.unwrap_or_else(|| all(self.rank));
-            if self.prefers_tree(|rank| all(rank).len) {
+            if self.prefers_tree(|rank| all(rank).len()) {
                 self.variant.set(Variant::Tree);
                 return Box::pin(self.allgather_packed(mine, &all)).await;
             }
@@ -124,13 +125,10 @@ impl Team {
     /// Gathers the blocks side by side up a tree, and sends them all down it.
     async fn allgather_packed<'a>(&self, mine: Data<'_>, all: &dyn Fn(usize) -> Data<'a>) {
         let mut edges = vec![0];
-        (0..self.size).for_each(|rank| edges.push(edges[rank] + all(rank).len));
+        (0..self.size).for_each(|rank| edges.push(edges[rank] + all(rank).len()));
         let mut scratch = Scratch::new(self.mpi, edges[self.size]);
-        let first = scratch.address();
-        let packed = |Range { start, end }: Range<usize>| {
-            let (start, end) = (edges[start], edges[end]);
-            Data::bytes(first.offset(start as isize), end - start)
-        };
+        let blocks = Data::of(&mut scratch);
+        let packed = |ranks: Range<usize>| blocks.part(edges[ranks.start]..edges[ranks.end]);
         let (tree, rank) = (Tree::new(self, 0, Radix::Wide), self.rank);
         self.copy(Some(packed(rank..rank + 1)), Some(mine));
         for (child, size) in tree.children() {
@@ -151,11 +149,11 @@ impl Team {
         self.size > FEW && (0..self.size).map(len).sum::<usize>() < MIN_BLOCK_BYTES * self.size
     }
 
-    /// Every rank's `value`. It must be plain bytes in a fixed order.
-    pub async fn share<T: Copy>(&self, value: T) -> Vec<T> {
+    /// Every rank's `value`. Its bytes must be in a fixed order.
+    pub async fn share<T: Copy + FromBytes + IntoBytes>(&self, value: T) -> Vec<T> {
         let mut values = vec![value; self.size];
-        let (first, len) = (Address::of(&mut values), size_of::<T>());
-        let block = |rank: usize| Data::bytes(first.offset((rank * len) as isize), len);
+        let (all, len) = (Data::of(values.as_mut_bytes()), size_of::<T>());
+        let block = |rank: usize| all.part(rank * len..(rank + 1) * len);
         // No variant: calls of `MPI_Comm_create_group` on groups of any size may share a tag.
         match self.prefers_tree(|_| len) {
             true => self.allgather_packed(block(self.rank), &block).await,
@@ -214,8 +212,8 @@ impl Team {
     async fn alltoall_in_place(&self, blocks: &Blocks) {
         let partners = (0..self.size).map(|round| (round + self.size - self.rank) % self.size);
         for partner in partners.filter(|&partner| partner != self.rank) {
-            let (_scratch, copy) = blocks.of(partner).set_aside(self.mpi);
-            self.send(partner, copy);
+            let mut copy = blocks.of(partner).set_aside(self.mpi);
+            self.send(partner, Data::of(&mut copy));
             self.receive(partner, blocks.of(partner));
             self.finish().await;
         }
@@ -251,7 +249,7 @@ impl Team {
     #[inline(always)]
     pub(super) fn copy(&self, to: Option<Data>, from: Option<Data>) {
         if let (Some(to), Some(from)) = (to, from) {
-            let (room, len) = (to.len, from.len);
+            let (room, len) = (to.len(), from.len());
             if len > room {
                 self.fail(error!(ERR_TRUNCATE, "{len} bytes do not fit in {room}"));
             }

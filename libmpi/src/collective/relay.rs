@@ -16,15 +16,15 @@ impl Team {
     #[inline(always)]
     pub(super) fn prefers_relay(&self, blocks: &Blocks) -> bool {
         self.size >= MIN_RANKS
-            && matches!(blocks, Blocks::Even(_))
-            && blocks.of(0).len <= MAX_BLOCK_BYTES
+            && matches!(blocks, Blocks::Even(..))
+            && blocks.of(0).len() <= MAX_BLOCK_BYTES
     }
 
     pub(super) async fn relay(&self, outgoing: &Blocks, incoming: &Blocks) {
-        let (size, len) = (self.size, incoming.of(0).len);
+        let (size, len) = (self.size, incoming.of(0).len());
         let mut scratch = Scratch::new(self.mpi, 3 * size * len);
-        let first = scratch.address();
-        let run = |at: usize, count| Data::bytes(first.offset((at * len) as isize), count * len);
+        let all = Data::of(&mut scratch);
+        let run = |at: usize, count: usize| all.part(at * len..(at + count) * len);
         // Three areas: the blocks by their distance, the messages that leave, and those that arrive.
         let (held, leaving, arriving) = (|distance| run(distance, 1), size, 2 * size);
         for distance in 0..size {

@@ -1,74 +1,91 @@
-//! A buffer argument: an address, a count and a datatype.
+//! The bytes of one message, where they lie.
+#![allow(unsafe_code)]
 
-use super::form::too_large;
+use super::Form;
 use super::layout::{Layout, Places};
-use super::{Datatype, Form};
-use crate::error::Result;
-use crate::ffi::{Address, Handle, Int};
-use crate::library::{Library, Mpi};
+use crate::ffi::Address;
+use crate::library::Mpi;
 use crate::scratch::Scratch;
-use dev_mpi::{Buffer, Chunks, Fault, Payload};
+use dev_mpi::{Chunks, Endpoint, Envelope, Fault, Outcome, Payload};
+use kernel_sim::memory::{CallerBytes, Source};
 use std::mem::MaybeUninit;
-use std::ptr::from_ref;
-use std::rc::Rc;
+use std::ops::Range;
+use std::ptr::{NonNull, from_ref};
 
 /// It stays in the nearest cache.
 const PIECE_BYTES: usize = 8 << 10;
 
-/// A checked buffer argument, which keeps its datatype alive.
-pub struct Elements {
-    pub datatype: Rc<Datatype>,
-    pub address: Address,
-    pub count: usize,
-}
-
-impl Library {
-    #[inline(always)]
-    pub fn elements(&self, address: Address, count: Int, datatype: Handle) -> Result<Elements> {
-        let datatype = self.datatypes.get(datatype)?;
-        let count = datatype.check(address, count)?;
-        Ok(Elements {
-            datatype,
-            address,
-            count,
-        })
-    }
-}
-
-impl Elements {
-    #[inline(always)]
-    pub fn data(&self) -> Data<'_> {
-        self.datatype.at(self.address, self.count)
-    }
-}
-
-/// The bytes of one message, where they lie. It owns nothing, so it can stay in registers.
+/// Bytes that can be read and written. It owns nothing, so it can stay in registers.
 #[derive(Clone, Copy)]
 pub struct Data<'a> {
     start: Address,
-    /// The length when packed.
-    pub len: usize,
+    len: usize,
     /// The form of the elements, unless the bytes lie side by side from `start`.
     form: Option<&'a Form>,
 }
 
-impl Data<'_> {
+impl<'a> Data<'a> {
+    /// # Safety
+    /// The bytes can be used for as long as the result is.
     #[inline(always)]
-    pub fn bytes(start: Address, len: usize) -> Self {
-        let form = None;
+    pub(super) unsafe fn new(start: Address, len: usize, form: Option<&'a Form>) -> Self {
         Self { start, len, form }
+    }
+
+    #[inline(always)]
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        let (len, form) = (bytes.len(), None);
+        let start = Address::of(&raw mut *bytes);
+        Self { start, len, form }
+    }
+
+    /// The length when packed.
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Some of the bytes. Panics unless they are inside and all lie side by side.
+    #[inline(always)]
+    pub fn part(self, Range { start, end }: Range<usize>) -> Self {
+        assert!(self.form.is_none() && start <= end && end <= self.len);
+        let (start, len) = (self.start.offset(start as isize), end - start);
+        Self { start, len, ..self }
     }
 
     /// The bytes, if they lie side by side.
     #[inline(always)]
-    pub fn run(self) -> Option<Buffer> {
-        self.form.is_none().then(|| self.start.buffer(self.len))
+    fn run(self) -> Option<NonNull<[u8]>> {
+        // SAFETY: only the pointer is taken.
+        let start = unsafe { self.start.bytes(self.len) }.sink().as_ptr();
+        let start = NonNull::new(start).unwrap_or(NonNull::dangling());
+        (self.form.is_none()).then_some(NonNull::slice_from_raw_parts(start, self.len))
     }
 
+    /// See [`Endpoint::try_send`].
+    #[inline(always)]
+    pub fn try_send(self, endpoint: &mut Endpoint, to: Envelope) -> bool {
+        match self.run() {
+            // SAFETY: MPI lets nobody write to a buffer that is being sent.
+            Some(bytes) => endpoint.try_send(to, unsafe { bytes.as_ref() }),
+            None => false,
+        }
+    }
+
+    /// See [`Endpoint::try_receive`].
+    #[inline(always)]
+    pub fn try_receive(self, endpoint: &mut Endpoint, from: Envelope) -> Option<Outcome> {
+        // SAFETY: MPI lets nobody else use a buffer that is being received into.
+        endpoint.try_receive(from, unsafe { self.run()?.as_mut() })
+    }
+
+    /// The bytes, for a request.
     #[inline(always)]
     pub fn payload(self) -> Payload {
         match self.form {
-            None => self.start.buffer(self.len).into(),
+            // SAFETY: the request ends first. The program keeps its buffers until then, a detached
+            // send keeps its scratch, and a `Team` ends the job rather than leave one in flight.
+            None => unsafe { self.start.bytes(self.len) }.into(),
             Some(form) => Spread::new(self.start, form, self.len).into(),
         }
     }
@@ -77,34 +94,54 @@ impl Data<'_> {
     #[inline(always)]
     pub fn copy_from(self, source: Data) {
         let len = self.len.min(source.len);
-        match (self.form, source.form) {
-            _ if self.start == source.start
-                && self.form.map(from_ref) == source.form.map(from_ref) => {}
-            (None, None) => self.start.copy_from(source.start, len),
-            (None, Some(from)) => from.copy::<true>(source.start, 0, self.start, len),
-            (Some(to), None) => to.copy::<false>(self.start, 0, source.start, len),
-            (Some(to), Some(from)) => in_pieces(len, move |done, piece, len| {
-                from.copy::<true>(source.start, done, piece, len);
-                to.copy::<false>(self.start, done, piece, len);
-            }),
+        // SAFETY: both have `len` bytes, and a piece has its own length.
+        unsafe {
+            match (self.form, source.form) {
+                _ if self.start == source.start
+                    && self.form.map(from_ref) == source.form.map(from_ref) => {}
+                (None, None) => self.start.copy_from(source.start, len),
+                (None, Some(from)) => from.copy::<true>(source.start, 0, self.start, len),
+                (Some(to), None) => to.copy::<false>(self.start, 0, source.start, len),
+                (Some(to), Some(from)) => in_pieces(len, move |done, piece, len| {
+                    from.copy::<true>(source.start, done, piece, len);
+                    to.copy::<false>(self.start, done, piece, len);
+                }),
+            }
         }
     }
 
-    /// A packed copy, which is good while the scratch lives.
+    /// A packed copy.
     #[inline]
-    pub fn set_aside(self, mpi: Mpi) -> (Scratch, Data<'static>) {
+    pub fn set_aside(self, mpi: Mpi) -> Scratch {
         let mut scratch = Scratch::new(mpi, self.len);
-        let copy = Data::bytes(scratch.address(), self.len);
-        copy.copy_from(self);
-        (scratch, copy)
+        Data::of(&mut scratch).copy_from(self);
+        scratch
+    }
+}
+
+impl From<CallerBytes> for Data<'_> {
+    #[inline(always)]
+    fn from(bytes: CallerBytes) -> Self {
+        let (start, len) = (Address::of(bytes.sink().as_ptr()), bytes.source().len());
+        let form = None;
+        Self { start, len, form }
     }
 }
 
 impl Form {
+    /// # Safety
+    /// As for [`Layout::copy_many`].
     #[inline]
-    fn copy<const PACK: bool>(&self, array: Address, skip: usize, packed: Address, len: usize) {
+    unsafe fn copy<const PACK: bool>(
+        &self,
+        array: Address,
+        skip: usize,
+        packed: Address,
+        len: usize,
+    ) {
         let places = &Places::Every(self.extent());
-        (self.layout).copy_many::<PACK>(places, array, skip, packed, len);
+        // SAFETY: passed on.
+        unsafe { (self.layout).copy_many::<PACK>(places, array, skip, packed, len) }
     }
 }
 
@@ -113,7 +150,11 @@ impl Form {
 fn in_pieces(len: usize, copy: impl Fn(usize, Address, usize)) {
     let mut room = [MaybeUninit::<u8>::uninit(); PIECE_BYTES];
     for done in (0..len).step_by(PIECE_BYTES) {
-        copy(done, Address::of(&mut room), PIECE_BYTES.min(len - done));
+        copy(
+            done,
+            Address::of(&raw mut room),
+            PIECE_BYTES.min(len - done),
+        );
     }
 }
 
@@ -137,88 +178,42 @@ impl Spread {
         })
     }
 
-    fn copy<const PACK: bool>(&self, skip: u64, packed: Address, len: usize) {
+    /// # Safety
+    /// `packed` has `len` bytes, which can be written if `PACK`.
+    unsafe fn copy<const PACK: bool>(&self, skip: u64, packed: Address, len: usize) {
+        assert!(skip.saturating_add(len as u64) <= self.len as u64);
         let places = &Places::Every(self.extent);
-        (self.element).copy_many::<PACK>(places, self.array, skip as usize, packed, len);
+        // SAFETY: the array has those bytes, and outlives its request.
+        unsafe { (self.element).copy_many::<PACK>(places, self.array, skip as usize, packed, len) }
     }
 }
 
 impl Chunks for Spread {
-    fn produce(&mut self, offset: u64, into: &mut [u8]) -> std::result::Result<(), Fault> {
-        let start = Address::of(into);
-        // A part of a message goes where a peer has just read, and a long copy gets those lines
-        // quickest. But single numbers are so slow to pack that a second copy would not pay.
-        if into.len() == self.len || self.element.is_of_single_numbers() {
-            self.copy::<true>(offset, start, into.len());
-            return Ok(());
+    fn produce(&mut self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
+        let (len, start) = (into.len(), Address::of(&raw mut *into));
+        // SAFETY: `into` has `len` bytes, and a piece has its own length.
+        unsafe {
+            // A part of a message goes where a peer has just read, and a long copy gets those lines
+            // quickest. But single numbers are so slow to pack that a second copy would not pay.
+            if len == self.len || self.element.is_of_single_numbers() {
+                self.copy::<true>(offset, start, len);
+            } else {
+                in_pieces(len, |done, piece, len| {
+                    self.copy::<true>(offset + done as u64, piece, len);
+                    start.offset(done as isize).copy_from(piece, len);
+                });
+            }
         }
-        in_pieces(into.len(), |done, piece, len| {
-            self.copy::<true>(offset + done as u64, piece, len);
-            start.offset(done as isize).copy_from(piece, len);
-        });
         Ok(())
     }
 
-    fn consume(&mut self, offset: u64, from: &[u8]) -> std::result::Result<(), Fault> {
-        self.copy::<false>(offset, Address::of_source(from), from.len());
+    fn consume(&mut self, offset: u64, from: &[u8]) -> Result<(), Fault> {
+        self.consume_from(offset, from.into())
+    }
+
+    fn consume_from(&mut self, offset: u64, from: Source) -> Result<(), Fault> {
+        // SAFETY: the view has that length.
+        unsafe { self.copy::<false>(offset, Address::of(from.as_ptr()), from.len()) };
         Ok(())
-    }
-}
-
-impl Datatype {
-    /// Checks a buffer argument, and gives its count.
-    #[inline(always)]
-    pub fn check(&self, address: Address, count: Int) -> Result<usize> {
-        ensure!(count >= 0, ERR_COUNT, "the count {count} is negative");
-        ensure!(
-            self.is_committed.get(),
-            ERR_TYPE,
-            "the datatype is not committed"
-        );
-        let len = (self.form.size() as isize).checked_mul(count as isize);
-        // The two special addresses are -1 and 0.
-        if len.ok_or_else(too_large)? > 0 && matches!(address.number(), -1..=0) {
-            ensure!(
-                !address.is_in_place(),
-                ERR_BUFFER,
-                "MPI_IN_PLACE is not allowed here"
-            );
-            ensure!(
-                self.form.true_bounds.lower != 0,
-                ERR_BUFFER,
-                "the buffer is null"
-            );
-        }
-        Ok(count as usize)
-    }
-
-    /// The `count` elements at `address`, which were [checked](Self::check).
-    #[inline(always)]
-    pub fn at(&self, start: Address, count: usize) -> Data<'_> {
-        let (layout, len) = (&self.form.layout, self.form.size() * count);
-        if self.is_dense || (count <= 1 && layout.is_run()) {
-            return Data::bytes(start.offset(layout.offset), len);
-        }
-        let form = Some(&self.form);
-        Data { start, len, form }
-    }
-
-    /// The address of element `index` of an array.
-    #[inline(always)]
-    pub fn element(&self, array: Address, index: isize) -> Address {
-        array.offset(self.form.extent().wrapping_mul(index))
-    }
-
-    /// Room for an array of `count` elements, and its address.
-    #[inline]
-    pub fn scratch(&self, mpi: Mpi, count: usize) -> (Scratch, Address) {
-        let one = self.form.true_bounds.union(self.form.bounds);
-        let last = self.form.extent().saturating_mul(count.max(1) as isize - 1);
-        // Rounding down keeps the elements aligned.
-        let lower = one.lower.saturating_add(last.min(0)) & !15;
-        let len = one.upper.saturating_add(last.max(0)).saturating_sub(lower);
-        let mut scratch = Scratch::new(mpi, len as usize);
-        let address = scratch.address().offset(-lower);
-        (scratch, address)
     }
 }

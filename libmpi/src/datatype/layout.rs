@@ -1,4 +1,8 @@
 //! Where a datatype's bytes lie, and copying between there and a packed stream.
+//!
+//! Every `unsafe fn` here asks the same of its caller: that the elements and the packed bytes which
+//! it names exist, and that the destination can be written.
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 use crate::ffi::Address;
 use std::ops::Range;
@@ -139,7 +143,13 @@ impl Layout {
     /// Copies the `len` bytes of the packed stream that follow the first `skip`: from the data at
     /// `base` to `packed` if `PACK`, and otherwise back.
     #[inline(always)]
-    fn copy<const PACK: bool>(&self, base: Address, skip: usize, packed: Address, len: usize) {
+    unsafe fn copy<const PACK: bool>(
+        &self,
+        base: Address,
+        skip: usize,
+        packed: Address,
+        len: usize,
+    ) {
         let base = base.offset(self.offset);
         match &self.shape {
             Shape::Run => {
@@ -153,7 +163,7 @@ impl Layout {
 
     /// As [`copy`](Self::copy), for an array of items with this layout.
     #[inline(never)]
-    pub fn copy_many<const PACK: bool>(
+    pub unsafe fn copy_many<const PACK: bool>(
         &self,
         places: &Places,
         base: Address,
@@ -180,7 +190,7 @@ impl Layout {
     }
 
     /// Copies whole `items` of an array, which lie `step` bytes apart in the packed stream.
-    fn copy_whole<const PACK: bool>(
+    unsafe fn copy_whole<const PACK: bool>(
         &self,
         places: &Places,
         array: Address,
@@ -220,7 +230,7 @@ fn order<const PACK: bool, T>(packed: T, spread: T) -> (T, T) {
 }
 
 #[inline(never)]
-fn copy_parts<const PACK: bool>(
+unsafe fn copy_parts<const PACK: bool>(
     parts: &[(usize, Layout)],
     base: Address,
     mut skip: usize,
@@ -244,7 +254,7 @@ fn copy_parts<const PACK: bool>(
 
 /// As [`Layout::copy_whole`], for runs of `len` bytes. A short one is one move, or two that overlap.
 #[inline(never)]
-fn copy_runs<const PACK: bool>(
+unsafe fn copy_runs<const PACK: bool>(
     len: usize,
     places: &Places,
     array: Address,
@@ -269,7 +279,9 @@ fn copy_runs<const PACK: bool>(
         ($($bytes:literal)*) => {$(
             let rest = len.wrapping_sub($bytes) as isize;
             if rest == 0 {
-                return each::<PACK>(places, array, items, packed, step, one_move::<$bytes>);
+                return each::<PACK>(places, array, items, packed, step, |to, from| {
+                    one_move::<$bytes>(to, from);
+                });
             } else if (0..$bytes).contains(&rest) {
                 return each::<PACK>(places, array, items, packed, step, move |to, from| {
                     one_move::<$bytes>(to, from);
@@ -284,14 +296,14 @@ fn copy_runs<const PACK: bool>(
 }
 
 #[inline(always)]
-fn one_move<const LEN: usize>(to: Address, from: Address) {
+unsafe fn one_move<const LEN: usize>(to: Address, from: Address) {
     to.write(from.read::<[u8; LEN]>());
 }
 
 /// Copies `groups` of runs so short that a turn of a loop would take longer than each. Returns
 /// how many runs that was.
 #[inline(always)]
-fn copy_groups<const PACK: bool, const LEN: usize>(
+unsafe fn copy_groups<const PACK: bool, const LEN: usize>(
     mut first: Address,
     stride: isize,
     groups: usize,

@@ -2,11 +2,13 @@
 
 mod data;
 mod form;
+mod items;
 mod layout;
 mod predefined;
 
-pub use data::{Data, Elements};
+pub use data::Data;
 pub use form::{Bounds, Form, too_large};
+pub use items::{Elements, Items, Spare};
 pub use predefined::predefined;
 
 use crate::attribute::Attributes;

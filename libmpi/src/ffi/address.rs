@@ -1,43 +1,36 @@
-//! Pointers to messages' bytes.
+//! Pointers to messages' bytes, and pointers that the library only keeps for the program.
 
-use dev_mpi::Buffer;
-use std::mem::ManuallyDrop;
+use kernel_sim::memory::{CallerBytes, Source};
 
-/// A place in the program's memory, or in memory that the library keeps alive while it is used.
+/// Any address. It proves nothing, so following it is unsafe:
 ///
-/// Every offset and length given to these methods comes from the count and datatype that came with
-/// the address, so it stays within what the program lent.
+/// ```
+/// let _ = || unsafe { mpi::Address::NULL.read::<u8>() };
+/// ```
+/// ```compile_fail,E0133
+/// let _ = || mpi::Address::NULL.read::<u8>();
+/// ```
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 pub struct Address(*mut u8);
 
-// SAFETY: the program lends the memory to the library, not to one of its threads.
+// SAFETY: it is only a number.
 unsafe impl Send for Address {}
 
 impl Address {
+    /// `NULL`, which is also `MPI_BOTTOM`.
     pub const NULL: Self = Self(std::ptr::null_mut());
 
-    /// The start of `values`, which must stay in place while the address is used.
-    #[inline]
-    pub fn of<T>(values: &mut [T]) -> Self {
-        Self(values.as_mut_ptr().cast())
-    }
-
-    /// As [`of`](Self::of), for an address that is only read through.
-    #[inline]
-    pub fn of_source<T>(values: &[T]) -> Self {
-        Self(values.as_ptr().cast_mut().cast())
+    /// Where `pointer` points.
+    #[inline(always)]
+    pub fn of<T: ?Sized>(pointer: *const T) -> Self {
+        Self(pointer.cast_mut().cast())
     }
 
     /// The address as a displacement from `MPI_BOTTOM`.
     #[inline]
     pub fn number(self) -> isize {
         self.0.expose_provenance() as isize
-    }
-
-    #[inline]
-    pub fn is_in_place(self) -> bool {
-        self.number() == crate::abi::IN_PLACE as isize
     }
 
     /// Goes by way of the number, since a datatype may lead from `MPI_BOTTOM` to any object.
@@ -47,37 +40,60 @@ impl Address {
         Self(std::ptr::with_exposed_provenance_mut(number as usize))
     }
 
+    /// # Safety
+    /// As for [`CallerBytes::new`].
     #[inline(always)]
-    pub fn buffer(self, len: usize) -> Buffer {
-        // SAFETY: see the type. The standard keeps the program off a buffer that is in use.
-        unsafe { Buffer::borrowed(self.0, len) }
+    pub unsafe fn bytes(self, len: usize) -> CallerBytes {
+        // SAFETY: passed on.
+        unsafe { CallerBytes::new(self.0, len) }
     }
 
+    /// # Safety
+    /// `len` bytes can be read at `source` and written here.
     #[inline(always)]
-    pub fn copy_from(self, source: Self, len: usize) {
-        if len <= 64 {
-            // They own nothing, and a drop would take them through memory.
-            let (mut into, from) = (
-                ManuallyDrop::new(self.buffer(len)),
-                ManuallyDrop::new(source.buffer(len)),
-            );
-            kernel_sim::memory::copy(&mut into, &from);
-        } else {
-            // SAFETY: see the type.
-            unsafe { self.0.copy_from(source.0, len) }
-        }
+    pub unsafe fn copy_from(self, source: Self, len: usize) {
+        // SAFETY: passed on.
+        unsafe { (self.bytes(len).sink()).copy_from(Source::new(source.0, len)) }
     }
 
-    /// Reads a `T`, for which every pattern of bits must be a value.
+    /// # Safety
+    /// A `T` can be read here. It need not be aligned.
     #[inline(always)]
-    pub fn read<T: Copy>(self) -> T {
-        // SAFETY: see the type.
+    pub unsafe fn read<T: Copy>(self) -> T {
+        // SAFETY: passed on.
         unsafe { self.0.cast::<T>().read_unaligned() }
     }
 
+    /// # Safety
+    /// A `T` can be written here. It need not be aligned.
     #[inline(always)]
-    pub fn write<T: Copy>(self, value: T) {
-        // SAFETY: see the type.
+    pub unsafe fn write<T: Copy>(self, value: T) {
+        // SAFETY: passed on.
         unsafe { self.0.cast::<T>().write_unaligned(value) }
+    }
+}
+
+/// A buffer argument, which the standard calls a *choice* argument. Only C can make one. It is good
+/// for the count and datatype that came with it, until its operation completes.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Choice(Address);
+
+impl Choice {
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        self.0
+    }
+
+    #[inline]
+    pub fn is_in_place(self) -> bool {
+        self.0.number() == crate::abi::IN_PLACE as isize
+    }
+
+    /// # Safety
+    /// The program has given this displacement for a block of the buffer.
+    #[inline(always)]
+    pub unsafe fn displaced(self, bytes: isize) -> Self {
+        Self(self.0.offset(bytes))
     }
 }

@@ -97,7 +97,7 @@ impl Allocations {
         };
         let start = extent.start().as_ptr();
         self.device.insert(start.expose_provenance(), extent);
-        Some(Address::NULL.offset(start.addr() as isize))
+        Some(Address::of(start))
     }
 
     #[inline(always)]
@@ -106,7 +106,7 @@ impl Allocations {
             return None;
         }
         self.starts.insert(block.expose_provenance());
-        Some(Address::NULL.offset(block.addr() as isize))
+        Some(Address::of(block))
     }
 
     /// Frees the block at `base`. Returns whether there was one.

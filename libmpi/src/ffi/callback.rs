@@ -12,7 +12,10 @@ pub struct UserFunction(extern "C" fn(Address, Address, &mut Int, &mut Handle));
 
 impl UserFunction {
     /// Sets `right` to `left` combined with it.
-    pub fn call(self, mpi: Mpi, left: Address, right: Address, mut len: Int, mut of: Handle) {
+    ///
+    /// # Safety
+    /// Both have `len` elements of the datatype `of`.
+    pub unsafe fn call(self, mpi: Mpi, [left, right]: [Address; 2], mut len: Int, mut of: Handle) {
         mpi.lock.released(|| self.0(left, right, &mut len, &mut of));
     }
 }

@@ -1,7 +1,7 @@
-//! The C boundary: entry points, pointers and callbacks. All of the crate's `unsafe` is here.
+//! The C boundary: entry points, pointers and callbacks.
 //!
-//! Only C can make the pointer types of this module, by passing them to an entry point. They are
-//! safe to use because the MPI standard binds the caller: each is null, which is checked, or good
+//! Apart from [`Address`], only C can make the pointer types of this module, by passing them to an
+//! entry point. They are safe to use because the MPI standard binds the caller: each is null, which is checked, or good
 //! for the length and the time that the standard gives.
 #![allow(unsafe_code)]
 
@@ -11,7 +11,7 @@ mod callback;
 mod entry;
 mod pointer;
 
-pub use address::Address;
+pub use address::{Address, Choice};
 pub use allocations::Allocations;
 pub use callback::{CopyFunction, DeleteFunction, HandlerFunction, UserFunction};
 pub use entry::{Lock, end_process, enter, enter_any_time, install};

@@ -1,14 +1,18 @@
 //! The predefined operations, for each family of predefined datatypes.
+//!
+//! Every `unsafe fn` here asks the same of its caller: that the three arrays have `len` bytes of
+//! elements, and that the last can be written. Any bits are a value of each element type.
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 use crate::abi::*;
 use crate::ffi::{Address, Handle};
-use std::cmp::Ordering;
+use std::cmp::Ordering::{self, Greater, Less};
 use std::mem::offset_of;
 use std::ops::{BitAnd, BitOr, BitXor};
 
 /// Sets `len` bytes of elements at `out` to those at `left` combined with those at `right`. `out`
 /// may be either of them.
-pub type Kernel = fn(left: Address, right: Address, out: Address, len: usize);
+pub type Kernel = unsafe fn(left: Address, right: Address, out: Address, len: usize);
 
 pub trait Number: Copy + PartialOrd {
     fn plus(self, other: Self) -> Self;
@@ -51,7 +55,7 @@ const BLOCK: usize = 16;
 /// Returns the bytes that it has done. It reads a block before it writes any of it, so the
 /// compiler can use vectors although the arrays may be the same.
 #[multiversion::multiversion(targets("x86_64+avx2"))]
-fn apply_to_blocks<T: Copy, F: Fn(T, T) -> T>(
+unsafe fn apply_to_blocks<T: Copy, F: Fn(T, T) -> T>(
     arrays: [Address; 3],
     len: usize,
     combine: F,
@@ -59,18 +63,21 @@ fn apply_to_blocks<T: Copy, F: Fn(T, T) -> T>(
     let (mut done, block) = (0, size_of::<[T; BLOCK]>());
     while done + block <= len {
         let [left, right, out] = arrays.map(|array| array.offset(done as isize));
-        let (left, mut right) = (left.read::<[T; BLOCK]>(), right.read::<[T; BLOCK]>());
-        for index in 0..BLOCK {
-            right[index] = combine(left[index], right[index]);
+        // SAFETY: the block is within `len`.
+        unsafe {
+            let (left, mut right) = (left.read::<[T; BLOCK]>(), right.read::<[T; BLOCK]>());
+            for index in 0..BLOCK {
+                right[index] = combine(left[index], right[index]);
+            }
+            out.write(right);
         }
-        out.write(right);
         done += block;
     }
     done
 }
 
 #[inline(always)]
-fn apply<T: Copy>(arrays: [Address; 3], len: usize, combine: impl Fn(T, T) -> T) {
+unsafe fn apply<T: Copy>(arrays: [Address; 3], len: usize, combine: impl Fn(T, T) -> T) {
     let mut done = 0;
     if size_of::<T>() <= 8 && len >= size_of::<[T; BLOCK]>() {
         done = apply_to_blocks(arrays, len, &combine);
@@ -86,7 +93,8 @@ fn apply<T: Copy>(arrays: [Address; 3], len: usize, combine: impl Fn(T, T) -> T)
 macro_rules! choose {
     ($op:ident, $type:ty, { $($name:ident => $combine:expr,)* } else $otherwise:expr) => {
         match $op {
-            $($name => Some(|left, right, out, len| {
+            // SAFETY: a kernel is unsafe to call.
+            $($name => Some(|left, right, out, len| unsafe {
                 apply::<$type>([left, right, out], len, $combine)
             }),)*
             _ => $otherwise,
@@ -143,7 +151,7 @@ pub fn complex<T: Number>(op: Handle) -> Option<Kernel> {
 }
 
 /// Goes field by field, since the program may keep other things in a pair's padding.
-fn keep_best<V: Number, I: Number>(arrays: [Address; 3], len: usize, best: Ordering) {
+unsafe fn keep_best<V: Number, I: Number>(arrays: [Address; 3], len: usize, best: Ordering) {
     let (size, index) = (size_of::<Pair<V, I>>(), offset_of!(Pair<V, I>, index));
     let read = |pair: Address| (pair.read::<V>(), pair.offset(index as isize).read::<I>());
     for at in (0..len / size).map(|element| (element * size) as isize) {
@@ -158,8 +166,10 @@ fn keep_best<V: Number, I: Number>(arrays: [Address; 3], len: usize, best: Order
 
 pub fn located<V: Number, I: Number>(op: Handle) -> Option<Kernel> {
     match op {
-        MAXLOC => Some(|a, b, out, len| keep_best::<V, I>([a, b, out], len, Ordering::Greater)),
-        MINLOC => Some(|a, b, out, len| keep_best::<V, I>([a, b, out], len, Ordering::Less)),
+        // SAFETY: a kernel is unsafe to call.
+        MAXLOC => Some(|a, b, out, len| unsafe { keep_best::<V, I>([a, b, out], len, Greater) }),
+        // SAFETY: as above.
+        MINLOC => Some(|a, b, out, len| unsafe { keep_best::<V, I>([a, b, out], len, Less) }),
         _ => None,
     }
 }

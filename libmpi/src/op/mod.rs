@@ -1,12 +1,16 @@
 //! Reduction operations.
+#![allow(unsafe_code)]
 
 pub mod float;
+mod fold;
 pub mod kernel;
 
+pub use fold::Fold;
+
 use crate::abi::{ERR_OP, MAX, NO_OP, OP_NULL};
-use crate::datatype::{Data, Datatype};
+use crate::datatype::{Datatype, Items};
 use crate::error::Result;
-use crate::ffi::{Address, Handle, Int, UserFunction};
+use crate::ffi::{Address, Choice, Handle, Int, UserFunction};
 use crate::library::Mpi;
 use crate::table::Table;
 use kernel::Kernel;
@@ -36,7 +40,7 @@ enum Method {
 
 /// An operation on arrays of one datatype.
 pub struct Reduction {
-    pub datatype: Rc<Datatype>,
+    datatype: Rc<Datatype>,
     pub commutes: bool,
     method: Method,
 }
@@ -60,9 +64,10 @@ impl Reduction {
         })
     }
 
+    /// Checks a buffer argument.
     #[inline(always)]
-    pub fn data(&self, array: Address, count: usize) -> Data<'_> {
-        self.datatype.at(array, count)
+    pub fn check(&self, buffer: Choice, count: Int) -> Result<Items<'_>> {
+        self.datatype.check(buffer, count)
     }
 
     /// The kernel, if it can work on the chunks of a packed stream.
@@ -76,44 +81,101 @@ impl Reduction {
         }
     }
 
+    /// Their length in elements. Panics unless they agree on that, and have this datatype.
+    #[inline(always)]
+    fn check_arrays<const N: usize>(&self, arrays: [Items; N]) -> usize {
+        let count = arrays[0].count();
+        for array in arrays {
+            assert!(array.is_array_of(&self.datatype, count));
+        }
+        count
+    }
+
     /// Sets `out` to `left` combined with `right`. It may be either of them; if it is `left`,
     /// `right` is spoiled.
     #[inline(always)]
-    pub fn combine(&self, mpi: Mpi, [left, right, out]: [Address; 3], count: usize) {
+    pub fn combine(&self, mpi: Mpi, arrays @ [left, right, out]: [Items; 3]) {
+        let len = self.check_arrays(arrays) * self.datatype.form.extent() as usize;
         match self.method {
-            Method::Kernel(kernel) => {
-                kernel(
-                    left,
-                    right,
-                    out,
-                    count * self.datatype.form.extent() as usize,
-                );
-            }
+            // SAFETY: the kernel is the datatype's, and each array has that length.
+            Method::Kernel(kernel) => unsafe {
+                kernel(left.address(), right.address(), out.address(), len)
+            },
             Method::User(function, datatype) => {
-                self.call(mpi, function, datatype, [left, right, out], count)
+                self.call(mpi, function, datatype, [left, right, out])
             }
         }
     }
 
-    fn call(
-        &self,
-        mpi: Mpi,
-        function: UserFunction,
-        datatype: Handle,
-        [left, right, out]: [Address; 3],
-        count: usize,
-    ) {
+    fn call(&self, mpi: Mpi, function: UserFunction, datatype: Handle, arrays: [Items; 3]) {
+        let [left, right, out] = arrays;
         // The function leaves its result in its right array.
         let result = if out == left { right } else { out };
-        self.data(result, count).copy_from(self.data(right, count));
-        if count > 0 {
+        result.data().copy_from(right.data());
+        if out.count() > 0 {
             // The program may have freed its handle since it started a non-blocking reduction.
             let is_same = |known| Rc::ptr_eq(&known, &self.datatype);
             let is_freed = !mpi.datatypes.get(datatype).is_ok_and(is_same);
             let lent = is_freed.then(|| mpi.datatypes.share(self.datatype.clone()));
-            function.call(mpi, left, result, count as Int, lent.unwrap_or(datatype));
+            let (arrays, count) = ([left, result].map(Items::address), out.count() as Int);
+            // SAFETY: both arrays have that many elements of the datatype.
+            unsafe { function.call(mpi, arrays, count, lent.unwrap_or(datatype)) };
             drop(lent.map(|lent| mpi.datatypes.remove(lent)));
         }
-        self.data(out, count).copy_from(self.data(result, count));
+        out.data().copy_from(result.data());
+    }
+}
+
+/// A collective reduction's checked arguments.
+pub struct Operands {
+    reduction: Reduction,
+    input: (Address, usize),
+    output: (Address, usize),
+}
+
+impl Operands {
+    /// Checks a reduction of `count` elements. `results` is how many this rank gets, if it gets any.
+    #[inline(always)]
+    pub fn new(
+        reduction: Reduction,
+        (mut input, output): (Choice, Choice),
+        (count, results): (Int, Option<Int>),
+    ) -> Result<Self> {
+        if let Some(results) = results {
+            let differ = input != output || input.address() == Address::NULL;
+            reduction.check(output, results)?;
+            ensure!(
+                differ || results == 0,
+                ERR_BUFFER,
+                "the two buffers are one: use MPI_IN_PLACE"
+            );
+            if input.is_in_place() {
+                input = output;
+            }
+        }
+        let count = reduction.check(input, count)?.count();
+        Ok(Self {
+            reduction,
+            input: (input.address(), count),
+            output: (output.address(), results.unwrap_or(0) as usize),
+        })
+    }
+
+    #[inline(always)]
+    pub fn reduction(&self) -> &Reduction {
+        &self.reduction
+    }
+
+    /// This rank's array. It is the output if that is in place.
+    #[inline(always)]
+    pub fn input(&self) -> Items<'_> {
+        // SAFETY: `new` checked it.
+        unsafe { Items::new(&self.reduction.datatype, self.input.0, self.input.1) }
+    }
+
+    #[inline(always)]
+    pub fn output(&self) -> Items<'_> {
+        // SAFETY: `new` checked it, or it is empty.
+        unsafe { Items::new(&self.reduction.datatype, self.output.0, self.output.1) }
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::support::*;
-use kernel_sim::memory::{Buffer, Kind};
+use kernel_sim::memory::{Buffer, CallerBytes, Kind};
 use kernel_sim::transport::Transport;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -136,13 +136,13 @@ fn other_pages_mapped_at_the_same_address_are_the_ones_sent() {
     let (mut address, mut flags) = (None, MapFlags::MAP_PRIVATE);
     for byte in 1..=3 {
         // SAFETY: it replaces only the last round's mapping, whose buffer is gone.
-        let mut source = unsafe {
+        let source = unsafe {
             let start =
                 mmap_anonymous(address, MIB.try_into().unwrap(), READ_WRITE, flags).unwrap();
             (address, flags) = (Some(start.addr()), flags | MapFlags::MAP_FIXED);
-            Buffer::borrowed(start.as_ptr().cast(), MIB)
+            CallerBytes::new(start.as_ptr().cast(), MIB)
         };
-        source.fill(byte);
+        source.sink().copy_from(&vec![byte; MIB]);
         let ([_, sink], result) = two.carry(source, filled(Kind::Malloc, MIB, 0));
         assert_eq!(result, READ);
         assert!(sink.iter().all(|&it| it == byte));

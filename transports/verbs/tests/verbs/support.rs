@@ -2,7 +2,7 @@
 
 use devmpi_verbs::Verbs;
 use kernel_sim::Rank;
-use kernel_sim::memory::{Buffer, Kind};
+use kernel_sim::memory::{Buffer, Kind, Payload};
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use std::time::{Duration, Instant};
@@ -58,11 +58,12 @@ pub fn until(mut has_happened: impl FnMut() -> bool) {
     }
 }
 
-pub fn transfer(buffer: Buffer) -> Transfer {
+pub fn transfer(memory: impl Into<Payload>) -> Transfer {
+    let payload = memory.into();
     Transfer {
         id: 0,
-        len: buffer.len() as u64,
-        payload: buffer.into(),
+        len: payload.source().unwrap().len() as u64,
+        payload,
     }
 }
 
@@ -119,7 +120,7 @@ impl Two {
         self.until(|two| two.ends[0].send(1, HEADER, bytes));
     }
 
-    pub fn offer(&mut self, source: Buffer) {
+    pub fn offer(&mut self, source: impl Into<Payload>) {
         let mut source = Some(transfer(source));
         self.until(|two| {
             source = two.ends[0].offer(1, HEADER, source.take().unwrap()).err();
@@ -141,14 +142,14 @@ impl Two {
             .map(|heard| heard.ended.pop().unwrap());
         let result = ended[1].1;
         (
-            ended.map(|(it, _)| it.payload.into_buffer().unwrap()),
+            ended.map(|(it, _)| it.payload.into_buffer().unwrap_or_default()),
             result,
         )
     }
 
     pub fn carry(
         &mut self,
-        source: Buffer,
+        source: impl Into<Payload>,
         sink: Buffer,
     ) -> ([Buffer; 2], Result<Path, TransferError>) {
         self.offer(source);
