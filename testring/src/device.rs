@@ -9,7 +9,7 @@ use crate::rounds::{self, Slots};
 use dev_mpi::client::{Controls, FileRing, Lines};
 use dev_mpi::{ANY, Kind, Pattern, Slot};
 use kernel_sim::Rank;
-use measure::cli::refuse;
+use measure::cli::{Memory, refuse};
 use measure::clock::{self, Clock};
 use measure::host::Host;
 use measure::pinning::Pinning;
@@ -106,7 +106,7 @@ impl Run {
         let mut plan = plan_for(options, 1 << 20);
         if plan.check
             || plan.send
-            || options.buffers == Some(Kind::Device)
+            || options.buffers == Some(Memory::Device)
             || transport_asked_for(options).is_some()
         {
             refuse(format!(
@@ -167,7 +167,7 @@ impl Run {
         };
         let file = controls.open(&wanted)?;
         if controls.status()?.get::<u64>("window")? == 0 {
-            if options.buffers == Some(Kind::Device) {
+            if options.buffers == Some(Memory::Device) {
                 refuse("--buffers device needs the device's window, and so a server run by root");
             }
             plan.kind = Kind::Malloc;

@@ -1,7 +1,5 @@
 //! The command line.
 
-use clap::builder::TypedValueParser;
-use dev_mpi::Kind;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::transport::torus::Pairing;
 use measure::help::Export;
@@ -30,8 +28,8 @@ pub struct Options {
     pub size: Option<usize>,
 
     /// The memory of both sides' buffers [default: device]
-    #[arg(long, value_name = "KIND", value_parser = kinds())]
-    pub buffers: Option<Kind>,
+    #[arg(long, value_name = "KIND")]
+    pub buffers: Option<cli::Memory>,
 
     /// The sender rewrites each message, and the receiver reads it all
     #[arg(long)]
@@ -81,14 +79,6 @@ pub struct Options {
     /// This is the second process of a run on one node.
     #[arg(long, hide = true)]
     pub second_process: bool,
-}
-
-fn kinds() -> impl TypedValueParser<Value = Kind> {
-    let names = clap::builder::PossibleValuesParser::new(["device", "malloc"]);
-    names.map(|name| match name.as_str() {
-        "device" => Kind::Device,
-        _ => Kind::Malloc,
-    })
 }
 
 impl Options {

@@ -3,7 +3,7 @@
 use crate::options::Options;
 use dev_mpi::{FeedPlan, Kind, MAX_SLOTS, Pattern, Slot};
 use kernel_sim::Rank;
-use measure::cli::refuse;
+use measure::cli::{Memory, refuse};
 use std::time::Duration;
 
 /// A slot counts its elements in 32 bits, so long messages are made of elements of this size.
@@ -84,7 +84,7 @@ impl Plan {
             size,
             length,
             warm_up: (WARM_UP_BYTES / round_bytes).clamp(3, 64),
-            kind: options.buffers.unwrap_or(Kind::Device),
+            kind: options.buffers.map_or(Kind::Device, Memory::kind),
             fresh: options.fresh,
             check: options.check || options.fresh,
             send: options.send,

@@ -8,7 +8,7 @@ use crate::side::Side;
 use dev_mpi::Kind;
 use kernel_sim::Rank;
 use kernel_sim::transport::torus::{Fault, Pairing, Torus};
-use measure::cli::refuse;
+use measure::cli::{Memory, refuse};
 use measure::clock::{Clock, VirtualTime};
 use measure::pairing::Role;
 
@@ -31,7 +31,7 @@ fn fitting_plan(options: &Options, pairs: u64, hops: u64) -> Plan {
     Plan {
         // The model has no caches to warm, and no use for memory that can be shared.
         warm_up: 1,
-        kind: options.buffers.unwrap_or(Kind::Malloc),
+        kind: options.buffers.map_or(Kind::Malloc, Memory::kind),
         ..Plan::with_defaults(options, size, (slot_work / message_work).clamp(2, 128))
     }
 }

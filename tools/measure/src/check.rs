@@ -5,6 +5,7 @@
 
 use crate::side::Side;
 use dev_mpi::Pattern;
+use kernel_sim::memory::{Sink, Source};
 use serde::{Deserialize, Serialize};
 
 const FILLS: [Option<u8>; 5] = [Some(0), Some(0xff), Some(0x55), Some(0xaa), None];
@@ -172,10 +173,10 @@ impl Series {
 
     /// The number of a message that may follow up to `lost` others: the first from `next` on that
     /// begins like it. If none does, it is damaged, and taken to be `next`.
-    pub fn identify(self, next: u64, lost: u64, read: impl Fn(usize, &mut [u8])) -> u64 {
+    pub fn identify(self, next: u64, lost: u64, received: Source) -> u64 {
         let len = STAMP.min(self.size);
         let (mut found, mut start) = ([0; STAMP], [0; STAMP]);
-        read(0, &mut found[..len]);
+        received.part(0, len).copy_to(&mut found[..len]);
         let begins_so = |&number: &u64| {
             self.make(number, 0, &mut start[..len]);
             start == found
@@ -184,7 +185,7 @@ impl Series {
     }
 }
 
-/// Writes and checks messages that are reached a piece at a time, by offset.
+/// Writes and checks messages, a piece at a time.
 pub struct Checker {
     expected: Vec<u8>,
     received: Vec<u8>,
@@ -201,28 +202,28 @@ impl Default for Checker {
 
 impl Checker {
     /// Writes message `number`.
-    pub fn fill(&mut self, series: Series, number: u64, mut write: impl FnMut(usize, &[u8])) {
+    pub fn fill(&mut self, series: Series, number: u64, into: Sink) {
         for (offset, len) in series.pieces() {
             series.make(number, offset, &mut self.expected[..len]);
-            write(offset, &self.expected[..len]);
+            into.part(offset, len).copy_from(&self.expected[..len]);
         }
     }
 
-    /// Checks every byte of message `number`, of which `len` arrived.
+    /// Checks every byte of message `number`; `arrived` is all that came of it.
     pub fn check(
         &mut self,
         series: Series,
         number: u64,
-        len: usize,
-        read: impl Fn(usize, &mut [u8]),
+        arrived: Source,
     ) -> Result<(), Box<Damage>> {
+        let len = arrived.len();
         if len < series.size {
             return Err(series.damage(number, len, &[], Kind::Short(len)).into());
         }
         for (offset, len) in series.pieces() {
             let (expected, received) = (&mut self.expected[..len], &mut self.received[..len]);
             series.make(number, offset, expected);
-            read(offset, received);
+            arrived.part(offset, len).copy_to(received);
             if expected != received {
                 return Err(series.diagnose(number, offset, received).into());
             }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
+use kernel_sim::memory::Kind;
 
 use crate::output;
 
@@ -34,6 +35,25 @@ pub enum BadValue {
     /// Zero, where it makes no sense.
     #[error("must be at least 1")]
     Zero,
+}
+
+/// The value of `--buffers`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Memory {
+    /// Host memory (no GPU's) that peers on the node can map
+    Device,
+    /// Ordinary memory
+    Malloc,
+}
+
+impl Memory {
+    /// The same, for allocating.
+    pub fn kind(self) -> Kind {
+        [Kind::Device, Kind::Malloc][self as usize]
+    }
 }
 
 /// A number as C's `strtoul` reads it in base 0, but refusing junk, signs and overflow.

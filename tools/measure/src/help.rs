@@ -8,7 +8,7 @@ use clap_complete::{Generator, Shell};
 
 use crate::output;
 
-/// Where each shell looks, below a `share` folder.
+/// Where each shell looks, below a `share` directory.
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions"),
     (Shell::Zsh, "zsh/site-functions"),
@@ -18,8 +18,8 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 /// The option, to flatten into a program's own.
 #[derive(Debug, clap::Args)]
 pub struct Export {
-    /// Write manual pages and shell completions below FOLDER, such as ~/.local/share
-    #[arg(long, value_name = "FOLDER", exclusive = true)]
+    /// Write manual pages and shell completions below DIRECTORY, such as ~/.local/share
+    #[arg(long, value_name = "DIRECTORY", exclusive = true)]
     export_help: Option<PathBuf>,
 }
 
@@ -38,7 +38,7 @@ impl Export {
 }
 
 fn write(mut command: clap::Command, share: &Path) -> io::Result<()> {
-    let folder = |below| {
+    let directory = |below| {
         let path = share.join(below);
         fs::create_dir_all(&path).map(|()| path)
     };
@@ -46,13 +46,13 @@ fn write(mut command: clap::Command, share: &Path) -> io::Result<()> {
     let pages = command
         .clone()
         .mut_subcommands(|it| it.display_name(Resettable::Reset));
-    clap_mangen::generate_to(pages, folder("man/man1")?)?;
+    clap_mangen::generate_to(pages, directory("man/man1")?)?;
     let name = command.get_name().to_owned();
     for (shell, below) in COMPLETIONS {
         // Through memory, since the generator panics at a failed write.
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut command, &name, &mut script);
-        fs::write(folder(below)?.join(shell.file_name(&name)), script)?;
+        fs::write(directory(below)?.join(shell.file_name(&name)), script)?;
     }
     Ok(())
 }

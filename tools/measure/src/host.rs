@@ -26,7 +26,8 @@ impl Host {
         let release = uname().map(|names| names.release().to_string_lossy().into_owned());
         Host {
             name: name(),
-            cpu: cpu_model().unwrap_or_else(|| std::env::consts::ARCH.to_owned()),
+            // PowerPC calls it "cpu".
+            cpu: cpu_info(["model name", "cpu"]).unwrap_or(std::env::consts::ARCH.into()),
             kernel: release.unwrap_or_default(),
             cache_bytes: cache_bytes(),
         }
@@ -39,12 +40,12 @@ pub fn name() -> String {
     name.to_string_lossy().into_owned()
 }
 
-fn cpu_model() -> Option<String> {
+/// The first field of `/proc/cpuinfo` that has one of these `names`.
+pub fn cpu_info(names: [&str; 2]) -> Option<String> {
     let text = fs::read_to_string("/proc/cpuinfo").ok()?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    // PowerPC calls it "cpu".
-    let (_, model) = fields.find(|(name, _)| matches!(name.trim(), "model name" | "cpu"))?;
-    Some(model.trim().to_owned())
+    let (_, value) = fields.find(|(name, _)| names.contains(&name.trim()))?;
+    Some(value.trim().to_owned())
 }
 
 /// The size of the largest cache of the CPU that this thread is on.
@@ -60,7 +61,7 @@ pub fn cache_bytes() -> Option<u64> {
 /// How many more bytes this process can use without swapping or being killed: the least of what
 /// the machine has available, what each enclosing cgroup allows, and the address-space limit.
 pub fn available_memory() -> u64 {
-    let machine = figure(Path::new("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
+    let machine = number_in(Path::new("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let cgroups = cgroup_room(Path::new("/sys/fs/cgroup"), &memberships);
     let address_space = getrlimit(Resource::RLIMIT_AS).ok();
@@ -72,9 +73,9 @@ pub fn available_memory() -> u64 {
         .fold(usize::MAX as u64, u64::min)
 }
 
-/// Where one version of cgroups keeps its memory figures.
+/// Where one version of cgroups keeps its memory counters.
 struct CgroupFiles {
-    folder: &'static str,
+    directory: &'static str,
     limit: &'static str,
     usage: &'static str,
     /// The lines of `memory.stat` for cached files, which count as used but give way.
@@ -82,14 +83,14 @@ struct CgroupFiles {
 }
 
 const CGROUP_V2: CgroupFiles = CgroupFiles {
-    folder: "",
+    directory: "",
     limit: "memory.max",
     usage: "memory.current",
     cached: ["inactive_file ", "active_file "],
 };
 
 const CGROUP_V1: CgroupFiles = CgroupFiles {
-    folder: "memory",
+    directory: "memory",
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
     cached: ["total_inactive_file ", "total_active_file "],
@@ -98,10 +99,10 @@ const CGROUP_V1: CgroupFiles = CgroupFiles {
 impl CgroupFiles {
     /// `None` for a cgroup with no limit.
     fn room(&self, cgroup: &Path) -> Option<u64> {
-        let limit = figure(&cgroup.join(self.limit), "")?;
-        let usage = figure(&cgroup.join(self.usage), "")?;
+        let limit = number_in(&cgroup.join(self.limit), "")?;
+        let usage = number_in(&cgroup.join(self.usage), "")?;
         let stat = cgroup.join("memory.stat");
-        let cached = self.cached.iter().filter_map(|name| figure(&stat, name));
+        let cached = self.cached.iter().filter_map(|name| number_in(&stat, name));
         Some(limit.saturating_sub(usage.saturating_sub(cached.sum())))
     }
 }
@@ -115,7 +116,7 @@ fn cgroup_room(mount: &Path, memberships: &str) -> Option<u64> {
             "memory" => CGROUP_V1,
             _ => return None,
         };
-        let root = mount.join(files.folder);
+        let root = mount.join(files.directory);
         let enclosing = Path::new(path).ancestors();
         enclosing.filter_map(|up| files.room(&root.join(up))).min()
     };
@@ -123,7 +124,7 @@ fn cgroup_room(mount: &Path, memberships: &str) -> Option<u64> {
 }
 
 /// The number that follows `prefix` at the start of a line of `file`.
-fn figure(file: &Path, prefix: &str) -> Option<u64> {
+fn number_in(file: &Path, prefix: &str) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
     let rest = text.lines().find_map(|line| line.strip_prefix(prefix))?;
     rest.split_whitespace().next()?.parse().ok()

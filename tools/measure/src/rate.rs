@@ -1,7 +1,45 @@
 //! The average, peak and worst rates of a stream of messages. Times are nanoseconds, and never fall.
 
+use crate::record::{Point, Unit};
 use serde::{Deserialize, Serialize};
+use std::cmp::{Ordering, min_by};
 use std::collections::VecDeque;
+use std::time::Duration;
+
+/// A timed stream's intervals last this long, or a tenth of its time if that is shorter.
+const INTERVAL_NS: u64 = 100_000_000;
+
+/// How long a trial runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Length {
+    /// This many messages on each queue pair.
+    Count(u64),
+    /// For a time, of which the margin is cut from both ends.
+    Time {
+        /// The whole time.
+        total: Duration,
+        /// Less than half of it.
+        margin: Duration,
+    },
+}
+
+impl Length {
+    /// When counting begins and ends, in nanoseconds from the start.
+    pub(crate) fn counted(self) -> [u64; 2] {
+        match self {
+            Self::Count(_) => [0, u64::MAX],
+            Self::Time { total, margin } => [margin, total - margin].map(|it| it.as_nanos() as _),
+        }
+    }
+
+    /// The most messages, and the most nanoseconds.
+    pub(crate) fn bounds(self) -> (u64, u64) {
+        match self {
+            Self::Count(count) => (count, u64::MAX),
+            Self::Time { total, .. } => (u64::MAX, total.as_nanos() as u64),
+        }
+    }
+}
 
 /// Some messages, and the time that they took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,29 +56,74 @@ impl Span {
         self.messages as f64 * 1e9 / self.ns as f64
     }
 
-    /// Whichever has the higher rate.
-    #[must_use]
-    pub fn faster(self, other: Span) -> Span {
-        if self.is_as_fast_as(other) {
-            self
-        } else {
-            other
-        }
-    }
-
-    /// Whichever has the lower rate.
-    #[must_use]
-    pub fn slower(self, other: Span) -> Span {
-        if self.is_as_fast_as(other) {
-            other
-        } else {
-            self
-        }
+    /// Compares rates exactly.
+    fn by_rate(&self, other: &Span) -> Ordering {
+        let product = |a: &Span, b: &Span| u128::from(a.messages) * u128::from(b.ns);
+        product(self, other).cmp(&product(other, self))
     }
 
     fn is_as_fast_as(self, other: Span) -> bool {
-        u128::from(self.ns) * u128::from(other.messages)
-            <= u128::from(other.ns) * u128::from(self.messages)
+        self.by_rate(&other).is_ge()
+    }
+}
+
+/// What a stream did in one direction.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Flow {
+    /// The messages that arrived within the margins, and their time.
+    pub span: Span,
+    /// The fastest run of them, from posts to completions. It is never slower than `span`.
+    pub peak: Option<Span>,
+    /// A timed stream's slowest interval, margins included. It is never faster than `span`.
+    pub worst: Option<Span>,
+    /// All that were posted.
+    pub sent: u64,
+    /// Those of them that never arrived.
+    pub lost: u64,
+}
+
+impl Flow {
+    /// The record's point for the sum of `flows`, whose messages have `size` bytes.
+    pub fn point(size: usize, flows: &[Flow]) -> Point {
+        let total = |metric: fn(&Flow) -> f64| flows.iter().map(metric).sum::<f64>();
+        let rate = total(|flow| flow.span.rate());
+        let mut point = Point::new(size as u64)
+            .with("bandwidth", rate * size as f64, Unit::BytesPerSecond)
+            .with("message_rate", rate, Unit::MessagesPerSecond)
+            .with("messages", total(|it| it.span.messages as _), Unit::Count)
+            .with("lost", total(|it| it.lost as _), Unit::Count);
+        let peak: Option<f64> = flows.iter().map(|it| it.peak.map(Span::rate)).sum();
+        let worst: Option<f64> = flows.iter().map(|it| it.worst.map(Span::rate)).sum();
+        for (name, rate) in [("bandwidth_peak", peak), ("bandwidth_worst", worst)] {
+            if let Some(rate) = rate {
+                point = point.with(name, rate * size as f64, Unit::BytesPerSecond);
+            }
+        }
+        point
+    }
+
+    /// Takes in a later burst, whose time `counts` if it was within the margins.
+    pub(crate) fn add(&mut self, burst: Self, counts: bool) {
+        self.sent = self.sent.saturating_add(burst.sent);
+        self.lost = self.lost.saturating_add(burst.lost);
+        if counts {
+            self.span.messages = self.span.messages.saturating_add(burst.span.messages);
+            self.span.ns = self.span.ns.saturating_add(burst.span.ns);
+        }
+        self.peak = self
+            .peak
+            .into_iter()
+            .chain(burst.peak)
+            .max_by(Span::by_rate);
+    }
+
+    /// Counts the average among the candidates for peak and worst. It can beat every run of the
+    /// peak's: those include a round trip, and an average between margins does not.
+    pub(crate) fn bounded(mut self) -> Self {
+        let peak = self.peak.filter(|peak| peak.ns > 0);
+        self.peak = peak.into_iter().chain([self.span]).max_by(Span::by_rate);
+        self.worst = self.worst.map(|it| min_by(it, self.span, Span::by_rate));
+        self
     }
 }
 
@@ -60,67 +143,51 @@ impl Mark {
     }
 }
 
-/// The average over a stretch of time, widened at each end to the nearest completion, so that
-/// only whole messages count.
+/// Measures a [`Flow`]. The margins and the intervals are widened to the nearest completions, so
+/// only whole messages count, and a stall is never divided between two intervals.
 #[derive(Clone, Debug)]
-pub struct Average {
-    opens: u64,
-    closes: u64,
-    first: Mark,
-    last: Mark,
-}
-
-impl Average {
-    /// For a stream that begins at `start`, between the two times after that.
-    pub fn new(start: u64, [opens, closes]: [u64; 2]) -> Average {
-        let first = Mark {
-            count: 0,
-            at: start,
-        };
-        Average {
-            opens: start.saturating_add(opens),
-            closes: start.saturating_add(closes),
-            first,
-            last: first,
-        }
-    }
-
-    /// By time `at`, `count` messages in all have completed.
-    #[inline]
-    pub fn completed(&mut self, count: u64, at: u64) {
-        if at < self.opens {
-            self.first = Mark { count, at };
-        }
-        if self.last.at < self.closes {
-            self.last = Mark { count, at };
-        }
-    }
-
-    /// What fell in the stretch.
-    pub fn span(&self) -> Span {
-        self.first.to(self.last)
-    }
-}
-
-/// The slowest of a stream's consecutive intervals. Each ends at a completion, so a stall is never
-/// divided between two of them.
-#[derive(Clone, Debug)]
-pub struct Worst {
+pub struct Meter {
+    /// How many messages have completed.
+    pub count: u64,
+    /// When the last of them did.
+    pub at: u64,
+    /// When a timed stream is to stop.
+    pub stops_at: Option<u64>,
+    /// It must be told of the posts.
+    pub peak: Peak,
+    /// When the average is to begin and end, and the completions at which it does.
+    window: [u64; 2],
+    averaged: [Mark; 2],
+    /// An interval has at least this time and these messages.
     shortest: Span,
-    began: Mark,
+    interval_start: Mark,
     worst: Option<Span>,
 }
 
-impl Worst {
-    /// For a stream that begins at `start`. An interval has at least the time and the messages of
-    /// `shortest`.
-    pub fn new(start: u64, shortest: Span) -> Worst {
-        Worst {
-            shortest,
-            began: Mark {
+impl Meter {
+    /// For a stream that begins at `start`. Up to `bunch` of its messages may complete together,
+    /// after a silence in which the link was busy.
+    pub fn new(start: u64, length: Length, bunch: u64) -> Meter {
+        let (first, ns) = (
+            Mark {
                 count: 0,
                 at: start,
             },
+            length.bounds().1,
+        );
+        let stops_at = matches!(length, Length::Time { .. }).then(|| start + ns);
+        Meter {
+            count: 0,
+            at: start,
+            stops_at,
+            peak: Peak::default(),
+            window: length.counted().map(|ns| start.saturating_add(ns)),
+            averaged: [first; 2],
+            shortest: Span {
+                messages: bunch,
+                ns: stops_at.map_or(u64::MAX, |_| INTERVAL_NS.min(ns / 10)),
+            },
+            interval_start: first,
             worst: None,
         }
     }
@@ -128,24 +195,33 @@ impl Worst {
     /// By time `at`, `count` messages in all have completed.
     #[inline]
     pub fn completed(&mut self, count: u64, at: u64) {
-        let span = self.began.to(Mark { count, at });
+        let (now, [first, last]) = (Mark { count, at }, &mut self.averaged);
+        (self.count, self.at) = (count, at);
+        if at < self.window[0] {
+            *first = now;
+        }
+        if last.at < self.window[1] {
+            *last = now;
+        }
+        self.peak.completed(count, at);
+        let span = self.interval_start.to(now);
         if span.ns >= self.shortest.ns && span.messages >= self.shortest.messages {
-            self.close(count, at);
+            self.interval_start = now;
+            self.worst = self.worst.into_iter().chain([span]).min_by(Span::by_rate);
         }
     }
 
-    /// The stream was over at `at`. What is left is an interval too, if it lasted as long as one.
-    pub fn ended(&mut self, count: u64, at: u64) -> Option<Span> {
-        if at - self.began.at >= self.shortest.ns {
-            self.close(count, at);
+    /// The flow of a stream that is over. If its link died, the rest of its time counts as well.
+    pub fn finish(&mut self) -> Flow {
+        self.shortest.messages = 0;
+        self.completed(self.count, self.at.max(self.stops_at.unwrap_or(0)));
+        Flow {
+            span: self.averaged[0].to(self.averaged[1]),
+            peak: self.peak.best(),
+            worst: self.worst,
+            sent: self.count,
+            lost: 0,
         }
-        self.worst
-    }
-
-    fn close(&mut self, count: u64, at: u64) {
-        let end = Mark { count, at };
-        let span = std::mem::replace(&mut self.began, end).to(end);
-        self.worst = Some(self.worst.map_or(span, |worst| worst.slower(span)));
     }
 }
 

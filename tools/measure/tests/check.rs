@@ -14,14 +14,13 @@ fn series(size: usize) -> Series {
 }
 
 fn message(series: Series, number: u64) -> Vec<u8> {
-    let mut message = Vec::new();
-    Checker::default().fill(series, number, |_, piece| message.extend(piece));
+    let mut message = vec![0; series.size];
+    Checker::default().fill(series, number, (&mut message[..]).into());
     message
 }
 
 fn check(series: Series, number: u64, message: &[u8]) -> Option<Box<Damage>> {
-    let read = |at: usize, into: &mut [u8]| into.copy_from_slice(&message[at..][..into.len()]);
-    (Checker::default().check(series, number, message.len(), read)).err()
+    (Checker::default().check(series, number, message.into())).err()
 }
 
 #[test]

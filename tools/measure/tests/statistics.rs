@@ -1,8 +1,9 @@
 //! Rates and exact distributions.
 
-use measure::rate::{Average, Peak, Span, Worst};
+use measure::rate::{Length, Meter, Peak, Span};
 use measure::times::Times;
 use proptest::prelude::*;
+use std::time::Duration;
 
 /// The peak as it is defined, in nanoseconds a message.
 fn quadratic(posted: &[u64], completed: &[u64]) -> f64 {
@@ -62,29 +63,25 @@ fn a_million_messages_have_a_peak() {
 
 #[test]
 fn an_average_leaves_out_the_margins_and_counts_whole_messages() {
-    let mut average = Average::new(1000, [25, 75]);
+    let [total, margin] = [100, 25].map(Duration::from_nanos);
+    let mut average = Meter::new(1000, Length::Time { total, margin }, 1);
     for (count, at) in [(5, 1010), (6, 1020), (8, 1050), (9, 1080), (50, 1090)] {
         average.completed(count, at);
     }
     let (messages, ns) = (3, 60);
-    assert_eq!(average.span(), Span { messages, ns });
+    assert_eq!(average.finish().span, Span { messages, ns });
 }
 
 #[test]
 fn a_stall_is_the_worst_interval_wherever_it_falls() {
     for stalled in 1..=50 {
-        let mut worst = Worst::new(
-            0,
-            Span {
-                messages: 1,
-                ns: 100,
-            },
-        );
+        let [total, margin] = [1000, 250].map(Duration::from_nanos);
+        let mut worst = Meter::new(0, Length::Time { total, margin }, 1);
         let at = |count| count * 10 + if count >= stalled { 1000 } else { 0 };
         (1..=50).for_each(|count| worst.completed(count, at(count)));
         let messages = (stalled - 1) % 10 + 1;
         let ns = 1000 + messages * 10;
-        assert_eq!(worst.ended(50, at(50)), Some(Span { messages, ns }));
+        assert_eq!(worst.finish().worst, Some(Span { messages, ns }));
     }
 }
 

@@ -242,7 +242,7 @@ fn no_mix_of_depth_batch_and_signalling_stalls_or_fails_a_check() {
 fn lost_messages_are_counted_and_earn_no_bandwidth() {
     let mut trial = trial(Verb::Send, Shape::Stream, Service::Uc, 1000, 100);
     trial.seed = Some(2);
-    // The last is among them, and so is the server's prompt.
+    // The last is among them, and so is the server's start message.
     let found = flow(&trial, |side, number, work| {
         if side == Side::Server || number % 10 == 9 {
             drop_work(work);

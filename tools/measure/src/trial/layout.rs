@@ -46,7 +46,7 @@ impl Layout {
             settings.send_depth = settings.send_depth.min(places / 2);
             settings.receive_depth = settings.receive_depth.min(places / 2);
         }
-        // All that the other end may have in flight, and a prompt.
+        // All that the other end may have in flight, and a start message.
         let each = trial.size.min(LONGEST_UNEXPECTED) as u64 + ENTRY_BYTES;
         let messages = u64::from(settings.send_depth + 1) * u64::from(settings.count);
         settings.backlog = each.saturating_mul(messages).min(settings.backlog as _) as usize;
@@ -67,19 +67,20 @@ impl Layout {
         self.stride as u64 * self.places * u64::from(self.pairs)
     }
 
-    /// The most that the trial allocates at one end.
-    pub fn memory(self, trial: &Trial, side: Side) -> u64 {
+    /// The most that the trial allocates at one end, which may `keep` samples though it only replies.
+    pub fn memory(self, trial: &Trial, side: Side, keep: bool) -> u64 {
         let settings = &trial.settings;
         let samples = match (trial.shape, trial.length) {
             // The initiator sorts a copy.
             (Shape::PingPong, Length::Count(count)) if trial.initiates(side) => {
                 count.saturating_mul(16)
             }
+            (Shape::PingPong, Length::Count(count)) if keep => count.saturating_mul(8),
             _ => 0,
         };
         let entries = u64::from(settings.send_depth + settings.receive_depth) + self.places;
         let queues = ENTRY_BYTES * entries * u64::from(self.pairs);
-        let receives = trial.is_announced() && trial.posts(side.other());
+        let receives = trial.completes_receives() && trial.posts(side.other());
         let backlog = if receives { settings.backlog as u64 } else { 0 };
         samples.saturating_add(2 * self.region_bytes() + queues + backlog)
     }

@@ -9,11 +9,12 @@ mod ping_pong;
 mod queues;
 mod stream;
 
+pub use crate::rate::{Flow, Length};
 pub use ping_pong::Latency;
 pub use queues::Queues;
-pub use stream::Flow;
 
 use crate::progress::Progress;
+use crate::rate::Meter;
 use crate::side::Side;
 use kernel_sim::queue_pair::{Limits, Service, Settings};
 use std::time::Duration;
@@ -41,38 +42,6 @@ pub enum Shape {
     Stream,
     /// One at a time, for latency.
     PingPong,
-}
-
-/// How long a trial runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Length {
-    /// This many messages on each queue pair.
-    Count(u64),
-    /// For a time, of which the margin is cut from both ends.
-    Time {
-        /// The whole time.
-        total: Duration,
-        /// Less than half of it.
-        margin: Duration,
-    },
-}
-
-impl Length {
-    /// When counting begins and ends, in nanoseconds from the start.
-    fn counted(self) -> [u64; 2] {
-        match self {
-            Self::Count(_) => [0, u64::MAX],
-            Self::Time { total, margin } => [margin, total - margin].map(|it| it.as_nanos() as _),
-        }
-    }
-
-    /// The most messages, and the most nanoseconds.
-    fn bounds(self) -> (u64, u64) {
-        match self {
-            Self::Count(count) => (count, u64::MAX),
-            Self::Time { total, .. } => (u64::MAX, total.as_nanos() as u64),
-        }
-    }
 }
 
 /// One size's measurement.
@@ -140,19 +109,27 @@ impl Trial {
         self.initiates(side) || self.shape == Shape::PingPong && self.verb != Verb::Read
     }
 
+    /// How many times each message arrives: with multicast, once on each queue pair.
+    fn copies(&self) -> u32 {
+        match self.settings.multicast {
+            true => self.settings.count,
+            false => 1,
+        }
+    }
+
     fn is_reliable(&self) -> bool {
         self.settings.service == Service::Rc
     }
 
     /// The silence after which one of its messages is taken to be lost. It has room for the message
     /// to cross a link of 10 MB/s, and a reply.
-    fn patience_ns(&self) -> u64 {
+    fn loss_timeout_ns(&self) -> u64 {
         LOST_AFTER_NS + 200 * self.size as u64
     }
 
     /// Whether each message completes a receive. A write needs an immediate for that, and gets
     /// one when its target must check it, count it, or be woken by it.
-    fn is_announced(&self) -> bool {
+    fn completes_receives(&self) -> bool {
         match (self.verb, self.shape) {
             (Verb::Send, _) => true,
             (Verb::Read, _) => false,
@@ -175,6 +152,11 @@ impl Trial {
             _ => ((1 << 20) / self.size as u64).clamp(1, 256),
         };
         Some(Length::Count(count.min(self.length.bounds().0)))
+    }
+
+    fn meter(&self, start: u64, length: Length) -> Meter {
+        let bunch = u64::from(self.settings.count) * u64::from(self.signal_every);
+        Meter::new(start, length, bunch)
     }
 
     fn progress(&self, is_shown: bool) -> Progress {

@@ -69,7 +69,7 @@ impl Pings<'_> {
                 == if is_read {
                     counts.finished
                 } else {
-                    counts.heard
+                    counts.received
                 }
         };
         while queues.spin_until(is_answered)? {
@@ -79,7 +79,7 @@ impl Pings<'_> {
         }
         let may_be_lost = !queues.trial.is_reliable() && queues.room(0) > 0;
         let waited = || self.watch.between(self.posted_at, self.watch.read());
-        Ok(may_be_lost && waited() > queues.trial.patience_ns() && self.next(queues, false)?)
+        Ok(may_be_lost && waited() > queues.trial.loss_timeout_ns() && self.next(queues, false)?)
     }
 
     /// Ends an exchange and begins the next, unless it was the last.
@@ -116,16 +116,8 @@ impl Queues<'_> {
     /// Runs a ping-pong. Both ends get the initiator's figures. With `keep`, an end that only
     /// replies takes samples of its own, from reply to reply.
     pub async fn ping_pong(&mut self, keep: bool) -> Result<Latency> {
-        if let (true, Length::Count(count)) = (keep, self.trial.length) {
-            let others = self.layout.memory(&self.trial, self.end.side);
-            let initiates = self.trial.initiates(self.end.side);
-            let samples = if initiates {
-                0
-            } else {
-                count.saturating_mul(8)
-            };
-            self.end.check_memory(others.saturating_add(samples))?;
-        }
+        let memory = self.layout.memory(&self.trial, self.end.side, keep);
+        self.end.check_memory(memory)?;
         if let Some(length) = self.trial.warm_up() {
             self.ping_pong_for(length, false).await?;
         }
@@ -213,9 +205,9 @@ impl Queues<'_> {
     /// Replies, or for reads only polls, until it is time to rest.
     #[inline(never)]
     fn pong(&mut self, mut before_reply: impl FnMut()) -> Result<()> {
-        while self.spin_until(|counts| counts.heard > counts.posted)? {
+        while self.spin_until(|counts| counts.received > counts.posted)? {
             // A reply has its request's number, also after losses.
-            self.counts[0].posted = self.counts[0].heard - 1;
+            self.counts[0].posted = self.counts[0].received - 1;
             before_reply();
             self.post_one()?;
         }

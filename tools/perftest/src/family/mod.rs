@@ -14,7 +14,7 @@ use measure::record::{Point, Transport};
 use measure::store::Outcome;
 use measure::trial::{Queues, Shape, Trial, Verb};
 use measure::{Result, Side, forbid, say};
-use options::Figure;
+use options::Metric;
 use plan::{Plan, TUNING};
 use report::Table;
 use std::process::ExitCode;
@@ -53,7 +53,7 @@ fn validate_report(Options { report, .. }: &Options, shape: Shape, plan: &Plan) 
     let has_limit = report.limit_bw.or(report.limit_msgrate).is_some();
     let for_bandwidth = "--limit_bw and --limit_msgrate are only for bandwidth tests";
     forbid(is_latency && has_limit, for_bandwidth)?;
-    let is_foreign = report.output.map(|it| it == Figure::Latency) == Some(!is_latency);
+    let is_foreign = report.output.map(|it| it == Metric::Latency) == Some(!is_latency);
     forbid(is_foreign, "this test has no such --output")?;
     let lists_samples = is_latency && report.lists_samples();
     let none_kept = "-H and -U list samples, and a run with a duration keeps none";
@@ -85,7 +85,7 @@ impl Family {
             trial.settings.partition = partition.unwrap_or(0);
         }
         if end.reports {
-            options.plan.notices().for_each(complain);
+            options.plan.warnings().for_each(complain);
             let (Limits { mtu, reads, .. }, most) = (limits, "the most that both ends allow");
             if options.mtu > Some(mtu) {
                 complain(format!("the MTU is {mtu}, {most}"));

@@ -90,8 +90,8 @@ pub struct Report {
     pub unsorted: bool,
 
     /// Print only this average, one line a size
-    #[arg(long, value_name = "FIGURE")]
-    pub output: Option<Figure>,
+    #[arg(long, value_name = "METRIC")]
+    pub output: Option<Metric>,
 
     /// Fail if any size's bandwidth is below this, in the report's unit
     #[arg(short = 'w', long = "limit_bw", value_name = "VALUE", value_parser = amount)]
@@ -112,7 +112,7 @@ pub struct Report {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "snake_case")]
-pub enum Figure {
+pub enum Metric {
     Bandwidth,
     MessageRate,
     Latency,

@@ -201,17 +201,17 @@ impl Plan {
         Ok(())
     }
 
-    /// What the user should know about options of the client's that others override.
-    pub fn notices(&self) -> impl Iterator<Item = &'static str> {
+    /// Warns of the client's options that other options override.
+    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
         let is_timed = self.duration.is_some() || self.run_infinitely;
-        let notices = [
+        let warnings = [
             (self.all && self.size.is_some(), "--all overrides --size"),
             (
                 is_timed && self.iters.is_some(),
                 "--duration overrides --iters",
             ),
         ];
-        notices
+        warnings
             .into_iter()
             .filter_map(|(holds, it)| holds.then_some(it))
     }

@@ -1,6 +1,6 @@
 //! perftest's report and its JSON file, to the column: scripts cut them up by position.
 
-use super::options::{Figure, Report};
+use super::options::{Metric, Report};
 use measure::output::{self, complain};
 use measure::record::{Point, Record, Unit};
 use measure::store::Format;
@@ -26,7 +26,7 @@ pub struct Table<'a> {
     columns: String,
     test_info: Map<String, Value>,
     pub results: Vec<Value>,
-    /// The first figure that fell below its limit.
+    /// The first metric that fell below its limit.
     shortfall: Option<String>,
 }
 
@@ -35,13 +35,10 @@ pub fn time_scale(options: &Report) -> Result<f64> {
     if !options.cycles {
         return Ok(1e-3);
     }
-    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let fields = info.lines().filter_map(|line| line.split_once(':'));
-    let mut rates = fields.filter(|(name, _)| matches!(name.trim(), "cpu MHz" | "clock"));
-    let mhz = rates.find_map(|(_, rate)| rate.trim().trim_end_matches("MHz").parse::<f64>().ok());
+    let rate = measure::host::cpu_info(["cpu MHz", "clock"]).unwrap_or_default();
+    let mhz = rate.trim_end_matches("MHz").parse::<f64>();
     let unknown = "--report-cycles needs the CPU's clock rate, which /proc/cpuinfo does not give";
-    mhz.map(|mhz| mhz / 1e3)
-        .ok_or_else(|| Error::local(unknown))
+    mhz.map(|mhz| mhz / 1e3).map_err(|_| Error::local(unknown))
 }
 
 fn title(trial: &Trial) -> String {
@@ -77,8 +74,8 @@ impl<'a> Table<'a> {
     }
 
     /// Prints the line of `--output`, if that is what it asks for.
-    fn figure(&self, figure: Figure, value: f64) {
-        if self.is_printed && self.options.output == Some(figure) {
+    fn metric(&self, metric: Metric, value: f64) {
+        if self.is_printed && self.options.output == Some(metric) {
             output::line(format_args!("{value:.6}"));
         }
     }
@@ -197,8 +194,8 @@ impl<'a> Table<'a> {
         let flows: Vec<_> = by_side.into_iter().flatten().collect();
         let point = Flow::point(size, &flows);
         let (count, [peak, average, rate]) = self.bandwidth_row(size, &flows);
-        self.figure(Figure::Bandwidth, average);
-        self.figure(Figure::MessageRate, rate);
+        self.metric(Metric::Bandwidth, average);
+        self.metric(Metric::MessageRate, rate);
         if self.options.both && flows.len() == 2 {
             for (name, side) in [("Local", self.side), ("Remote", self.side.other())] {
                 let columns = &self.columns;
@@ -220,16 +217,16 @@ impl<'a> Table<'a> {
         let (lost, sent) = flows.iter().fold((0, 0), |sum, it| {
             (it.lost.saturating_add(sum.0), it.sent.saturating_add(sum.1))
         });
-        let mut figures = json!({ "BW_peak": peak, "BW_average": average, "MsgRate": rate });
+        let mut metrics = json!({ "BW_peak": peak, "BW_average": average, "MsgRate": rate });
         if let Some(worst) = self.bandwidth_of(&point, "bandwidth_worst") {
-            figures["BW_worst"] = worst.into();
+            metrics["BW_worst"] = worst.into();
         }
         for (from, flow) in Side::BOTH.into_iter().zip(by_side) {
             if let Some(stall) = flow.and_then(|flow| self.stall(size, from, flow)) {
                 complain(stall);
             }
         }
-        self.finish_row(size, count, [lost, sent], figures);
+        self.finish_row(size, count, [lost, sent], metrics);
         point
     }
 
@@ -274,12 +271,12 @@ impl<'a> Table<'a> {
                 " {size:<7}       {count}            {mean:<7.2}        {tps:<7.2}     {range}\t\t{tail}"
             )),
         }
-        self.figure(Figure::Latency, mean);
-        let figures = json!({
+        self.metric(Metric::Latency, mean);
+        let metrics = json!({
             "t_min": min, "t_max": max, "t_typical": typical, "t_avg": mean, "t_stdev": stdev,
             "percentile_99": p99, "percentile_99.9": p999, "tps_average": tps,
         });
-        self.finish_row(size, count, [latency.lost, latency.sent], figures);
+        self.finish_row(size, count, [latency.lost, latency.sent], metrics);
         latency.point(size)
     }
 
@@ -292,14 +289,14 @@ impl<'a> Table<'a> {
         self.line(format_args!("{RULE}\n{}", self.columns));
     }
 
-    fn finish_row(&mut self, size: usize, count: u64, [lost, sent]: [u64; 2], mut figures: Value) {
+    fn finish_row(&mut self, size: usize, count: u64, [lost, sent]: [u64; 2], mut metrics: Value) {
         if lost > 0 {
             complain(format!("at {size} bytes, {}", Error::Lost(lost, sent)));
         }
-        figures["MsgSize"] = size.into();
-        figures["n_iterations"] = count.into();
-        figures["lost"] = lost.into();
-        self.results.push(figures);
+        metrics["MsgSize"] = size.into();
+        metrics["n_iterations"] = count.into();
+        metrics["lost"] = lost.into();
+        self.results.push(metrics);
     }
 
     /// The file of `--out_json`, and its text.
@@ -313,7 +310,7 @@ impl<'a> Table<'a> {
         Some((file, format!("{report:#}\n")))
     }
 
-    /// Ends the report, and fails if a figure fell below its limit.
+    /// Ends the report, and fails if a metric fell below its limit.
     pub fn close(self) -> Result<()> {
         self.line(format_args!("{RULE}"));
         self.shortfall.map_or(Ok(()), |it| Err(Error::Local(it)))

@@ -129,32 +129,24 @@ impl<'a> Exchange<'a> {
 
     #[inline(always)]
     fn length_of(&self, outcome: Outcome) -> Result<u64> {
-        match outcome.status {
-            Status::Ok => Ok(outcome.bytes),
-            status => {
-                let why = self
-                    .endpoint
-                    .why_lost(self.peer().peer)
-                    .unwrap_or("no more is known");
-                Err(Error::Transport(format!("{status}: {why}")))
-            }
+        if outcome.status == Status::Ok {
+            return Ok(outcome.bytes);
         }
+        let why = self.endpoint.why_lost(self.peer().peer);
+        let (status, why) = (outcome.status, why.unwrap_or("no more is known"));
+        Err(Error::Transport(format!("{status}: {why}")))
     }
 
     #[inline(always)]
     async fn send(&mut self, size: u64) -> Result<()> {
         let mut source = self.sources.pop_front().expect("resized first");
         if let Some(series) = self.series(self.end.side, size) {
-            let write =
-                |at: usize, bytes: &[u8]| source[at..][..bytes.len()].copy_from_slice(bytes);
-            self.checker.fill(series, self.sent, write);
+            (self.checker).fill(series, self.sent, (&mut source[..]).into());
             self.sent += 1;
         }
-        if !self
-            .endpoint
-            .try_send(self.peer(), &source[..size as usize])
-        {
-            let request = self.endpoint.send(self.peer(), source, size);
+        let peer = self.peer();
+        if !self.endpoint.try_send(peer, &source[..size as usize]) {
+            let request = self.endpoint.send(peer, source, size);
             source = self.wait(request).await?.0;
         }
         self.sources.push_back(source);
@@ -176,10 +168,8 @@ impl<'a> Exchange<'a> {
     #[inline(always)]
     fn check(&mut self, size: u64, len: u64) -> Result<()> {
         if let Some(series) = self.series(self.end.side.other(), size) {
-            let read =
-                |at: usize, into: &mut [u8]| into.copy_from_slice(&self.sink[at..][..into.len()]);
-            self.checker
-                .check(series, self.received, len as usize, read)?;
+            let arrived = &self.sink[..len as usize];
+            self.checker.check(series, self.received, arrived.into())?;
             self.received += 1;
         }
         Ok(())

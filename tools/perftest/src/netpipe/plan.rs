@@ -2,19 +2,12 @@
 
 use crate::plan::Check;
 use dev_mpi::Kind;
-use measure::cli;
+use measure::cli::{self, Memory};
 use measure::{Result, forbid};
 use serde::{Deserialize, Serialize};
 
 /// Each size is also tried this much shorter and longer.
 const PERTURBATION: u64 = 3;
-
-#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Memory {
-    Device,
-    Malloc,
-}
 
 /// The options that both ends follow.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
@@ -99,10 +92,7 @@ impl Plan {
     }
 
     pub fn kind(&self) -> Kind {
-        match self.buffers {
-            Some(Memory::Malloc) => Kind::Malloc,
-            _ => Kind::Device,
-        }
+        self.buffers.map_or(Kind::Device, Memory::kind)
     }
 
     /// About how long a trial lasts.

@@ -23,11 +23,8 @@ impl Queues<'_> {
         Some(Series {
             seed: self.trial.seed?,
             from,
-            pair: if self.trial.settings.multicast {
-                0
-            } else {
-                pair
-            },
+            // The copies of a multicast all come from the first queue pair.
+            pair: pair / self.trial.copies(),
             size: self.trial.size,
             ready: match self.trial.verb {
                 Verb::Read => Some(self.layout.places),
@@ -40,8 +37,8 @@ impl Queues<'_> {
     pub(super) fn fill(&mut self, pair: u32, number: u64) {
         if let Some(series) = self.series(self.end.side, pair) {
             let start = self.layout.source(pair, number).offset;
-            let write = |offset, bytes: &[u8]| self.source.write(start + offset, bytes);
-            self.checker.fill(series, number, write);
+            let into = self.source.sink().part(start, series.size);
+            self.checker.fill(series, number, into);
         }
     }
 
@@ -54,24 +51,23 @@ impl Queues<'_> {
         immediate: Option<u32>,
     ) -> Result<()> {
         let series = self.series(self.end.side.other(), pair).expect("seeded");
-        let mut number = self.counts[pair as usize].heard;
+        let mut number = self.counts[pair as usize].received;
         if !self.trial.is_reliable() {
-            let read = |offset, into: &mut [u8]| self.sink.read(start + offset, into);
             let lost = match self.trial.shape {
                 Shape::Stream => MAX_GAP,
                 Shape::PingPong => MAX_LOST_IN_A_ROW,
             };
             number = match immediate {
                 Some(low) => number + u64::from(low.wrapping_sub(number as u32)),
-                None => series.identify(number, lost, read),
+                None => series.identify(number, lost, self.sink.source().part(start, series.size)),
             };
         }
         if immediate.is_some() {
             start = self.layout.sink(pair, number).offset;
         }
-        self.counts[pair as usize].heard = number + 1;
-        let read = |offset, into: &mut [u8]| self.sink.read(start + offset, into);
-        self.checker.check(series, number, len, read)?;
+        self.counts[pair as usize].received = number + 1;
+        let arrived = self.sink.source().part(start, len.min(series.size));
+        self.checker.check(series, number, arrived)?;
         if self.are_alike() {
             // These bytes must not pass for the next message in this place.
             (start..start + len).for_each(|at| self.sink.store(at, !self.sink.load(at)));
@@ -84,8 +80,8 @@ impl Queues<'_> {
         let series = self.series(self.end.side.other(), pair).expect("seeded");
         for number in numbers {
             let start = self.layout.sink(pair, number).offset;
-            let read = |offset, into: &mut [u8]| self.sink.read(start + offset, into);
-            self.checker.check(series, number, series.size, read)?;
+            let arrived = self.sink.source().part(start, series.size);
+            self.checker.check(series, number, arrived)?;
         }
         Ok(())
     }

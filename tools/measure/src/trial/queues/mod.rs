@@ -20,7 +20,7 @@ pub(super) struct Counts {
     pub posted: u64,
     pub finished: u64,
     /// The number of the last message that arrived, plus one.
-    pub heard: u64,
+    pub received: u64,
     unsignalled: u32,
 }
 
@@ -39,11 +39,11 @@ pub struct Queues<'a> {
     pub(super) finished: u64,
     pub(super) arrived: u64,
     /// Whether the empty message that starts an unreliable stream has come.
-    pub(super) prompted: bool,
+    pub(super) may_start: bool,
     pub(super) progress: Progress,
-    is_announced: bool,
+    completes_receives: bool,
     /// Whether a message's last byte is its number plus one, for want of another way to tell.
-    is_counted: bool,
+    has_counter: bool,
     /// Whether messages in one place have the same bytes and the same work.
     is_plain: bool,
     /// The work for each place of each queue pair, made once.
@@ -51,9 +51,9 @@ pub struct Queues<'a> {
     batch: Vec<Work>,
     completions: Vec<Completion>,
     /// Receives to post again, which waits until a reply is on its way.
-    spent: Vec<Receive>,
+    unposted: Vec<Receive>,
     /// Their queue pair.
-    spent_on: u32,
+    unposted_pair: u32,
     /// The wait for events.
     sleep: Idle,
 }
@@ -82,7 +82,7 @@ impl<'a> Queues<'a> {
         let too_long = format_args!("a message on {name} is at most {longest} bytes");
         forbid(trial.size > longest, too_long)?;
         let layout = Layout::fit(&mut trial);
-        end.check_memory(layout.memory(&trial, end.side))?;
+        end.check_memory(layout.memory(&trial, end.side, false))?;
         let too_large = "the buffers of all queue pairs together must be under 2 GiB";
         forbid(layout.region_bytes() >= 1 << 31, too_large)?;
 
@@ -97,7 +97,7 @@ impl<'a> Queues<'a> {
             (source.clone(), access(Verb::Read, Access::Read)),
             (sink.clone(), access(Verb::Write, Access::Write)),
         ];
-        // One more, for the prompt.
+        // One more, for the start message.
         let settings = Settings {
             send_depth: trial.settings.send_depth + u32::from(!trial.is_reliable()),
             ..trial.settings
@@ -109,10 +109,10 @@ impl<'a> Queues<'a> {
         let theirs = end.exchange(&ours).await?;
         adapter.connect(&theirs)?;
 
-        let is_announced = trial.is_announced();
-        let is_sure = is_announced && trial.is_reliable() || trial.seed.is_some();
-        let is_counted = trial.shape == Shape::PingPong && trial.verb != Verb::Read && !is_sure;
-        let has_immediate = is_announced && trial.verb == Verb::Write;
+        let completes_receives = trial.completes_receives();
+        let is_sure = completes_receives && trial.is_reliable() || trial.seed.is_some();
+        let has_counter = trial.shape == Shape::PingPong && trial.verb != Verb::Read && !is_sure;
+        let has_immediate = completes_receives && trial.verb == Verb::Write;
         let mut queues = Self {
             end,
             adapter,
@@ -124,16 +124,16 @@ impl<'a> Queues<'a> {
             counts: vec![Counts::default(); settings.count as usize],
             finished: 0,
             arrived: 0,
-            prompted: false,
+            may_start: false,
             progress: Progress::hidden(),
-            is_announced,
-            is_counted,
+            completes_receives,
+            has_counter,
             is_plain: !has_immediate && trial.seed.is_none(),
             works: Vec::with_capacity((layout.places * u64::from(settings.count)) as usize),
             batch: Vec::with_capacity(trial.batch as usize),
             completions: Vec::new(),
-            spent: Vec::new(),
-            spent_on: 0,
+            unposted: Vec::new(),
+            unposted_pair: 0,
             sleep: Idle::sleepy(),
             trial,
         };
@@ -142,10 +142,10 @@ impl<'a> Queues<'a> {
 
     fn prepare(&mut self) -> Result<()> {
         let is_target = self.trial.posts(self.end.side.other());
-        let receives = self.is_announced && (is_target || !self.trial.is_reliable());
+        let receives = self.completes_receives && (is_target || !self.trial.is_reliable());
         for pair in 0..self.trial.settings.count {
             for number in (0..self.trial.settings.receive_depth).take_while(|_| receives) {
-                self.spend(pair, self.layout.sink(pair, number.into()).offset)?;
+                self.queue_receive(pair, self.layout.sink(pair, number.into()).offset)?;
             }
             for number in 0..self.layout.places {
                 self.works.push(self.work(pair, number));
@@ -178,7 +178,7 @@ impl<'a> Queues<'a> {
         let (source, sink) = (layout.source(pair, number), layout.sink(pair, number));
         let (operation, local) = match self.trial.verb {
             Verb::Send => (Operation::Send, source),
-            Verb::Write if self.is_announced => {
+            Verb::Write if self.completes_receives => {
                 (Operation::WriteImmediate(sink, number as u32), source)
             }
             Verb::Write => (Operation::Write(sink), source),
@@ -198,7 +198,7 @@ impl<'a> Queues<'a> {
 
     /// Gives message `number` the bytes and the work that are its own.
     #[inline(never)]
-    fn personalise(&mut self, pair: u32, number: u64) {
+    fn prepare_message(&mut self, pair: u32, number: u64) {
         if self.trial.verb != Verb::Read {
             self.fill(pair, number);
         }
@@ -217,11 +217,11 @@ impl<'a> Queues<'a> {
     pub(super) fn post_one(&mut self) -> Result<()> {
         let number = self.counts[0].posted;
         self.counts[0].posted += 1;
-        if self.is_counted {
+        if self.has_counter {
             self.source.store(self.trial.size - 1, (number + 1) as u8);
         }
         if !self.is_plain {
-            self.personalise(0, number);
+            self.prepare_message(0, number);
         }
         let work = &mut self.works[self.layout.index(0, number)];
         work.id = number + 1;
@@ -244,7 +244,7 @@ impl<'a> Queues<'a> {
         let (layout, is_plain) = (self.layout, self.is_plain);
         for number in first..end {
             if !is_plain {
-                self.personalise(pair, number);
+                self.prepare_message(pair, number);
             }
             let work = &mut self.works[layout.index(pair, number)];
             let rings = batch == 1 || self.batch.len() + 1 == batch as usize || number + 1 == end;
@@ -271,7 +271,7 @@ impl<'a> Queues<'a> {
     }
 
     /// Sends the empty message that tells the other end to begin.
-    pub(super) fn prompt(&mut self) -> Result<()> {
+    pub(super) fn send_start(&mut self) -> Result<()> {
         let work = Work {
             id: 0,
             operation: Operation::Send,
@@ -283,10 +283,10 @@ impl<'a> Queues<'a> {
     }
 
     #[inline(always)]
-    fn spend(&mut self, pair: u32, offset: usize) -> Result<()> {
-        if pair != self.spent_on {
+    fn queue_receive(&mut self, pair: u32, offset: usize) -> Result<()> {
+        if pair != self.unposted_pair {
             self.post_receives()?;
-            self.spent_on = pair;
+            self.unposted_pair = pair;
         }
         let receive = Receive {
             id: offset as u64,
@@ -296,15 +296,16 @@ impl<'a> Queues<'a> {
             },
             len: self.layout.header + self.trial.size,
         };
-        self.spent.push(receive);
+        self.unposted.push(receive);
         Ok(())
     }
 
     #[inline(always)]
     fn post_receives(&mut self) -> Result<()> {
-        if !self.spent.is_empty() {
-            self.adapter.post_receives(self.spent_on, &self.spent)?;
-            self.spent.clear();
+        if !self.unposted.is_empty() {
+            self.adapter
+                .post_receives(self.unposted_pair, &self.unposted)?;
+            self.unposted.clear();
         }
         Ok(())
     }
@@ -318,7 +319,7 @@ impl<'a> Queues<'a> {
             self.take(self.completions[index])?;
         }
         self.completions.clear();
-        if self.is_counted && !self.is_announced {
+        if self.has_counter && !self.completes_receives {
             busy |= self.read_counter(0);
         }
         if busy {
@@ -342,16 +343,16 @@ impl<'a> Queues<'a> {
         };
         let (start, len) = (id as usize + self.layout.header, len - self.layout.header);
         if len == 0 && immediate.is_none() && !self.trial.is_reliable() {
-            self.prompted |= pair == 0;
+            self.may_start |= pair == 0;
         } else {
             self.arrived += 1;
             match self.trial.seed {
                 Some(_) => self.check_arrival(pair, start, len, immediate)?,
-                None if self.is_counted => _ = self.read_counter(start),
-                None => counts.heard += 1,
+                None if self.has_counter => _ = self.read_counter(start),
+                None => counts.received += 1,
             }
         }
-        self.spend(pair, id as usize)
+        self.queue_receive(pair, id as usize)
     }
 
     /// Returns whether the message at `start` is newer than the last.
@@ -362,10 +363,10 @@ impl<'a> Queues<'a> {
             &mut self.counts[0],
         );
         let ahead = counter
-            .wrapping_sub(counts.heard as u8)
+            .wrapping_sub(counts.received as u8)
             .cast_signed()
             .max(0);
-        counts.heard += ahead as u64;
+        counts.received += ahead as u64;
         ahead > 0
     }
 }

@@ -1,4 +1,4 @@
-//! How the two ends of a measuring tool meet, and how they part when something is wrong.
+//! How the two ends of a measuring tool connect, and how they fail when something is wrong.
 
 mod perftest_support;
 
