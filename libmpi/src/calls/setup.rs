@@ -99,7 +99,10 @@ calls! {
     fn Is_thread_main(mpi, flag: Out<Int>) {
         flag.set((std::thread::current().id() == mpi.main_thread).into())
     }
+}
 
+// These have nothing to do with receives, and should cost little more than `malloc`.
+deferring_calls! {
     fn Alloc_mem(mpi, size: Aint, info: Handle, base: Out<Address>) {
         ensure!(size >= 0, ERR_ARG, "the size {size} is negative");
         let is_aligned = info != INFO_NULL && asks_for_alignment(mpi, info)?;
