@@ -5,10 +5,9 @@ use crate::{
     Request, Status,
 };
 use kernel_sim::Rank;
-use kernel_sim::wait::{self, Wake};
+use kernel_sim::wait::{Idle, Wake};
 use std::collections::VecDeque;
 use std::io;
-use std::ops::ControlFlow::{Break, Continue};
 use std::thread::JoinHandle;
 
 /// Messages being swallowed at once.
@@ -217,13 +216,17 @@ impl Feed {
     pub fn run_beside(&mut self, endpoint: &mut Endpoint, mut chore: impl FnMut() -> bool) {
         // A probe connects, so that the peer's end is noticed even if there is nothing to send.
         endpoint.probe(self.to);
-        wait::until(endpoint, Endpoint::port, Wake::default(), |endpoint, _| {
+        let mut idle = Idle::default();
+        loop {
             let busy = chore() | self.step(endpoint);
-            match endpoint.why_lost(self.to.peer) {
-                Some(_) => Break(()),
-                None => Continue(busy),
+            if endpoint.why_lost(self.to.peer).is_some() {
+                return;
             }
-        })
+            match busy {
+                true => idle = Idle::default(),
+                false => idle.pause(endpoint.port(), Wake::default()),
+            }
+        }
     }
 }
 

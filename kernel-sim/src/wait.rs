@@ -1,12 +1,11 @@
 //! The one way to wait: spin briefly, yield, then sleep.
 //!
-//! A host calls [`until`], or [`Idle`] if it cannot hand over its loop. [`retry`] is for what no
-//! descriptor announces.
+//! A host polls, and lets an [`Idle`] pause after each poll that finds nothing. [`retry`] is for
+//! what no descriptor announces.
 
 use crate::clock;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{UsageWho, getrusage};
-use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -191,25 +190,6 @@ impl Idle {
                 Stage::Sleepy
             }
         };
-    }
-}
-
-/// Repeats `step` until it breaks, and pauses on the host's `sleeper` whenever it continues with
-/// `false`, which says that it found nothing to do.
-#[inline(always)]
-pub fn until<H, S: Sleeper, T>(
-    host: &mut H,
-    sleeper: impl Fn(&mut H) -> &mut S,
-    wake: Wake,
-    mut step: impl FnMut(&mut H, &Idle) -> ControlFlow<T, bool>,
-) -> T {
-    let mut idle = Idle::default();
-    loop {
-        match step(host, &idle) {
-            ControlFlow::Break(result) => return result,
-            ControlFlow::Continue(true) => idle = Idle::default(),
-            ControlFlow::Continue(false) => idle.pause(sleeper(host), wake),
-        }
     }
 }
 

@@ -3,8 +3,8 @@
 use super::client::Caller;
 use super::files::{OPEN_FLAGS, Shared, errno};
 use super::{AddressSpace, Client, ClientError, User, Window};
-use crate::clock;
 use crate::memory::SharedBytes;
+use crate::wait;
 use crate::wait::Wake;
 use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen, ReplyWrite};
 use nix::errno::Errno;
@@ -13,7 +13,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 /// How long the next command is awaited without sleeping. Waking costs more than most commands.
@@ -150,12 +150,5 @@ impl Opening {
 }
 
 fn next(writes: &Receiver<Pending>) -> Option<Pending> {
-    let since = clock::now();
-    loop {
-        match writes.try_recv() {
-            Ok(pending) => return Some(pending),
-            Err(TryRecvError::Empty) if clock::since(since) < LINGER => std::thread::yield_now(),
-            Err(_) => return writes.recv().ok(),
-        }
-    }
+    wait::retry(LINGER, || writes.try_recv().ok()).or_else(|| writes.recv().ok())
 }

@@ -14,7 +14,7 @@ use super::{Error, Result};
 use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
-use kernel_sim::{PeerMap, Rank, clock};
+use kernel_sim::{PeerMap, Rank, wait};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -291,13 +291,10 @@ impl Verbs {
         if let Some(link) = self.links.get(peer) {
             // Destroying a queue pair may discard its completions, and their receives with them.
             link.pair().stop();
-            let since = clock::now();
-            while clock::since(since) < FLUSH_TIME
-                && self.links.get(peer).is_some_and(|it| !it.is_flushed)
-            {
-                std::thread::sleep(FLUSH_TIME / 100);
+            wait::retry(FLUSH_TIME, || {
                 self.take_events();
-            }
+                (self.links.get(peer).is_none_or(|it| it.is_flushed)).then_some(())
+            });
             self.drain(completions);
         }
         if let Some(link) = self.links.all.get_or_insert_with(peer, || None).take() {
