@@ -15,6 +15,7 @@ pub mod open;
 mod peer_map;
 mod port;
 pub mod queue_pair;
+pub mod rma;
 pub mod transport;
 pub mod wait;
 

@@ -1,7 +1,7 @@
 //! An endpoint's transports behind one completion queue, and the choice among them for each peer.
 
 use crate::memory::{Payload, Source};
-use crate::transport::{Completions, Header, MIN_SEND_LIMIT, Offer, Transfer, Transport};
+use crate::transport::{Completions, Header, MIN_SEND_LIMIT, Offer, OneSided, Transfer, Transport};
 use crate::wait::{Sleeper, Waiter};
 use crate::{PeerMap, Rank, clock};
 use std::os::fd::BorrowedFd;
@@ -163,6 +163,12 @@ impl Port {
             None => return Err(sink.payload),
         }
         Ok(())
+    }
+
+    /// See [`Transport::one_sided`].
+    #[inline(always)]
+    pub fn one_sided(&mut self, peer: Rank) -> Option<&mut dyn OneSided> {
+        self.route(peer)?.one_sided()
     }
 
     /// Just before a drop, gives the connected peers a last empty message, as far as possible.

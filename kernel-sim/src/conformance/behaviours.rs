@@ -7,6 +7,7 @@
 use super::Open;
 use super::group::{Group, State};
 use super::payloads::{DEVICE, MALLOC, Make, SOUND, pairs};
+use crate::queue_pair::{Software, conformance};
 use crate::transport::{MIN_SEND_LIMIT, TransferError};
 
 /// Longer than any buffer that a transport is likely to have, and not round.
@@ -351,4 +352,18 @@ pub fn a_sleeper_wakes_for_a_loss(open: Open) {
         group.close(1);
         group.lose(0, 1);
     }
+}
+
+/// One-sided operations work, whether the transport does them itself or carries their messages.
+pub fn puts_gets_and_atomics_reach_only_what_is_exposed(open: Open) {
+    let ports = <[_; 2]>::try_from(open(2)).ok().expect("two ports");
+    let [mut first, mut second] = ports.map(|port| {
+        let peer = 1 - port.rank();
+        Software::new(port, peer).expect("it reaches its own kind")
+    });
+    conformance::run(
+        conformance::ONE_SIDED,
+        [&mut first, &mut second],
+        &mut || {},
+    );
 }

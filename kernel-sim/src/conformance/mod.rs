@@ -47,6 +47,7 @@ macro_rules! with_behaviours {
             offers_may_be_pulled_in_any_order
             large_transfers_cross_in_both_directions
             unpulled_offers_stay_open_and_hold_up_nothing
+            puts_gets_and_atomics_reach_only_what_is_exposed
             a_faulting_source_fails_both_sides
             a_faulting_sink_fails_only_the_pull
             a_dropped_port_delivers_what_it_accepted

@@ -75,7 +75,7 @@ impl Heap {
     /// Finds `len` bytes, a whole number of pages: their segment, and their offset in it.
     fn allocate(&mut self, len: usize, need: Need) -> io::Result<(Arc<Segment>, usize)> {
         if need == Need::OwnSegment {
-            return Ok(self.add(Segment::new(len)?, len, false));
+            return Ok(self.add(Segment::new(len, true)?, len, false));
         }
         if need == Need::AnyBytes
             && let Some(found) = self.take(len, |arena| &mut arena.dirty)
@@ -119,7 +119,7 @@ impl Heap {
         let mut size = (total / 2).max(SEGMENT_BYTES);
         size = size.min(file_limit.unwrap_or(usize::MAX));
         loop {
-            match Segment::new((size - size % page_size()).max(len)) {
+            match Segment::new((size - size % page_size()).max(len), false) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory && size > len => size /= 2,
                 result => return result,
             }

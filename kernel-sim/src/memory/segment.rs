@@ -23,18 +23,23 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub(super) fn new(len: usize) -> io::Result<Self> {
+    pub(super) fn new(len: usize, is_shared_bytes: bool) -> io::Result<Self> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         let file = sealed_memfd("devmpi-memory", len)?;
         let mapping = Mapping::new(&file)?;
         let file = Private::new(|| io::Result::Ok(file))?;
-        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let id = NEXT_ID.fetch_add(1, Relaxed) << 1 | u32::from(is_shared_bytes);
         Ok(Self { id, file, mapping })
     }
 
     /// A number that no other segment of this process has. Never 0.
     pub fn id(&self) -> u32 {
         self.id
+    }
+
+    /// Whether the segment with this id, in any process, holds nothing but shared bytes.
+    pub fn is_shared_bytes(id: u64) -> bool {
+        id & 1 == 1
     }
 
     /// The memfd, to pass to another process.

@@ -5,8 +5,14 @@ use super::buffer::Owner;
 use super::{Extent, Mapping, Sink, Source};
 use std::fs::File;
 use std::ptr::NonNull;
-use std::sync::{Arc, atomic};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::{fmt, io};
+
+/// The C library copies this much with vector moves, and more with a string instruction.
+const PIECE: usize = 2 << 10;
+/// Below this, starting that instruction costs more than it saves.
+const LONG: usize = 16 << 10;
 
 /// Bytes that others may read and write too. Clones share them, and keep them mapped.
 /// They are copied in and out, or used as atomics.
@@ -97,7 +103,23 @@ impl SharedBytes {
     #[inline(always)]
     pub fn write<'a>(&self, offset: usize, from: impl Into<Source<'a>>) {
         let from = from.into();
-        self.sink().part(offset, from.len()).copy_from(from);
+        let into = self.sink().part(offset, from.len());
+        match from.len() {
+            len if len > PIECE && len <= LONG => copy_in_pieces(into, from),
+            _ => into.copy_from(from),
+        }
+    }
+
+    /// One byte, for polling. Whatever was placed before it is then visible too.
+    #[inline]
+    pub fn load(&self, offset: usize) -> u8 {
+        self.atomic::<AtomicU8>(offset).load(Ordering::Acquire)
+    }
+
+    /// Sets one byte, after everything that was written before.
+    #[inline]
+    pub fn store(&self, offset: usize, value: u8) {
+        (self.atomic::<AtomicU8>(offset)).store(value, Ordering::Release);
     }
 
     /// The atomic at `offset`. Panics unless it is inside and aligned.
@@ -114,6 +136,14 @@ impl SharedBytes {
     }
 }
 
+#[inline(never)]
+fn copy_in_pieces(into: Sink, from: Source) {
+    for at in (0..from.len()).step_by(PIECE) {
+        let len = PIECE.min(from.len() - at);
+        into.part(at, len).copy_from(from.part(at, len));
+    }
+}
+
 impl fmt::Debug for SharedBytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "SharedBytes({} bytes)", self.len)
@@ -127,9 +157,8 @@ impl fmt::Debug for SharedBytes {
 pub unsafe trait Atomic {}
 
 // SAFETY: it is an atomic integer.
-unsafe impl Atomic for atomic::AtomicU8 {}
+unsafe impl Atomic for AtomicU8 {}
 // SAFETY: as above.
-unsafe impl Atomic for atomic::AtomicU32 {}
-#[cfg(target_has_atomic = "64")]
-// SAFETY: as above.
-unsafe impl Atomic for atomic::AtomicU64 {}
+unsafe impl Atomic for AtomicU32 {}
+// SAFETY: as above. Where the processor has no such atomics, it takes a lock and uses narrower ones.
+unsafe impl Atomic for portable_atomic::AtomicU64 {}

@@ -6,6 +6,7 @@ use super::{
     Access, Adapter, Completion, Error, Finished, Operation, Place, Receive, Region, Service,
     Settings, UD_HEADER, Work,
 };
+use crate::transport::AtomicOp;
 use nix::poll::{PollFd, PollFlags, poll};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,8 @@ const REGION_BYTES: usize = 1 << 20;
 const LOCAL: u8 = 0;
 const WRITABLE: u8 = 1;
 const READABLE: u8 = 2;
-/// Either side of the limits at which adapters change their ways.
+const ALL: u8 = 3;
+/// Either side of the limits at which adapters change their protocols.
 const SIZES: [usize; 9] = [0, 1, 8, 49, 1025, 4097, 16_385, 131_073, 700_001];
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long to watch for something that must not happen.
@@ -27,7 +29,7 @@ macro_rules! checks {
     ($($check:ident),* $(,)?) => { &[$((stringify!($check), $check)),*] };
 }
 
-/// Every check, by name. They can follow each other on the same adapters.
+/// The checks for every adapter, by name. They can follow each other on the same adapters.
 pub const CHECKS: &[(&str, Check)] = checks![
     sends_arrive_whole_and_in_order,
     writes_change_only_their_bytes,
@@ -45,11 +47,26 @@ pub const CHECKS: &[(&str, Check)] = checks![
     a_completion_wakes_a_sleeper,
 ];
 
-/// Runs every check on two adapters that can reach each other. `idle` is called when neither has
+/// The checks of puts, gets and atomics, for an adapter that has all three.
+pub const ONE_SIDED: &[(&str, Check)] = checks![
+    writes_change_only_their_bytes,
+    reads_fetch_their_bytes,
+    atomics_return_the_old_value,
+    an_immediate_follows_earlier_writes,
+    unexposed_bytes_are_out_of_reach,
+];
+
+/// Runs `checks` on two adapters that can reach each other. `idle` is called when neither has
 /// anything to do, to advance virtual time if there is any.
-pub fn run(adapters: [&mut dyn Adapter; 2], idle: &mut dyn FnMut()) {
-    let mut ends = Ends::new(adapters, idle);
-    for (name, check) in CHECKS {
+pub fn run(checks: &[(&str, Check)], adapters: [&mut dyn Adapter; 2], idle: &mut dyn FnMut()) {
+    let mut ends = Ends {
+        adapters: adapters.map(|adapter| adapter as _),
+        idle,
+        regions: Default::default(),
+        completions: Default::default(),
+        failures: Default::default(),
+    };
+    for (name, check) in checks {
         eprintln!("{name}");
         check(&mut ends);
     }
@@ -92,21 +109,7 @@ fn original(end: usize, place: Place, len: usize) -> Vec<u8> {
     (place.offset..place.offset + len).map(byte).collect()
 }
 
-impl<'a> Ends<'a> {
-    /// See [`run`].
-    pub fn new<'b: 'a>(
-        adapters: [&'a mut (dyn Adapter + 'b); 2],
-        idle: &'a mut dyn FnMut(),
-    ) -> Self {
-        Self {
-            adapters: adapters.map(|adapter| adapter as _),
-            idle,
-            regions: Default::default(),
-            completions: Default::default(),
-            failures: Default::default(),
-        }
-    }
-
+impl Ends<'_> {
     fn open(&mut self, service: Service) {
         self.open_with(Settings {
             service,
@@ -116,7 +119,7 @@ impl<'a> Ends<'a> {
 
     fn open_with(&mut self, settings: Settings) {
         let addresses = [0, 1].map(|end| {
-            let accesses = (0..).zip([Access::Local, Access::Write, Access::Read]);
+            let accesses = (0..).zip([Access::Local, Access::Write, Access::Read, Access::All]);
             let regions = accesses.map(|(index, access)| {
                 let region = Region::new(REGION_BYTES).unwrap();
                 region.write(0, &original(end, at(index, 0), REGION_BYTES));
@@ -260,6 +263,25 @@ fn reads_fetch_their_bytes(ends: &mut Ends) {
     ends.assert_copied(0, ours, theirs, 200_000);
 }
 
+fn atomics_return_the_old_value(ends: &mut Ends) {
+    ends.open(Service::Rc);
+    let (word, result) = (at(ALL, 16), at(LOCAL, 3));
+    ends.regions[1][usize::from(ALL)]
+        .0
+        .write(16, &5u64.to_ne_bytes());
+    for (change, old, new) in [
+        (AtomicOp::FetchAdd(1 << 40), 5, 5 + (1 << 40)),
+        (AtomicOp::CompareSwap(5, 9), 5 + (1 << 40), 5 + (1 << 40)),
+        (AtomicOp::CompareSwap(5 + (1 << 40), !0), 5 + (1 << 40), !0),
+        (AtomicOp::FetchAdd(3), !0, 2),
+    ] {
+        ends.post(work(1, Operation::Atomic(word, change), result, 8));
+        ends.expect_work(&[1]);
+        assert_eq!(ends.bytes(0, result, 8), u64::to_ne_bytes(old));
+        assert_eq!(ends.bytes(1, word, 8), u64::to_ne_bytes(new));
+    }
+}
+
 fn only_signalled_work_completes(ends: &mut Ends) {
     ends.open_with(Settings {
         send_depth: 4,
@@ -383,6 +405,7 @@ fn queue_pairs_do_not_mix(ends: &mut Ends) {
 }
 
 fn unexposed_bytes_are_out_of_reach(ends: &mut Ends) {
+    let add = |place| Operation::Atomic(place, AtomicOp::FetchAdd(1));
     for (operation, len) in [
         (Operation::Write(at(LOCAL, 0)), 8),
         (Operation::Write(at(READABLE, 0)), 200_000),
@@ -392,6 +415,9 @@ fn unexposed_bytes_are_out_of_reach(ends: &mut Ends) {
         (Operation::Read(at(LOCAL, 0)), 8),
         (Operation::Read(at(WRITABLE, 0)), 8),
         (Operation::Read(at(READABLE, REGION_BYTES - 7)), 8),
+        (add(at(WRITABLE, 0)), 8),
+        (add(at(ALL, 4)), 8),
+        (add(at(ALL, 0)), 4),
     ] {
         ends.open(Service::Rc);
         let forbidden = work(1, operation, at(LOCAL, 0), len);
@@ -399,7 +425,13 @@ fn unexposed_bytes_are_out_of_reach(ends: &mut Ends) {
             ends.step_until(|it| it.failures[0].is_some() || !it.completions[0].is_empty());
         }
         assert_eq!(ends.completions[0], [], "{operation:?}");
-        for (end, region) in [(0, LOCAL), (1, LOCAL), (1, WRITABLE), (1, READABLE)] {
+        for (end, region) in [
+            (0, LOCAL),
+            (1, LOCAL),
+            (1, WRITABLE),
+            (1, READABLE),
+            (1, ALL),
+        ] {
             let (start, all) = (at(region, 0), REGION_BYTES);
             assert!(ends.bytes(end, start, all) == original(end, start, all));
         }
@@ -423,7 +455,7 @@ fn bad_posts_and_addresses_are_refused(ends: &mut Ends) {
     let write = Operation::Write(at(WRITABLE, 0));
     for (service, bad) in [
         (Service::Rc, work(1, write, at(LOCAL, REGION_BYTES - 7), 8)),
-        (Service::Rc, work(1, write, at(3, 0), 8)),
+        (Service::Rc, work(1, write, at(ALL + 1, 0), 8)),
         (Service::Uc, work(1, read, ours, 8)),
         (Service::Ud, work(1, write, ours, 8)),
     ] {

@@ -1,12 +1,31 @@
 //! What a network card offers a program that posts its own operations.
 
-use super::Region;
+use crate::memory::SharedBytes;
+use crate::rma::{Completion, Error, Operation, Receive, Work};
+use crate::transport::{Access, Traffic};
 use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 /// A UD message lands this far into its receive, after room for the global route header.
 pub const UD_HEADER: usize = 40;
+
+/// Memory for posted operations. A card or a peer may change it at any time, so its bytes are
+/// copied in and out, and clones share them.
+///
+/// ```
+/// let region = kernel_sim::queue_pair::Region::new(8).unwrap();
+/// region.clone().write(0, &[1]);
+/// assert_eq!(region.load(0), 1);
+/// ```
+///
+/// They are never lent, since a clone could write under the borrow.
+///
+/// ```compile_fail,E0308
+/// let region = kernel_sim::queue_pair::Region::new(8).unwrap();
+/// let lent: &[u8] = &region;
+/// ```
+pub type Region = SharedBytes;
 
 /// What a queue pair promises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,7 +85,7 @@ pub struct Settings {
     /// The index of the partition key.
     pub partition: u16,
     /// Software keeps RC messages that have no receive yet, and fails above this many bytes of
-    /// them, counting up to 128 more for each. A card leaves them with the sender.
+    /// them, counting 128 more for each. A card leaves them with the sender.
     pub backlog: usize,
 }
 
@@ -88,94 +107,65 @@ impl Default for Settings {
     }
 }
 
-/// What the peer may do to a registered region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Nothing.
-    Local,
-    /// Read it.
-    Read,
-    /// Write it.
-    Write,
+impl Settings {
+    /// Refuses, by name, what the adapter `name` cannot do with its `limits`, its number of queue
+    /// `pairs` and its number of `partitions`.
+    pub fn check(
+        &self,
+        name: &str,
+        limits: Limits,
+        pairs: u32,
+        partitions: u32,
+    ) -> Result<(), Error> {
+        let (reads, partition) = (self.reads.into(), self.partition.into());
+        for (what, value, least, most) in [
+            ("queue pair count", self.count, 1, pairs),
+            ("MTU", self.mtu, 256, limits.mtu),
+            ("send depth", self.send_depth, 0, limits.depth),
+            ("receive depth", self.receive_depth, 0, limits.depth),
+            ("number of outstanding reads", reads, 1, limits.reads.into()),
+            ("partition index", partition, 0, partitions.max(1) - 1),
+            ("timeout", self.timeout.into(), 0, 31),
+        ] {
+            if !(least..=most).contains(&value) {
+                let why = format!("the {what} is {value}, and {name} takes {least} to {most}");
+                return Err(Error(why));
+            }
+        }
+        if !self.mtu.is_power_of_two() {
+            return Error::refuse(format!("the MTU, {}, is not a power of two", self.mtu));
+        }
+        if self.multicast && self.service != Service::Ud {
+            return Error::refuse(format!("multicast needs UD, not {}", self.service));
+        }
+        Ok(())
+    }
+
+    /// Refuses work that the service lacks, or that is longer than it or the adapter can carry.
+    #[inline(always)]
+    pub fn check_work(&self, work: &Work, longest: usize) -> Result<(), Error> {
+        let (service, len) = (self.service, work.len);
+        let longest = match (service, work.operation) {
+            (Service::Ud, Operation::Send) => self.mtu as usize,
+            (Service::Ud, _) => return Error::refuse("UD has only sends"),
+            (Service::Uc, Operation::Read(_) | Operation::Atomic(..)) => {
+                return Error::refuse("UC has no reads or atomics");
+            }
+            _ => longest,
+        };
+        if len > longest {
+            return Err(too_long(len, service, longest));
+        }
+        Ok(())
+    }
 }
 
-/// A byte in a registered region, ours or the peer's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Place {
-    /// The region's index in its owner's call of [`Adapter::open`].
-    pub region: u8,
-    /// From the region's start.
-    pub offset: usize,
+#[cold]
+fn too_long(len: usize, service: Service, longest: usize) -> Error {
+    Error(format!(
+        "a message of {len} bytes is too long: {service} carries {longest}"
+    ))
 }
-
-/// What a [`Work`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    /// Fills the peer's next receive.
-    Send,
-    /// Writes to the peer's region, unannounced.
-    Write(Place),
-    /// Writes, then completes the peer's next receive with this number.
-    WriteImmediate(Place, u32),
-    /// Reads from the peer's region.
-    Read(Place),
-}
-
-/// One operation for a send queue.
-#[derive(Clone, Copy, Debug)]
-pub struct Work {
-    /// Comes back in its completion.
-    pub id: u64,
-    /// What to do.
-    pub operation: Operation,
-    /// Our bytes: the source, or a read's sink. Leave them alone until it is finished.
-    pub local: Place,
-    /// Their length.
-    pub len: usize,
-    /// Whether it makes a completion, which also finishes all earlier work on its queue pair.
-    pub signalled: bool,
-}
-
-/// Room for one incoming message.
-#[derive(Clone, Copy, Debug)]
-pub struct Receive {
-    /// Comes back in its completion.
-    pub id: u64,
-    /// Where it lands.
-    pub local: Place,
-    /// The room there, with [`UD_HEADER`] on UD. A write with immediate needs none.
-    pub len: usize,
-}
-
-/// What a completion finishes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finished {
-    /// A signalled [`Work`].
-    Work,
-    /// A [`Receive`].
-    Receive {
-        /// The bytes sent or written, and on UD [`UD_HEADER`] more.
-        len: usize,
-        /// The number of a write with immediate.
-        immediate: Option<u32>,
-    },
-}
-
-/// One entry of the completion queue. Each queue's entries come in the order posted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Completion {
-    /// The work's or the receive's. Implementations keep its low 48 bits at least.
-    pub id: u64,
-    /// The index of its queue pair.
-    pub pair: u32,
-    /// What it finishes.
-    pub finished: Finished,
-}
-
-/// What went wrong, in a lower-case phrase. The queue pairs are then useless until opened again.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
 
 /// One port of a network card, or its likeness, with one set of queue pairs to one peer at a time
 /// and one completion queue for them all. No method waits for the peer.
@@ -192,10 +182,9 @@ pub trait Adapter: Send {
     /// What it can do.
     fn limits(&self) -> Limits;
 
-    /// Drops any earlier queue pairs and registrations, registers up to four `regions` of under
-    /// 4 GiB, and makes new queue pairs. Returns their address, with the keys of the regions that
-    /// the peer may reach: text with no white space. Settings that it cannot honour are refused
-    /// by name.
+    /// Drops any earlier queue pairs and registrations, registers `regions`, and makes new queue
+    /// pairs. Returns their address, with the regions' keys: text with no white space. Settings
+    /// that it cannot honour are refused by name.
     fn open(&mut self, settings: &Settings, regions: &[(Region, Access)]) -> Result<String, Error>;
 
     /// Joins the queue pairs to those at the peer's `address`, which may be junk.
@@ -224,7 +213,7 @@ pub trait Adapter: Send {
     fn woke(&mut self);
 
     /// The packets sent to the peer and lost on the way, if the network counts them.
-    fn traffic(&mut self) -> Option<crate::transport::Traffic> {
+    fn traffic(&mut self) -> Option<Traffic> {
         None
     }
 

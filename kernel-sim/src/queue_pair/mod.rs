@@ -5,12 +5,9 @@
 
 pub mod conformance;
 mod interface;
-mod region;
 mod software;
 
-pub use interface::{
-    Access, Adapter, Completion, Error, Finished, Limits, Operation, Place, Receive, Service,
-    Settings, UD_HEADER, Work,
-};
-pub use region::Region;
+pub use crate::rma::{Completion, Error, Finished, Operation, Place, Receive, Work};
+pub use crate::transport::Access;
+pub use interface::{Adapter, Limits, Region, Service, Settings, UD_HEADER};
 pub use software::Software;

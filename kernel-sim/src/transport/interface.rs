@@ -1,7 +1,8 @@
 //! What a transport does for a port.
 
+use super::one_sided::OneSided;
 use crate::Rank;
-use crate::memory::{Payload, SharedBytes, Source};
+use crate::memory::{Payload, Source};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -116,14 +117,8 @@ pub trait Transport: Send {
     /// Starts to move an offer's bytes into `sink`.
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer);
 
-    /// Lets `peer` map `bytes`, if this transport can. The token, sent in a later message, is for
-    /// the peer's [`map`](Self::map).
-    fn share(&mut self, _peer: Rank, _bytes: &SharedBytes) -> Option<[u64; 2]> {
-        None
-    }
-
-    /// Maps what `peer` has shared: the memory from the first of those bytes on.
-    fn map(&mut self, _peer: Rank, _token: [u64; 2]) -> Option<SharedBytes> {
+    /// Its own puts, gets and atomics, if the network has any.
+    fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
         None
     }
 

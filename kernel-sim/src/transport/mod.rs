@@ -2,12 +2,13 @@
 
 mod chunked;
 mod interface;
+mod one_sided;
 pub mod torus;
 mod traffic;
-
-pub use traffic::Traffic;
 
 pub use chunked::{ChunkQueue, Chunked};
 pub use interface::{
     Completions, Header, MIN_SEND_LIMIT, Offer, Path, Transfer, TransferError, Transport,
 };
+pub use one_sided::{Access, AtomicOp, OneSided, RemoteRegion, Request, Started, Token};
+pub use traffic::Traffic;

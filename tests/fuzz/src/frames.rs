@@ -180,9 +180,9 @@ pub fn engine(input: &[u8]) -> bool {
 
 pub fn pair_seeds() -> Vec<Vec<u8>> {
     let seeds: [&[u8]; 3] = [
-        b"\0m\x21\x10\0\x08pm\x44\0\x20\0p",
-        b"\0w\x03\0\0\0\x20\x01pm\x05\0\x01\x20pw\0\0\0\0\xfd\0\x20\x01\0\x01pu\0\xfd\0\x20\x01\0pm\x06\0\x02\0p",
-        b"\x01r\0\0\x80o\0\0\0\0\x40pd\x40po\x21\0\0\x01\x40pd\x3fp",
+        b"\0m\x49\x10\0\x08pm\x8b\0\x20\0pm\x4c\x08\x08\x10p",
+        b"\0w\x03\0\0\0\x20\x01pm\x06\0\0\x20pw\0\0\0\0\xfd\0\x20\x01\0\x01pu\0\xfd\0\x20\x01\0pm\x05\0\xfc\0\x01\0p",
+        b"\x01r\0\0\x80o\0\0\0\0\x40pd\x40po\x49\0\0\x01\x40pd\x3fp",
     ];
     seeds.map(Vec::from).into()
 }
@@ -200,12 +200,12 @@ pub fn queue_pair(input: &[u8]) -> bool {
         reads: 2,
         ..Settings::default()
     };
-    let regions = [Access::Local, Access::Write, Access::Read, Access::Local];
+    let regions = [Access::Local, Access::All, Access::Read, Access::Local];
     let regions = regions.map(|access| (Region::new(SIZE).unwrap(), access));
     let address = adapter.open(&settings, &regions).unwrap();
     adapter.connect(&address).unwrap();
     // A message without the victim's epoch is ignored.
-    let epoch: u32 = address.rsplit(':').next().unwrap().parse().unwrap();
+    let epoch: u32 = address.split([':', ';']).nth(5).unwrap().parse().unwrap();
     let place = |offset| Place { region: 0, offset };
     let mut completions = Vec::new();
     while let Some(step) = script.step(b"mmoudkxwrpp") {
@@ -236,7 +236,7 @@ pub fn queue_pair(input: &[u8]) -> bool {
                 adapter.poll(&mut completions).map(drop)
             }),
             lie => {
-                liar.lie(lie, script, epoch << 17);
+                liar.lie(lie, script, kernel_sim::rma::MARK | epoch << 24);
                 Ok(())
             }
         };

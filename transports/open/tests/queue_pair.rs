@@ -22,7 +22,7 @@ fn conform(ports: Vec<Port>, idle: &mut dyn FnMut()) {
     let adapters = ports.into_iter().zip([1, 0]);
     let mut adapters = adapters.map(|(port, peer)| Software::new(port, peer).unwrap());
     let (mut first, mut second) = adapters.next().zip(adapters.next()).unwrap();
-    conformance::run([&mut first, &mut second], idle);
+    conformance::run(conformance::CHECKS, [&mut first, &mut second], idle);
 }
 
 #[test]
@@ -102,20 +102,20 @@ proptest! {
     #[test]
     fn malformed_requests_change_no_unexposed_byte(
         messages in prop::collection::vec(
-            (0..256u32, 0..80u32, prop_oneof![Just(0), 0..80u32], 0..80usize, any::<bool>()),
+            (any::<u8>().prop_map(|it| u32::from(it & 0xcf)), 0..80u32, prop_oneof![Just(8), 0..600u32], prop_oneof![Just(8), 0..80usize], any::<bool>()),
             1..6,
         ),
     ) {
         let mut ports = ports("shm", 2);
         let mut sender = ports.pop().unwrap();
         let mut adapter = Software::new(ports.pop().unwrap(), 1).unwrap();
-        let accesses = [Access::Write, Access::Local, Access::Read];
+        let accesses = [Access::All, Access::Local, Access::Read];
         let regions = accesses.map(|access| (Region::new(64).unwrap(), access));
         let address = adapter.open(&Settings::default(), &regions).unwrap();
         adapter.connect(&address).unwrap();
-        let epoch: u32 = address.rsplit(':').next().unwrap().parse().unwrap();
+        let epoch: u32 = address.split([':', ';']).nth(5).unwrap().parse().unwrap();
         for (word, first, second, len, offered) in messages {
-            let (header, bytes) = ([word | epoch << 17, first, second], vec![0xff; len]);
+            let (header, bytes) = ([word | kernel_sim::rma::MARK | epoch << 24, first, second], vec![0xff; len]);
             let payload = kernel_sim::memory::Buffer::from(&bytes[..]).into();
             match offered {
                 true => sender.offer(0, header, Transfer { id: 0, len: len as u64, payload }).unwrap(),

@@ -9,6 +9,7 @@ mod link;
 mod listener;
 #[cfg(all(test, loom))]
 mod loom_tests;
+mod one_sided;
 mod pipe;
 mod socket;
 mod split;
@@ -18,8 +19,8 @@ mod transfers;
 mod wakeup;
 
 use channel::Laps;
-use kernel_sim::memory::{SharedBytes, Source, locate};
-use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
+use kernel_sim::memory::{Source, locate};
+use kernel_sim::transport::{Completions, Header, Offer, OneSided, Transfer, Transport};
 use kernel_sim::{PeerMap, Rank};
 use link::Link;
 use listener::{Address, LISTENER, Listener};
@@ -247,14 +248,8 @@ impl Transport for Shm {
         }
     }
 
-    fn share(&mut self, peer: Rank, bytes: &SharedBytes) -> Option<[u64; 2]> {
-        let place = self.link(peer).outbound.as_mut()?.export(bytes.source())?;
-        Some([place.segment, place.offset])
-    }
-
-    fn map(&mut self, peer: Rank, [segment, offset]: [u64; 2]) -> Option<SharedBytes> {
-        let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
-        all.part(offset as usize, all.size().checked_sub(offset as usize)?)
+    fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        Some(self)
     }
 
     fn say_last(&mut self, header: Header) -> bool {

@@ -62,7 +62,9 @@ impl Link {
         for _ in 0..FRAMES {
             let Some(frame) = consumer.pop() else { break };
             let more = if frame.kind == kind::MESSAGE {
-                completions.received(self.peer, frame.header, frame.bytes)
+                // Word by word: a wider copy would wait for `pop`'s stores to reach the cache.
+                let [first, second, third] = frame.header;
+                completions.received(self.peer, [first, second, third], frame.bytes)
             } else {
                 // The sender is waiting for a long chunk's room, and we may have chunks to send too.
                 let more = frame.kind != kind::CHUNK || frame.bytes.len() < MIN_CHUNK as usize;

@@ -98,9 +98,11 @@ impl Outbound {
 
     #[inline(always)]
     pub fn send(&mut self, kind: u8, header: Header, bytes: Source) -> bool {
+        // Word by word: a wider load would wait for the caller's stores to reach the cache.
+        let [first, second, third] = header;
         match bytes.len() <= INLINE {
-            true => self.copy_in(Ring::Payload, kind, header, bytes),
-            false => self.send_in_ring(kind, &header, bytes),
+            true => self.copy_in(Ring::Payload, kind, [first, second, third], bytes),
+            false => self.send_in_ring(kind, &[first, second, third], bytes),
         }
     }
 

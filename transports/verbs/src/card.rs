@@ -1,7 +1,7 @@
 //! A card's own queue pairs, for the tools that measure it. Each operation is exactly one verb.
 
 use super::abi::{IBV_WC_RECV, IBV_WC_WITH_IMM, ibv_wc};
-use super::address::{Address, Gid, GidKind, is_mtu};
+use super::address::{Address, Gid, GidKind};
 use super::completion::CompletionQueue;
 use super::device::Event;
 use super::memory::{Exposed, Remote, Span};
@@ -10,9 +10,10 @@ use super::site::{NUMBER_MASK, Site, random};
 use super::{Error, Result};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{
-    Access, Adapter, Completion, Finished, Limits, Operation, Place, Receive, Region, Service,
-    Settings, Work,
+    Access, Adapter, Completion, Finished, Limits, Operation, Place, Receive, Region, Settings,
+    Work,
 };
+use kernel_sim::rma::Key;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -58,17 +59,7 @@ struct Pair {
 
 struct Peer {
     our_gid: Gid,
-    regions: Vec<PeerRegion>,
-}
-
-struct PeerRegion {
-    access: u64,
-    size: u64,
-    start: Remote,
-}
-
-fn refuse<T>(problem: impl Into<String>) -> Result<T> {
-    Err(Error(problem.into()))
+    keys: Vec<Key>,
 }
 
 impl Card {
@@ -86,46 +77,16 @@ impl Card {
     /// Checks `settings` against the card, and returns the completions that may be outstanding.
     fn admit(&self, settings: &Settings) -> Result<u32> {
         let (limits, card) = (self.limits(), &self.site.device.attributes);
-        for (name, value, least, most) in [
-            ("queue pair count", settings.count, 1, card.max_qp),
-            ("send depth", settings.send_depth, 0, limits.depth),
-            ("receive depth", settings.receive_depth, 0, limits.depth),
-            (
-                "number of outstanding reads",
-                settings.reads.into(),
-                1,
-                limits.reads.into(),
-            ),
-            (
-                "partition index",
-                settings.partition.into(),
-                0,
-                u32::from(self.site.partitions).saturating_sub(1),
-            ),
-            ("timeout", settings.timeout.into(), 0, 31),
-        ] {
-            if !(least..=most).contains(&value) {
-                return refuse(format!(
-                    "the {name} is {value}, and the card takes {least} to {most}"
-                ));
-            }
-        }
-        if !is_mtu(settings.mtu) || settings.mtu > limits.mtu {
-            let (mtu, most) = (settings.mtu, limits.mtu);
-            return refuse(format!(
-                "the MTU is {mtu}, and the port takes powers of two from 256 to {most}"
-            ));
-        }
-        if settings.multicast && settings.service != Service::Ud {
-            return refuse(format!("multicast needs UD, not {}", settings.service));
-        }
+        settings.check("the card", limits, card.max_qp, self.site.partitions.into())?;
         if settings.multicast && self.site.address.gids[0].kind == GidKind::InfiniBand {
-            return refuse("multicast needs RoCE: we cannot join a group at a subnet manager");
+            return Error::refuse(
+                "multicast needs RoCE: we cannot join a group at a subnet manager",
+            );
         }
         let depth = u64::from(settings.send_depth + settings.receive_depth);
         match (depth * u64::from(settings.count), card.max_cqe) {
             (entries, most) if entries <= most.into() => Ok(entries.max(1) as u32),
-            (entries, most) => refuse(format!(
+            (entries, most) => Error::refuse(format!(
                 "these depths need {entries} completions in one queue, and the card holds {most}"
             )),
         }
@@ -152,7 +113,7 @@ impl Adapter for Card {
         }
     }
 
-    /// The address is the port's, the nonce, the queue pairs' numbers, and four numbers a region.
+    /// The address is the port's, the nonce, the queue pairs' numbers, and each region's key.
     fn open(&mut self, settings: &Settings, regions: &[(Region, Access)]) -> Result<String> {
         self.set = None;
         let device = &self.site.device;
@@ -180,12 +141,16 @@ impl Adapter for Card {
         }
         for (region, access) in regions {
             let exposed = Exposed::new(device, region.clone(), *access)?;
-            address += &match (*access, exposed.remote()) {
-                (Access::Local, _) => ";0,0,0,0".into(),
-                (_, Remote { address, key }) => {
-                    format!(";{},{},{address},{key}", *access as u8, region.size())
+            let (size, access, start) = (region.size() as u64, *access, exposed.remote());
+            let token = (access != Access::Local).then_some([start.address, start.key.into()]);
+            address += &format!(
+                ";{}",
+                Key {
+                    size,
+                    access,
+                    token
                 }
-            };
+            );
             set.regions.push(exposed);
         }
         self.set = Some(set);
@@ -193,7 +158,7 @@ impl Adapter for Card {
     }
 
     fn connect(&mut self, address: &str) -> Result<()> {
-        let (theirs, nonce, numbers, regions) =
+        let (theirs, nonce, numbers, keys) =
             parse(address).ok_or_else(|| Error("the peer's address is not a card's".into()))?;
         let first_packets = [self.set()?.nonce, nonce];
         let mut route = self.site.route(&theirs, first_packets)?;
@@ -201,7 +166,7 @@ impl Adapter for Card {
         let set = self.set()?;
         if numbers.len() != set.pairs.len() {
             let (ours, theirs) = (set.pairs.len(), numbers.len());
-            return refuse(format!(
+            return Error::refuse(format!(
                 "the peer has {theirs} queue pairs, and we have {ours}"
             ));
         }
@@ -219,13 +184,13 @@ impl Adapter for Card {
         }
         set.peer = Some(Peer {
             our_gid: route.ours,
-            regions,
+            keys,
         });
         Ok(())
     }
 
     fn post(&mut self, pair: u32, batch: &[Work]) -> Result<()> {
-        let longest = self.site.address.message;
+        let longest = self.site.address.message as usize;
         let Set {
             pairs,
             regions,
@@ -234,24 +199,14 @@ impl Adapter for Card {
             ..
         } = self.set()?;
         let (Some(pair), Some(peer)) = (pairs.get_mut(pair as usize), peer) else {
-            return refuse(format!("queue pair {pair} is not connected"));
+            return Error::refuse(format!("queue pair {pair} is not connected"));
         };
         if pair.works + batch.len() > settings.send_depth as usize {
-            return refuse("the send queue is full");
+            return Error::refuse("the send queue is full");
         }
-        let longest = if settings.service == Service::Ud {
-            settings.mtu
-        } else {
-            longest
-        };
         let mut translate = |work: &Work| {
-            if work.len > longest as usize {
-                let (len, service) = (work.len, settings.service);
-                return refuse(format!(
-                    "a message of {len} bytes is too long: {service} carries {longest}"
-                ));
-            }
-            let verb = peer.verb(work, settings.service)?;
+            settings.check_work(work, longest)?;
+            let verb = peer.verb(work)?;
             let local = span(regions, work.local, work.len)?;
             (pair.works, pair.unsignalled) = (pair.works + 1, pair.unsignalled + 1);
             let id = work.id & ID_MASK | pair.unsignalled << ID_BITS;
@@ -280,11 +235,11 @@ impl Adapter for Card {
             ..
         } = self.set()?;
         let Some(pair) = pairs.get_mut(pair as usize) else {
-            return refuse(format!("there is no queue pair {pair}"));
+            return Error::refuse(format!("there is no queue pair {pair}"));
         };
         pair.receives += batch.len();
         if pair.receives > settings.receive_depth as usize {
-            return refuse("the receive queue is full");
+            return Error::refuse("the receive queue is full");
         }
         let mut checked = Ok(());
         let receives = batch.iter().map_while(|it| {
@@ -385,26 +340,23 @@ impl Set {
 
 impl Peer {
     #[inline]
-    fn verb(&self, work: &Work, service: Service) -> Result<Verb> {
-        let remote = |place: Place, access: Access| {
-            let (offset, len) = (place.offset as u64, work.len as u64);
-            let region = self.regions.get(place.region as usize);
-            let region = region.filter(|it| it.access == access as u64);
-            match region.filter(|it| offset <= it.size && len <= it.size - offset) {
-                Some(region) => Ok(region.start.at(offset)),
-                None => refuse("the peer has not exposed these bytes"),
-            }
+    fn verb(&self, work: &Work) -> Result<Verb> {
+        let Some((place, access)) = work.operation.remote() else {
+            return Ok(Verb::Send);
         };
-        Ok(match (work.operation, service) {
-            (Operation::Send, _) => Verb::Send,
-            (Operation::Read(from), Service::Rc) => Verb::Read(remote(from, Access::Read)?),
-            (Operation::Read(_), _) => return refuse(format!("{service} has no read")),
-            (_, Service::Ud) => return refuse("UD has no write"),
-            (Operation::Write(to), _) => Verb::Write(remote(to, Access::Write)?),
-            (Operation::WriteImmediate(to, number), _) => {
-                Verb::WriteImmediate(remote(to, Access::Write)?, number)
-            }
-        })
+        let (key, offset) = (self.keys.get(place.region as usize), place.offset as u64);
+        let key = key.filter(|it| it.allows(access, offset, work.len));
+        let Some([address, key]) = key.and_then(|it| it.token) else {
+            return Error::refuse("the peer has not exposed these bytes");
+        };
+        let key = key as u32;
+        let remote = Remote { address, key }.at(offset);
+        match work.operation {
+            Operation::Read(_) => Ok(Verb::Read(remote)),
+            Operation::Write(_) => Ok(Verb::Write(remote)),
+            Operation::WriteImmediate(_, number) => Ok(Verb::WriteImmediate(remote, number)),
+            _ => Error::refuse("a card's queue pairs have no atomics"),
+        }
     }
 }
 
@@ -423,24 +375,13 @@ fn group(kind: GidKind, nonce: u32) -> Ipv6Addr {
     }
 }
 
-fn parse(address: &str) -> Option<(Address, u32, Vec<u32>, Vec<PeerRegion>)> {
-    fn numbers<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {
-        text.split(',').map(|number| number.parse().ok()).collect()
-    }
-    let region = |text| {
-        let [access, size, address, key] = numbers(text)?.try_into().ok()?;
-        let start = Remote {
-            address,
-            key: key.try_into().ok()?,
-        };
-        Some(PeerRegion {
-            access,
-            size,
-            start,
-        })
-    };
+fn parse(address: &str) -> Option<(Address, u32, Vec<u32>, Vec<Key>)> {
     let mut parts = address.split(';');
-    let (port, mut pairs) = (Address::parse(parts.next()?)?, numbers(parts.next()?)?);
-    let (nonce, regions) = (pairs.remove(0), parts.map(region).collect::<Option<_>>()?);
-    (pairs.iter().all(|&number| number <= NUMBER_MASK)).then_some((port, nonce, pairs, regions))
+    let (port, numbers) = (Address::parse(parts.next()?)?, parts.next()?.split(','));
+    let mut pairs: Vec<u32> = numbers.map(|it| it.parse().ok()).collect::<Option<_>>()?;
+    let (nonce, keys) = (
+        pairs.remove(0),
+        parts.map(Key::parse).collect::<Option<_>>()?,
+    );
+    (pairs.iter().all(|&number| number <= NUMBER_MASK)).then_some((port, nonce, pairs, keys))
 }

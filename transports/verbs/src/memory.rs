@@ -98,6 +98,7 @@ impl Exposed {
                 Access::Local => 0,
                 Access::Read => IBV_ACCESS_REMOTE_READ,
                 Access::Write => IBV_ACCESS_REMOTE_WRITE,
+                Access::All => IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
             };
         let start = region.sink().as_ptr();
         // SAFETY: a region may change at any time, and we keep it.

@@ -10,7 +10,7 @@ fn card() -> Card {
 
 #[test]
 fn it_conforms() {
-    conformance::run([&mut card(), &mut card()], &mut || {});
+    conformance::run(conformance::CHECKS, [&mut card(), &mut card()], &mut || {});
 }
 
 #[test]

@@ -1,0 +1,76 @@
+//! Puts, gets and atomics as plain copies and instructions on the peer's mapped device memory.
+//!
+//! A token is a segment and an offset in it.
+
+use super::Shm;
+use kernel_sim::Rank;
+use kernel_sim::memory::{Segment, SharedBytes};
+use kernel_sim::transport::{Access, AtomicOp, OneSided, RemoteRegion, Request, Started, Token};
+
+/// Above this an offer, which both cores copy, beats a copy by one.
+const MAX_ALONE_BYTES: usize = 128 << 10;
+
+impl OneSided for Shm {
+    fn register(&mut self, peer: Rank, region: &SharedBytes, access: Access) -> Option<Token> {
+        if access == Access::All && !AtomicOp::IS_LOCK_FREE {
+            return None;
+        }
+        let place = self.link(peer).outbound.as_mut()?.export(region.source())?;
+        Some([place.segment, place.offset])
+    }
+
+    fn attach(
+        &mut self,
+        peer: Rank,
+        [segment, offset]: Token,
+        size: u64,
+        is_peer_polling: bool,
+    ) -> Option<Box<dyn RemoteRegion>> {
+        // A forged token must not reach the peer's buffers, which are in the other segments.
+        if !Segment::is_shared_bytes(segment) {
+            return None;
+        }
+        self.admit();
+        let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
+        Some(Box::new(Mapped {
+            bytes: all.part(offset.try_into().ok()?, size.try_into().ok()?)?,
+            longest: if is_peer_polling { MAX_ALONE_BYTES } else { !0 },
+        }))
+    }
+}
+
+struct Mapped {
+    bytes: SharedBytes,
+    longest: usize,
+}
+
+impl RemoteRegion for Mapped {
+    fn put(&mut self, request: &Request) -> Option<Started> {
+        let (offset, from) = (request.offset as usize, request.local_offset);
+        (request.len <= self.longest).then(|| {
+            if let Some(rest) = request.len.checked_sub(1) {
+                let last = request.local.load(from + rest);
+                (self.bytes).write(offset, request.local.source().part(from, rest));
+                self.bytes.store(offset + rest, last);
+            }
+            Started::Done
+        })
+    }
+
+    fn get(&mut self, request: &Request) -> Option<Started> {
+        (request.len <= self.longest).then(|| {
+            let from = (self.bytes.source()).part(request.offset as usize, request.len);
+            request.local.write(request.local_offset, from);
+            Started::Done
+        })
+    }
+
+    fn atomic(&mut self, request: &Request, change: AtomicOp) -> Option<Started> {
+        let is_aligned = self.bytes.source().as_ptr().addr().is_multiple_of(8);
+        (AtomicOp::IS_LOCK_FREE && is_aligned).then(|| {
+            let old = change.apply(&self.bytes, request.offset as usize);
+            (request.local).write(request.local_offset, &old.to_ne_bytes());
+            Started::Done
+        })
+    }
+}
