@@ -34,3 +34,15 @@ expect_in stdout '^warn +cores .*a CPU quota of about 1 '
 check "a refused process_vm_readv is noticed"
 expect_status 0 strace -o /dev/null -e inject=process_vm_readv:error=EPERM devmpi doctor
 expect_in stdout '^warn +cross-memory +process_vm_readv fails.*seccomp'
+
+check "a node whose only interface is down, or has no carrier, fails"
+ip link add eth0 type veth peer switch
+ip address add 192.0.2.1/24 dev eth0
+for _ in down no-carrier; do
+    expect_status 1 devmpi doctor
+    expect_in stdout '^fail +port +no interface is up'
+    expect_in stdout '^warn +port +eth0: it is down'
+    ip link set eth0 up
+done
+ip link set switch up
+eventually devmpi doctor

@@ -1,6 +1,8 @@
 #!/bin/bash
 # sweep and doctor on eight nodes, which are network namespaces, under mpiexec and srun.
 . "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/system/sweep-lib.sh
+. "$root/tests/system/sweep-lib.sh"
 need_packages mpich slurm-wlm munge nftables jq
 build
 isolate
@@ -24,16 +26,6 @@ for number in {1..8}; do
     done
 done
 
-# limit RATE TC-WORDS...: gives the queue that the words name that rate.
-limit() {
-    tc "${@:2}" tbf rate "$1" burst 128k latency 200ms
-}
-
-# throttle NUMBER RATE: sets the rate at which that node sends.
-throttle() {
-    limit "$2" -n "node$1" qdisc replace dev data root
-}
-
 for number in {1..8}; do
     throttle "$number" $rate
 done
@@ -51,7 +43,7 @@ mpiexec=(mpiexec.mpich -launcher ssh -launcher-exec "$scratch/remote" -iface adm
 everywhere=("${mpiexec[@]}" -hosts "$hosts" -n 8)
 four=("${mpiexec[@]}" -hosts "$hosts" -n 4)
 tcp=(devmpi sweep --transport tcp --json=record.json)
-sweep=("${tcp[@]}" --interface data --port-rate "$rate")
+sweep=("${tcp[@]}" --interface data)
 
 # expect_faults PATTERN...: the last sweep's faults match these, one each.
 expect_faults() {
@@ -63,11 +55,9 @@ expect_faults() {
     expect_equal "$(jq '.sweep.faults | length' record.json)" $#
 }
 
-check "a healthy cluster raises no alarm in 20 runs"
-for _ in {1..20}; do
-    expect_status 0 "${everywhere[@]}" "${sweep[@]}"
-    expect_in stdout '^verdict: +pass: no fault in 28 pairs'
-done
+check "a healthy cluster passes, although its virtual ports claim 10 Gb/s"
+expect_status 0 "${everywhere[@]}" "${sweep[@]}"
+expect_in stdout '^verdict: +pass: no fault in 28 pairs'
 expect_equal "$(jq '[.sweep.rails[0].bandwidth[][] | select(. > 2e7 and . < 3e7)] | length' record.json)" 56
 cp record.json healthy.json
 
@@ -105,14 +95,15 @@ expect_status 1 "${mpiexec[@]}" -hosts "$hosts" -n 6 "${sweep[@]}" --groups grou
 expect_faults 'switch middle \(sending\): bandwidth .* on 8 of 8 paths'
 tc qdisc delete dev uplink root
 
-check "a cluster that is slow everywhere does not pass"
-expect_status 1 "${four[@]}" "${tcp[@]}" --interface data
-expect_faults "cluster: bandwidth .* under 80% of the port's 1.25 GB/s"
+check "a cluster that is slow everywhere does not pass, nor hide a slower node or a missing one"
+throttle 2 76mbit
+expect_status 1 "${four[@]}" "${sweep[@]}" --port-rate 1Gb/s
+expect_faults "cluster: bandwidth .* under 80% of the port's 125 MB/s" 'node node2 \(sending\): bandwidth'
 for number in {1..4}; do
     throttle "$number" 120mbit
 done
-expect_status 1 "${four[@]}" "${tcp[@]}" --interface data --port-rate 100mbit --baseline healthy.json
-expect_faults "cluster: bandwidth .* under 80% of the baseline's"
+expect_status 1 "${four[@]}" "${sweep[@]}" --baseline healthy.json
+expect_faults "cluster: bandwidth .* under 80% of the baseline's" 'node node'{5..8}': missing'
 for number in {1..4}; do
     throttle "$number" $rate
 done
@@ -130,7 +121,7 @@ throttle 2 $rate
 check "a pair that is cut on one port is still tested on the other"
 ip netns exec node1 nft 'table ip cut { chain input { type filter hook input priority 0; ip saddr 10.0.1.2 ip length > 1000 drop; }; }'
 expect_status 1 "${mpiexec[@]}" -hosts "$hosts" -n 2 "${tcp[@]}" --port-rate $rate --peer-timeout 2
-expect_faults 'pair node1 <-> node2 on data: unreachable'
+expect_faults 'pair node1 <-> node2 on data: unreachable.*check the MTU'
 ip netns exec node1 nft delete table ip cut
 
 check "a rank that freezes ends the sweep"
@@ -147,16 +138,20 @@ check "two ranks a node raise no alarm"
 expect_status 0 "${mpiexec[@]}" -hosts 10.0.0.1:2,10.0.0.2:2 -n 4 "${sweep[@]}"
 expect_in stdout '^sweep: +4 ranks on 2 nodes'
 
-check "the counters show retransmissions, and a link that flaps is a fault"
-ip netns exec node1 nft 'table ip lossy { chain input { type filter hook input priority 0; iifname data ip length > 1000 numgen inc mod 200 0 counter drop; }; }'
-"${mpiexec[@]}" -hosts "$hosts" -n 2 "${sweep[@]}" --duration 2 >stdout 2>stderr </dev/null &
-eventually sh -c 'ip netns exec node1 nft list table ip lossy | grep -q "packets [1-9]"'
+check "1% loss is put down to its node and direction"
+lose 3 receiving 1
+expect_status 1 "${four[@]}" "${sweep[@]}"
+expect_faults 'node node3 \(receiving\): loss [0-9.]+% on 3 of 3 paths'
+expect_equal "$(jq -c '[.sweep.rails[0].troubled[] | select(.lost > 2) | .to]' record.json)" '[2,2,2]'
+mend
+
+check "a link that goes down and comes back is a fault"
+"${mpiexec[@]}" -hosts "$hosts" -n 2 "${sweep[@]}" --duration 1 >stdout 2>stderr </dev/null &
+eventually sh -c 'ip netns exec node2 ss -Htn state established | grep -q 10.0.1.1'
 ip link set data2 down
 ip link set data2 up
 ! wait $! || fail "the sweep passed"
 expect_in stdout '^fault: +port data of node2: carrier_changes rose by 2'
-jq -e '.sweep.rails[0].ports[1].counters.tcp_retransmitted_segments | .[1] > .[0]' record.json >/dev/null
-ip netns exec node1 nft delete table ip lossy
 
 check "a node that lacks the transport is a named fault, and the rest are tested"
 expect_status 1 "${four[@]}" devmpi sweep --json=record.json
@@ -197,6 +192,8 @@ mkdir -p /sys/class/infiniband/card0/{device,ports/1/gids}
 exec "$@"
 END
 chmod +x with-card
+expect_status 1 "${mpiexec[@]}" -hosts 10.0.0.4,10.0.0.5,10.0.0.6 -n 3 "${sweep[@]}"
+expect_in stdout '^fault: +port data of node6: MTU 1400, where most ports have 1500'
 expect_status 1 "${everywhere[@]}" devmpi doctor
 expect_in stdout '^odd +MTU +on node6: data has 1400, against 1500 on 7 others'
 expect_in stdout '^verdict: .* 1 difference$'

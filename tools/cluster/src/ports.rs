@@ -14,6 +14,8 @@ use verbs::Card;
 
 const CARDS: &str = "/sys/class/infiniband";
 const INTERFACES: &str = "/sys/class/net";
+/// Bytes a second that one TCP stream reaches on any server. Beyond it a core may be the limit.
+const ONE_STREAM: f64 = 5e9 / 8.0;
 
 /// Counters that stay still on a sound link, however busy.
 pub const ERRORS: &[&str] = &[
@@ -71,6 +73,8 @@ pub struct Port {
     pub problem: Option<String>,
     /// The bytes of data a second that its link carries.
     pub rate: Option<f64>,
+    /// The part of that rate which one connection must be able to carry. A virtual link has none.
+    pub attainable: Option<f64>,
     pub mtu: Option<u32>,
     pub firmware: Option<String>,
     /// Its PCIe link as it is, and at its best.
@@ -128,6 +132,7 @@ impl Port {
             name: name.into(),
             is_active: true,
             rate,
+            attainable: rate,
             ..Self::default()
         }
     }
@@ -191,12 +196,14 @@ fn card_port(card: &Path, name: &str, number: &str) -> Port {
         (gid.to_bits() as u64 != 0).then(|| (format!("{index} {kind}"), gid))
     };
     let is_emulated = card.join("parent").exists();
+    // A card made in software invents its rate.
+    let rate = data_rate(&text("rate"), is_infiniband).filter(|_| !is_emulated);
     let counters = ["counters", "hw_counters"];
     Port {
         is_active: problem.is_none(),
         problem: problem.map(Into::into),
-        // A card made in software invents its rate.
-        rate: data_rate(&text("rate"), is_infiniband).filter(|_| !is_emulated),
+        rate,
+        attainable: rate,
         firmware: read(card, "fw_ver"),
         gids: Vec::from_iter(names(&folder.join("gids")).into_iter().filter_map(gid)),
         is_emulated,
@@ -215,9 +222,9 @@ fn data_rate(text: &str, is_infiniband: bool) -> Option<f64> {
     (gigabits > 0.0).then_some(gigabits * share * 1e9 / 8.0)
 }
 
-/// The running interfaces that have an address for other nodes to dial, or only the one `named`.
+/// The interfaces that have an address for other nodes to dial, or only the one `named`.
 pub fn interfaces(named: Option<&str>) -> Vec<Port> {
-    let mut found = BTreeMap::<String, Vec<IpAddr>>::new();
+    let mut found = BTreeMap::<(String, bool), Vec<IpAddr>>::new();
     for entry in nix::ifaddrs::getifaddrs().into_iter().flatten() {
         let address = entry.address.and_then(|it| match it.as_sockaddr_in6() {
             Some(v6) => (!v6.ip().is_unicast_link_local()).then(|| v6.ip().into()),
@@ -229,17 +236,26 @@ pub fn interfaces(named: Option<&str>) -> Vec<Port> {
         };
         if let Some(address) = address
             && is_wanted
-            && entry.flags.contains(InterfaceFlags::IFF_RUNNING)
         {
-            found.entry(entry.interface_name).or_default().push(address);
+            let is_running = entry.flags.contains(InterfaceFlags::IFF_RUNNING);
+            found
+                .entry((entry.interface_name, is_running))
+                .or_default()
+                .push(address);
         }
     }
-    let describe = |(name, addresses): (String, _)| {
+    let describe = |((name, is_active), addresses): ((String, bool), _)| {
         let folder = Path::new(INTERFACES).join(&name);
         let number = |file| read(&folder, file)?.parse::<u32>().ok();
+        let rate = (number("speed").filter(|&it| it > 0)).map(|it| f64::from(it) * 1e6 / 8.0);
+        // A virtual interface may claim any rate.
+        let is_real = folder.join("device").exists();
+        let remedy = "it is down: bring it up, or check the cable and the switch's port";
         let mut port = Port {
-            is_active: true,
-            rate: (number("speed").filter(|&it| it > 0)).map(|it| f64::from(it) * 1e6 / 8.0),
+            is_active,
+            problem: (!is_active).then(|| remedy.into()),
+            rate,
+            attainable: rate.filter(|_| is_real).map(|it| it.min(ONE_STREAM)),
             mtu: number("mtu"),
             addresses,
             ..Port::new(name, &folder, &folder, ["statistics", ""])
@@ -250,6 +266,12 @@ pub fn interfaces(named: Option<&str>) -> Vec<Port> {
         port
     };
     found.into_iter().map(describe).collect()
+}
+
+/// Whether this node is meant to be on a network. Loopback and idle tunnels cannot broadcast.
+pub fn has_interface() -> bool {
+    let mut entries = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    entries.any(|it| it.flags.contains(InterfaceFlags::IFF_BROADCAST))
 }
 
 /// The kernel counts them for the whole node.

@@ -92,6 +92,16 @@ fn a_pair_takes_two_bytes_of_each_map() {
 }
 
 #[test]
+fn the_map_has_the_sweeps_own_marks() {
+    let desk = Desk::new();
+    let mut record = sweep(3, Some(1));
+    let marks = [" oo", "# #", ".. "].map(String::from);
+    record.sweep.as_mut().unwrap().rails[0].marks = marks.into();
+    desk.save("three", &[record]);
+    assert!(page(&desk, "three").contains("data-marks=\"...#.#\""));
+}
+
+#[test]
 fn a_refusal_leaves_every_file_as_it_was() {
     let desk = Desk::new();
     let mut record = sweep(2, None);

@@ -55,6 +55,13 @@ fn a_healthy_torus_passes_although_its_rounds_share_links() {
     for shape in ["2", "7", "4x4", "2x2x3 --model bgq"] {
         let (record, sweep) = record(1, &format!("--torus {shape}"));
         assert_eq!((sweep.faults, sweep.coverage), (vec![], 1.0), "{shape}");
+        assert!(
+            sweep.rails[0]
+                .marks
+                .concat()
+                .chars()
+                .all(|it| " .o".contains(it))
+        );
         assert!(record.simulated && record.points.len() == 2);
     }
     assert!(!faults("--torus 7 --retests 0").is_empty());
@@ -110,6 +117,26 @@ fn limits_and_a_baseline_fail_an_even_torus() {
     );
     let (status, _, errors) = run("--torus 2x2 --baseline old --size 4K");
     assert!(status == 2 && errors.contains("--size 65536"), "{errors}");
+    let (status, report, _) = run("--torus 3 --baseline old");
+    assert!(
+        status == 1 && report.contains("node 3: missing"),
+        "{report}"
+    );
+
+    let old = fs::read(folder.path().join("old")).unwrap();
+    for (options, status) in [
+        ("--model link-rate=300000000", 1),
+        ("--sample 1", 2),
+        ("--sample 1 --repeat 2", 2),
+    ] {
+        let options = format!("--torus 2x2 --baseline old --json=old {options}");
+        assert_eq!(self::run(folder.path(), 1, &options).0, status, "{options}");
+        assert_eq!(
+            fs::read(folder.path().join("old")).unwrap(),
+            old,
+            "{options}"
+        );
+    }
 }
 
 #[test]
@@ -121,7 +148,7 @@ fn the_report_has_the_coverage_the_map_and_the_switch() {
     assert_eq!(errors, "");
     for part in [
         "15 of 15 pairs (100%)",
-        " 1 .   X X . .\n",
+        " 1 .   X X o .\n",
         "switch b: unreachable",
     ] {
         assert!(report.contains(part), "{report}");

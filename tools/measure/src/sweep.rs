@@ -45,6 +45,13 @@ pub struct Member {
     pub group: Option<String>,
 }
 
+impl Member {
+    /// Its name without its rank.
+    pub fn host(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+}
+
 /// The ports that were tested against each other, and their figures.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rail {
@@ -54,6 +61,139 @@ pub struct Rail {
     pub bandwidth: Matrix,
     /// Half a typical round trip, in nanoseconds. The sender is the rank that started it.
     pub latency: Matrix,
+    /// The judgement of each path: a row for each sender, with a [`Mark::letter`] for each receiver
+    /// or a space where there was no test. Older records have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
+    /// The paths that stalled or needed a retransmission.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub troubled: Vec<PathCounts>,
+}
+
+impl Rail {
+    /// The judgement of the path from rank `from` to rank `to`.
+    pub fn mark(&self, from: usize, to: usize) -> Option<Mark> {
+        let letter = char::from(*self.marks.get(from)?.as_bytes().get(to)?);
+        Mark::ALL.into_iter().find(|mark| mark.letter() == letter)
+    }
+
+    /// Gives each tested path among that many `ranks` the `mark` of its sender and receiver.
+    pub fn set_marks(&mut self, ranks: usize, mark: impl Fn(usize, usize) -> Mark) {
+        let letter =
+            |from, to| (self.bandwidth.get(from, to)).map_or(' ', |_| mark(from, to).letter());
+        let row = |from| String::from_iter((0..ranks).map(|to| letter(from, to)));
+        self.marks = (0..ranks).map(row).collect();
+    }
+}
+
+/// What a sweep concluded about one path, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    /// It is part of no fault.
+    Good,
+    /// Its pair was bad in its round, and is part of no fault.
+    Recovered,
+    /// Too much latency.
+    Late,
+    /// Too little bandwidth.
+    Slow,
+    /// Bad at times.
+    Flapping,
+    /// It loses packets.
+    Lossy,
+    /// Unreachable, or it damaged data.
+    Failed,
+}
+
+impl Mark {
+    /// Every mark.
+    pub const ALL: [Self; 7] = {
+        use Mark::*;
+        [Good, Recovered, Late, Slow, Flapping, Lossy, Failed]
+    };
+
+    /// How it is drawn in text, and stored.
+    pub fn letter(self) -> char {
+        b".o*#~%X"[self as usize].into()
+    }
+
+    /// For a map's key.
+    pub fn meaning(self) -> &'static str {
+        [
+            "good",
+            "good on a retest",
+            "high latency",
+            "slow",
+            "flapping",
+            "lossy",
+            "failed",
+        ][self as usize]
+    }
+
+    /// Whether the path is part of a fault. A sweep that has such a path has failed.
+    pub fn is_fault(self) -> bool {
+        self > Self::Recovered
+    }
+}
+
+impl From<Symptom> for Mark {
+    fn from(symptom: Symptom) -> Self {
+        match symptom {
+            Symptom::Latency => Self::Late,
+            Symptom::Bandwidth => Self::Slow,
+            Symptom::Flapping => Self::Flapping,
+            Symptom::Loss => Self::Lossy,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// What the network had to repair on one path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathCounts {
+    /// The sending rank.
+    pub from: usize,
+    /// The receiving rank.
+    pub to: usize,
+    /// The sums over its tests.
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+/// Packets in one direction, as in [`Traffic`](kernel_sim::transport::Traffic).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    /// All that were sent.
+    pub packets: u64,
+    /// Those known not to have arrived.
+    pub lost: u64,
+    /// Retransmissions, needed or not.
+    pub retransmissions: u64,
+    /// Waits for the retransmission timer, or streams that took far longer than their rate explains.
+    pub stalls: u64,
+}
+
+impl Counts {
+    /// Whether anything was retransmitted, or stalled.
+    pub fn has_trouble(self) -> bool {
+        self.retransmissions + self.stalls > 0
+    }
+
+    /// From 0 to 1.
+    pub fn share_lost(self) -> f64 {
+        self.lost as f64 / self.packets.max(1) as f64
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, it| Self {
+            packets: sum.packets + it.packets,
+            lost: sum.lost + it.lost,
+            retransmissions: sum.retransmissions + it.retransmissions,
+            stalls: sum.stalls + it.stalls,
+        })
+    }
 }
 
 /// A card's port or a network interface.
@@ -102,7 +242,8 @@ impl Matrix {
 pub struct Fault {
     /// What kind of part is to blame.
     pub culprit: Culprit,
-    /// Its ranks. For a link or a direction, the sending end is first.
+    /// Its ranks. For a link or a direction, the sending end is first. A node that is
+    /// missing from the job has none.
     pub ranks: Vec<u32>,
     /// The rail, if the fault is on one alone.
     pub rail: Option<usize>,
@@ -142,10 +283,16 @@ pub enum Symptom {
     Unreachable,
     /// A byte arrived wrong.
     Corrupt,
+    /// Packets are lost although nothing is congested.
+    Loss,
+    /// Some tests are bad and others good, although nothing is congested.
+    Flapping,
     /// Too little bandwidth.
     Bandwidth,
     /// Too much latency.
     Latency,
     /// Error counters rose.
     Errors,
+    /// A port's MTU or link rate differs from the others'.
+    Mismatch,
 }

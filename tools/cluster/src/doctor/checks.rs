@@ -58,7 +58,8 @@ pub fn examine(
 ) -> Vec<Finding> {
     let mut findings = vec![card(network, cards)];
     findings.extend(cards.iter().chain(interfaces).flat_map(port));
-    findings.extend(interfaces.is_empty().then(|| no_interface(network)));
+    let has_interface = interfaces.iter().any(|it| it.is_active);
+    findings.extend((!has_interface).then(|| no_interface(network)));
     let is_in_job = matches!(job, Ok(Some(_)));
     findings.extend([
         locked_memory(!cards.is_empty()),
@@ -124,6 +125,10 @@ fn no_interface(network: &Options) -> Finding {
         Some(name) => Level::Fail.of(
             "port",
             format!("{name} is missing, down or has no address: choose another --interface"),
+        ),
+        None if ports::has_interface() => Level::Fail.of(
+            "port",
+            format!("no interface is up and has an address, so {problem}: bring one up"),
         ),
         None => Level::Warn.of(
             "port",

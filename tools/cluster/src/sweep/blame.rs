@@ -4,9 +4,9 @@
 //! next, and what no shared part explains is put down to its own pair.
 
 use super::fabric::{Fabric, Path};
-use measure::record::sweep::Culprit;
+use measure::record::sweep::{Culprit, Symptom};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// A good path through a part outweighs this many bad ones, so over three quarters must be bad.
 const ALIBI: i64 = 3;
@@ -134,16 +134,36 @@ impl Parts<'_> {
     }
 }
 
-/// Explains every one of the `bad` paths, once.
+/// Blames the `node`, or else the one pair of all these `paths`, without weighing anything.
+pub fn assign(fabric: &Fabric, node: Option<u32>, paths: Vec<Path>) -> Blamed {
+    let parts = Parts {
+        fabric,
+        is_directed: false,
+        switches: Vec::new(),
+    };
+    let mut blamed = parts.own_pair(paths);
+    if let Some(node) = node {
+        blamed.part.culprit = blamed.part.rail.map_or(Culprit::Node, |_| Culprit::Port);
+        blamed.part.at = [node; 2];
+    }
+    blamed
+}
+
+/// Explains every one of the `bad` paths, once. They are in order, and the rest of the `tested`
+/// ones are good.
 pub fn explain(
     fabric: &Fabric,
-    is_directed: bool,
+    symptom: Symptom,
     bad: &[Path],
-    good: impl Iterator<Item = Path>,
+    tested: impl Iterator<Item = Path>,
 ) -> Vec<Blamed> {
     if bad.is_empty() {
         return Vec::new();
     }
+    let is_directed = matches!(
+        symptom,
+        Symptom::Bandwidth | Symptom::Loss | Symptom::Corrupt
+    );
     let mut firsts = HashMap::new();
     let switches = fabric.members.iter().zip(0..);
     let switches =
@@ -161,7 +181,7 @@ pub fn explain(
             suspect.unexplained += 1;
         });
     }
-    for path in good {
+    for path in tested.filter(|path| bad.binary_search(path).is_err()) {
         parts.of(path, |part| {
             _ = suspects.entry(part).and_modify(|it| it.good += 1)
         });
@@ -265,6 +285,10 @@ impl Part {
 }
 
 impl Blamed {
+    pub fn pairs(&self) -> BTreeSet<Path> {
+        self.paths.iter().map(|path| path.pair()).collect()
+    }
+
     pub fn name(&self, fabric: &Fabric) -> String {
         let parts = [&self.part].into_iter().chain(&self.rivals);
         Vec::from_iter(parts.map(|part| part.name(fabric))).join(" or ")

@@ -4,7 +4,8 @@ use super::job::Inventory;
 use crate::ports::{self, Port};
 use crate::{nodes, units};
 use kernel_sim::transport::torus::Shape;
-use measure::record::sweep::{self, Culprit, Fault, Member, Symptom};
+use measure::record::sweep::{self, Culprit, Fault, Member, Sweep, Symptom};
+use std::collections::{BTreeMap, HashMap};
 
 /// One direction between two ranks, on one rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,6 +23,10 @@ impl Path {
             to: from,
         } = self;
         Self { rail, from, to }
+    }
+
+    pub fn both(self) -> [Self; 2] {
+        [self, self.reversed()]
     }
 
     /// The direction that stands for both.
@@ -83,23 +88,98 @@ impl Fabric {
                 continue;
             }
             for (index, rail) in rails.iter().enumerate() {
-                fabric.inspect(rank, index, rail[node], rail);
+                fabric.inspect(rank, index, rail[node], rail, ports_of(&rank));
             }
         }
+        (0..rails.len()).for_each(|rail| fabric.compare_ports(rail, &firsts));
         fabric
     }
 
-    /// Notes what is amiss with a node's `port` on the rail of that `index`.
-    fn inspect(&mut self, rank: usize, index: usize, port: Option<&Port>, rail: &[Option<&Port>]) {
+    /// Blames the ports whose settings differ from the rest. Traffic need not show these: TCP
+    /// adapts to a small MTU, and one stream may fit into a port that came up slow.
+    fn compare_ports(&mut self, rail: usize, firsts: &[usize]) {
+        let port = |&rank: &usize| Some((rank, self.rails[rail][rank].clone()?));
+        let ports = Vec::from_iter(firsts.iter().filter_map(port));
+        let mtus = Vec::from_iter(ports.iter().filter_map(|it| it.1.mtu));
+        let usual_mtu = nodes::commonest(&mtus).copied();
+        let real_rate = |port: &Port| port.attainable.and(port.rate);
+        let mut best_rates = HashMap::<_, f64>::new();
+        for (_, port) in &ports {
+            let best = best_rates.entry(&port.model).or_default();
+            *best = best.max(real_rate(port).unwrap_or(0.0));
+        }
+        for (rank, port) in &ports {
+            let mtu = port.mtu.zip(usual_mtu).filter(|(own, usual)| own != usual);
+            let mtu = mtu.map(|(own, usual)| format!("MTU {own}, where most ports have {usual}"));
+            let best = best_rates[&port.model];
+            let rate = real_rate(port).filter(|&own| own < best).map(|own| {
+                let [own, best] = [own, best].map(units::bit_rate);
+                format!("link rate {own}, where others of its model have {best}")
+            });
+            for problem in mtu.into_iter().chain(rate) {
+                let text = format!("{}: {problem}", self.place(*rank, Some(rail)));
+                self.blame(Culprit::Port, *rank, Some(rail), Symptom::Mismatch, text);
+            }
+        }
+    }
+
+    /// Blames the baseline's hosts that are gone. If `all_ports` were asked for, it also blames the
+    /// hosts that have fewer than they had.
+    pub fn compare_with(&mut self, baseline: &Sweep, all_ports: bool) {
+        let hosts = self.members.iter().enumerate().rev();
+        let hosts =
+            HashMap::<_, _>::from_iter(hosts.map(|(rank, it)| (it.host().to_owned(), rank)));
+        let mut former = BTreeMap::<_, Vec<_>>::new();
+        for (rank, member) in baseline.members.iter().enumerate().rev() {
+            let ports = baseline
+                .rails
+                .iter()
+                .filter_map(|it| it.ports.get(rank)?.as_ref());
+            former.insert(member.host(), ports.map(|it| &*it.name).collect());
+        }
+        for (host, names) in former {
+            let host = host.replace(char::is_control, "?");
+            let Some(&rank) = hosts.get(&host) else {
+                let text =
+                    format!("node {host}: missing: it is in the baseline, but not in the job");
+                self.blame(Culprit::Node, usize::MAX, None, Symptom::Missing, text);
+                continue;
+            };
+            let count = self.rails.iter().filter(|it| it[rank].is_some()).count();
+            let is_named =
+                |it: &Fault| it.symptom == Symptom::Missing && it.ranks.contains(&(rank as u32));
+            if all_ports && count < names.len() && !self.faults.iter().any(is_named) {
+                let (count, names) = (units::count(count, "port"), names.join(", "));
+                let text = format!("node {host}: has {count}, and in the baseline had {names}");
+                let text = text.replace(char::is_control, "?");
+                self.blame(Culprit::Node, rank, None, Symptom::Missing, text);
+            }
+        }
+    }
+
+    /// Notes what is amiss with a node's `port` on the rail of that `index`. The node has `all`.
+    fn inspect(
+        &mut self,
+        rank: usize,
+        index: usize,
+        port: Option<&Port>,
+        rail: &[Option<&Port>],
+        all: &[Port],
+    ) {
         let mut present = rail.iter().flatten();
         let usual = &present.next().expect("a rail has a port").name;
         let node = &self.members[rank].name;
+        // A port that was given an address is meant to work, however many others are down.
+        let is_meant = |it: &Port| it.name == *usual && !it.is_active && !it.addresses.is_empty();
         let text = match port.map(|port| (&port.name, &port.problem)) {
-            None if ports::is_usual(rail) => format!("port {usual} of {node}: missing or down"),
+            None if ports::is_usual(rail) || all.iter().any(is_meant) => {
+                format!("port {usual} of {node}: missing or down")
+            }
             Some((name, Some(problem))) => format!("port {name} of {node}: {problem}"),
             Some((name, None)) if rail.len() > 1 && present.next().is_none() => {
-                let note =
-                    format!("port {name} of {node} has no like on another node to test with");
+                let note = format!(
+                    "port {name} of {node} has no counterpart on another node to test with"
+                );
                 return self.notes.push(note);
             }
             _ => return,
@@ -107,7 +187,8 @@ impl Fabric {
         self.blame(Culprit::Port, rank, Some(index), Symptom::Missing, text);
     }
 
-    fn blame(
+    /// Adds a fault of the node of `rank`, or of the cluster.
+    pub fn blame(
         &mut self,
         culprit: Culprit,
         rank: usize,
@@ -176,10 +257,10 @@ impl Fabric {
             })
         };
         let ports = Vec::from_iter(self.rails[rail].iter().enumerate().map(close));
-        let mut retries = Vec::new();
         for rank in nodes::firsts(&self.members) {
             let counters = ports[rank].iter().flat_map(|port| &port.counters);
-            for (name, &[before, after]) in counters {
+            let errors = counters.filter(|it| ports::ERRORS.contains(&it.0.as_str()));
+            for (name, &[before, after]) in errors {
                 let rise = after.saturating_sub(before);
                 let change = match rise {
                     0 if !ports::is_full(name, after) => continue,
@@ -188,20 +269,10 @@ impl Fabric {
                     }
                     _ => format!("rose by {rise}"),
                 };
-                let text = format!("{}: {name} {change}", self.place(rank, Some(rail)));
-                match ports::ERRORS.contains(&name.as_str()) {
-                    true => {
-                        let text = format!("{text}: check its cable");
-                        self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
-                    }
-                    false => retries.push((rise, text)),
-                }
+                let place = self.place(rank, Some(rail));
+                let text = format!("{place}: {name} {change}: check its cable");
+                self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
             }
-        }
-        if let Some((_, text)) = retries.iter().max() {
-            let count = units::count(retries.len(), "counter");
-            let note = format!("{count} of drops and retries rose; the most, at {text}");
-            self.notes.push(note);
         }
         ports
     }

@@ -120,7 +120,7 @@ impl Player {
         // A line keeps two sockets for each rank that it has met.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let exists = |name: &String| !ports::interfaces(Some(name)).is_empty();
+        let exists = |name: &String| ports::interfaces(Some(name)).iter().any(|it| it.is_active);
         let for_line = Options {
             // A node that lacks the interface is a fault to report, so the job must still start.
             interface: self.network.interface.clone().filter(exists),
@@ -138,7 +138,7 @@ impl Player {
     fn play(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let (rank, mut outcomes) = (self.job.rank() as usize, Vec::new());
         let deadline = self.deadline(&batch.plan);
-        for &step in &batch.steps {
+        for step in &batch.steps {
             self.serial += 1;
             let mut silent = None;
             if let Some(partner) = batch.partner(step, rank) {
@@ -223,7 +223,7 @@ impl Bench for Player {
 }
 
 /// Each pair has a connection of its own, so that no failure outlasts its test.
-async fn test(session: &mut Session, plan: &Plan) -> measure::Result<[f32; 2]> {
+async fn test(session: &mut Session, plan: &Plan) -> measure::Result<pair::Measured> {
     session.handshake().await?;
     let (mut adapter, limits) = session.adapter(|_| {}).await?;
     plan.test(&mut session.end, adapter.as_mut(), limits).await
@@ -241,7 +241,7 @@ fn inventory(network: &Options) -> Inventory {
             ports::interfaces(network.interface.as_deref()),
             &network.interface,
         ) {
-            (ports, _) if !ports.is_empty() => Ok(ports),
+            (ports, _) if ports.iter().any(|it| it.is_active) => Ok(ports),
             (_, Some(name)) => Err(format!("{name} is missing, down or has no address")),
             (_, None) => Err("no interface is up and has an address".into()),
         },

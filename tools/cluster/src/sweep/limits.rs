@@ -3,15 +3,20 @@
 use super::fabric::{Fabric, Path};
 use super::pair::Plan;
 use crate::units;
-use measure::record::sweep::{Matrix, Rail, Sweep, Symptom};
+use measure::record::sweep::{Mark, Matrix, Rail, Sweep, Symptom};
 use std::collections::HashMap;
 use std::fmt;
 
 /// The share of its ports' rate that a sound path carries.
 const SHARE_OF_RATE: f64 = 0.8;
-/// Like paths may still differ by a few switches, so their latencies get this much room.
-const LATENCY_OF_LIKE: f64 = 2.0;
+/// Comparable paths may still differ by a few switches, so their latencies get this much room.
+const LATENCY_OF_PEERS: f64 = 2.0;
 const LATENCY_OF_BASELINE: f64 = 1.5;
+/// Each metric's usual value in a class. Half of the nodes can be slow, and the bandwidth of the
+/// paths between the others still sets the standard.
+const USUAL_QUANTILES: [f64; 2] = [0.9, 0.75];
+/// A test is a dip if it has less than this share of its path's best bandwidth.
+const DIP: f32 = 0.5;
 /// Up to here, the latency of ranks that sleep tells where the scheduler woke them.
 const WAKING_NS: f64 = 100e3;
 
@@ -21,7 +26,7 @@ pub struct Demands {
     pub min_bandwidth: Option<f64>,
     pub max_latency: Option<f64>,
     pub port_rate: Option<f64>,
-    /// The share by which bandwidth may fall short of like paths' and of the baseline's.
+    /// The share by which bandwidth may fall short of comparable paths' and of the baseline's.
     pub tolerance: f64,
     pub baseline: Option<Sweep>,
 }
@@ -38,6 +43,10 @@ impl Metric {
 
     pub fn symptom(self) -> Symptom {
         [Symptom::Bandwidth, Symptom::Latency][self as usize]
+    }
+
+    pub fn of(symptom: Symptom) -> Option<Self> {
+        Self::BOTH.into_iter().find(|it| it.symptom() == symptom)
     }
 
     pub fn name(self) -> &'static str {
@@ -118,10 +127,9 @@ pub struct Limits<'a> {
     demands: &'a Demands,
     /// The least latency that is compared with others.
     telling_ns: f64,
-    /// The better quartile of each class, which holds while up to three quarters are bad.
-    like: HashMap<Class<'a>, f64>,
-    /// The rate of the fastest port of each model on each rail.
-    best_rates: HashMap<(usize, &'a str), f64>,
+    is_emulated: bool,
+    /// What the better paths of each class reach.
+    usual: HashMap<Class<'a>, f64>,
     /// Each rank's number in the baseline.
     former_ranks: Vec<Option<usize>>,
     former_rails: Vec<Option<FormerRail<'a>>>,
@@ -149,9 +157,10 @@ impl<'a> Limits<'a> {
                 }
             }
         }
-        let like = classes
-            .into_iter()
-            .filter_map(|(class, mut values)| Some((class, class.0.quantile(&mut values, 0.75)?)));
+        let usual = classes.into_iter().filter_map(|(class, mut values)| {
+            let share = USUAL_QUANTILES[class.0 as usize];
+            Some((class, class.0.quantile(&mut values, share)?))
+        });
         let former = demands.baseline.iter().flat_map(|it| &it.members);
         let former: HashMap<_, _> = former.map(|it| &it.name).zip(0..).collect();
         let with_medians = |index| {
@@ -163,19 +172,12 @@ impl<'a> Limits<'a> {
             };
             Some((rail, Metric::BOTH.map(median)))
         };
-        let mut best_rates = HashMap::new();
-        for (rail, ports) in fabric.rails.iter().enumerate() {
-            for port in ports.iter().flatten() {
-                let best = best_rates.entry((rail, port.model.as_str())).or_default();
-                *best = port.rate.unwrap_or(0.0).max(*best);
-            }
-        }
         Self {
             fabric,
             demands,
             telling_ns: if plan.sleeps { WAKING_NS } else { 0.0 },
-            like: like.collect(),
-            best_rates,
+            is_emulated: plan.is_emulated,
+            usual: usual.collect(),
             former_ranks: Vec::from_iter(
                 fabric
                     .members
@@ -190,30 +192,53 @@ impl<'a> Limits<'a> {
         let (rail, medians) = self.former_rails[path.rail]?;
         let own = || {
             let (from, to) = (self.former_ranks[path.from]?, self.former_ranks[path.to]?);
-            metric.matrix(rail).get(from, to).filter(|&it| it > 0.0)
+            // A path that was faulty then is no standard for itself now.
+            let was_good = !rail.mark(from, to).is_some_and(Mark::is_fault);
+            (metric.matrix(rail).get(from, to)).filter(|&it| it > 0.0 && was_good)
         };
         own().or(medians[metric as usize])
     }
 
-    /// The slower port's rate. One that came up slow is held to the fastest of its model.
+    /// What one connection can get out of the slower port.
     fn port_rate(&self, path: Path) -> Option<f64> {
-        let rates = self.fabric.ends(path).map(|port| {
-            let best = self.best_rates[&(path.rail, port.model.as_str())];
-            port.rate.and(Some(best))
-        });
+        let rates = self.fabric.ends(path).map(|port| port.attainable);
         let slower = rates.into_iter().flatten().reduce(f64::min);
         let rate = self.demands.port_rate.or(slower);
         rate.filter(|_| self.fabric.crosses_link(path))
     }
 
+    fn usual(&self, metric: Metric, path: Path) -> Option<f64> {
+        self.usual.get(&class(self.fabric, metric, path)?).copied()
+    }
+
+    /// How `value` compares with comparable paths: 1 is as good, and less is worse.
+    pub fn quality(&self, metric: Metric, path: Path, value: f64) -> f64 {
+        let usual = self.usual(metric, path).unwrap_or(value);
+        match metric {
+            Metric::Bandwidth => value / usual,
+            Metric::Latency => usual.max(self.telling_ns) / value.max(self.telling_ns),
+        }
+    }
+
+    /// The lowest [`quality`](Self::quality) that passes.
+    pub fn tolerated(&self, metric: Metric) -> f64 {
+        [1.0 - self.demands.tolerance, LATENCY_OF_PEERS.recip()][metric as usize]
+    }
+
+    /// Whether one test's bandwidth is both bad and far below the `best` of its path.
+    pub fn is_dip(&self, path: Path, rate: f32, best: f32) -> bool {
+        let is_bad = self.missed(Metric::Bandwidth, path, rate.into()).is_some();
+        is_bad && rate < DIP * best && !self.is_emulated
+    }
+
     /// The strictest limit that `value` misses.
     pub fn missed(&self, metric: Metric, path: Path, value: f64) -> Option<Limit> {
         let demands = self.demands;
-        let like = class(self.fabric, metric, path).and_then(|it| self.like.get(&it).copied());
+        let usual = self.usual(metric, path);
         let (baseline, share) = (self.baseline(metric, path), 1.0 - demands.tolerance);
         let limits: &[_] = match metric {
             Metric::Bandwidth => &[
-                (share, like, "like paths'"),
+                (share, usual, "comparable paths'"),
                 (share, baseline, "the baseline's"),
                 (SHARE_OF_RATE, self.port_rate(path), "the port's"),
                 (1.0, demands.min_bandwidth, "--min-bw"),
@@ -222,7 +247,7 @@ impl<'a> Limits<'a> {
                 &[(1.0, demands.max_latency, "--max-lat")]
             }
             Metric::Latency => &[
-                (LATENCY_OF_LIKE, like, "like paths'"),
+                (LATENCY_OF_PEERS, usual, "comparable paths'"),
                 (LATENCY_OF_BASELINE, baseline, "the baseline's"),
                 (1.0, demands.max_latency, "--max-lat"),
             ],

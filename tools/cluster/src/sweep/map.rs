@@ -1,56 +1,40 @@
 //! The heat map in text. Its marks need no colour, as a launcher's output is seldom a terminal.
 
-use super::limits::Metric;
-use crate::units;
-use measure::record::sweep::{Matrix, Member};
+use measure::record::sweep::{Mark, Member, Rail};
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 /// The most rows and columns. With the names, that fits 80 columns.
 const MAX_CELLS: usize = 32;
 const NAME_WIDTH: usize = 12;
+const RED: u8 = 31;
+const GREEN: u8 = 32;
 
-/// The least share of the usual bandwidth for each mark, and its ANSI colour.
-const SHADES: [(f64, char, u8); 5] = [
-    (0.9, '.', 32),
-    (0.8, 'o', 32),
-    (0.5, '*', 33),
-    (f64::MIN_POSITIVE, '#', 31),
-    (0.0, 'X', 35),
-];
-
-pub fn print(members: &[Member], bandwidth: &Matrix) {
+pub fn print(members: &[Member], rail: &Rail) {
     let allows_colour = std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-    for line in draw(
-        members,
-        bandwidth,
-        allows_colour && std::io::stdout().is_terminal(),
-    ) {
+    let in_colour = allows_colour && std::io::stdout().is_terminal();
+    for line in draw(members, rail, in_colour) {
         measure::say!("{}", line.trim_end());
     }
 }
 
 /// A cell shows the worst path among its ranks.
-fn draw(members: &[Member], bandwidth: &Matrix, in_colour: bool) -> Vec<String> {
-    let is_within = |from: usize, to: usize| members[from].node == members[to].node;
-    // Paths within a node and between nodes each have their own usual figure.
-    let usual = [false, true].map(|within| {
-        let alike = bandwidth
-            .figures()
-            .filter(|it| it.2 > 0.0 && is_within(it.0, it.1) == within);
-        Metric::Bandwidth.quantile(&mut Vec::from_iter(alike.map(|it| it.2)), 0.75)
-    });
+fn draw(members: &[Member], rail: &Rail, in_colour: bool) -> Vec<String> {
     let ranks_per_cell = members.len().div_ceil(MAX_CELLS);
     let cells = members.len().div_ceil(ranks_per_cell);
     let mut worst = vec![vec![None; cells]; cells];
-    for (from, to, value) in bandwidth.figures() {
-        let share = value / usual[usize::from(is_within(from, to))].unwrap_or(1.0);
+    for (from, to, _) in rail.bandwidth.figures() {
         let cell = &mut worst[from / ranks_per_cell][to / ranks_per_cell];
-        *cell = (*cell).max(SHADES.iter().position(|shade| share >= shade.0));
+        *cell = rail.mark(from, to).max(*cell);
     }
+    let shown = BTreeSet::from_iter(worst.iter().flatten().flatten().copied());
 
-    let mark = |shade: Option<usize>| match shade.map(|it| SHADES[it]) {
-        Some((_, mark, colour)) if in_colour => format!("\x1b[7;{colour}m{mark} \x1b[0m"),
-        Some((_, mark, _)) => format!("{mark} "),
+    let mark = |mark: Option<Mark>| match mark {
+        Some(mark) if in_colour => {
+            let colour = if mark.is_fault() { RED } else { GREEN };
+            format!("\x1b[7;{colour}m{} \x1b[0m", mark.letter())
+        }
+        Some(mark) => format!("{} ", mark.letter()),
         None => "  ".into(),
     };
     let ruler = (0..cells)
@@ -73,13 +57,8 @@ fn draw(members: &[Member], bandwidth: &Matrix, in_colour: bool) -> Vec<String> 
             String::from_iter(row.into_iter().map(mark))
         ));
     }
-    let [full, fair, low, bad, failed] = [0, 1, 2, 3, 4].map(|shade| mark(Some(shade)));
-    let usual = usual[0]
-        .or(usual[1])
-        .map_or("the usual".into(), units::rate);
-    lines.push(format!(
-        "{full}90%+ of {usual}  {fair}80%+  {low}50%+  {bad}less  {failed}failed"
-    ));
+    let key = shown.iter().map(|&it| mark(Some(it)) + it.meaning());
+    lines.push(Vec::from_iter(key).join("  "));
     if ranks_per_cell > 1 {
         lines.push(format!(
             "a cell is the worst path among {ranks_per_cell} senders and receivers"
@@ -96,12 +75,21 @@ fn one_bad_path_among_a_million_shows_in_a_map_that_fits_a_terminal() {
         group: None,
     };
     let members = Vec::from_iter((0..1024).map(member));
-    let mut bandwidth = Matrix::new(1024);
-    (0..1 << 20).for_each(|cell| bandwidth.set(cell >> 10, cell & 1023, Some(1e9)));
-    bandwidth.set(70, 1000, Some(1e8));
-    let lines = draw(&members, &bandwidth, false);
+    let mut rail = Rail {
+        bandwidth: measure::record::sweep::Matrix::new(1024),
+        ..Rail::default()
+    };
+    (0..1 << 20).for_each(|cell| rail.bandwidth.set(cell >> 10, cell & 1023, Some(1e9)));
+    rail.set_marks(1024, |from, to| {
+        if (from, to) == (70, 1000) {
+            Mark::Slow
+        } else {
+            Mark::Good
+        }
+    });
+    let lines = draw(&members, &rail, false);
     assert!(lines.len() <= 35 && lines.iter().all(|line| line.len() <= 80));
     assert_eq!(lines[3], format!("long-name-64 {}# ", ". ".repeat(31)));
     assert_eq!(lines[1..33].concat().matches('#').count(), 1);
-    assert!(draw(&members, &bandwidth, true)[3].ends_with("\x1b[7;31m# \x1b[0m"));
+    assert!(draw(&members, &rail, true)[3].ends_with("\x1b[7;31m# \x1b[0m"));
 }

@@ -1,17 +1,22 @@
 //! `devmpi sweep`: test every pair, and name what is bad.
 //!
 //! A [`survey`] follows the [`schedule`] over a [`fabric`], with a [`job`] or a [`model`] to run
-//! each [`pair`]'s test. It holds the figures to their [`limits`], and lays the [`blame`].
+//! each [`pair`]'s test. The [`judgement`] holds the [`evidence`] to its [`limits`] and lays the
+//! [`blame`], and each [`retest`] follows from it.
 
 mod blame;
+mod evidence;
 mod fabric;
+mod flapping;
 mod groups;
 mod job;
+mod judgement;
 mod limits;
 mod map;
 mod model;
 mod pair;
 mod report;
+mod retest;
 mod schedule;
 mod survey;
 mod unfinished;
@@ -38,8 +43,10 @@ use survey::{Bench, Scope};
 const MAX_RANKS: u32 = 4096;
 const MAX_SIZE: usize = 64 << 20;
 const MAX_GROUPS_BYTES: u64 = 16 << 20;
-/// Some minutes' worth. A model's time costs nothing, so it has no such limit.
+/// Some minutes' worth, and in a large job enough to repeat every round in eight parts. A model's
+/// time costs nothing, so it has no such limit.
 const USUAL_RETESTS: usize = 1000;
+const RETESTS_PER_PORT: usize = 24;
 const LAUNCHERS: &str = "start it with srun --mpi=pmi2, MPICH's mpiexec or devmpi run";
 
 /// `sweep`'s command line.
@@ -57,7 +64,7 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", default_value = "0.1", value_parser = cli::seconds)]
     duration: Duration,
 
-    /// The most tests of suspect pairs alone [default: 1000]
+    /// The most retests after the rounds [default: 1000, or 24 for each port]
     #[arg(long, value_name = "N", value_parser = cli::number::<usize>)]
     retests: Option<usize>,
 
@@ -92,7 +99,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = "Limits")]
     baseline: Option<PathBuf>,
 
-    /// How far bandwidth may fall below that of like paths, and of the baseline
+    /// How far bandwidth may fall below that of comparable paths, and of the baseline
     #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = share)]
     #[arg(help_heading = "Limits")]
     tolerance: f64,
@@ -161,7 +168,7 @@ impl Options {
         let settings = model.settings.clone();
         unfinished::show_on_interrupt()?;
         measure::repeat::go_on()?;
-        self.conduct(&mut fabric, &scope, &mut model, |it| {
+        self.conduct(&fabric, &scope, &mut model, |it| {
             it.transport.settings = settings.clone()
         })
     }
@@ -182,9 +189,8 @@ impl Options {
             },
         };
         let ranks = Vec::from_iter(ranks.iter().zip(0..).map(describe));
-        let has_passed = self.conduct(&mut fabric, &scope, &mut player, |it| {
-            it.ranks = ranks.clone()
-        })?;
+        let has_passed =
+            self.conduct(&fabric, &scope, &mut player, |it| it.ranks = ranks.clone())?;
         player.end().map(|()| has_passed)
     }
 
@@ -201,21 +207,48 @@ impl Options {
             let baseline = self.read_baseline(file, fabric);
             baseline.map_err(|problem| format!("--baseline {file:?}: {problem}"))
         });
+        let baseline = baseline.transpose()?;
+        if let Some(baseline) = &baseline {
+            let network = self.network.options()?;
+            let all_ports = network.card.is_none() && network.interface.is_none();
+            fabric.compare_with(baseline, all_ports);
+            let rounds = schedule::rounds(fabric.members.len()).len() as f64;
+            let is_less = self
+                .sample
+                .is_some_and(|it| it as f64 / rounds + 1e-9 < baseline.coverage)
+                || !all_ports && fabric.rails.len() < baseline.rails.len();
+            if is_less && self.repeat.saves_to_baseline {
+                let remedy = "give --json another file";
+                return Err(
+                    format!("this would replace the baseline with a part of it: {remedy}").into(),
+                );
+            }
+        }
+        let ports = fabric.members.len() * fabric.rails.len();
         Ok(Scope {
             plan: Plan {
+                is_probe: false,
+                is_emulated: fabric
+                    .rails
+                    .iter()
+                    .flatten()
+                    .flatten()
+                    .any(|it| it.is_emulated),
                 size: self.size,
                 duration: Some(self.duration),
                 sleeps: false,
                 seed: self.model.seed.unwrap_or(0),
             },
             rounds: self.sample.unwrap_or(usize::MAX),
-            retests: self.retests.unwrap_or(USUAL_RETESTS),
+            retests: self
+                .retests
+                .unwrap_or(USUAL_RETESTS.max(RETESTS_PER_PORT * ports)),
             demands: Demands {
                 min_bandwidth: self.min_bw,
                 max_latency: self.max_lat,
                 port_rate: self.port_rate,
                 tolerance: self.tolerance,
-                baseline: baseline.transpose()?,
+                baseline,
             },
         })
     }
@@ -239,7 +272,7 @@ impl Options {
 
     fn conduct(
         &self,
-        fabric: &mut Fabric,
+        fabric: &Fabric,
         scope: &Scope,
         bench: &mut dyn Bench,
         annotate: impl Fn(&mut Record),
@@ -265,11 +298,12 @@ impl Options {
                 report::print(&fabric, &plan, &record, as_json)
             }));
         };
-        let sweep = survey::run(fabric, scope, bench, &keep).inspect_err(|_| unfinished::show())?;
-        let (has_passed, record) = (sweep.faults.is_empty(), record_of(fabric, sweep));
+        let (fabric, sweep) =
+            survey::run(fabric, scope, bench, &keep).inspect_err(|_| unfinished::show())?;
+        let (has_passed, record) = (sweep.faults.is_empty(), record_of(&fabric, sweep));
         let mut latest = unfinished::latest();
         *latest = None;
-        report::print(fabric, &plan, &record, as_json);
+        report::print(&fabric, &plan, &record, as_json);
         if let Some(Some(file)) = &self.json {
             match self.repeat.saves_to_baseline && !has_passed {
                 true => record.save(file, Outcome::Failed)?,

@@ -67,7 +67,7 @@ impl Model {
         Ok((model, fabric))
     }
 
-    fn step(&mut self, batch: &Batch, step: Step) -> Result<Vec<Outcome>> {
+    fn step(&mut self, batch: &Batch, step: &Step) -> Result<Vec<Outcome>> {
         let mut lines = Vec::from_iter(self.adapters.iter().map(|_| None));
         let mut ends = Vec::new();
         for (rank, adapter) in self.adapters.iter_mut().enumerate() {
@@ -110,7 +110,7 @@ async fn test(
 impl Bench for Model {
     fn run(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
-        for &step in &batch.steps {
+        for step in &batch.steps {
             outcomes.extend(self.step(batch, step)?);
             stepped();
         }

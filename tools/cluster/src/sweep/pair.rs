@@ -1,7 +1,8 @@
-//! One end of one pair's test, on the perftest tools' loops.
+//! One end of one pair's test, on the loops of `send_lat` and `write_bw`.
 
 use kernel_sim::queue_pair::{Adapter, Limits};
-use measure::record::sweep::Symptom;
+use kernel_sim::transport::Traffic;
+use measure::record::sweep::{Counts, Symptom};
 use measure::trial::{Length, Queues, Shape, Trial, Verb};
 use measure::{End, Error, Side};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,18 @@ const IN_FLIGHT: u32 = 16;
 const CHECKED_MESSAGES: u64 = 5;
 /// A model has no noise to average out.
 const MODELLED_MESSAGES: u64 = 8;
+/// A stream's warm-up is at most this, or one message.
+const WARM_UP_BYTES: u64 = 1 << 20;
+/// The shortest delay that counts as a stall.
+const STALL_NS: f64 = 100e6;
+/// A probe's messages are several packets long, so that most losses show at once as a gap. Any
+/// switch has room for one.
+const PROBE_BYTES: usize = 16 << 10;
+/// A probe is a series of short ping-pongs, with so many round trips in each.
+const PROBE_RUNS: u32 = 24;
+const PROBE_ROUND_TRIPS: u64 = 50;
+/// After this long, a probe ends as soon as it has found steady loss in either direction.
+const PROBE_NS: u64 = 3_000_000_000;
 
 /// How every pair is tested.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,11 +36,59 @@ pub struct Plan {
     pub duration: Option<Duration>,
     /// Whether ends sleep instead of polling, for want of cores.
     pub sleeps: bool,
+    /// Whether a card is software, whose speed comes and goes with its host's load.
+    pub is_emulated: bool,
     pub seed: u64,
+    /// Whether to look for loss instead of measuring speed.
+    pub is_probe: bool,
 }
 
-/// Bytes a second and nanoseconds, or what went wrong.
-pub type Figures = Result<[f32; 2], (Symptom, String)>;
+/// What a test found in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reading {
+    /// Bytes a second, and nanoseconds.
+    Speed([f32; 2]),
+    /// Whether packets were lost throughout a probe, and not only in an outage or two.
+    Loss { is_steady: bool },
+}
+
+/// A reading, with the sender's counts. They have no packets if its network counts none.
+pub type Measured = (Reading, Counts);
+
+/// What was measured, or what went wrong.
+pub type Figures = Result<Measured, (Symptom, String)>;
+
+/// The runs of a probe in which one direction lost packets.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct LossyRuns {
+    all: u32,
+    /// An outage always ends in a stall, and scattered loss seldom does.
+    without_stall: u32,
+}
+
+impl LossyRuns {
+    const MANY: u32 = 8;
+
+    fn is_steady(self) -> bool {
+        self.without_stall >= 3 || self.all >= Self::MANY
+    }
+
+    /// Whether more runs are unlikely to change the answer, given the `other` direction's.
+    fn is_settled(self, other: Self) -> bool {
+        self.is_steady() || self.all == 0 && other.all >= Self::MANY
+    }
+}
+
+/// What `adapter` has counted since it counted `before`.
+fn counts_since(before: Option<Traffic>, adapter: &mut dyn Adapter) -> Counts {
+    let [before, now] = [before, adapter.traffic()].map(Option::unwrap_or_default);
+    Counts {
+        packets: now.packets.saturating_sub(before.packets),
+        lost: now.lost.saturating_sub(before.lost),
+        retransmissions: now.retransmissions.saturating_sub(before.retransmissions),
+        stalls: now.stalls.saturating_sub(before.stalls),
+    }
+}
 
 /// The sender, the receiver, and what the receiver found.
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,20 +120,91 @@ impl Plan {
         trial
     }
 
-    /// Tests both directions, and returns the figures of the one that ends here.
+    /// A ping-pong in which every byte is checked.
+    fn checked(&self, size: usize, count: u64, limits: Limits) -> Trial {
+        Trial {
+            length: Length::Count(count),
+            seed: Some(self.seed),
+            ..self.trial(Shape::PingPong, size, Side::Client, limits)
+        }
+    }
+
+    /// Tests both directions, and returns what it found in the one that ends here.
     pub async fn test(
         &self,
         end: &mut End,
         adapter: &mut dyn Adapter,
         limits: Limits,
-    ) -> measure::Result<[f32; 2]> {
-        let check = Trial {
-            length: Length::Count(CHECKED_MESSAGES),
-            seed: Some(self.seed),
-            ..self.trial(Shape::PingPong, self.size, Side::Client, limits)
+    ) -> measure::Result<Measured> {
+        let before = adapter.traffic();
+        let (reading, is_delayed) = match self.is_probe {
+            true => (self.probe(end, adapter, limits).await?, false),
+            false => self.measure(end, adapter, limits).await?,
         };
-        let mut queues = Queues::open(end, adapter, check).await?;
-        queues.ping_pong(false).await?;
+        let mut counts = end.exchange(&counts_since(before, adapter)).await?;
+        // A link can also pause or slow down without losing anything.
+        counts.stalls = counts.stalls.max((is_delayed && !self.is_emulated).into());
+        Ok((reading, counts))
+    }
+
+    /// A stream may overflow a sound switch's buffers. With one message in flight nothing can, so
+    /// what is lost here is the path's fault.
+    async fn probe(
+        &self,
+        end: &mut End,
+        adapter: &mut dyn Adapter,
+        limits: Limits,
+    ) -> measure::Result<Reading> {
+        let (start, mut ours, mut theirs) =
+            (end.clock.now(), LossyRuns::default(), LossyRuns::default());
+        for _ in 0..PROBE_RUNS {
+            let before = adapter.traffic();
+            let trial = self.checked(PROBE_BYTES, PROBE_ROUND_TRIPS, limits);
+            Queues::open(end, adapter, trial)
+                .await?
+                .ping_pong(false)
+                .await?;
+            let counts = counts_since(before, adapter);
+            if counts.lost > 0 {
+                ours.all += 1;
+                ours.without_stall += u32::from(counts.stalls == 0);
+            }
+            let is_late = end.clock.now() - start > PROBE_NS;
+            let is_late_there: bool;
+            (theirs, is_late_there) = end.exchange(&(ours, is_late)).await?;
+            if ours.is_settled(theirs) && theirs.is_settled(ours)
+                || (is_late || is_late_there) && (ours.is_steady() || theirs.is_steady())
+            {
+                break;
+            }
+        }
+        let is_steady = theirs.is_steady();
+        Ok(Reading::Loss { is_steady })
+    }
+
+    /// Also says whether the stream towards this end took much longer than its rate explains.
+    async fn measure(
+        &self,
+        end: &mut End,
+        adapter: &mut dyn Adapter,
+        limits: Limits,
+    ) -> measure::Result<(Reading, bool)> {
+        let short = self.checked(LATENCY_BYTES, 1, limits);
+        Queues::open(end, adapter, short)
+            .await?
+            .ping_pong(false)
+            .await?;
+        let long = self.checked(self.size, CHECKED_MESSAGES, limits);
+        let checked = Queues::open(end, adapter, long)
+            .await?
+            .ping_pong(false)
+            .await;
+        checked.map_err(|error| match error {
+            Error::TimedOut(_) | Error::Transport(_) => Error::Transport(format!(
+                "{error}; short messages arrive, so check the MTU along the path"
+            )),
+            other => other,
+        })?;
 
         let mut figures = [[0.0; 2]; 2];
         for from in [Side::Client, Side::Server] {
@@ -84,18 +216,28 @@ impl Plan {
             let median = median.filter(|_| !self.sleeps);
             figures[from as usize][1] = median.map_or(times.min_ns, |it| it.ns) as f32;
         }
+        let mut is_delayed = [false; 2];
         for from in [Side::Client, Side::Server] {
             let trial = self.trial(Shape::Stream, self.size, from, limits);
-            let flows = Queues::open(end, adapter, trial).await?.stream().await?;
-            let rate = flows[from as usize].map_or(0.0, |flow| flow.span.rate());
-            figures[from as usize][0] = (rate * self.size as f64) as f32;
+            let clock = end.clock.clone();
+            let mut queues = Queues::open(end, adapter, trial).await?;
+            let start = clock.now();
+            let flow = queues.stream().await?[from as usize].unwrap_or_default();
+            let rate = flow.span.rate() * self.size as f64;
+            figures[from as usize][0] = rate as f32;
+            // The rate covers only the middle of the stream. The time covers all of it.
+            let bytes = (flow.sent + 1) * self.size as u64 + WARM_UP_BYTES;
+            let explained_ns = bytes as f64 / rate * 1e9;
+            let delay_ns = (clock.now() - start) as f64 - explained_ns;
+            is_delayed[from as usize] = delay_ns > STALL_NS.max(explained_ns / 2.0);
         }
-        Ok(figures[end.side.other() as usize])
+        let from = end.side.other() as usize;
+        Ok((Reading::Speed(figures[from]), is_delayed[from]))
     }
 }
 
 /// Tells the other end of a failure, and says what it shows.
-pub async fn conclude(end: &mut End, result: measure::Result<[f32; 2]>) -> Figures {
+pub async fn conclude(end: &mut End, result: measure::Result<Measured>) -> Figures {
     let error = match result {
         Ok(figures) => return Ok(figures),
         Err(error) => end.abort(error).await,

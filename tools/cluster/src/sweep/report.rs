@@ -5,7 +5,7 @@ use super::limits::Metric;
 use super::map;
 use super::pair::{LATENCY_BYTES, Plan};
 use crate::{nodes, units};
-use measure::record::sweep::{Rail, Sweep};
+use measure::record::sweep::{Counts, Rail, Sweep};
 use measure::record::{Point, Record, Unit};
 use measure::say;
 
@@ -28,8 +28,7 @@ pub fn record(fabric: &Fabric, plan: &Plan, sweep: Sweep) -> Record {
         let point = |median| Point::new(size as u64).with(metric.name(), median, unit);
         record.points.extend(median.map(point));
     }
-    let ports = || fabric.rails.iter().flatten().flatten();
-    let (is_modelled, is_emulated) = (fabric.shape.is_some(), ports().any(|it| it.is_emulated));
+    let (is_modelled, is_emulated) = (fabric.shape.is_some(), plan.is_emulated);
     let node_count = nodes::firsts(&fabric.members).len();
     let remarks = [
         (is_modelled, "simulated: these figures come from a model"),
@@ -39,7 +38,7 @@ pub fn record(fabric: &Fabric, plan: &Plan, sweep: Sweep) -> Record {
         ),
         (
             node_count == 1,
-            "all ranks are on one node: no link need have been crossed",
+            "all ranks are on one node, so this may not measure a link",
         ),
         (
             (2..fabric.members.len()).contains(&node_count),
@@ -47,7 +46,7 @@ pub fn record(fabric: &Fabric, plan: &Plan, sweep: Sweep) -> Record {
         ),
         (
             plan.sleeps,
-            "ranks outnumber cores, so they sleep between messages, and latency is the least seen",
+            "ranks outnumber cores, so they sleep between messages, and latency is the minimum",
         ),
     ];
     record.simulated = is_modelled || is_emulated;
@@ -99,7 +98,21 @@ pub fn print(fabric: &Fabric, plan: &Plan, record: &Record, as_json: bool) {
                 line(metric.name(), text);
             }
         }
-        map::print(&sweep.members, &rail.bandwidth);
+        if !rail.troubled.is_empty() {
+            let total: Counts = rail.troubled.iter().map(|it| it.counts).sum();
+            let [lost, resent, stalls, paths] = [
+                (total.lost, "lost packet"),
+                (total.retransmissions, "retransmission"),
+                (total.stalls, "stall"),
+                (rail.troubled.len() as u64, "path"),
+            ]
+            .map(|(number, noun)| units::count(number as usize, noun));
+            line(
+                "trouble",
+                format!("{lost}, {resent} and {stalls}, on {paths}"),
+            );
+        }
+        map::print(&sweep.members, rail);
     }
     say!();
     record.notes.iter().for_each(|it| line("note", it.clone()));

@@ -4,12 +4,12 @@ use super::pair::Plan;
 use serde::{Deserialize, Serialize};
 
 /// What the ranks do between two fences.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     /// A round of disjoint pairs.
     Round(usize),
-    /// One pair, while all others wait.
-    Alone(usize, usize),
+    /// These disjoint pairs, each with its lower rank first, while all other ranks wait.
+    Pairs(Vec<[usize; 2]>),
 }
 
 /// Some steps on one rail, with all that a rank needs to know for them.
@@ -31,20 +31,33 @@ fn round_count(ranks: usize) -> usize {
 /// Rounds in which each rank meets every other once. They are scattered, so that the first few
 /// make a fair sample.
 pub fn rounds(ranks: usize) -> Vec<Step> {
-    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
     let mut rounds = Vec::from_iter(0..round_count(ranks));
-    rounds.sort_by_key(|&round| (round as u32).wrapping_mul(GOLDEN_RATIO));
+    rounds.sort_by_key(|&round| scatter(round));
     rounds.into_iter().map(Step::Round).collect()
+}
+
+/// A sort key that puts neighbouring numbers far apart.
+pub fn scatter(number: usize) -> u32 {
+    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+    (number as u32).wrapping_mul(GOLDEN_RATIO)
+}
+
+/// The round in which the `lower` rank meets the `higher`.
+pub fn round_of(lower: usize, higher: usize, ranks: usize) -> usize {
+    let modulus = round_count(ranks);
+    (lower + if higher == modulus { lower } else { higher }) % modulus
 }
 
 impl Step {
     /// In a round, two ranks meet if their sum is its number, modulo the number of rounds. The one
     /// that would meet itself takes the last rank, if that is left over.
-    fn partner(self, rank: usize, ranks: usize) -> Option<usize> {
+    fn partner(&self, rank: usize, ranks: usize) -> Option<usize> {
         let modulus = round_count(ranks);
-        let partner = match self {
-            Step::Alone(one, other) if rank == one => other,
-            Step::Alone(one, other) => return (rank == other).then_some(one),
+        let partner = match *self {
+            Step::Pairs(ref pairs) => {
+                let [one, other] = pairs.iter().find(|pair| pair.contains(&rank))?;
+                one + other - rank
+            }
             Step::Round(round) if rank == modulus => (round + round % 2 * modulus) / 2,
             Step::Round(round) => match (round + modulus - rank) % modulus {
                 itself if itself == rank => modulus,
@@ -53,11 +66,20 @@ impl Step {
         };
         (partner < ranks).then_some(partner)
     }
+
+    /// Its pairs, each with its lower rank first.
+    pub fn pairs(&self, ranks: usize) -> Vec<[usize; 2]> {
+        if let Step::Pairs(pairs) = self {
+            return pairs.clone();
+        }
+        let pairs = (0..ranks).filter_map(|rank| Some([rank, self.partner(rank, ranks)?]));
+        pairs.filter(|[one, other]| one < other).collect()
+    }
 }
 
 impl Batch {
     /// The rank that `rank` tests in `step`.
-    pub fn partner(&self, step: Step, rank: usize) -> Option<usize> {
+    pub fn partner(&self, step: &Step, rank: usize) -> Option<usize> {
         let partner = step.partner(rank, self.seats.len())?;
         let (ours, theirs) = (self.seats[rank].as_ref()?, self.seats[partner].as_ref()?);
         (self.within_nodes || ours.0 != theirs.0).then_some(partner)
@@ -74,6 +96,8 @@ fn every_pair_meets_once_in_rounds_of_disjoint_pairs() {
                 if let Some(partner) = round.partner(rank, ranks) {
                     assert_eq!(round.partner(partner, ranks), Some(rank));
                     assert!(partner != rank && met.insert((rank, partner)));
+                    let again = round_of(rank.min(partner), rank.max(partner), ranks);
+                    assert_eq!(Step::Round(again).partner(rank, ranks), Some(partner));
                 }
             }
         }

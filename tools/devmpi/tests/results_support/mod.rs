@@ -117,6 +117,7 @@ pub fn sweep(ranks: usize, slow: Option<usize>) -> Record {
         ports: vec![None; ranks],
         bandwidth: Matrix::new(ranks),
         latency: Matrix::new(ranks),
+        ..Rail::default()
     };
     for (from, to) in (0..ranks * ranks)
         .map(|at| (at / ranks, at % ranks))

@@ -3,7 +3,7 @@
 
 const FAILED = -1, UNTESTED = Infinity;
 // The ends of the key in page.css.
-const USUAL = [198, 219, 239], SLOW = [203, 24, 29];
+const USUAL = [198, 219, 239], SLOW = [66, 146, 198], FAULTY = "#cb181d";
 // No more cells than this fit across a map and can still be seen and pointed at.
 const ACROSS = 128, ZOOMED = 32;
 
@@ -11,16 +11,22 @@ function speedOf(code) {
   return code === ".." ? UNTESTED : code === "!!" ? FAILED : parseInt(code, 36) / 1000;
 }
 
-function colour(speed) {
+// Only the sweep's judgement makes a cell red.
+function colour(speed, fault) {
   if (speed === UNTESTED) return "#fff";
   if (speed === FAILED) return "#111";
+  if (fault) return FAULTY;
   const loss = Math.min(Math.max(2 * (1 - speed), 0), 1);
   return `rgb(${USUAL.map((usual, part) => Math.round(usual + loss * (SLOW[part] - usual)))})`;
 }
 
-function attach(canvas, names) {
+function attach(canvas, names, faults) {
   const pairs = canvas.dataset.pairs, ranks = names.length;
   const speeds = Float32Array.from({ length: ranks * ranks }, (_, at) => speedOf(pairs.substr(2 * at, 2)));
+  const marks = canvas.closest(".panels").dataset.marks;
+  const faultAt = at => faults[marks[at]];
+  const grade = at => speeds[at] === FAILED ? 0 : faultAt(at) ? 1 : 2;
+  const isWorse = (at, other) => (grade(at) - grade(other) || speeds[at] - speeds[other]) < 0;
   const whole = { top: 0, left: 0, span: ranks };
   let view = whole, step;
 
@@ -30,7 +36,7 @@ function attach(canvas, names) {
     let found = top * ranks + left;
     for (let from = top; from < Math.min(top + step, ranks); from++)
       for (let to = left; to < Math.min(left + step, ranks); to++)
-        if (speeds[from * ranks + to] < speeds[found]) found = from * ranks + to;
+        if (isWorse(from * ranks + to, found)) found = from * ranks + to;
     return found;
   }
 
@@ -40,7 +46,8 @@ function attach(canvas, names) {
     const context = canvas.getContext("2d");
     for (let row = 0; row < cells; row++)
       for (let column = 0; column < cells; column++) {
-        context.fillStyle = colour(speeds[worst(row, column)]);
+        const at = worst(row, column);
+        context.fillStyle = colour(speeds[at], faultAt(at));
         context.fillRect(column, row, 1, 1);
       }
   }
@@ -54,7 +61,8 @@ function attach(canvas, names) {
     const speed = speeds[at];
     const result = speed === UNTESTED ? "not tested" : speed === FAILED ? "failed"
       : `${(100 * speed).toFixed(1)}%${speed > 1.294 ? " or more" : ""} of the median's speed`;
-    return `${names[Math.floor(at / ranks)]} → ${names[at % ranks]}: ${result}`;
+    const fault = faultAt(at) && speed !== FAILED ? `${faultAt(at)}, ` : "";
+    return `${names[Math.floor(at / ranks)]} → ${names[at % ranks]}: ${fault}${result}`;
   }
 
   const say = text => canvas.nextElementSibling.textContent = text;
@@ -66,11 +74,11 @@ function attach(canvas, names) {
     paint();
   };
   paint();
-  say("worst: " + describe(speeds.reduce((found, speed, at) => speed < speeds[found] ? at : found, 0)));
+  say("worst: " + describe(speeds.reduce((found, _, at) => isWorse(at, found) ? at : found, 0)));
 }
 
 for (const sweep of document.querySelectorAll(".sweep")) {
-  const names = JSON.parse(sweep.dataset.names);
+  const names = JSON.parse(sweep.dataset.names), faults = JSON.parse(sweep.dataset.faults);
   sweep.querySelector(".zooms").hidden = names.length <= ZOOMED;
-  if (names.length) for (const canvas of sweep.querySelectorAll("canvas")) attach(canvas, names);
+  if (names.length) for (const canvas of sweep.querySelectorAll("canvas")) attach(canvas, names, faults);
 }

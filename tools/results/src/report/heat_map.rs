@@ -2,13 +2,16 @@
 //! letters a pair, and `heat_map.js` paints them on a canvas.
 
 use maud::{Markup, html};
-use measure::record::sweep::{Matrix, Rail, Sweep};
+use measure::record::sweep::{Mark, Matrix, Rail, Sweep};
+use std::collections::BTreeMap;
 
 use super::table;
 use crate::metrics::{Metric, median};
 
 /// Directed pairs on one page: eight rails of 1,024 ranks.
 const MAX_PAIRS: usize = 8 << 20;
+/// Rows in a table of paths.
+const MAX_LISTED: usize = 200;
 
 /// A pair's code is its speed in thousandths of the median's, in base 36, or one of these.
 const UNTESTED: &[u8; 2] = b"..";
@@ -30,8 +33,10 @@ pub fn section(name: &str, sweep: &Sweep) -> Markup {
         Some(group) => format!("{} ({group})", member.name),
         None => member.name.clone(),
     }));
+    let faults = Mark::ALL.into_iter().filter(|mark| mark.is_fault());
+    let faults = BTreeMap::from_iter(faults.map(|mark| (mark.letter(), mark.meaning())));
     html! {
-        section .sweep data-names=(serde_json::json!(names)) {
+        section .sweep data-names=(serde_json::json!(names)) data-faults=(serde_json::json!(faults)) {
             h2 { "Sweep: " (name) }
             p .aside {
                 (names.len()) " ranks, " (format!("{:.1}", sweep.coverage * 100.0)) "% of pairs tested. "
@@ -39,20 +44,30 @@ pub fn section(name: &str, sweep: &Sweep) -> Markup {
                 span .zooms { "Click to zoom in, and again to zoom out." }
             }
             p .key {
-                "Speed against the median: " span .ramp { span { "50%" } span { "100%" } }
-                i .failed {} "failed" i .untested {} "not tested"
+                "Passed, with its speed against the median: " span .ramp { span { "50%" } span { "100%" } }
+                i .faulty {} "part of a fault" i .failed {} "failed" i .untested {} "not tested"
             }
             noscript { p { "The heat map needs JavaScript." } }
             @for (number, rail) in sweep.rails.iter().enumerate() {
                 @if sweep.rails.len() > 1 { h3 { "Rail " (number) } }
-                div .panels {
+                div .panels data-marks=(marks(sweep, rail)) {
                     (map(sweep, &rail.bandwidth, Metric::Bandwidth))
                     (map(sweep, &rail.latency, Metric::Latency))
                 }
+                (retransmissions(&names, rail))
                 (counters(&names, rail))
             }
         }
     }
+}
+
+/// The sweep's own judgement of each pair, up to the last that is faulty. The page makes none.
+fn marks(sweep: &Sweep, rail: &Rail) -> String {
+    let ranks = 0..sweep.members.len();
+    let fault = |from, to| rail.mark(from, to).filter(|mark| mark.is_fault());
+    let row = |from| (ranks.clone()).map(move |to| fault(from, to).map_or('.', Mark::letter));
+    let letters = String::from_iter(ranks.clone().flat_map(row));
+    letters.trim_end_matches('.').into()
 }
 
 fn map(sweep: &Sweep, matrix: &Matrix, metric: Metric) -> Markup {
@@ -83,6 +98,33 @@ fn map(sweep: &Sweep, matrix: &Matrix, metric: Metric) -> Markup {
             }
             canvas data-pairs=(codes) role="img" aria-label={ "heat map of " (metric.name()) } {}
             output {}
+        }
+    }
+}
+
+/// The paths that stalled or needed retransmissions, worst first.
+fn retransmissions(names: &[String], rail: &Rail) -> Markup {
+    let mut paths = Vec::from_iter(&rail.troubled);
+    paths.sort_by(|a, b| b.counts.share_lost().total_cmp(&a.counts.share_lost()));
+    let name = |rank: usize| names.get(rank).map_or("?", String::as_str);
+    let rows = paths.iter().take(MAX_LISTED).map(|path| {
+        html! {
+            @let it = path.counts;
+            tr {
+                td .text { (name(path.from)) } td .text { (name(path.to)) }
+                td { (it.packets) } td { (it.lost) } td { (it.retransmissions) } td { (it.stalls) }
+            }
+        }
+    });
+    html! {
+        @if !paths.is_empty() {
+            details {
+                summary {
+                    "Paths with retransmissions or stalls: " (paths.len())
+                    @if paths.len() > MAX_LISTED { ", of which the worst " (MAX_LISTED) }
+                }
+                (table(&["from", "to", "packets", "lost", "retransmissions", "stalls"], rows))
+            }
         }
     }
 }

@@ -2,18 +2,24 @@
 
 use super::*;
 use crate::ports::Port;
-use measure::record::sweep::Member;
+use crate::sweep::pair::Reading;
+use measure::record::sweep::{Counts, Fault, Mark, Member};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use std::cell::RefCell;
 
 const RATE: f64 = 12.5e9;
 
-/// What a path does in a step: its shares of the usual bandwidth and latency. No bandwidth is a
-/// failure.
-type Behaviour<'a> = &'a dyn Fn(Path, Step) -> [f32; 2];
+/// What a path does beside so many other pairs: its shares of the usual bandwidth and latency. No
+/// bandwidth is a failure.
+type Behaviour<'a> = &'a dyn Fn(Path, usize) -> [f32; 2];
+
+/// The share of its packets that a path loses in a probe, or else in a stream.
+type Loss = fn(Path, bool) -> f64;
 
 struct MadeUp<'a> {
     behaviour: Behaviour<'a>,
+    loss: Loss,
     random: SmallRng,
     after: Vec<Inventory>,
     steps: usize,
@@ -22,17 +28,32 @@ struct MadeUp<'a> {
 impl Bench for MadeUp<'_> {
     fn run(&mut self, batch: &Batch, _: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
-        for &step in &batch.steps {
+        for step in &batch.steps {
+            let others = step.pairs(batch.seats.len()).len() - 1;
             self.steps += 1;
             for (to, seat) in batch.seats.iter().enumerate() {
                 let (Some(from), Some((_, port))) = (batch.partner(step, to), seat) else {
                     continue;
                 };
                 let rail = usize::from(port == "b");
-                let [rate, time] = (self.behaviour)(Path { rail, from, to }, step);
+                let (path, is_probe) = (Path { rail, from, to }, batch.plan.is_probe);
+                let [rate, time] = (self.behaviour)(path, others);
                 let noise = self.random.random_range(0.9..1.0);
+                let lost = (1e4 * (self.loss)(path, is_probe)) as u64;
+                let counts = Counts {
+                    packets: 10_000,
+                    lost,
+                    retransmissions: lost,
+                    stalls: 0,
+                };
+                let reading = match is_probe {
+                    true => Reading::Loss {
+                        is_steady: lost > 0,
+                    },
+                    false => Reading::Speed([RATE as f32 * rate * noise, 1000.0 * time / noise]),
+                };
                 let figures = match rate > 0.0 {
-                    true => Ok([RATE as f32 * rate * noise, 1000.0 * time / noise]),
+                    true => Ok((reading, counts)),
                     false => Err((Symptom::Unreachable, "silence".into())),
                 };
                 outcomes.push(Outcome(from, to, figures));
@@ -52,7 +73,9 @@ struct Cluster {
     before: Vec<Inventory>,
     after: Vec<Inventory>,
     scope: Scope,
+    loss: Loss,
     steps: usize,
+    notes: String,
 }
 
 impl Cluster {
@@ -65,7 +88,9 @@ impl Cluster {
         let ports = Vec::from_iter(ports.iter().map(|name| Port::named(name, Some(RATE))));
         let plan = Plan {
             size: 1,
-            duration: None,
+            duration: Some(Duration::from_millis(100)),
+            is_probe: false,
+            is_emulated: false,
             sleeps: false,
             seed: 0,
         };
@@ -82,7 +107,9 @@ impl Cluster {
                     ..Demands::default()
                 },
             },
+            loss: |_, _| 0.0,
             steps: 0,
+            notes: String::new(),
         }
     }
 
@@ -92,14 +119,29 @@ impl Cluster {
 
     fn sweep(&mut self, behaviour: Behaviour) -> Sweep {
         let mut fabric = Fabric::new("verbs".into(), self.members.clone(), &self.before);
+        (self.scope.demands.baseline.iter()).for_each(|it| fabric.compare_with(it, true));
         let mut bench = MadeUp {
             behaviour,
+            loss: self.loss,
             random: SmallRng::seed_from_u64(self.steps as u64),
             after: self.after.clone(),
             steps: 0,
         };
-        let sweep = run(&mut fabric, &self.scope, &mut bench, &|_, _| {}).unwrap();
-        self.steps = bench.steps;
+        let (fabric, sweep) = run(&fabric, &self.scope, &mut bench, &|_, _| {}).unwrap();
+        (self.steps, self.notes) = (bench.steps, fabric.notes.join("\n"));
+        let marks = sweep.rails.iter().flat_map(|rail| {
+            (rail.bandwidth.figures()).map(|(from, to, _)| rail.mark(from, to).unwrap())
+        });
+        let shows_in_map = |it: &Fault| {
+            !matches!(
+                it.symptom,
+                Symptom::Missing | Symptom::Errors | Symptom::Mismatch
+            )
+        };
+        assert_eq!(
+            marks.max().is_some_and(Mark::is_fault),
+            sweep.faults.iter().any(shows_in_map)
+        );
         sweep
     }
 
@@ -121,7 +163,7 @@ fn touches(path: Path, rank: usize) -> bool {
     path.from == rank || path.to == rank
 }
 
-fn healthy(_: Path, _: Step) -> [f32; 2] {
+fn healthy(_: Path, _: usize) -> [f32; 2] {
     [1.0; 2]
 }
 
@@ -197,13 +239,20 @@ fn a_node_is_blamed_once_for_all_its_ranks_and_shm_is_not_held_against_links() {
 
 #[test]
 fn congestion_clears_when_pairs_are_retested_alone_and_a_real_fault_stays() {
-    let behaviour = |path: Path, step| match step {
+    let behaviour = |path: Path, others| match others {
         _ if (path.from, path.to) == (1, 6) => [0.5, 1.0],
-        Step::Round(_) if path.from / 4 != path.to / 4 => [0.3, 3.0],
+        1.. if path.from / 4 != path.to / 4 => [0.3, 3.0],
         _ => [1.0; 2],
     };
     let mut cluster = Cluster::new(12, &["a"]);
     assert_eq!(cluster.faults(&behaviour), ["direction n1 -> n6 Bandwidth"]);
+    assert!(
+        cluster
+            .notes
+            .contains("congestion, which is no fault: 47 pairs"),
+        "{}",
+        cluster.notes
+    );
     cluster.scope.retests = 5;
     let faults = cluster.sweep(&behaviour).faults;
     assert!(
@@ -224,8 +273,11 @@ fn older_cards_and_further_switches_are_no_fault_but_a_port_that_trained_low_is(
             if is_far { 3.0 } else { 1.0 },
         ]
     };
-    cluster.port(5).rate = Some(RATE / 2.0);
-    assert_eq!(cluster.faults(&behaviour), ["node n5 Bandwidth"]);
+    *cluster.port(5) = Port::named("a", Some(RATE / 2.0));
+    assert_eq!(
+        cluster.faults(&behaviour),
+        ["node n5 Bandwidth", "port a of n5 Mismatch"]
+    );
     cluster.port(5).model = "older".into();
     assert_eq!(cluster.faults(&behaviour), [""; 0]);
     let lagging = |path, _| [1.0, if touches(path, 2) { 3.0 } else { 1.0 }];
@@ -255,11 +307,12 @@ fn the_users_limits_and_a_baseline_fail_a_cluster_that_is_even() {
 #[test]
 fn ports_that_trained_low_are_named_even_when_most_paths_touch_one() {
     let mut cluster = Cluster::new(8, &["a"]);
-    (0..4).for_each(|node| cluster.port(2 * node).rate = Some(RATE / 2.0));
-    assert_ne!(cluster.culprits(|it| it.from % 2 * (it.to % 2) == 0), "");
-    let mut cluster = Cluster::new(2, &["a"]);
-    cluster.port(1).rate = Some(RATE / 2.0);
-    assert_eq!(cluster.culprits(|_| true), "pair n0 <-> n1");
+    (0..6).for_each(|node| *cluster.port(node) = Port::named("a", Some(RATE / 2.0)));
+    let named = Vec::from_iter((0..6).map(|node| format!("port a of n{node} Mismatch")));
+    assert_eq!(
+        cluster.faults(&|path, _| [if path.from.min(path.to) < 6 { 0.5 } else { 1.0 }, 1.0]),
+        named
+    );
 }
 
 #[test]
@@ -269,7 +322,8 @@ fn a_port_is_held_to_its_own_baseline_wherever_it_stood_among_the_rails() {
     let mut cluster = Cluster::new(4, &["b"]);
     cluster.scope.demands.port_rate = Some(1.0);
     cluster.scope.demands.baseline = Some(baseline.clone());
-    assert_eq!(cluster.culprits(|_| true), "switch s0");
+    let faults = cluster.faults(&|_, _| [0.5, 1.0]);
+    assert_eq!(faults[..2], ["switch s0 Bandwidth", "node n0 Missing"]);
 
     // New hosts are held to the median of their own rail.
     let mut cluster = Cluster::new(6, &["a", "b"]);
@@ -290,8 +344,8 @@ fn an_error_counter_that_is_full_does_not_pass_for_a_still_one() {
 #[test]
 fn a_dead_node_is_given_up_after_one_batch_and_a_passing_failure_is_forgiven() {
     let mut cluster = Cluster::new(64, &["a"]);
-    let sweep = cluster.sweep(&|path, step| match step {
-        Step::Round(_) if touches(path, 1) && touches(path, 2) => [0.0; 2],
+    let sweep = cluster.sweep(&|path, others| match others {
+        1.. if touches(path, 1) && touches(path, 2) => [0.0; 2],
         _ => [if touches(path, 9) { 0.0 } else { 1.0 }, 1.0],
     });
     let texts = Vec::from_iter(sweep.faults.iter().map(|it| &it.text));
@@ -328,4 +382,114 @@ fn a_slow_node_and_one_direction_are_found_among_a_thousand() {
     let culprits =
         Cluster::new(1024, &["a"]).culprits(|it| touches(it, 700) || (it.from, it.to) == (5, 900));
     assert_eq!(culprits, "node n700, direction n5 -> n900");
+}
+
+#[test]
+fn a_wide_fault_does_not_hide_a_narrower_one() {
+    let mut cluster = Cluster::new(12, &["a"]);
+    let faults = cluster.faults(&|path, _| match (path.from, path.to) {
+        (9, 2) => [0.02, 1.0],
+        _ if touches(path, 2) => [0.19, 1.0],
+        _ => [0.5, 1.0],
+    });
+    let expected = ["cluster", "node n2", "direction n9 -> n2"];
+    assert_eq!(faults, expected.map(|it| format!("{it} Bandwidth")));
+
+    cluster.loss = |path, _| if path.to == 7 { 0.1 } else { 0.01 };
+    let expected = "cluster Loss, node n7 (receiving) Loss, node n3 (sending)";
+    assert_eq!(cluster.culprits(|it| it.from == 3), expected);
+}
+
+#[test]
+fn half_of_the_nodes_can_be_slow_without_setting_the_standard() {
+    let mut cluster = Cluster::new(8, &["a"]);
+    cluster.scope.demands.port_rate = Some(1.0);
+    let culprits = cluster.culprits(|it| it.from % 2 * (it.to % 2) == 0);
+    assert_eq!(culprits, "node n0, node n2, node n4, node n6");
+}
+
+#[test]
+fn loss_names_its_node_and_direction_and_explains_the_slowness_that_it_causes() {
+    let mut cluster = Cluster::new(8, &["a"]);
+    cluster.loss = |path, _| if path.to == 3 { 0.01 } else { 0.0 };
+    assert_eq!(
+        cluster.culprits(|it| touches(it, 3)),
+        "node n3 (receiving) Loss"
+    );
+    let both = "node n3 (receiving) Loss, node n6 (sending)";
+    assert_eq!(cluster.culprits(|it| it.from == 6), both);
+    let rail = &cluster.sweep(&healthy).rails[0];
+    assert_eq!(
+        (rail.marks[0].as_str(), rail.troubled.len()),
+        (" ..%....", 7)
+    );
+
+    // Most of its streams happen to lose nothing.
+    cluster.loss = |path, is_probe| {
+        if path.from == 3 && (is_probe || path.to == 0) {
+            0.01
+        } else {
+            0.0
+        }
+    };
+    assert_eq!(cluster.culprits(|_| false), "node n3 (sending) Loss");
+}
+
+#[test]
+fn streams_that_overflow_a_switch_are_no_fault() {
+    let mut cluster = Cluster::new(8, &["a"]);
+    cluster.loss = |_, is_probe| if is_probe { 0.0 } else { 0.02 };
+    assert_eq!(cluster.culprits(|_| false), "");
+}
+
+#[test]
+fn a_flapping_node_or_pair_is_told_from_congestion() {
+    type Affects = fn(Path) -> bool;
+    let cases: [(Affects, _); 2] = [
+        (|it| touches(it, 3), "node n3 Flapping"),
+        (
+            |it| touches(it, 3) && touches(it, 5),
+            "pair n3 <-> n5 Flapping",
+        ),
+    ];
+    for (seed, (affects, expected)) in (0..20).zip(cases.iter().cycle()) {
+        let state = RefCell::new((SmallRng::seed_from_u64(seed), true));
+        let faults = Cluster::new(8, &["a"]).faults(&|path, others| {
+            let (random, is_first) = &mut *state.borrow_mut();
+            let is_down = affects(path) && (std::mem::take(is_first) || random.random_bool(0.3));
+            let is_congested = seed % 4 == 2 && others > 0 && path.from / 4 != path.to / 4;
+            [if is_down || is_congested { 0.2 } else { 1.0 }, 1.0]
+        });
+        assert_eq!(faults, [*expected], "seed {seed}");
+    }
+}
+
+#[test]
+fn an_oversubscribed_fabric_passes_with_far_fewer_retests_than_pairs() {
+    let mut cluster = Cluster::new(64, &["a"]);
+    cluster.scope.retests = 24 * 64;
+    let faults = cluster.faults(&|path, others| {
+        let is_slow = path.from == 9 || others > 8 && path.from / 4 != path.to / 4;
+        [if is_slow { 0.3 } else { 1.0 }, 1.0]
+    });
+    assert_eq!(faults, ["node n9 (sending) Bandwidth"]);
+}
+
+#[test]
+fn a_wrong_mtu_a_host_that_left_and_ports_that_are_mostly_down_are_faults() {
+    let mut cluster = Cluster::new(6, &["a", "b"]);
+    (0..6).for_each(|node| cluster.port(node).mtu = Some(if node == 4 { 1500 } else { 9000 }));
+    cluster.scope.demands.baseline = Some(Cluster::new(7, &["a", "b"]).sweep(&healthy));
+    assert_eq!(
+        cluster.faults(&healthy),
+        ["node n6 Missing", "port a of n4 Mismatch"]
+    );
+
+    let mut cluster = Cluster::new(5, &["a", "b"]);
+    for node in 0..3 {
+        cluster.port(node).is_active = false;
+        cluster.port(node).addresses = vec![[192, 0, 2, node as u8].into()];
+    }
+    let expected = [0, 1, 2].map(|node| format!("port a of n{node} Missing"));
+    assert_eq!(cluster.faults(&healthy), expected);
 }
