@@ -62,6 +62,58 @@ fn ranks_exchange_values_over_many_fences() {
 }
 
 #[test]
+fn each_rank_has_its_own_value_for_a_published_name() {
+    let (jobs, _) = joined::<3>();
+    let take_part = |job: Job| {
+        if job.rank() < 2 {
+            job.publish("card", &pattern(job.rank(), 9)).unwrap();
+        }
+        job.fence().unwrap();
+        for owner in 0..2 {
+            assert_eq!(job.get_from(owner, "card").unwrap(), pattern(owner, 9));
+        }
+        assert!(matches!(
+            job.get_from(2, "card"),
+            Err(JobError::MissingKey(_))
+        ));
+        assert_eq!(job.node_map().unwrap().unwrap(), [0; 3]);
+    };
+    for rank in jobs.map(|job| thread::spawn(move || take_part(job))) {
+        rank.join().unwrap();
+    }
+}
+
+#[test]
+fn the_node_map_follows_the_launchers_blocks() {
+    let node_map = |answer: &str| {
+        let (mut launcher, socket) = UnixStream::pair().unwrap();
+        let greeting = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=k\n\
+                        cmd=maxes keylen_max=64 vallen_max=1024\ncmd=get_result";
+        writeln!(launcher, "{greeting} {answer}").unwrap();
+        Job::over(socket, 0, 5).unwrap().node_map()
+    };
+    for (mapping, nodes) in [
+        ("(vector,(0,2,2),(2,1,1))", [0, 0, 1, 1, 2]),
+        ("(vector,(0,2,1))", [0, 1, 0, 1, 0]),
+        ("(vector,(0,4000000000,4000000000))", [0; 5]),
+    ] {
+        assert_eq!(
+            node_map(&format!("value={mapping}")).unwrap().unwrap(),
+            nodes
+        );
+    }
+    assert_eq!(node_map("rc=-1").unwrap(), None);
+    for bad in [
+        "(vector,(0,0,1))",
+        "(vector,(0,1))",
+        "(vector,(4294967295,2,1))",
+        "x",
+    ] {
+        assert!(node_map(&format!("value={bad}")).is_err(), "{bad}");
+    }
+}
+
+#[test]
 fn values_of_any_length_survive_being_split() {
     let ([job], _) = joined();
     let lengths = (0..1000).chain([100_000]);

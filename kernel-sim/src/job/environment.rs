@@ -19,6 +19,17 @@ const TASK_COUNTS: [(&str, &str); 3] = [
 /// Holds the task's number for a program whose launcher's variables have been taken from it.
 pub const TASK_VARIABLE: &str = "DEVMPI_TASK";
 
+/// Holds `I/N` in the I-th of N processes that take turns as one rank, on its inherited connection.
+/// The first greets the launcher, the last finalizes, and each has keys of its own.
+pub const LAUNCH_VARIABLE: &str = "DEVMPI_LAUNCH";
+
+/// The `I` and `N` of [`LAUNCH_VARIABLE`].
+pub fn turn() -> Option<(u32, u32)> {
+    let text = std::env::var(LAUNCH_VARIABLE).ok()?;
+    let (number, count) = text.split_once('/')?;
+    number.parse().ok().zip(count.parse().ok())
+}
+
 /// Where launchers put a task's number, the innermost first.
 const TASK_NUMBERS: [&str; 5] = [
     "PMI_RANK",

@@ -1,8 +1,7 @@
 //! Jobs: how ranks are started and find each other.
 //!
-//! Both sides of the PMI-1 wire protocol, which MPICH's `mpiexec` and `srun --mpi=pmi2` speak.
-//! A rank holds a [`Job`]. A launcher starts each rank with [`spawn`] and answers them with
-//! [`serve`].
+//! A rank holds a [`Job`], which is a front for its launcher's [`Startup`] protocol. Our own launcher
+//! starts each rank with [`spawn`] and answers them with [`serve`].
 //!
 //! ```
 //! use kernel_sim::job::{self, Job};
@@ -12,76 +11,131 @@
 //! job::serve(vec![launcher_end], |_event| {})?;
 //!
 //! let job = Job::over(rank_end, 0, 1)?;
-//! job.put("address-0", b"any bytes")?;
+//! job.publish("address", b"any bytes")?;
 //! job.fence()?;
-//! assert_eq!(job.get("address-0")?, b"any bytes");
+//! assert_eq!(job.get_from(0, "address")?, b"any bytes");
 //! job.finalize()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod client;
 mod environment;
+mod pmi1;
 mod process;
-mod server;
-mod wire;
+mod startup;
 
+use crate::Rank;
+use environment::Launcher;
+use pmi1::client::Client;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
-pub use client::Job;
-pub use environment::{TASK_VARIABLE, task_among_several};
+pub use environment::{LAUNCH_VARIABLE, TASK_VARIABLE, task_among_several};
+pub use pmi1::server::{Event, Server, serve};
 pub use process::{become_reaper, expect_children, spawn, tether, this_program};
-pub use server::{Event, Server, serve};
+pub use startup::{JobError, Key, Startup};
 
-/// Holds `I/N` in the I-th of N processes that take turns as one rank, on its inherited connection.
-/// The first greets the launcher, the last takes leave of it, and each has keys of its own.
-pub const LAUNCH_VARIABLE: &str = "DEVMPI_LAUNCH";
+/// This rank's connection to its launcher: a store of values that all ranks share, and a fence.
+///
+/// Clones share the connection, which carries one request at a time: while one thread waits in
+/// [`fence`](Job::fence), only [`abort`](Job::abort) goes ahead in another.
+#[derive(Clone, Debug)]
+pub struct Job(Arc<dyn Startup>);
 
-/// Why a rank could not join its job or use it.
-#[derive(Debug, thiserror::Error)]
-pub enum JobError {
-    /// Several tasks were started, and each would take itself for the only one.
-    #[error(
-        "started by {0}, which offers no PMI-1 connection: use srun --mpi=pmi2, MPICH's mpiexec \
-         or devmpi run, or --local to test each node by itself"
-    )]
-    ForeignLauncher(&'static str),
-    /// One of the launcher's variables cannot be used.
-    #[error("the launcher's variable {name} {problem}")]
-    Variable {
-        /// The variable.
-        name: &'static str,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// The rank lies outside the job.
-    #[error("there is no rank {rank} in a job of {size}")]
-    Rank {
-        /// The rank given.
-        rank: u32,
-        /// The job's size.
-        size: u32,
-    },
-    /// The connection failed, or [`Job::finalize`] has closed it.
-    #[error("lost the launcher: {0}")]
-    Connection(#[from] io::Error),
-    /// The launcher's answer makes no sense.
-    #[error("unexpected answer from the launcher: {0:.80}")]
-    Protocol(String),
-    /// The launcher answered with an error.
-    #[error("the job's {what} failed: {reason}")]
-    Refused {
-        /// The operation.
-        what: &'static str,
-        /// The launcher's words.
-        reason: String,
-    },
-    /// The key cannot travel over PMI.
-    #[error("job key {0:?} is too long, or holds more than letters, digits and -_.:/")]
-    BadKey(String),
-    /// Nobody put the key before the last fence.
-    #[error("no rank has published {0:?}")]
-    MissingKey(String),
+impl Job {
+    /// A job whose launcher is reached through `startup`.
+    pub fn new(startup: impl Startup + 'static) -> Result<Job, JobError> {
+        match (startup.rank(), startup.size()) {
+            (rank, size) if rank >= size => Err(JobError::Rank { rank, size }),
+            _ => Ok(Job(Arc::new(startup))),
+        }
+    }
+
+    /// Joins the job that this process was started in, or gives `None` outside a launcher.
+    ///
+    /// Later calls give the same job. The launcher's descriptor is closed on `exec`.
+    pub fn from_environment() -> Result<Option<Job>, JobError> {
+        // A process inherits one connection, so it can have only one owner.
+        static JOINED: Mutex<Option<Job>> = Mutex::new(None);
+        let mut joined = JOINED.lock().unwrap_or_else(PoisonError::into_inner);
+        if joined.is_none() {
+            *joined = Some(match Launcher::detect(|name| std::env::var(name).ok())? {
+                None => return Ok(None),
+                Some(Launcher::Descriptor { fd, rank, size }) => {
+                    let socket = process::adopt_socket(fd)?;
+                    Job::new(Client::over(socket, rank, size, environment::turn())?)?
+                }
+                Some(Launcher::Port { address, id }) => Job::new(Client::connect(&address, id)?)?,
+            });
+        }
+        Ok(joined.clone())
+    }
+
+    /// Joins a job as `rank` of `size`, through a socket whose other end is being [served](serve).
+    pub fn over(socket: UnixStream, rank: Rank, size: u32) -> Result<Job, JobError> {
+        Job::new(Client::over(socket, rank, size, None)?)
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> Rank {
+        self.0.rank()
+    }
+
+    /// How many ranks the job has.
+    pub fn size(&self) -> u32 {
+        self.0.size()
+    }
+
+    /// Stores this rank's value for `name`, which every rank can [read](Self::get_from) after the
+    /// next fence.
+    ///
+    /// Publish each name once: launchers differ on what a second value does. Names of up to 48
+    /// letters, digits and `-_.:/` suit all of them.
+    pub fn publish(&self, name: &str, value: &[u8]) -> Result<(), JobError> {
+        let owner = Some(self.rank());
+        self.0.put(Key { owner, name }, value)
+    }
+
+    /// What `owner` published before the last fence. It does not wait for a missing value.
+    pub fn get_from(&self, owner: Rank, name: &str) -> Result<Vec<u8>, JobError> {
+        let owner = Some(owner);
+        self.0.get(Key { owner, name })
+    }
+
+    /// As [`publish`](Self::publish), for a name of up to 56 characters that only one rank of the
+    /// job uses. Its readers need not know which, but a launcher may have to search for it.
+    pub fn put(&self, name: &str, value: &[u8]) -> Result<(), JobError> {
+        self.0.put(Key { owner: None, name }, value)
+    }
+
+    /// What some rank [put](Self::put) before the last fence. It does not wait for a missing value.
+    pub fn get(&self, name: &str) -> Result<Vec<u8>, JobError> {
+        self.0.get(Key { owner: None, name })
+    }
+
+    /// Waits until every rank has called it. If one has left the job, either this fails or the
+    /// launcher ends the process.
+    pub fn fence(&self) -> Result<(), JobError> {
+        self.0.fence()
+    }
+
+    /// The launcher's number for each rank's host, if it tells. It needs no fence. A host may hold
+    /// several [nodes](node_id), of which the launcher knows nothing.
+    pub fn node_map(&self) -> Result<Option<Vec<u32>>, JobError> {
+        self.0.node_map()
+    }
+
+    /// Leaves the job and closes the connection for every clone. Call it once before a successful
+    /// exit: `mpiexec` takes an exit without it for a crash.
+    pub fn finalize(&self) -> Result<(), JobError> {
+        self.0.finalize()
+    }
+
+    /// Asks the launcher to end every rank with `status`. The caller should then exit with it.
+    pub fn abort(&self, status: i32) {
+        self.0.abort(status);
+    }
 }
 
 /// Names this node: a boot of a kernel and a network namespace in it.

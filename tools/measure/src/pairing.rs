@@ -36,14 +36,12 @@ pub enum PairingError {
     Disagree(usize),
 }
 
-fn put(job: &Job, name: &str, rank: Rank, value: &impl Serialize) -> Result<(), PairingError> {
-    Ok(job.put(&format!("{name}-{rank}"), &serde_json::to_vec(value)?)?)
+fn publish(job: &Job, name: &str, value: &impl Serialize) -> Result<(), PairingError> {
+    Ok(job.publish(name, &serde_json::to_vec(value)?)?)
 }
 
-fn get<T: DeserializeOwned>(job: &Job, name: &str, rank: Rank) -> Result<T, PairingError> {
-    Ok(serde_json::from_slice(
-        &job.get(&format!("{name}-{rank}"))?,
-    )?)
+fn get<T: DeserializeOwned>(job: &Job, name: &str, owner: Rank) -> Result<T, PairingError> {
+    Ok(serde_json::from_slice(&job.get_from(owner, name)?)?)
 }
 
 /// Gives rank `root` every rank's `value`, and the others nothing. A job uses each `name` once.
@@ -53,7 +51,7 @@ pub fn gather<T: Serialize + DeserializeOwned>(
     root: Rank,
     value: &T,
 ) -> Result<Vec<T>, PairingError> {
-    put(job, name, job.rank(), value)?;
+    publish(job, name, value)?;
     job.fence()?;
     let ranks = if job.rank() == root { job.size() } else { 0 };
     (0..ranks).map(|rank| get(job, name, rank)).collect()
@@ -70,11 +68,11 @@ pub fn find_role(job: &Job, root: Rank, plan: &str) -> Result<Role, PairingError
     if let Some(rank) = plans.iter().position(|other| *other != plans[0]) {
         return Err(PairingError::Disagree(rank));
     }
-    for (role, rank) in pair_up(&nodes).iter().zip(0..) {
-        put(job, "role", rank, role)?;
+    for (rank, role) in pair_up(&nodes).iter().enumerate() {
+        publish(job, &format!("role{rank}"), role)?;
     }
     job.fence()?;
-    get(job, "role", job.rank())
+    get(job, &format!("role{}", job.rank()), root)
 }
 
 /// Pairs an even number of ranks, given each one's node, with as many pairs across nodes as

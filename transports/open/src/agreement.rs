@@ -2,7 +2,7 @@
 
 use crate::OpenError;
 use kernel_sim::Rank;
-use kernel_sim::job::Job;
+use kernel_sim::job::{Job, JobError};
 
 /// The most reports that a rank reads between two fences.
 const GROUP: u32 = 256;
@@ -35,52 +35,49 @@ impl Round {
         report: Result<String, String>,
         sum_up: impl Fn(Reports) -> Result<String, String>,
     ) -> Result<String, OpenError> {
-        // Whose words: those of the `span` ranks from `first`.
-        let who = |first: Rank, span: u32| match span {
-            1 => first.to_string(),
-            _ if span >= job.size() => "all".into(),
-            _ => format!("{first}.{span}"),
+        // A summary is of the `span` ranks from `first`, which writes it.
+        let summary = |first: Rank, span: u32| match span >= job.size() {
+            true => format!("{}-all", self.0),
+            false => format!("{}-{first}.{span}", self.0),
         };
-        let read = |first, span| match self.get(job, &who(first, span)) {
-            Err(why) if span == 1 => Err(format!("rank {first}: {why}")),
-            words => words.map(|words| (first, words)),
+        let read = |first, span| match span {
+            1 => (self.report(job, first)).map_err(|why| format!("rank {first}: {why}")),
+            _ => decode(job.get(&summary(first, span))),
         };
         let (rank, mut span) = (job.rank(), 1u32);
-        self.put(job, &who(rank, span), report)?;
+        job.publish(self.0, &encode(report))?;
         job.fence()?;
         while span == 1 || span < job.size() {
             let wider = span.saturating_mul(group);
             if rank.is_multiple_of(wider) {
-                let firsts = (rank..job.size())
-                    .step_by(span as usize)
-                    .take(group as usize);
-                let reports: Result<Vec<_>, _> = firsts.map(|first| read(first, span)).collect();
-                self.put(job, &who(rank, wider), reports.and_then(|it| sum_up(&it)))?;
+                let firsts = (rank..job.size()).step_by(span as usize);
+                let reports = firsts.map(|first| Ok((first, read(first, span)?)));
+                let reports: Result<Vec<_>, _> = reports.take(group as usize).collect();
+                let verdict = reports.and_then(|it| sum_up(&it));
+                job.put(&summary(rank, wider), &encode(verdict))?;
             }
             job.fence()?;
             span = wider;
         }
-        self.get(job, "all").map_err(OpenError::Refused)
+        read(0, span).map_err(OpenError::Refused)
     }
 
     /// What `rank` reported.
     pub fn report(self, job: &Job, rank: Rank) -> Result<String, String> {
-        self.get(job, &rank.to_string())
+        decode(job.get_from(rank, self.0))
     }
+}
 
-    fn put(self, job: &Job, who: &str, words: Result<String, String>) -> Result<(), OpenError> {
-        let value = words.map_or_else(|why| format!("-{why}"), |it| format!("+{it}"));
-        Ok(job.put(&format!("{}-{who}", self.0), value.as_bytes())?)
-    }
+fn encode(report: Result<String, String>) -> Vec<u8> {
+    (report.map_or_else(|why| format!("-{why}"), |it| format!("+{it}"))).into()
+}
 
-    fn get(self, job: &Job, who: &str) -> Result<String, String> {
-        let value = job.get(&format!("{}-{who}", self.0));
-        let value = value.map_err(|error| error.to_string())?;
-        let text = String::from_utf8_lossy(value.get(1..).unwrap_or_default()).into_owned();
-        match value.first() {
-            Some(b'+') => Ok(text),
-            _ => Err(text),
-        }
+fn decode(value: Result<Vec<u8>, JobError>) -> Result<String, String> {
+    let value = value.map_err(|error| error.to_string())?;
+    let text = String::from_utf8_lossy(value.get(1..).unwrap_or_default()).into_owned();
+    match value.first() {
+        Some(b'+') => Ok(text),
+        _ => Err(text),
     }
 }
 

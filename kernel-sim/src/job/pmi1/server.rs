@@ -100,12 +100,11 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
             present: true,
             in_fence: false,
         });
-        // Blocks of (first node, nodes, ranks on each).
         let mapping = format!("(vector,(0,1,{}))", sockets.len());
         Session {
             ranks: ranks.collect(),
             on_event,
-            store: HashMap::from([("PMI_process_mapping".to_owned(), mapping)]),
+            store: HashMap::from([(wire::MAPPING_KEY.to_owned(), mapping)]),
             unpublished: Vec::new(),
             first_to_leave: None,
         }

@@ -6,6 +6,9 @@ use std::os::unix::net::UnixStream;
 /// The longest line that we read. Launchers allow 1,024 bytes in a value alone.
 pub const MAX_LINE: usize = 4096;
 
+/// The key under which a launcher says where the ranks are.
+pub const MAPPING_KEY: &str = "PMI_process_mapping";
+
 /// One request or answer, without its newline.
 #[derive(Debug)]
 pub struct Line(String);
@@ -57,6 +60,22 @@ impl Line {
 /// Sends a line in one write, because Slurm takes each read for a whole request.
 pub fn send(mut socket: &UnixStream, line: &str) -> io::Result<()> {
     socket.write_all(format!("{line}\n").as_bytes())
+}
+
+/// Each rank's node, from a mapping such as `(vector,(0,2,4),(2,1,3))`. A block holds its first
+/// node, its number of nodes and the ranks on each. The blocks repeat until all ranks are placed.
+pub fn node_map(mapping: &str, size: u32) -> Option<Vec<u32>> {
+    let blocks = mapping.strip_prefix("(vector,(")?.strip_suffix("))")?;
+    let blocks = blocks.split("),(").map(|block| {
+        let numbers: Result<Vec<u32>, _> = block.split(',').map(str::parse).collect();
+        let [first, nodes @ 1.., ranks @ 1..] = numbers.ok()?[..] else {
+            return None;
+        };
+        let nodes = first..first.checked_add(nodes)?;
+        Some(nodes.flat_map(move |node| std::iter::repeat_n(node, ranks as usize)))
+    });
+    let places = blocks.collect::<Option<Vec<_>>>()?.into_iter().flatten();
+    Some(places.cycle().take(size as usize).collect())
 }
 
 /// Turns bytes into one word, `LENGTH:HEX`.

@@ -1,0 +1,95 @@
+//! What a job needs of a launcher's protocol.
+
+use crate::Rank;
+use std::{fmt, io};
+
+/// A start-up protocol, such as PMI-1 or PMIx. [`Job`](super::Job) has the rules for each call.
+pub trait Startup: fmt::Debug + Send + Sync {
+    /// This process's rank.
+    fn rank(&self) -> Rank;
+
+    /// How many ranks the job has.
+    fn size(&self) -> u32;
+
+    /// Stores a value. A key's owner, if it has one, is this rank.
+    fn put(&self, key: Key, value: &[u8]) -> Result<(), JobError>;
+
+    /// Waits for every rank, and makes what they have put visible.
+    fn fence(&self) -> Result<(), JobError>;
+
+    /// Reads a value. It does not wait for a missing one.
+    fn get(&self, key: Key) -> Result<Vec<u8>, JobError>;
+
+    /// The launcher's number for each rank's host, if it tells.
+    fn node_map(&self) -> Result<Option<Vec<u32>>, JobError>;
+
+    /// Leaves the job.
+    fn finalize(&self) -> Result<(), JobError>;
+
+    /// Asks that the job end, even while another thread waits in a call.
+    fn abort(&self, status: i32);
+}
+
+/// Names a value in the job's store.
+#[derive(Clone, Copy, Debug)]
+pub struct Key<'a> {
+    /// The rank that puts it. With none, only one rank of the job may use this name.
+    pub owner: Option<Rank>,
+    /// Its name.
+    pub name: &'a str,
+}
+
+impl fmt::Display for Key<'_> {
+    /// The key in a store that has one name space for the whole job.
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)?;
+        self.owner.map_or(Ok(()), |owner| write!(f, "-{owner}"))
+    }
+}
+
+/// Why a rank could not join its job or use it.
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    /// Several tasks were started, and each would take itself for the only one.
+    #[error(
+        "started by {0}, which offers no PMI-1 connection: use srun --mpi=pmi2, MPICH's mpiexec \
+         or devmpi run, or --local to test each node by itself"
+    )]
+    ForeignLauncher(&'static str),
+    /// One of the launcher's variables cannot be used.
+    #[error("the launcher's variable {name} {problem}")]
+    Variable {
+        /// The variable.
+        name: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The rank lies outside the job.
+    #[error("there is no rank {rank} in a job of {size}")]
+    Rank {
+        /// The rank given.
+        rank: u32,
+        /// The job's size.
+        size: u32,
+    },
+    /// The connection failed, or finalizing has closed it.
+    #[error("lost the launcher: {0}")]
+    Connection(#[from] io::Error),
+    /// The launcher's answer makes no sense.
+    #[error("unexpected answer from the launcher: {0:.80}")]
+    Protocol(String),
+    /// The launcher answered with an error.
+    #[error("the job's {what} failed: {reason}")]
+    Refused {
+        /// The operation.
+        what: &'static str,
+        /// The launcher's words.
+        reason: String,
+    },
+    /// The key cannot travel over PMI.
+    #[error("job key {0:?} is too long, or holds more than letters, digits and -_.:/")]
+    BadKey(String),
+    /// Nobody put the key before the last fence.
+    #[error("no rank has published {0:?}")]
+    MissingKey(String),
+}
