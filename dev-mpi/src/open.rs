@@ -21,6 +21,18 @@ pub enum OpenError {
     Ring(#[from] CommandError),
 }
 
+/// Leaves the job when dropped. After a panic it does not, so that the launcher sees a crash.
+struct Membership(Job);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // A launcher that is gone has nothing to be told.
+            let _ = self.0.finalize();
+        }
+    }
+}
+
 impl Endpoint {
     /// Under a launcher, joins the job; every rank must do so, once. Otherwise this is rank 1 of
     /// 2, and rank 0 is the default feed, on a thread.
@@ -32,11 +44,11 @@ impl Endpoint {
         }
     }
 
-    /// Joins `job`, and takes leave of its launcher when dropped.
+    /// Joins `job`, and finalizes it when dropped.
     pub fn join(job: &Job, options: &Options) -> Result<Self, transports::OpenError> {
-        let mut endpoint = Self::new(transports::join(job, options)?);
-        endpoint.job = Some(job.clone());
-        Ok(endpoint)
+        let mut port = transports::join(job, options)?;
+        port.attach(Membership(job.clone()));
+        Ok(Self::new(port))
     }
 
     /// Rank 1 of 2, whose rank 0 is a feed on a thread.
@@ -44,7 +56,7 @@ impl Endpoint {
         let mut ports = transports::group(2, options)?.into_iter().map(Self::new);
         let (feed, mut endpoint) = ports.next().zip(ports.next()).expect("two ports");
         endpoint.expect_only(Envelope::new(0, 0));
-        endpoint.feed = Some(FeedThread::spawn(Feed::new(1, plan)?, feed)?);
+        (endpoint.port()).attach(FeedThread::spawn(Feed::new(1, plan)?, feed)?);
         Ok(endpoint)
     }
 }

@@ -19,6 +19,8 @@ pub struct Port {
     rank: Rank,
     size: u32,
     transports: Vec<Box<dyn Transport>>,
+    /// After `transports`, so that it is dropped once they have closed.
+    attached: Vec<Box<dyn Send>>,
     directory: Directory,
     /// The index of each peer's transport; none if the peer cannot be reached.
     routes: PeerMap<Option<usize>>,
@@ -44,6 +46,7 @@ impl Port {
             rank,
             size,
             transports,
+            attached: Vec::new(),
             directory,
             routes: PeerMap::default(),
             unreported: Vec::new(),
@@ -71,6 +74,12 @@ impl Port {
         let entries = transports.iter();
         let entries = entries.map(|t| format!("{}={}", t.name(), t.address()));
         entries.collect::<Vec<_>>().join(" ")
+    }
+
+    /// Keeps `resource` until the transports have closed, and then drops it: for what a host must
+    /// end last, such as its membership of a job.
+    pub fn attach(&mut self, resource: impl Send + 'static) {
+        self.attached.push(Box::new(resource));
     }
 
     /// This port's rank.

@@ -61,13 +61,22 @@ impl Endpoint {
     }
 
     /// Makes progress until `is_over`, sleeping when there is nothing to do.
-    #[inline(always)]
-    pub fn wait_until(&mut self, mut is_over: impl FnMut(&mut Self) -> bool) {
+    pub fn wait_until(&mut self, is_over: impl FnMut(&mut Self) -> bool) {
+        self.wait_or_settle(is_over, |_| false);
+    }
+
+    /// Once the wait is long, `settle` may end it, and says whether it did.
+    #[inline(never)]
+    fn wait_or_settle(
+        &mut self,
+        mut is_over: impl FnMut(&mut Self) -> bool,
+        settle: impl Fn(&mut Self) -> bool,
+    ) {
         let mut idle = Idle::default();
         while !is_over(self) {
             if self.progress() {
                 idle = Idle::default();
-            } else if !is_over(self) {
+            } else if !(is_over(self) || idle.is_long() && settle(self)) {
                 self.pause(&mut idle, Wake::default());
             }
         }
@@ -80,24 +89,9 @@ impl Endpoint {
         if self.is_done(&request) {
             self.flush();
         } else {
-            self.wait_for(&request);
+            self.wait_or_settle(|it| it.is_done(&request), |it| it.settle(&request));
         }
         self.take(request)
-    }
-
-    fn wait_for(&mut self, request: &Request) {
-        let mut idle = Idle::default();
-        loop {
-            let busy = self.progress();
-            if self.is_done(request) {
-                return;
-            }
-            if busy {
-                idle = Idle::default();
-            } else if !(idle.is_long() && self.settle(request)) {
-                self.pause(&mut idle, Wake::default());
-            }
-        }
     }
 
     /// Says that other ranks send nothing but `message`, as the feed does. A wait for anything

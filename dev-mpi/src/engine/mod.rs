@@ -1,4 +1,5 @@
-//! The engine: requests, matching and flow control. Only `blocking` ever waits.
+//! The engine: requests, matching and flow control. It owns no job and no thread, and only
+//! `blocking` waits or reads the clock.
 
 mod blocking;
 mod deadlock;
@@ -18,9 +19,7 @@ pub use inbox::Counters;
 pub use receive::Message;
 pub use request::{ANY, Completion, Envelope, Outcome, Request, Status};
 
-use crate::FeedThread;
 use inbox::Inbox;
-use kernel_sim::job::Job;
 use kernel_sim::transport::{Path, Transfer};
 use kernel_sim::{Port, Rank};
 use protocol::GOODBYE;
@@ -41,9 +40,6 @@ pub struct Endpoint {
     /// The only envelope that other ranks send, if that is known.
     only_message: Option<Envelope>,
     waiting: blocking::Waiting,
-    /// After `port`, whose closing is what ends the feed.
-    pub(crate) feed: Option<FeedThread>,
-    pub(crate) job: Option<Job>,
 }
 
 impl Endpoint {
@@ -56,8 +52,6 @@ impl Endpoint {
             scratch: Vec::new(),
             only_message: None,
             waiting: blocking::Waiting::default(),
-            feed: None,
-            job: None,
         }
     }
 
@@ -212,7 +206,5 @@ impl Drop for Endpoint {
             self.port.route(rank);
         }
         self.port.say_last([GOODBYE, 0, 0]);
-        // A launcher that is gone has nothing to be told.
-        let _ = self.job.as_ref().map(Job::finalize);
     }
 }
