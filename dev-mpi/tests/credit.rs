@@ -15,5 +15,5 @@ fn a_peer_that_ignores_its_credit_is_lost() {
         assert!(sent < 100_000);
     }
     assert_eq!(endpoint.why_lost(0), Some("it sent more than its credit"));
-    assert_eq!(endpoint.counters().early, 2048);
+    assert_eq!(endpoint.counters().unexpected, 2048);
 }

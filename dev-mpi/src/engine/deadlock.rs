@@ -5,7 +5,7 @@
 //! that comes back has gone round a cycle. This is the edge chasing of Chandy, Misra and Haas.
 
 use super::Endpoint;
-use super::notice::Notice;
+use super::control::Control;
 use super::overflow::MAX_OVERFLOW;
 use super::request::{ANY, Request, State, Suspicion};
 use kernel_sim::Rank;
@@ -52,8 +52,8 @@ impl Endpoint {
         }
         if let Some(probe) = arrived.filter(|it| it.origin != rank && it.hops < size) {
             let hops = probe.hops + 1;
-            let probe = Notice::Probe(Probe { hops, ..probe });
-            self.inbox.notices.push((awaited, probe));
+            let probe = Control::Probe(Probe { hops, ..probe });
+            self.inbox.controls.push((awaited, probe));
         }
         if let Some(sender) = detector.refused.filter(|_| self.inbox.held > 0) {
             let is_ours = |it: &Probe| (it.origin, it.serial) == (rank, detector.serial);
@@ -77,10 +77,10 @@ impl Endpoint {
                     serial: detector.serial,
                     hops: 1,
                 };
-                self.inbox.notices.push((awaited, Notice::Probe(probe)));
+                self.inbox.controls.push((awaited, Control::Probe(probe)));
             }
         }
-        self.do_chores();
+        self.do_deferred_work();
         false
     }
 

@@ -1,6 +1,6 @@
 //! Receiving a short message with no request, straight from the queue pair.
 //!
-//! While no receive is posted and no message is early, the caller's next receive has first pick
+//! While no receive is posted and no unexpected message waits, the caller's next receive has first pick
 //! of the next arrival, whether it is posted or not. Posting it costs more than the message does.
 
 use super::Endpoint;
@@ -32,7 +32,7 @@ struct Shortcut<'a, T> {
 
 impl<T: Takers> Completions for Shortcut<'_, T> {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
-        let is_first_pick = header[0] == MESSAGE && self.inbox.early.is_empty();
+        let is_first_pick = header[0] == MESSAGE && self.inbox.unexpected.is_empty();
         if is_first_pick && self.takers.take(protocol::envelope(peer, header), bytes) {
             self.inbox.owe(peer, bytes.len());
             return !self.takers.are_done();
@@ -51,7 +51,7 @@ impl<T: Takers> Completions for Shortcut<'_, T> {
 
     fn lost(&mut self, peer: Rank, why: &str) {
         if self.inbox.lose(peer, why) {
-            self.inbox.unheard_crash = Some(peer);
+            self.inbox.unreported_crash = Some(peer);
         }
     }
 }
@@ -103,7 +103,7 @@ impl Endpoint {
     /// Their receives come after all that were started on this endpoint.
     #[inline(always)]
     pub fn receive_directly<T: Takers>(&mut self, takers: T) -> T {
-        if !self.inbox.posted.is_empty() || self.has_chores() {
+        if !self.inbox.posted.is_empty() || self.has_deferred_work() {
             return takers;
         }
         let mut polls_left = if self.port.waiter().is_oversubscribed() {
@@ -113,13 +113,14 @@ impl Endpoint {
         };
         let inbox = &mut self.inbox;
         let mut shortcut = Shortcut { inbox, takers };
-        while polls_left > 0 && !shortcut.takers.are_done() && shortcut.inbox.early.is_empty() {
+        while polls_left > 0 && !shortcut.takers.are_done() && shortcut.inbox.unexpected.is_empty()
+        {
             self.port.waiter().spin();
             polls_left -= u32::from(!self.port.poll(&mut shortcut));
         }
         let takers = shortcut.takers;
-        if self.has_chores() {
-            self.do_chores();
+        if self.has_deferred_work() {
+            self.do_deferred_work();
         }
         takers
     }

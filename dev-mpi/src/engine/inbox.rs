@@ -1,9 +1,9 @@
 //! What an endpoint does with arrivals. It cannot call the port, which is calling it, so it
-//! leaves pulls and notices as chores.
+//! leaves pulls and control messages as deferred work.
 
+use super::control::Control;
 use super::deadlock::Detector;
-use super::matching::{Early, Posted};
-use super::notice::Notice;
+use super::matching::{Posted, Unexpected};
 use super::protocol::{self, CREDIT_LUMP, FULL_CREDIT, MESSAGE, Peer};
 use super::request::{ANY, Envelope, Requests, State, Status};
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
@@ -40,7 +40,7 @@ impl Body {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// Messages that arrived before their receive.
-    pub early: u64,
+    pub unexpected: u64,
     /// Sends and receives that went by offer and pull.
     pub transfers: u64,
     /// Other ranks that are gone.
@@ -53,11 +53,11 @@ pub struct Inbox {
     pub size: u32,
     pub requests: Requests,
     pub posted: Posted,
-    pub early: Early<Body>,
+    pub unexpected: Unexpected<Body>,
     pub peers: PeerMap<Peer>,
     /// Matched offers, and the receives to pull them into.
     pub pulls: VecDeque<(Offer, u32)>,
-    pub notices: Vec<(Rank, Notice)>,
+    pub controls: Vec<(Rank, Control)>,
     /// Offers that were taken back, by their senders and numbers, until they are discarded.
     pub recalled: HashMap<(Rank, u32), Offer>,
     /// How many held sends wait among the unexpected messages.
@@ -72,11 +72,11 @@ pub struct Inbox {
     /// Bytes of this endpoint's messages to itself that it has copied aside.
     pub own_bytes: u64,
     /// A peer that crashed while receives were waiting but not yet posted.
-    pub unheard_crash: Option<Rank>,
+    pub unreported_crash: Option<Rank>,
     pub counters: Counters,
     /// How many transfers went each way.
     pub paths: Vec<(Path, u64)>,
-    /// Emptied buffers of early messages, for the next ones: as many as one peer's credit fills.
+    /// Emptied buffers of unexpected messages, for the next ones: as many as one peer's credit fills.
     spare: Vec<Vec<u8>>,
     spare_cost: u32,
 }
@@ -110,7 +110,7 @@ impl Inbox {
         let live = ranks.into_iter().find(|&rank| !self.is_lost(rank));
         if let Some(rank) = live.filter(|rank| !self.sentinels.contains(rank)) {
             self.sentinels.push(rank);
-            self.notices.push((rank, Notice::Watch));
+            self.controls.push((rank, Control::Watch));
         }
         live.is_some()
     }
@@ -187,7 +187,7 @@ impl Inbox {
         let repaid = peer.owed.min(peer.loan);
         (peer.owed, peer.loan) = (peer.owed - repaid, peer.loan - repaid);
         if peer.owed >= CREDIT_LUMP && !was_due {
-            self.notices.push((rank, Notice::Credit));
+            self.controls.push((rank, Control::Credit));
         }
     }
 
@@ -205,9 +205,9 @@ impl Inbox {
         }
     }
 
-    /// Fails the wildcard receives that an unheard crash would have. Returns whether there was one.
+    /// Fails the wildcard receives that an unreported crash would have. Returns whether there was one.
     pub fn report_crash(&mut self) -> bool {
-        let crashed = self.unheard_crash.take();
+        let crashed = self.unreported_crash.take();
         crashed
             .inspect(|&rank| self.fail_receives(rank, true))
             .is_some()
@@ -230,8 +230,8 @@ impl Inbox {
     }
 
     pub fn keep(&mut self, envelope: Envelope, body: Body) {
-        self.counters.early += 1;
-        self.early.push(envelope, body);
+        self.counters.unexpected += 1;
+        self.unexpected.push(envelope, body);
     }
 
     #[inline(never)]
@@ -250,7 +250,7 @@ impl Inbox {
 impl Completions for Inbox {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
         if header[0] != MESSAGE {
-            self.hear(peer, &header, bytes);
+            self.handle_control(peer, &header, bytes);
             return true;
         }
         let envelope = protocol::envelope(peer, header);

@@ -68,20 +68,20 @@ impl Endpoint {
             return;
         };
         let bytes = (self.inbox.own_bytes).saturating_add(self.inbox.requests[id].outcome.bytes);
-        if !(self.may_copy_aside(id) && may_keep(self.inbox.early.len() as u64, bytes)) {
+        if !(self.may_copy_aside(id) && may_keep(self.inbox.unexpected.len() as u64, bytes)) {
             self.inbox.requests.fail(id, Status::Invalid);
         } else if let Some(bytes) = self.copy_aside(id) {
-            self.inbox.early.replace(spot, Body::Bytes(bytes));
+            self.inbox.unexpected.replace(spot, Body::Bytes(bytes));
             return;
         }
-        self.inbox.early.remove(spot);
+        self.inbox.unexpected.remove(spot);
     }
 
     /// Where a send to this rank waits, unless a matched probe has it.
     pub(super) fn locate_own(&mut self, id: u32) -> Option<Spot> {
         let is_it = |body: &Body| matches!(body, Body::Own(send, _) if *send == id);
         self.inbox
-            .early
+            .unexpected
             .locate(self.inbox.requests[id].outcome.envelope, is_it)
     }
 

@@ -1,4 +1,4 @@
-//! The two queues of MPI's matching: posted receives, and messages that came early.
+//! The two queues of MPI's matching: posted receives, and unexpected messages.
 
 use super::request::{ANY, Envelope};
 use rustc_hash::FxHashMap;
@@ -32,7 +32,7 @@ pub struct Queue<T, const OF_RECEIVES: bool> {
 }
 
 pub type Posted = Queue<u32, true>;
-pub type Early<T> = Queue<T, false>;
+pub type Unexpected<T> = Queue<T, false>;
 
 /// For each key, the places of its entries from old to new. They may have become holes.
 #[derive(Default)]

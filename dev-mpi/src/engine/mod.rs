@@ -2,12 +2,12 @@
 //! `blocking` waits or reads the clock.
 
 mod blocking;
+mod control;
 mod deadlock;
 mod direct;
 mod inbox;
 mod loopback;
 mod matching;
-mod notice;
 mod overflow;
 mod protocol;
 mod receive;
@@ -93,8 +93,8 @@ impl Endpoint {
     #[inline]
     pub fn progress(&mut self) -> bool {
         let busy = self.port.poll(&mut self.inbox);
-        if self.has_chores() {
-            return self.inbox.report_crash() | self.do_chores() | busy;
+        if self.has_deferred_work() {
+            return self.inbox.report_crash() | self.do_deferred_work() | busy;
         }
         busy
     }
@@ -156,16 +156,16 @@ impl Endpoint {
     }
 
     #[inline]
-    fn has_chores(&self) -> bool {
+    fn has_deferred_work(&self) -> bool {
         !(self.inbox.pulls.is_empty()
-            & self.inbox.notices.is_empty()
+            & self.inbox.controls.is_empty()
             & self.backlogged.is_empty()
-            & self.inbox.unheard_crash.is_none())
+            & self.inbox.unreported_crash.is_none())
     }
 
     #[inline(never)]
-    fn do_chores(&mut self) -> bool {
-        let busy = self.start_pulls() | self.send_notices() | self.send_backlogs();
+    fn do_deferred_work(&mut self) -> bool {
+        let busy = self.start_pulls() | self.send_controls() | self.send_backlogs();
         self.flush();
         busy
     }

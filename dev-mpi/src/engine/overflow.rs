@@ -8,8 +8,8 @@
 //! as the messages are received.
 
 use super::Endpoint;
+use super::control::Control;
 use super::inbox::{Body, Inbox};
-use super::notice::Notice;
 use super::protocol::{self, FULL_CREDIT, OVERHEAD, Peer};
 use super::request::{Envelope, State, Status, UNWATCHED};
 use kernel_sim::Rank;
@@ -41,7 +41,7 @@ impl Endpoint {
             room -= u64::from(peer.loan) + peer.buffered;
         }
         let (mut taken, mut refused) = (0, None);
-        for (envelope, body) in inbox.early.newest_first() {
+        for (envelope, body) in inbox.unexpected.newest_first() {
             if stalled_sends == 0 || taken >= FULL_CREDIT.into() {
                 break;
             }
@@ -75,10 +75,10 @@ impl Endpoint {
             if loan > 0 {
                 peer.loan += loan as u32;
                 peer.owed += loan as u32;
-                inbox.notices.push((envelope.peer, Notice::Credit));
+                inbox.controls.push((envelope.peer, Control::Credit));
             }
         }
-        self.do_chores();
+        self.do_deferred_work();
         refused
     }
 }

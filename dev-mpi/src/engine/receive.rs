@@ -44,7 +44,7 @@ impl Endpoint {
     ) -> Request {
         let holds = sink.holds(len);
         let id = (self.inbox.requests).add(from, sink, len, State::Posted, watcher);
-        if from.peer == self.inbox.watched && holds && self.inbox.early.is_empty() {
+        if from.peer == self.inbox.watched && holds && self.inbox.unexpected.is_empty() {
             self.inbox.posted.push(from, id);
         } else {
             self.match_or_post(id, holds);
@@ -59,7 +59,7 @@ impl Endpoint {
             self.inbox.requests.fail(id, Status::BadRank);
         } else if !holds {
             self.inbox.requests.fail(id, Status::BadAddress);
-        } else if let Some((envelope, body)) = self.inbox.early.take(from) {
+        } else if let Some((envelope, body)) = self.inbox.unexpected.take(from) {
             self.inbox.dequeued(envelope, &body);
             self.accept(id, envelope, body);
         } else if self.watch(from) {
@@ -85,8 +85,8 @@ impl Endpoint {
     /// so that a later call can tell when none is.
     pub fn watch_one_of(&mut self, ranks: impl IntoIterator<Item = Rank>) -> bool {
         let is_any_left = self.inbox.watch_one_of(ranks);
-        if !self.inbox.notices.is_empty() {
-            self.do_chores();
+        if !self.inbox.controls.is_empty() {
+            self.do_deferred_work();
         }
         is_any_left
     }
@@ -103,7 +103,7 @@ impl Endpoint {
             && self.withdraw(request.0, Status::PeerLost)
     }
 
-    /// Gives receive `id` a message that came early.
+    /// Gives receive `id` an unexpected message.
     fn accept(&mut self, id: u32, envelope: Envelope, body: Body) {
         match body {
             Body::Bytes(bytes) => {
@@ -134,8 +134,8 @@ impl Endpoint {
 
     /// As [`probe`](Self::probe), for a caller that will not wait, so it connects to nobody.
     pub fn peek(&mut self, from: Envelope) -> Option<(Envelope, u64)> {
-        let spot = self.inbox.early.find(from)?;
-        let (envelope, body) = self.inbox.early.get(spot);
+        let spot = self.inbox.unexpected.find(from)?;
+        let (envelope, body) = self.inbox.unexpected.get(spot);
         Some((envelope, body.len()))
     }
 
@@ -143,22 +143,22 @@ impl Endpoint {
     /// [`receive_message`](Self::receive_message).
     pub fn probe_matched(&mut self, from: Envelope) -> Option<Message> {
         self.watch(from);
-        let spot = self.inbox.early.find(from)?;
-        if let (_, &Body::Own(send, _)) = self.inbox.early.get(spot)
+        let spot = self.inbox.unexpected.find(from)?;
+        if let (_, &Body::Own(send, _)) = self.inbox.unexpected.get(spot)
             && self.may_copy_aside(send)
         {
             // The caller may wait for its send before it receives, when it is too late for this.
             self.settle_own(send, |_, _| true);
         }
-        let (envelope, body) = self.inbox.early.take(from)?;
+        let (envelope, body) = self.inbox.unexpected.take(from)?;
         self.inbox.dequeued(envelope, &body);
         Some(Message { envelope, body })
     }
 
     /// Takes the oldest message that has no receive, on any communicator.
     pub fn probe_any(&mut self) -> Option<Message> {
-        let spot = self.inbox.early.oldest()?;
-        let (envelope, body) = self.inbox.early.remove(spot);
+        let spot = self.inbox.unexpected.oldest()?;
+        let (envelope, body) = self.inbox.unexpected.remove(spot);
         self.inbox.dequeued(envelope, &body);
         Some(Message { envelope, body })
     }

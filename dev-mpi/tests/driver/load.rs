@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use dev_mpi::{
-    ANY, Command, Device, Envelope, Fault, Order, Outcome, Payload, Slot, Slots, Status, Step,
+    ANY, Command, Device, Envelope, Fault, Order, Outcome, Payload, Ring, Slot, Slots, Status, Step,
 };
 use kernel_sim::wait::Wake;
 use nix::errno::Errno;
@@ -144,4 +144,37 @@ fn ten_thousand_waiting_receives_can_be_cancelled_in_any_order() {
     }
     let _sent = send(&mut all[0], Envelope::new(1, 0), 1, 8);
     assert_received(finish(&mut all, 1, receives.pop().unwrap()), 1, 8);
+}
+
+/// Each round sends over twice the credit, so the second shows that a loan can be taken again.
+#[test]
+fn rings_that_both_send_before_they_receive_do_not_deadlock() {
+    const SLOTS: usize = 5000;
+    const LEN: usize = 1000;
+    let take_part = |mut ring: Ring| {
+        let peer = 1 - ring.endpoint().rank();
+        for only_polls in [false, true] {
+            for index in 0..SLOTS {
+                let slot = Slot::send(peer, 0, LEN as u32);
+                ring.set(index, slot, message(index as u64, LEN)).unwrap();
+            }
+            match only_polls {
+                true => assert_eq!(poll_out(std::slice::from_mut(&mut ring)), []),
+                false => ring.go().unwrap(),
+            }
+            for index in 0..SLOTS {
+                let slot = Slot::receive(peer, 0, LEN as u32);
+                ring.set(index, slot, room(LEN)).unwrap();
+            }
+            ring.go().unwrap();
+            for index in 0..SLOTS {
+                assert_message(ring.buffer(index).unwrap(), index as u64, LEN);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for ring in rings::<2>(SLOTS) {
+            scope.spawn(move || take_part(ring));
+        }
+    });
 }

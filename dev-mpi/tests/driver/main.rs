@@ -9,7 +9,7 @@ mod matching;
 mod memory;
 #[path = "../model/mod.rs"]
 mod model;
-mod parting;
+mod peer_exit;
 mod processes;
 mod requests;
 mod shm;

@@ -73,9 +73,11 @@ fn nothing_is_allocated_for_a_message() {
             poll_out(&mut rings);
             assert_steady(4, || {
                 if messages_first {
-                    let early = rings[1].endpoint().counters().early + 4;
+                    let unexpected = rings[1].endpoint().counters().unexpected + 4;
                     (0..4).for_each(|index| rings[sender].submit(index));
-                    poll_until(&mut rings, |it| it[1].endpoint().counters().early == early);
+                    poll_until(&mut rings, |it| {
+                        it[1].endpoint().counters().unexpected == unexpected
+                    });
                 }
                 (4..8).for_each(|index| rings[1].submit(index));
                 if !messages_first {
@@ -88,17 +90,17 @@ fn nothing_is_allocated_for_a_message() {
 }
 
 #[test]
-fn nothing_is_allocated_for_a_burst_of_early_messages() {
+fn nothing_is_allocated_for_a_burst_of_unexpected_messages() {
     let (mut all, mut sink) = (endpoints::<2>(), room(8));
     fence(&mut all);
     assert_steady(1000, || {
-        let early = all[1].counters().early + 1000;
+        let unexpected = all[1].counters().unexpected + 1000;
         for _ in 0..1000 {
             until(&mut all, |all| {
                 all[0].try_send(Envelope::new(1, 0), &[1; 8])
             });
         }
-        until(&mut all, |all| all[1].counters().early == early);
+        until(&mut all, |all| all[1].counters().unexpected == unexpected);
         for _ in 0..1000 {
             let received = all[1].receive(Envelope::new(0, 0), std::mem::take(&mut sink), 8);
             sink = finish(&mut all, 1, received).payload.into_buffer().unwrap();

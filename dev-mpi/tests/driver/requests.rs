@@ -197,12 +197,12 @@ fn a_receive_with_no_request_takes_only_what_a_request_would() {
     let mut try_next = |all: &mut [Endpoint], (tag, len), wanted| {
         let sent = send(&mut all[0], Envelope::new(1, tag), 1, len);
         all[0].wait(sent);
-        let early = all[1].counters().early;
+        let unexpected = all[1].counters().unexpected;
         let mut outcome = None;
         eventually(|| {
             all[0].progress();
             outcome = all[1].try_receive(wanted, &mut into);
-            outcome.is_some() || all[1].counters().early > early
+            outcome.is_some() || all[1].counters().unexpected > unexpected
         });
         outcome.inspect(|it| assert_message(&into, 1, it.bytes as usize))
     };

@@ -149,7 +149,7 @@ fn messages_never_overtake_whether_they_or_their_receives_come_first() {
             set_send(&mut rings[0], index, (1, 3), index as u64, len);
         }
         if messages_first {
-            poll_until(&mut rings, |it| it[1].endpoint().counters().early == 6);
+            poll_until(&mut rings, |it| it[1].endpoint().counters().unexpected == 6);
         }
         for (index, from) in [(0, 3), (ANY, 3), (0, ANY), (ANY, ANY), (0, 3), (0, 3)]
             .into_iter()

@@ -245,7 +245,7 @@ impl Run {
         let signs = |run: &mut Self| {
             let node = &mut run.nodes[to.peer as usize];
             let unanswered = node.asked.iter().filter(|it| it.1.is_none()).count();
-            (node.endpoint().counters().early, unanswered)
+            (node.endpoint().counters().unexpected, unanswered)
         };
         let before = self.traffic.in_step.then(|| signs(self));
         let (node, way) = (&mut self.nodes[rank], self.random.random_range(0..4));

@@ -98,7 +98,7 @@ impl Liar {
 fn meet() -> (Port, Liar, TcpListener) {
     let (tcp, mut address) = victim(0);
     let mut liar = Liar::new(TcpStream::connect(address.sockets[0]).unwrap());
-    liar.greet(&address, [1, 1], address.knock, 0);
+    liar.greet(&address, [1, 1], address.caller_key, 0);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     address.sockets = vec![listener.local_addr().unwrap()];
     let directory = Box::new(move |_| Ok(format!("tcp={address}")));

@@ -83,7 +83,7 @@ pub fn tcp(input: &[u8]) -> bool {
             b'g' => {
                 let which = script.below(liars.len());
                 let (words, is_right) = ([script.word(), script.word()], script.flag());
-                let key = [address.knock, address.answer][usize::from(words[0] == 3)];
+                let key = [address.caller_key, address.answer][usize::from(words[0] == 3)];
                 liars[which].greet(
                     &address,
                     words,

@@ -30,7 +30,7 @@ const GUARD: [u8; 8] = *b"<guard!>";
 const ROOM: usize = LONGEST as usize + GUARD.len();
 /// With `--flat`, each of this many parts of the run has new buffers and ends with a measurement.
 const PARTS: u64 = 10;
-/// Early messages and their spare buffers may take twice a peer's credit, at any time.
+/// Unexpected messages and their spare buffers may take twice a peer's credit, at any time.
 const SLACK_KIB: u64 = 6 << 10;
 /// The same buffers may straddle one more segment of device memory.
 const SLACK_DESCRIPTORS: usize = 1;

@@ -8,8 +8,8 @@ use std::{fmt, io};
 
 /// What a rank publishes.
 pub struct Address {
-    /// What a dialler must say.
-    pub knock: u128,
+    /// What a caller must say.
+    pub caller_key: u128,
     /// What the listener says back.
     pub answer: u128,
     pub node: String,
@@ -28,10 +28,10 @@ impl Address {
         let mut fields = rest.splitn(4, '/');
         let mut parse = || {
             let mut key = || u128::from_str_radix(fields.next()?, 16).ok();
-            let (knock, answer) = (key()?, key()?);
+            let (caller_key, answer) = (key()?, key()?);
             let sockets = fields.next()?.split(',').map(|it| it.parse().ok());
             Some(Self {
-                knock,
+                caller_key,
                 answer,
                 sockets: sockets.collect::<Option<_>>()?,
                 node: fields.next()?.into(),
@@ -60,8 +60,12 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (knock, answer, places) = (self.knock, self.answer, self.places());
-        write!(f, "{VERSION}/{knock:x}/{answer:x}/{places}/{}", self.node)
+        let (caller_key, answer, places) = (self.caller_key, self.answer, self.places());
+        write!(
+            f,
+            "{VERSION}/{caller_key:x}/{answer:x}/{places}/{}",
+            self.node
+        )
     }
 }
 
@@ -74,7 +78,7 @@ pub struct Local {
 
 impl Local {
     /// The addresses of the interfaces that are up, but for IPv6's link-local ones, which mean
-    /// nothing without the dialler's own interface.
+    /// nothing without the caller's own interface.
     pub fn all() -> io::Result<Vec<Self>> {
         let ip = |socket: SockaddrStorage| match socket.as_sockaddr_in() {
             Some(v4) => Some(IpAddr::V4(v4.ip())),

@@ -1,17 +1,17 @@
-//! One stream of bytes each way between two ranks, whoever dialled.
+//! One stream of bytes each way between two ranks, whoever connected.
 //!
-//! A rank that is computing answers no handshake, so a dialler writes as soon as the peer's
-//! kernel has answered. If both ranks dial, the lower's socket wins, because replies on one socket
+//! A rank that is computing answers no handshake, so a caller writes as soon as the peer's
+//! kernel has answered. If both ranks connect, the lower's socket wins, because replies on one socket
 //! carry each other's acknowledgements. The higher goes on there from the byte that it had
 //! reached, and the lower first reads the losing socket to its end.
 //!
-//! A second socket, the *watch*, carries nothing but keepalive. The stream cannot do that job:
+//! A second socket carries nothing but keepalive. The stream cannot do that job:
 //! with a full window its probes come minutes apart, and `TCP_USER_TIMEOUT` would take a peer
 //! that merely reads nothing for a dead one.
 
 use super::address::Address;
-use super::dial::{Dial, Pair};
-use super::door::Guest;
+use super::connector::{Connector, Pair};
+use super::listener::Accepted;
 use super::socket::{Socket, Sockets, Token, is_transient};
 use super::wire::{Awaited, hostile, out_of_descriptors, role};
 use kernel_sim::memory::{Sink, Source, read_socket};
@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 /// What must come before the frames on the stream can be read.
 enum Stage {
-    /// We dialled it: the answer.
+    /// We opened it: the answer.
     Asked(Awaited),
     /// The answer came at `since`: `earlier` bytes on the losing socket.
     Behind {
@@ -36,12 +36,12 @@ enum Stage {
 pub struct Connection {
     set: Arc<Sockets>,
     peer: Rank,
-    /// With the keys to knock with and to expect.
-    dial: Option<(Dial, u128, u128)>,
+    /// With the keys to give and to expect.
+    connector: Option<(Connector, u128, u128)>,
     stream: Option<Socket>,
     stage: Stage,
-    watch: Option<Socket>,
-    /// The higher rank's stream, when both dialled.
+    keepalive: Option<Socket>,
+    /// The higher rank's stream, when both connected.
     loser: Option<Socket>,
     has_accepted: bool,
     wakes_for_room: bool,
@@ -57,10 +57,10 @@ impl Connection {
         Self {
             set,
             peer,
-            dial: None,
+            connector: None,
             stream: None,
             stage: Stage::Open,
-            watch: None,
+            keepalive: None,
             loser: None,
             has_accepted: false,
             wakes_for_room: false,
@@ -87,15 +87,21 @@ impl Connection {
         self.has_stream() && self.failure.is_none()
     }
 
-    pub fn dial(&mut self, address: &Address, routes: Vec<SocketAddr>) {
-        self.dial = Some((Dial::new(self.peer, routes), address.knock, address.answer));
+    pub fn connect(&mut self, address: &Address, routes: Vec<SocketAddr>) {
+        self.connector = Some((
+            Connector::new(self.peer, routes),
+            address.caller_key,
+            address.answer,
+        ));
         self.tend();
     }
 
     /// Looks at every socket that carries no frames.
     pub fn tend(&mut self) {
         let is_lower = self.is_lower();
-        let outcome = self.advance_dial().and_then(|()| reap(&mut self.watch));
+        let outcome = self
+            .advance_connector()
+            .and_then(|()| reap(&mut self.keepalive));
         let outcome = outcome.and_then(|()| match is_lower {
             true => Ok(()),
             false => reap(&mut self.loser),
@@ -103,45 +109,50 @@ impl Connection {
         outcome.unwrap_or_else(|error| self.fail(error));
     }
 
-    fn advance_dial(&mut self) -> io::Result<()> {
-        let Some((mut dial, knock, answer)) = self.dial.take() else {
+    fn advance_connector(&mut self) -> io::Result<()> {
+        let Some((mut connector, caller_key, answer)) = self.connector.take() else {
             return Ok(());
         };
-        match dial.advance(&self.set)? {
-            Some(pair) => return self.knock(pair, knock, answer),
-            None => self.dial = Some((dial, knock, answer)),
+        match connector.advance(&self.set)? {
+            Some(pair) => return self.start_handshake(pair, caller_key, answer),
+            None => self.connector = Some((connector, caller_key, answer)),
         }
         Ok(())
     }
 
-    fn knock(&mut self, [stream, watch]: Pair, knock: u128, answer: u128) -> io::Result<()> {
-        stream.greet(role::STREAM, knock, 0)?;
-        watch.greet(role::WATCH, knock, 0)?;
+    fn start_handshake(
+        &mut self,
+        [stream, keepalive]: Pair,
+        caller_key: u128,
+        answer: u128,
+    ) -> io::Result<()> {
+        stream.greet(role::STREAM, caller_key, 0)?;
+        keepalive.greet(role::KEEPALIVE, caller_key, 0)?;
         stream.wake(Token::Stream(self.peer), false)?;
         (self.stream, self.stage) = (Some(stream), Stage::Asked(Awaited::new(answer)));
-        self.keep_watch(watch, self.is_lower())
+        self.set_keepalive(keepalive, self.is_lower())
     }
 
-    fn keep_watch(&mut self, watch: Socket, lower_dialled: bool) -> io::Result<()> {
-        if self.watch.is_none() || lower_dialled {
+    fn set_keepalive(&mut self, keepalive: Socket, is_lowers: bool) -> io::Result<()> {
+        if self.keepalive.is_none() || is_lowers {
             // Keepalive does not start while the greeting is unacknowledged.
-            watch.set_tcp_user_timeout(Some(self.set.peer_timeout))?;
-            watch.wake(Token::Aside(self.peer), false)?;
-            self.watch = Some(watch);
+            keepalive.set_tcp_user_timeout(Some(self.set.peer_timeout))?;
+            keepalive.wake(Token::Aside(self.peer), false)?;
+            self.keepalive = Some(keepalive);
         }
         Ok(())
     }
 
-    /// Takes a socket that the peer dialled. Returns whether there may be more to read.
-    pub fn adopt(&mut self, guest: Guest, answer: u128) -> bool {
+    /// Takes a socket that the peer opened. Returns whether there may be more to read.
+    pub fn adopt(&mut self, caller: Accepted, answer: u128) -> bool {
         let is_wanted = !(self.has_accepted || self.has_stream() && self.is_open());
-        let is_stream = guest.role == role::STREAM && is_wanted;
-        let Some(socket) = guest.socket else {
+        let is_stream = caller.role == role::STREAM && is_wanted;
+        let Some(socket) = caller.socket else {
             self.fail(out_of_descriptors("this rank"));
             return false;
         };
-        let outcome = match guest.role {
-            role::WATCH => self.keep_watch(socket, !self.is_lower()),
+        let outcome = match caller.role {
+            role::KEEPALIVE => self.set_keepalive(socket, !self.is_lower()),
             _ if is_stream => self.adopt_stream(socket, answer),
             _ => Ok(()),
         };
@@ -150,7 +161,7 @@ impl Connection {
     }
 
     fn adopt_stream(&mut self, socket: Socket, answer: u128) -> io::Result<()> {
-        (self.has_accepted, self.dial) = (true, None);
+        (self.has_accepted, self.connector) = (true, None);
         socket.wake(Token::Stream(self.peer), false)?;
         if self.has_stream() && self.is_lower() {
             self.loser = Some(socket);
@@ -167,7 +178,7 @@ impl Connection {
                 loser.wake(Token::Aside(self.peer), false)?;
                 loser.shutdown(Shutdown::Write)?;
             }
-            // A failure to dial no longer matters.
+            // A failure to connect no longer matters.
             None => self.failure = None,
         }
         answered
@@ -180,7 +191,7 @@ impl Connection {
     /// Makes the stream end after the bytes that are already here.
     pub fn fail(&mut self, error: io::Error) {
         self.failure.get_or_insert(error);
-        self.dial = None;
+        self.connector = None;
         self.stream.iter().chain(&self.loser).for_each(|socket| {
             // One that is already reset has ended as it is.
             let _ = socket.shutdown(Shutdown::Read);
@@ -192,7 +203,7 @@ impl Connection {
         match self.read_in_order(parts) {
             Err(error) if is_transient(&error) => self.failure.take().map_or(Ok(0), Err),
             // A peer that turns us away says why, and what else fails then follows from that.
-            Err(error) => Err(match reap(&mut self.watch) {
+            Err(error) => Err(match reap(&mut self.keepalive) {
                 Err(refusal) if refusal.kind() == ErrorKind::QuotaExceeded => refusal,
                 _ if error.kind() == ErrorKind::QuotaExceeded => error,
                 _ => self.failure.take().unwrap_or(error),

@@ -9,9 +9,9 @@
 pub mod address;
 pub mod closing;
 mod connection;
-mod dial;
-mod door;
+mod connector;
 mod incoming;
+mod listener;
 mod outgoing;
 mod socket;
 mod traffic;
@@ -19,12 +19,12 @@ mod wire;
 
 use address::{Address, Local};
 use connection::Connection;
-use door::Door;
 use incoming::Incoming;
 use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank};
+use listener::Listener;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use outgoing::Outgoing;
 use socket::{Sockets, Token};
@@ -64,13 +64,13 @@ pub struct Tcp {
     size: u32,
     set: Arc<Sockets>,
     locals: Vec<Local>,
-    door: Door,
+    listener: Listener,
     /// None once the peer is lost.
     links: PeerMap<Option<Link>>,
     /// The peers that have a link.
     live: Vec<Rank>,
     /// Those that have no stream yet.
-    dialling: Vec<Rank>,
+    connecting: Vec<Rank>,
     /// Those with output, or in a burst.
     writers: Vec<Rank>,
     /// Those that were read since the last tending.
@@ -93,12 +93,12 @@ impl Tcp {
         let locals = Local::all()?;
         Ok(Self {
             size,
-            door: Door::open(&set, size, &locals, options.interface.as_deref())?,
+            listener: Listener::open(&set, size, &locals, options.interface.as_deref())?,
             set,
             locals,
             links: PeerMap::default(),
             live: Vec::new(),
-            dialling: Vec::new(),
+            connecting: Vec::new(),
             writers: Vec::new(),
             unacknowledged: Vec::new(),
             paused: VecDeque::new(),
@@ -203,33 +203,33 @@ impl Tcp {
 
     /// Returns whether a peer came.
     fn admit(&mut self) -> bool {
-        let (answer, mut busy) = (self.door.address.answer, false);
-        for guest in self.door.admit() {
-            let (peer, is_refused) = (guest.peer, guest.socket.is_none());
+        let (answer, mut busy) = (self.listener.address.answer, false);
+        for caller in self.listener.admit() {
+            let (peer, is_refused) = (caller.peer, caller.socket.is_none());
             if peer >= self.size || peer == self.set.rank {
                 continue;
             }
             // No socket of its own may be there to announce the failure.
-            self.dialling.extend(is_refused.then_some(peer));
+            self.connecting.extend(is_refused.then_some(peer));
             if let Some(link) = self.link_or_new(peer)
-                && link.connection.adopt(guest, answer)
+                && link.connection.adopt(caller, answer)
             {
                 busy = true;
                 let is_reprieved = |why: &io::Error| why.kind() != ErrorKind::InvalidData;
                 self.ended.retain(|it| it.0 != peer || !is_reprieved(&it.1));
             }
         }
-        self.door.expire(self.set.peer_timeout);
+        self.listener.expire(self.set.peer_timeout);
         busy
     }
 
     fn poll_events(&mut self, completions: &mut dyn Completions) -> bool {
         let mut events = [EpollEvent::empty(); 64];
         let ready = self.set.epoll.wait(&mut events, EpollTimeout::ZERO);
-        let (mut busy, mut has_knocks) = (false, false);
+        let (mut busy, mut has_callers) = (false, false);
         for event in &events[..ready.unwrap_or(0)] {
             match Token::of(event) {
-                Token::Door => has_knocks = true,
+                Token::Listener => has_callers = true,
                 Token::Stream(_) if event.events() == EpollFlags::EPOLLOUT => {}
                 Token::Stream(peer) => busy |= self.read(peer, completions),
                 Token::Aside(peer) => {
@@ -238,28 +238,28 @@ impl Tcp {
                 }
             }
         }
-        busy | (has_knocks && self.admit())
+        busy | (has_callers && self.admit())
     }
 
     /// Does what only the passing of time calls for.
     #[cold]
     fn tend(&mut self, completions: &mut dyn Completions) -> bool {
         let mut busy = false;
-        for peer in std::mem::take(&mut self.dialling) {
+        for peer in std::mem::take(&mut self.connecting) {
             self.tend_link(peer, completions);
             match self
                 .link(peer)
                 .is_some_and(|it| !it.connection.has_stream())
             {
-                true => self.dialling.push(peer),
+                true => self.connecting.push(peer),
                 false => busy = true,
             }
         }
-        busy | (self.door.is_due(self.set.peer_timeout) && self.admit())
+        busy | (self.listener.is_due(self.set.peer_timeout) && self.admit())
     }
 
     #[cold]
-    fn bury(&mut self, completions: &mut dyn Completions) {
+    fn tear_down(&mut self, completions: &mut dyn Completions) {
         // A peer may have connected, sent and exited since we last looked.
         self.admit();
         for (peer, error) in std::mem::take(&mut self.ended) {
@@ -292,7 +292,7 @@ impl Tcp {
 
     /// Works towards closing, and lists the bytes that have yet to reach each live peer's kernel.
     fn drain(&mut self) -> Vec<(Rank, usize)> {
-        // Two ranks that dialled each other and close at once must each read the other's socket.
+        // Two ranks that connected to each other and close at once must each read the other's socket.
         self.admit();
         let mut owed = Vec::new();
         self.live.retain(|&peer| {
@@ -323,17 +323,17 @@ impl Transport for Tcp {
     }
 
     fn address(&self) -> String {
-        self.door.address.to_string()
+        self.listener.address.to_string()
     }
 
-    /// Only dialling can tell, and its failure says more.
+    /// Only connecting can tell, and its failure says more.
     fn reaches(&self, _address: &str) -> bool {
         true
     }
 
     fn connect(&mut self, peer: Rank, address: &str) {
         let found = Address::parse(address).and_then(|address| {
-            match address.routes(&self.door.address.node, &self.locals) {
+            match address.routes(&self.listener.address.node, &self.locals) {
                 routes if routes.is_empty() => Err(format!(
                     "it listens at {}, which from here is this node: choose another --interface",
                     address.places()
@@ -346,10 +346,10 @@ impl Transport for Tcp {
             return;
         };
         match found {
-            Ok((address, routes)) => link.connection.dial(&address, routes),
+            Ok((address, routes)) => link.connection.connect(&address, routes),
             Err(why) => link.connection.fail(io::Error::other(why)),
         }
-        self.dialling.push(peer);
+        self.connecting.push(peer);
     }
 
     fn send_limit(&self) -> usize {
@@ -432,7 +432,7 @@ impl Transport for Tcp {
         busy |= match self.live[..] {
             _ if paused > 0 && !tend => false,
             // With one peer, asking epoll first would only add a system call.
-            [peer] if !tend && self.dialling.is_empty() => self.read(peer, completions),
+            [peer] if !tend && self.connecting.is_empty() => self.read(peer, completions),
             _ => self.poll_events(completions),
         };
         for _ in 0..paused {
@@ -441,16 +441,16 @@ impl Transport for Tcp {
         }
         busy |= tend && self.tend(completions);
         if !self.ended.is_empty() {
-            self.bury(completions);
+            self.tear_down(completions);
             return true;
         }
         busy
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        let dials = (!self.dialling.is_empty()).then_some(dial::HEAD_START / 4);
-        let newcomers = self.door.longest_sleep(self.set.peer_timeout);
-        dials.into_iter().chain(newcomers).min()
+        let connects = (!self.connecting.is_empty()).then_some(connector::HEAD_START / 4);
+        let handshakes = self.listener.longest_sleep(self.set.peer_timeout);
+        connects.into_iter().chain(handshakes).min()
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -464,7 +464,7 @@ impl Transport for Tcp {
     fn settings(&self) -> Vec<(&'static str, String)> {
         let seconds = self.set.peer_timeout.as_secs();
         vec![
-            ("interface", self.door.interfaces.join(",")),
+            ("interface", self.listener.interfaces.join(",")),
             ("peer_timeout", seconds.to_string()),
         ]
     }

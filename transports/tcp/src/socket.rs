@@ -22,7 +22,7 @@ const MAX_IDLE_SECONDS: u64 = 32_767;
 #[derive(Clone, Copy)]
 pub enum Token {
     /// A listener, or a socket that has not said who it is.
-    Door,
+    Listener,
     /// A socket that carries the peer's frames.
     Stream(Rank),
     /// Any other socket to the peer.
@@ -32,7 +32,7 @@ pub enum Token {
 impl Token {
     fn event(self, flags: EpollFlags) -> EpollEvent {
         let data = match self {
-            Self::Door => 0,
+            Self::Listener => 0,
             Self::Stream(peer) => 1 << 32 | u64::from(peer),
             Self::Aside(peer) => 2 << 32 | u64::from(peer),
         };
@@ -41,7 +41,7 @@ impl Token {
 
     pub fn of(event: &EpollEvent) -> Self {
         match event.data() >> 32 {
-            0 => Self::Door,
+            0 => Self::Listener,
             1 => Self::Stream(event.data() as Rank),
             _ => Self::Aside(event.data() as Rank),
         }
@@ -92,17 +92,17 @@ impl Socket {
         inner.listen(i32::MAX)?;
         // One event for each caller, so that one who cannot be accepted yet lets us sleep.
         let once = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
-        Self::new(set, inner, Token::Door.event(once))
+        Self::new(set, inner, Token::Listener.event(once))
     }
 
     pub fn accept(&self) -> io::Result<Self> {
         let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         let inner = Private::new(|| self.inner.accept4(flags).map(|it| it.0))?;
-        Self::new(&self.set, inner, Token::Door.event(EpollFlags::EPOLLIN))
+        Self::new(&self.set, inner, Token::Listener.event(EpollFlags::EPOLLIN))
     }
 
     /// Starts to connect. There is one event when that ends.
-    pub fn dial(set: &Arc<Sockets>, peer: Rank, to: SocketAddr) -> io::Result<Self> {
+    pub fn connect(set: &Arc<Sockets>, peer: Rank, to: SocketAddr) -> io::Result<Self> {
         let inner = Self::unconnected(to)?;
         match inner.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),

@@ -18,10 +18,10 @@ pub const MAX_OFFERS: usize = 1 << 20;
 
 /// What a greeting opens.
 pub mod role {
-    /// The dialler's socket for frames.
+    /// The caller's socket for frames.
     pub const STREAM: u32 = 1;
-    /// The dialler's socket for keepalive.
-    pub const WATCH: u32 = 2;
+    /// The caller's socket for keepalive.
+    pub const KEEPALIVE: u32 = 2;
     /// The listener's side of a stream.
     pub const ANSWER: u32 = 3;
     /// The listener's side of either socket, when it has no descriptor to keep it with.

@@ -44,7 +44,7 @@ impl Side {
         Self { tcp, peer, log }
     }
 
-    /// Both have dialled, and neither has looked at its listener.
+    /// Both have connected, and neither has looked at its listener.
     fn pair(peer_timeout: u64) -> [Self; 2] {
         let [mut low, mut high] = [0, 1].map(|rank| Self::new(rank, peer_timeout));
         low.tcp.connect(1, &high.tcp.address());
@@ -98,7 +98,7 @@ impl Side {
         self.log.loss.clone().unwrap()
     }
 
-    /// A field of its address: version, knock, answer, socket, node.
+    /// A field of its address: version, caller_key, answer, socket, node.
     fn field(&self, index: usize) -> String {
         self.tcp.address().split('/').nth(index).unwrap().into()
     }
@@ -202,7 +202,7 @@ fn a_message_passes_a_large_transfer() {
 }
 
 #[test]
-fn a_peer_with_a_full_window_is_not_lost_and_order_survives_dialling_at_once() {
+fn a_peer_with_a_full_window_is_not_lost_and_order_survives_connecting_at_once() {
     let [mut low, mut high] = Side::pair(2);
     // Neither polls, so this goes on the socket that will lose.
     let early = high.tcp.send(0, [0; 3], b"early");
@@ -235,7 +235,7 @@ fn a_rank_out_of_descriptors_tells_both_ends_why_and_takes_later_peers() {
     if in_a_process_of_its_own().is_some() {
         return;
     }
-    // With one left, the stream is accepted and the watch is not.
+    // With one left, the stream is accepted and the keepalive is not.
     for left in [0, 1] {
         let [mut full, mut refused, mut later, mut unable] = [0, 1, 2, 3].map(|rank| Side {
             tcp: Tcp::new(rank, 4, &options()).unwrap(),
@@ -361,10 +361,10 @@ fn a_flood_of_offers_is_cut_off() {
     flooding.join().unwrap().0.unwrap();
 }
 
-/// A rank that dials `places` and expects `answer` there.
-fn dialler(places: &str, knock: &str, answer: &str) -> Side {
+/// A rank that connects `places` and expects `answer` there.
+fn caller(places: &str, caller_key: &str, answer: &str) -> Side {
     let mut side = Side::new(1, 30);
-    let address = format!("1/{knock}/{answer}/{places}/{}", side.field(4));
+    let address = format!("1/{caller_key}/{answer}/{places}/{}", side.field(4));
     side.tcp.connect(0, &address);
     side
 }
@@ -372,7 +372,7 @@ fn dialler(places: &str, knock: &str, answer: &str) -> Side {
 #[test]
 fn a_listener_without_the_key_is_not_believed() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut side = dialler(&listener.local_addr().unwrap().to_string(), "a", "b");
+    let mut side = caller(&listener.local_addr().unwrap().to_string(), "a", "b");
     side.send(b"hello");
     let (mut stream, _) = listener.accept().unwrap();
     let forged = [greeting(0, 0xa), frame(MESSAGE, 0, b"")].concat();
@@ -393,7 +393,7 @@ fn an_address_that_refuses_gives_way_to_the_next() {
         .map(|it| it.as_socket())
         .unwrap()
         .unwrap();
-    let why = dialler(&place.to_string(), "a", "b").loss();
+    let why = caller(&place.to_string(), "a", "b").loss();
     assert!(
         why.contains(&format!("{place} (connection refused)")),
         "{why}"
@@ -401,7 +401,7 @@ fn an_address_that_refuses_gives_way_to_the_next() {
 
     let mut low = Side::new(0, 30);
     let places = format!("{place},{}", low.field(3));
-    dialler(&places, &low.field(1), &low.field(2)).send(b"found");
+    caller(&places, &low.field(1), &low.field(2)).send(b"found");
     low.until(|low| low.log.messages == [b"found"]);
 }
 

@@ -68,7 +68,7 @@ pub fn node_map(mapping: &str, size: u32) -> Option<Vec<u32>> {
     let blocks = mapping.strip_prefix("(vector,(")?.strip_suffix("))")?;
     let blocks = blocks.split("),(").map(|block| {
         let numbers: Result<Vec<u32>, _> = block.split(',').map(str::parse).collect();
-        let [first, nodes @ 1.., ranks @ 1..] = numbers.ok()?[..] else {
+        let [first, nodes @ (1..), ranks @ (1..)] = numbers.ok()?[..] else {
             return None;
         };
         let nodes = first..first.checked_add(nodes)?;

@@ -1,4 +1,4 @@
-//! Where peers come in: the listeners, and the check of each newcomer.
+//! Where peers come in: the listeners, and the check of each caller.
 
 use super::address::{Address, Local};
 use super::socket::{Socket, Sockets, is_transient, lacks_descriptor};
@@ -14,44 +14,44 @@ use std::time::Duration;
 
 /// The most addresses that a rank listens at.
 const MAX_ADDRESSES: usize = 16;
-/// Silent newcomers that are kept, besides two for each rank. One more ousts the oldest.
+/// Silent callers that are kept, besides two for each rank. One more ousts the oldest.
 const STRANGERS: usize = 64;
 /// Enough to empty a listener's queue, yet a flood cannot keep us here.
 const ACCEPTS_PER_CALL: usize = 8192;
-/// When descriptors are short, a newcomer that has been silent for this long gives up its own.
+/// When descriptors are short, a caller that has been silent for this long gives up its own.
 const SHORT_SILENCE: Duration = Duration::from_secs(1);
 /// How soon we come back for callers that could not be accepted.
 const RETRY: Duration = Duration::from_millis(10);
 
-struct Newcomer {
+struct Handshake {
     socket: Socket,
     greeting: Awaited,
     arrived: u64,
 }
 
 /// A socket that came with the key.
-pub struct Guest {
+pub struct Accepted {
     pub peer: Rank,
     pub role: u32,
     /// None if it was turned away for want of a descriptor.
     pub socket: Option<Socket>,
 }
 
-pub struct Door {
+pub struct Listener {
     pub address: Address,
     /// The interfaces that the address is on.
     pub interfaces: Vec<String>,
-    listeners: Vec<Socket>,
+    sockets: Vec<Socket>,
     /// Oldest first.
-    newcomers: VecDeque<Newcomer>,
-    max_newcomers: usize,
+    handshakes: VecDeque<Handshake>,
+    max_handshakes: usize,
     /// A descriptor to give up when there is no other, so that a caller can be told so.
     spare: Option<EventFd>,
     /// Whether callers may be left in a listener's queue, which makes no further event.
     is_behind: bool,
 }
 
-impl Door {
+impl Listener {
     pub fn open(
         set: &Arc<Sockets>,
         size: u32,
@@ -74,35 +74,35 @@ impl Door {
         }
         let mut keys = [[0; 16]; 2];
         getrandom::fill(keys.as_flattened_mut())?;
-        let [knock, answer] = keys.map(u128::from_be_bytes);
+        let [caller_key, answer] = keys.map(u128::from_be_bytes);
         Ok(Self {
             address: Address {
-                knock,
+                caller_key,
                 answer,
                 node: job::node_id(),
                 sockets,
             },
             interfaces: distinct(interfaces),
-            listeners,
-            newcomers: VecDeque::new(),
-            max_newcomers: (size as usize).saturating_mul(2).saturating_add(STRANGERS),
+            sockets: listeners,
+            handshakes: VecDeque::new(),
+            max_handshakes: (size as usize).saturating_mul(2).saturating_add(STRANGERS),
             spare: Some(descriptor::event()?),
             is_behind: false,
         })
     }
 
     /// Whoever has come with the key since the last call.
-    pub fn admit(&mut self) -> Vec<Guest> {
-        let mut guests = Vec::new();
-        for newcomer in std::mem::take(&mut self.newcomers) {
-            self.hear(newcomer, &mut guests);
+    pub fn admit(&mut self) -> Vec<Accepted> {
+        let mut accepted = Vec::new();
+        for handshake in std::mem::take(&mut self.handshakes) {
+            self.hear(handshake, &mut accepted);
         }
         self.is_behind = false;
-        for index in 0..self.listeners.len() {
-            self.is_behind |= !self.accept(index, &mut guests);
+        for index in 0..self.sockets.len() {
+            self.is_behind |= !self.accept(index, &mut accepted);
         }
         self.has_spare();
-        guests
+        accepted
     }
 
     /// Takes the spare descriptor back if it can.
@@ -112,16 +112,16 @@ impl Door {
     }
 
     /// Returns whether the listener's queue is now empty.
-    fn accept(&mut self, listener: usize, guests: &mut Vec<Guest>) -> bool {
+    fn accept(&mut self, listener: usize, accepted: &mut Vec<Accepted>) -> bool {
         for _ in 0..ACCEPTS_PER_CALL {
-            match self.listeners[listener].accept() {
+            match self.sockets[listener].accept() {
                 Ok(socket) => {
-                    let newcomer = Newcomer {
+                    let handshake = Handshake {
                         socket,
-                        greeting: Awaited::new(self.address.knock),
+                        greeting: Awaited::new(self.address.caller_key),
                         arrived: clock::now(),
                     };
-                    self.hear(newcomer, guests);
+                    self.hear(handshake, accepted);
                 }
                 Err(error) if lacks_descriptor(&error) => {
                     if !self.free_descriptor() {
@@ -140,29 +140,29 @@ impl Door {
     }
 
     fn free_descriptor(&mut self) -> bool {
-        let is_stranger = |it: &mut Newcomer| clock::since(it.arrived) > SHORT_SILENCE;
-        self.newcomers.pop_front_if(is_stranger).is_some()
-            || self.newcomers.is_empty() && self.spare.take().is_some()
+        let is_stranger = |it: &mut Handshake| clock::since(it.arrived) > SHORT_SILENCE;
+        self.handshakes.pop_front_if(is_stranger).is_some()
+            || self.handshakes.is_empty() && self.spare.take().is_some()
     }
 
-    fn hear(&mut self, mut newcomer: Newcomer, guests: &mut Vec<Guest>) {
-        match newcomer.greeting.read(&*newcomer.socket) {
+    fn hear(&mut self, mut handshake: Handshake, accepted: &mut Vec<Accepted>) {
+        match handshake.greeting.read(&*handshake.socket) {
             Ok(greeting) => {
                 let (peer, role) = (greeting.rank.get(), greeting.role.get());
                 let is_kept = self.has_spare();
                 if !is_kept {
                     // A caller that has gone needs no reason.
-                    let _ = newcomer.socket.greet(role::FULL, self.address.answer, 0);
+                    let _ = handshake.socket.greet(role::FULL, self.address.answer, 0);
                 }
-                let socket = is_kept.then_some(newcomer.socket);
-                guests.push(Guest { peer, role, socket });
+                let socket = is_kept.then_some(handshake.socket);
+                accepted.push(Accepted { peer, role, socket });
                 self.has_spare();
             }
             Err(error) if is_transient(&error) => {
-                if self.newcomers.len() == self.max_newcomers {
-                    self.newcomers.pop_front();
+                if self.handshakes.len() == self.max_handshakes {
+                    self.handshakes.pop_front();
                 }
-                self.newcomers.push_back(newcomer);
+                self.handshakes.push_back(handshake);
             }
             Err(_) => {}
         }
@@ -178,16 +178,16 @@ impl Door {
         self.is_behind.then_some(RETRY).or(self.patience(timeout))
     }
 
-    /// How much longer the oldest newcomer may stay silent.
+    /// How much longer the oldest caller may stay silent.
     fn patience(&self, timeout: Duration) -> Option<Duration> {
-        let oldest = self.newcomers.front()?;
+        let oldest = self.handshakes.front()?;
         Some(timeout.saturating_sub(clock::since(oldest.arrived)))
     }
 
     /// Turns away those who have been silent for too long. Call it just after `admit`.
     pub fn expire(&mut self, timeout: Duration) {
         while self.patience(timeout) == Some(Duration::ZERO) {
-            self.newcomers.pop_front();
+            self.handshakes.pop_front();
         }
     }
 }

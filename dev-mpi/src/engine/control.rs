@@ -12,9 +12,9 @@ use kernel_sim::Rank;
 use kernel_sim::memory::Payload;
 use kernel_sim::transport::Header;
 
-/// A notice that waits to be sent. The number is the sender's for its request.
+/// A control message that waits to be sent. The number is the sender's for its request.
 #[derive(Clone, Copy)]
-pub enum Notice {
+pub enum Control {
     Credit,
     Recall(u32),
     Recalled(u32),
@@ -35,11 +35,13 @@ impl Endpoint {
             State::Posted => drop(self.cancel(request)),
             State::Offered => {
                 entry.state = State::Recalling;
-                self.inbox.notices.push((envelope.peer, Notice::Recall(id)));
+                self.inbox
+                    .controls
+                    .push((envelope.peer, Control::Recall(id)));
             }
             State::Held | State::QueuedSynchronous if envelope.peer == rank => {
                 if let Some(spot) = self.locate_own(id) {
-                    self.inbox.early.remove(spot);
+                    self.inbox.unexpected.remove(spot);
                     self.inbox.requests.fail(id, Status::Cancelled);
                 }
             }
@@ -52,37 +54,39 @@ impl Endpoint {
         }
     }
 
-    /// Sends the notices that there is room for. Returns whether there were any.
-    pub(super) fn send_notices(&mut self) -> bool {
-        let mut notices = std::mem::take(&mut self.inbox.notices);
-        let before = notices.len();
-        notices.retain(|&(rank, notice)| !self.inbox.is_lost(rank) && !self.tell(rank, notice));
-        self.inbox.notices = notices;
-        self.inbox.notices.len() < before
+    /// Sends the control messages that there is room for. Returns whether there were any.
+    pub(super) fn send_controls(&mut self) -> bool {
+        let mut controls = std::mem::take(&mut self.inbox.controls);
+        let before = controls.len();
+        controls.retain(|&(rank, control)| {
+            !self.inbox.is_lost(rank) && !self.send_control(rank, control)
+        });
+        self.inbox.controls = controls;
+        self.inbox.controls.len() < before
     }
 
-    fn tell(&mut self, rank: Rank, notice: Notice) -> bool {
-        match notice {
-            Notice::Credit => {
+    fn send_control(&mut self, rank: Rank, control: Control) -> bool {
+        match control {
+            Control::Credit => {
                 let owed = &mut self.inbox.peer(rank).owed;
                 let sent = self.port.send(rank, [CREDIT, *owed, 0], &[]);
                 *owed = if sent { 0 } else { *owed };
                 sent
             }
-            Notice::Recall(id) => {
+            Control::Recall(id) => {
                 let Some(entry) = self.inbox.requests.recalling(id, rank) else {
                     return true;
                 };
                 let header = protocol::header(RECALL, entry.outcome.envelope);
                 self.port.send(rank, header, &id.to_le_bytes())
             }
-            Notice::Recalled(id) => self.port.send(rank, [RECALLED, id, 0], &[]),
-            Notice::Discard(id) => self.port.send(rank, [DISCARD, id, 0], &[]),
-            Notice::Probe(probe) => {
+            Control::Recalled(id) => self.port.send(rank, [RECALLED, id, 0], &[]),
+            Control::Discard(id) => self.port.send(rank, [DISCARD, id, 0], &[]),
+            Control::Probe(probe) => {
                 let header = [PROBE, probe.origin, probe.serial];
                 self.port.send(rank, header, &probe.hops.to_le_bytes())
             }
-            Notice::Watch => {
+            Control::Watch => {
                 self.port.route(rank);
                 true
             }
@@ -91,9 +95,9 @@ impl Endpoint {
 }
 
 impl Inbox {
-    /// Acts on a peer's notice. One that makes no sense is ignored.
+    /// Acts on a peer's control message. One that makes no sense is ignored.
     #[inline(never)]
-    pub fn hear(&mut self, rank: Rank, header: &Header, bytes: &[u8]) {
+    pub fn handle_control(&mut self, rank: Rank, header: &Header, bytes: &[u8]) {
         let ([kind, number, _], peer) = (*header, self.peer(rank));
         match (kind, bytes.try_into()) {
             (CREDIT, _) => peer.credit = peer.credit.saturating_add(number),
@@ -106,7 +110,7 @@ impl Inbox {
                     && entry.outcome.status == Status::Ok
                 {
                     entry.outcome.status = Status::Cancelled;
-                    self.notices.push((rank, Notice::Discard(number)));
+                    self.controls.push((rank, Control::Discard(number)));
                 }
             }
             (DISCARD, _) => {
@@ -129,12 +133,12 @@ impl Inbox {
 
     fn set_aside(&mut self, envelope: Envelope, id: u32) {
         let is_it = |body: &Body| matches!(body, Body::Offer(_, its) if its & !HELD == id);
-        if let Some(spot) = self.early.locate(envelope, is_it)
-            && let (_, body @ Body::Offer(offer, _)) = self.early.remove(spot)
+        if let Some(spot) = self.unexpected.locate(envelope, is_it)
+            && let (_, body @ Body::Offer(offer, _)) = self.unexpected.remove(spot)
         {
             self.dequeued(envelope, &body);
             self.recalled.insert((envelope.peer, id), offer);
-            self.notices.push((envelope.peer, Notice::Recalled(id)));
+            self.controls.push((envelope.peer, Control::Recalled(id)));
         }
     }
 }

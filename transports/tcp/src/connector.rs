@@ -12,30 +12,30 @@ use std::time::Duration;
 
 /// How long an address has to itself before the next is tried beside it, as in RFC 8305.
 pub const HEAD_START: Duration = Duration::from_millis(250);
-/// A rank that dials and then computes is as silent as a stranger, and may be turned away.
-const REDIALS: u32 = 3;
+/// A rank that connects and then computes is as silent as a stranger, and may be turned away.
+const RECONNECTS: u32 = 3;
 
-/// A stream and its watch.
+/// A stream and its keepalive socket.
 pub type Pair = [Socket; 2];
 
-pub struct Dial {
+pub struct Connector {
     peer: Rank,
     untried: VecDeque<SocketAddr>,
     attempts: Vec<(SocketAddr, Pair)>,
     /// When the latest attempt began.
     began: u64,
-    redials: u32,
+    reconnects: u32,
     failures: Vec<String>,
 }
 
-impl Dial {
+impl Connector {
     pub fn new(peer: Rank, routes: Vec<SocketAddr>) -> Self {
         Self {
             peer,
             untried: routes.into(),
             attempts: Vec::new(),
             began: 0,
-            redials: 0,
+            reconnects: 0,
             failures: Vec::new(),
         }
     }
@@ -58,8 +58,8 @@ impl Dial {
                 break;
             };
             self.began = clock::now();
-            let dial = || Socket::dial(set, self.peer, to);
-            match dial().and_then(|stream| Ok([stream, dial()?])) {
+            let connect = || Socket::connect(set, self.peer, to);
+            match connect().and_then(|stream| Ok([stream, connect()?])) {
                 Ok(pair) => self.attempts.push((to, pair)),
                 Err(error) if lacks_descriptor(&error) => {
                     return Err(out_of_descriptors("this rank"));
@@ -79,8 +79,8 @@ impl Dial {
 
     fn fail(&mut self, to: SocketAddr, error: io::Error) {
         use io::ErrorKind::{ConnectionReset, UnexpectedEof};
-        if matches!(error.kind(), UnexpectedEof | ConnectionReset) && self.redials < REDIALS {
-            self.redials += 1;
+        if matches!(error.kind(), UnexpectedEof | ConnectionReset) && self.reconnects < RECONNECTS {
+            self.reconnects += 1;
             self.untried.push_front(to);
         } else {
             let cause = error.raw_os_error().map(nix::errno::Errno::from_raw);

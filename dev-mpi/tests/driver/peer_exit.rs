@@ -54,3 +54,15 @@ fn go_fails_a_wildcard_receive_for_a_crash_that_it_is_the_first_to_see() {
     let (index, status) = (0, Status::PeerLost);
     eventually(|| ring.step(&mut go) == Step::Finished(Err(CommandError::Slot { index, status })));
 }
+
+/// Rank 0 connects to rank 1 only to watch it, when it is too late for a goodbye.
+#[test]
+fn a_wildcard_outlives_a_rank_that_closed_before_it_was_contacted() {
+    let [first, leaver, last] = endpoints();
+    drop(leaver);
+    let mut rest = [first, last];
+    let wildcard = receive(&mut rest[0], Envelope::new(ANY, 9), SHORT);
+    until(&mut rest, |rest| rest[0].why_lost(1).is_some());
+    let _sent = send(&mut rest[1], Envelope::new(0, 9), 1, SHORT);
+    assert_received(finish(&mut rest, 0, wildcard), 1, SHORT);
+}
