@@ -5,7 +5,7 @@ use crate::comm::Comm;
 use crate::error::{Error, Result};
 use crate::ffi::{Int, Status, Statuses};
 use crate::library::Library;
-use dev_mpi::{Endpoint, Outcome, Request};
+use dev_mpi::{Completion, Endpoint, Outcome, Request};
 use std::cell::{OnceCell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -64,10 +64,12 @@ impl Work {
 /// Finishes a request of the driver's that has ended.
 #[inline(always)]
 pub fn take(endpoint: &mut Endpoint, request: Request) -> Outcome {
-    match endpoint.finish(request) {
-        Ok(done) => done.outcome,
-        Err(_) => unreachable!("it has ended"),
-    }
+    let Ok(Completion { outcome, payload }) = endpoint.finish(request) else {
+        unreachable!("it has ended");
+    };
+    // This drops a caller's bytes with no call.
+    payload.into_buffer();
+    outcome
 }
 
 pub fn empty_status() -> Status {

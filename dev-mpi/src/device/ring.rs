@@ -51,6 +51,7 @@ impl Slots for OwnedSlots {
 
     #[inline(always)]
     fn complete(&mut self, index: usize, outcome: Outcome, lent: Option<Payload>) {
+        // Skip Drop on a panic: its glue forces the payload out of registers.
         let lent = ManuallyDrop::new(lent);
         let (slot, buffer) = &mut self.slots[index];
         slot.complete(outcome);

@@ -133,12 +133,16 @@ impl Payload {
     }
 
     /// The buffer that this was made from.
-    #[inline]
+    #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer> {
+        // Each kind is dropped by itself: the whole's drop glue forces it out of registers.
         match self {
-            Self::Buffer(buffer) => Some(buffer),
-            _ => None,
+            Self::Buffer(buffer) => return Some(buffer),
+            Self::Shared(shared) => drop(shared),
+            Self::Caller(_) => {}
+            Self::Chunks(chunks) => drop(chunks),
         }
+        None
     }
 
     /// The chunks that this was made from, if they are a `T`.

@@ -244,7 +244,7 @@ calls! {
     fn Reduce_local(mpi, left: Choice, right: Choice, count: Int, datatype: Handle, op: Handle) {
         let reduction = Reduction::new(mpi, datatype, op)?;
         let (left, right) = (reduction.check(left, count)?, reduction.check(right, count)?);
-        reduction.combine(mpi, [left, right, right]);
+        reduction.combine(mpi, [&left, &right, &right]);
         Ok(())
     }
 }

@@ -31,7 +31,7 @@ impl Team {
         &self,
         reduction: &Reduction,
         rank: usize,
-        fold: Fold<Items<'_>>,
+        fold: Fold<&Items<'_>>,
     ) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
@@ -41,12 +41,12 @@ impl Team {
                     self.receive_into(rank, reduction.folding(fold), len);
                     return self.arrivals().await;
                 }
-                Some(_) if fold.out != fold.mine => fold.out,
+                Some(_) if fold.out != fold.mine => *fold.out,
                 _ => spare.insert(fold.out.spare(self.mpi)).items(),
             };
             self.receive(rank, theirs.data());
             self.arrivals().await;
-            reduction.combine(self.mpi, fold.with(theirs));
+            reduction.combine(self.mpi, fold.with(&theirs));
         }
     }
 
@@ -57,7 +57,7 @@ impl Team {
         for (child, _) in tree.children() {
             let out =
                 sum.unwrap_or_else(|| spare.get_or_init(|| of.input().spare(self.mpi)).items());
-            self.fold(of.reduction(), child, Fold::append(partial, out))
+            self.fold(of.reduction(), child, Fold::append(&partial, &out))
                 .await;
             partial = out;
         }
@@ -123,20 +123,20 @@ impl Team {
             }
             let (reduction, out, last) = (of.reduction(), of.output(), size - 1);
             let (partner, fold) = if self.rank == last {
-                (last - 1, Fold::prepend(mine, out))
+                (last - 1, Fold::prepend(&mine, &out))
             } else if self.rank >= last - 1 {
-                (last, Fold::append(mine, out))
+                (last, Fold::append(&mine, &out))
             } else {
                 self.receive(last, out.data());
                 self.arrivals().await;
-                (last - 1, Fold::prepend(out, out))
+                (last - 1, Fold::prepend(&out, &out))
             };
             self.fold(reduction, partner, fold).await;
             for rank in (0..last - 1).rev() {
                 if rank == self.rank {
-                    reduction.combine(self.mpi, [mine, out, out]);
+                    reduction.combine(self.mpi, [&mine, &out, &out]);
                 } else {
-                    (self.fold(reduction, rank, Fold::prepend(out, out))).await;
+                    (self.fold(reduction, rank, Fold::prepend(&out, &out))).await;
                 }
             }
             self.finish().await;
@@ -186,7 +186,7 @@ impl Team {
         let mut partial = of.input().part(share(self.rank));
         (self.others()).for_each(|to| self.send(to, of.input().part(share(to)).data()));
         for from in (1..self.size).map(|distance| self.below(distance)) {
-            (self.fold(of.reduction(), from, Fold::append(partial, out))).await;
+            (self.fold(of.reduction(), from, Fold::append(&partial, &out))).await;
             partial = out;
         }
         self.finish().await;
@@ -233,7 +233,7 @@ impl Team {
             if let Some(from) = self.rank.checked_sub(distance) {
                 let is_free = !inclusive && distance == 1 && of.input() != of.output();
                 let theirs = if is_free { of.output() } else { spare.items() };
-                let prepend = |to, out| of.reduction().combine(self.mpi, [theirs, to, out]);
+                let prepend = |to, out| of.reduction().combine(self.mpi, [&theirs, &to, &out]);
                 self.receive(from, theirs.data());
                 self.finish().await;
                 if inclusive || self.rank + distance < self.size {

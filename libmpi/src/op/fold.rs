@@ -56,10 +56,10 @@ impl<A> Fold<A> {
 
 impl Reduction {
     /// A sink that does `fold` as the chunks arrive. Panics without a [kernel](Self::chunk_kernel).
-    pub fn folding(&self, fold: Fold<Items>) -> Payload {
+    pub fn folding(&self, fold: Fold<&Items>) -> Payload {
         self.check_arrays([fold.mine, fold.out]);
         let folding = Folding {
-            fold: fold.map(Items::address),
+            fold: fold.map(|array| array.address()),
             len: fold.out.data().len(),
             kernel: self.chunk_kernel().expect("the caller asked"),
         };

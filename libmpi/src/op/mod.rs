@@ -83,7 +83,7 @@ impl Reduction {
 
     /// Their length in elements. Panics unless they agree on that, and have this datatype.
     #[inline(always)]
-    fn check_arrays<const N: usize>(&self, arrays: [Items; N]) -> usize {
+    fn check_arrays<const N: usize>(&self, arrays: [&Items; N]) -> usize {
         let count = arrays[0].count();
         for array in arrays {
             assert!(array.is_array_of(&self.datatype, count));
@@ -94,7 +94,7 @@ impl Reduction {
     /// Sets `out` to `left` combined with `right`. It may be either of them; if it is `left`,
     /// `right` is spoiled.
     #[inline(always)]
-    pub fn combine(&self, mpi: Mpi, arrays @ [left, right, out]: [Items; 3]) {
+    pub fn combine(&self, mpi: Mpi, arrays @ [left, right, out]: [&Items; 3]) {
         let len = self.check_arrays(arrays) * self.datatype.form.extent() as usize;
         match self.method {
             // SAFETY: the kernel is the datatype's, and each array has that length.
@@ -102,7 +102,7 @@ impl Reduction {
                 kernel(left.address(), right.address(), out.address(), len)
             },
             Method::User(function, datatype) => {
-                self.call(mpi, function, datatype, [left, right, out])
+                self.call(mpi, function, datatype, [*left, *right, *out])
             }
         }
     }
