@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::num::IntErrorKind;
-use std::path::Path;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
@@ -149,13 +148,6 @@ pub fn refuse_detached_file() {
 pub fn refuse(problem: impl Display) -> ! {
     output::complain(problem);
     std::process::exit(USAGE_STATUS.into())
-}
-
-/// The name that this program was started under.
-pub fn program() -> String {
-    let path = std::env::args_os().next().unwrap_or_default();
-    let name = Path::new(&path).file_name().unwrap_or_default();
-    name.to_string_lossy().into_owned()
 }
 
 /// Clap's message and its tips, without the usage text.

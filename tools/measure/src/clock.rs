@@ -171,7 +171,7 @@ fn the_stopwatch_counts_the_kernels_nanoseconds() {
     let start = bracket();
     std::thread::sleep(std::time::Duration::from_millis(10));
     let end = bracket();
-    let (least, most) = (end[0] - start[2], end[2] - start[0]);
+    let (min, max) = (end[0] - start[2], end[2] - start[0]);
     let found = watch.between(start[1], end[1]);
-    assert!((least - least / 5..most + most / 5).contains(&found));
+    assert!((min - min / 5..max + max / 5).contains(&found));
 }

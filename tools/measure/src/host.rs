@@ -58,7 +58,7 @@ pub fn cache_bytes() -> Option<u64> {
     caches.flatten().filter_map(size).max()
 }
 
-/// How many more bytes this process can use without swapping or being killed: the least of what
+/// How many more bytes this process can use without swapping or being killed: the minimum of what
 /// the machine has available, what each enclosing cgroup allows, and the address-space limit.
 pub fn available_memory() -> u64 {
     let machine = number_in(Path::new("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
@@ -107,7 +107,7 @@ impl CgroupFiles {
     }
 }
 
-/// The least room in any cgroup that encloses those of `memberships`, as `/proc/self/cgroup` lists them.
+/// The smallest room in any cgroup that encloses those of `memberships`, as `/proc/self/cgroup` lists them.
 fn cgroup_room(mount: &Path, memberships: &str) -> Option<u64> {
     let room = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;

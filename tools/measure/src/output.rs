@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
@@ -35,9 +36,16 @@ pub fn reader_gone() -> bool {
     READER_GONE.load(Ordering::Relaxed)
 }
 
+/// The name that this program was started under.
+pub fn program() -> String {
+    let path = std::env::args_os().next().unwrap_or_default();
+    let name = Path::new(&path).file_name().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
 /// Writes `PROGRAM: problem` to standard error as one line, whatever `problem` holds.
 pub fn complain(problem: impl Display) {
-    let text = format!("{}: {problem}", crate::cli::program()).replace(char::is_control, " ");
+    let text = format!("{}: {problem}", program()).replace(char::is_control, " ");
     // There is nowhere left to report a failure.
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

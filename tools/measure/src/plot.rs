@@ -16,14 +16,14 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
 ];
 
-/// One size's figure, in its panel's unit.
+/// One size's metric, in its panel's unit.
 #[derive(Clone, Copy, Debug)]
 pub struct Dot {
     /// The message size. 0 is drawn one step left of 1.
     pub size: u64,
-    /// The figure.
+    /// The metric.
     pub value: f64,
-    /// The least and the most, to shade.
+    /// The minimum and the maximum, to shade.
     pub spread: Option<[f64; 2]>,
 }
 
@@ -51,7 +51,7 @@ pub struct Panel {
 
 impl Panel {
     /// The bandwidth and then the latency, if the record has them, with a curve for each test.
-    /// Spread is a point's `_worst` figure, or from its least time to its 99th percentile.
+    /// Spread is a point's `_worst` metric, or from its minimum latency to its 99th percentile.
     pub fn of_record(title: &str, record: &Record) -> Vec<Self> {
         let kinds = [
             ("bandwidth", Unit::BytesPerSecond, "GB/s", 1e-9),
@@ -163,10 +163,10 @@ impl Panel {
     }
 }
 
-/// The least and the most of the finite `values`.
+/// The minimum and the maximum of the finite `values`.
 fn extent(values: impl Iterator<Item = f64>) -> [f64; 2] {
     let ends = values.filter(|it| it.is_finite()).map(|it| [it, it]);
-    let widest = ends.reduce(|[least, most], [it, _]| [least.min(it), most.max(it)]);
+    let widest = ends.reduce(|[min, max], [it, _]| [min.min(it), max.max(it)]);
     widest.unwrap_or([0.0, 1.0])
 }
 

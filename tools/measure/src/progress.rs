@@ -18,7 +18,7 @@ const DELAY: Duration = Duration::from_secs(1);
 /// The drawing thread may share a core with the timed loop, so it wakes seldom.
 const REDRAW: Duration = Duration::from_millis(250);
 
-/// The least time before each line, where lines stand in for the bar.
+/// The shortest time before each line, where lines stand in for the bar.
 const BETWEEN_LINES: Duration = Duration::from_secs(5);
 
 /// A bar on standard error, if that is a terminal. Dropping it clears the bar.

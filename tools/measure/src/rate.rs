@@ -225,7 +225,7 @@ impl Meter {
     }
 }
 
-/// The fastest run of consecutive messages: the least, for `i ≤ j`, of
+/// The fastest run of consecutive messages: the minimum, for `i ≤ j`, of
 /// `(completed[j] − posted[i]) / (j − i + 1)`.
 ///
 /// That is the slope from the point `(i, posted[i])` to `(j + 1, completed[j])`, so only posts on

@@ -58,14 +58,14 @@ pub struct Record {
     pub transport: Transport,
     /// The kind of memory in the buffers: `device` or `malloc`.
     pub memory: String,
-    /// Whether the figures come from a model or an emulated card.
+    /// Whether the metrics come from a model or an emulated card.
     pub simulated: bool,
-    /// The tool's own choices that bear on the figures.
+    /// The tool's own choices that bear on the metrics.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
     /// The measurements.
     pub points: Vec<Point>,
-    /// A sweep's figures for each pair, and its faults. Its `points` hold only the medians.
+    /// A sweep's metrics for each pair, and its faults. Its `points` hold only the medians.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<sweep::Sweep>,
     /// Remarks on the whole run.
@@ -121,7 +121,7 @@ pub struct Point {
     /// What else sets this point apart, such as a port, an interval or a transport of its own.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
-    /// The figures.
+    /// The metrics.
     pub metrics: Vec<Metric>,
     /// The spread of the times behind them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -140,7 +140,7 @@ pub struct Pair {
     pub hosts: [String; 2],
 }
 
-/// One named figure.
+/// One named metric.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metric {
     /// Such as `bandwidth`, `latency` or `message_rate`.
@@ -168,7 +168,7 @@ pub enum Unit {
 }
 
 impl Point {
-    /// A point with no figures yet.
+    /// A point with no metrics yet.
     pub fn new(size_bytes: u64) -> Point {
         Point {
             size_bytes,
@@ -176,7 +176,7 @@ impl Point {
         }
     }
 
-    /// Adds a figure. JSON has no infinity or NaN, so such a value becomes a note instead.
+    /// Adds a metric. JSON has no infinity or NaN, so such a value becomes a note instead.
     #[must_use]
     pub fn with(mut self, name: &str, value: f64, unit: Unit) -> Point {
         if value.is_finite() {
@@ -188,7 +188,7 @@ impl Point {
         self
     }
 
-    /// The figure of that name and unit.
+    /// The metric of that name and unit.
     pub fn value(&self, name: &str, unit: Unit) -> Option<f64> {
         let wanted = |metric: &&Metric| metric.name == name && metric.unit == unit;
         self.metrics.iter().find(wanted).map(|metric| metric.value)
@@ -234,7 +234,7 @@ impl Record {
         }
     }
 
-    /// Sets the transport, and notes if the figures come from a model or an emulated card.
+    /// Sets the transport, and notes if the metrics come from a model or an emulated card.
     pub fn set_transport(&mut self, transport: Transport, is_modelled: bool) {
         let note = match is_modelled {
             true => "simulated: these times come from a model",

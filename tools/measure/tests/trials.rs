@@ -377,8 +377,22 @@ fn the_end_that_receives_damage_names_it_and_tells_the_other() {
             assert_eq!((damage.series.from, damage.iteration), (Side::Client, 7));
             assert_eq!(damage.kind, kind);
             assert!(matches!(&**told, Error::Damage(it) if it.details() == damage.details()));
+            let anonymous = told.without_sides();
+            assert!(anonymous.starts_with("damaged data: size 1000, iteration 7,"));
         }
     }
+}
+
+#[test]
+fn an_end_stops_waiting_at_its_time_limit() {
+    let (torus, _ports) = Torus::new("2".parse().unwrap(), LINK.parse().unwrap(), 0);
+    let time = VirtualTime::new(torus);
+    let [channel, _silent] = measure::connect::channel_pair().unwrap();
+    let mut end = End::new(Side::Client, Clock::Virtual(time.clone()), channel);
+    end.time_limit = Duration::from_secs(2);
+    let (_, result) = time.run([([0, 1], end.receive::<()>())]).next().unwrap();
+    assert!(matches!(result, Err(Error::TimedOut(2.0))), "{result:?}");
+    assert_near(end.clock.now() as f64, 2e9, "the time waited");
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub fn main(command: Command) -> Result<ExitCode, Box<dyn std::error::Error>> {
 /// This process's arguments, with the subcommand put in if it was started through a tool's link.
 pub fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    let program = measure::cli::program();
+    let program = measure::output::program();
     let tool = match program.as_str() {
         "netmpi" | "NPmpi" => "netpipe",
         other => other.strip_prefix("ib_").unwrap_or(other),

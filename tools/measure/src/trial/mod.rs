@@ -21,6 +21,8 @@ use std::time::Duration;
 
 /// After this much silence, an empty unreliable message is taken to be lost.
 const LOST_AFTER_NS: u64 = 250_000_000;
+/// A ping-pong fails after this many lost exchanges in a row.
+const MAX_LOST_IN_A_ROW: u64 = 20;
 /// The longest default warm-up of a ping-pong that runs for a time.
 const TIMED_WARM_UP: Duration = Duration::from_millis(10);
 

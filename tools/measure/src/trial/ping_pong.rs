@@ -1,15 +1,12 @@
 //! The latency loop.
 
 use super::queues::Counts;
-use super::{Length, Queues, Verb};
+use super::{Length, MAX_LOST_IN_A_ROW, Queues, Verb};
 use crate::clock::Stopwatch;
 use crate::error::{Error, Result};
 use crate::record::{Point, Unit};
 use crate::times::{Distribution, Times};
 use serde::{Deserialize, Serialize};
-
-/// After this many lost exchanges in a row, nothing is taken to get through.
-pub(super) const MAX_LOST_IN_A_ROW: u64 = 20;
 
 /// What a ping-pong found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,7 +110,7 @@ impl Pings<'_> {
 }
 
 impl Queues<'_> {
-    /// Runs a ping-pong. Both ends get the initiator's figures. With `keep`, an end that only
+    /// Runs a ping-pong. Both ends get the initiator's metrics. With `keep`, an end that only
     /// replies takes samples of its own, from reply to reply.
     pub async fn ping_pong(&mut self, keep: bool) -> Result<Latency> {
         let memory = self.layout.memory(&self.trial, self.end.side, keep);

@@ -35,8 +35,8 @@ fn sources_for(plan: &Plan, size: u64) -> (u64, u64) {
     if !plan.nocache {
         return (1, plan.onebuffer.unwrap_or(size));
     }
-    let [least, most] = WALKED_BYTES;
-    let walked = (2 * host::cache_bytes().unwrap_or(0)).clamp(least, most);
+    let [min, max] = WALKED_BYTES;
+    let walked = (2 * host::cache_bytes().unwrap_or(0)).clamp(min, max);
     let step = size.max(SHORTEST_STEP).next_multiple_of(64);
     ((plan.onebuffer.unwrap_or(walked) / step).max(1), step)
 }

@@ -4,8 +4,7 @@ use super::{Queues, Verb};
 use crate::check::{EVIDENCE, Series};
 use crate::error::Result;
 use crate::side::Side;
-use crate::trial::Shape;
-use crate::trial::ping_pong::MAX_LOST_IN_A_ROW;
+use crate::trial::{MAX_LOST_IN_A_ROW, Shape};
 
 /// The longest run of a stream's lost messages after which the next is still recognised.
 const MAX_GAP: u64 = 1 << 22;
