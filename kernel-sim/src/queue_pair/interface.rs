@@ -167,7 +167,7 @@ fn too_long(len: usize, service: Service, longest: usize) -> Error {
     ))
 }
 
-/// One port of a network card, or its likeness, with one set of queue pairs to one peer at a time
+/// One port of a network card, or software that acts as one, with one set of queue pairs to one peer at a time
 /// and one completion queue for them all. No method waits for the peer.
 ///
 /// Both ends [`open`](Self::open), swap addresses by other means, [`connect`](Self::connect), and

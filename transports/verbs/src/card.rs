@@ -143,14 +143,12 @@ impl Adapter for Card {
             let exposed = Exposed::new(device, region.clone(), *access)?;
             let (size, access, start) = (region.size() as u64, *access, exposed.remote());
             let token = (access != Access::Local).then_some([start.address, start.key.into()]);
-            address += &format!(
-                ";{}",
-                Key {
-                    size,
-                    access,
-                    token
-                }
-            );
+            let key = Key {
+                size,
+                access,
+                token,
+            };
+            address += &format!(";{key}");
             set.regions.push(exposed);
         }
         self.set = Some(set);
@@ -191,14 +189,9 @@ impl Adapter for Card {
 
     fn post(&mut self, pair: u32, batch: &[Work]) -> Result<()> {
         let longest = self.site.address.message as usize;
-        let Set {
-            pairs,
-            regions,
-            settings,
-            peer,
-            ..
-        } = self.set()?;
-        let (Some(pair), Some(peer)) = (pairs.get_mut(pair as usize), peer) else {
+        let set = self.set()?;
+        let (regions, settings) = (&set.regions, &set.settings);
+        let (Some(pair), Some(peer)) = (set.pairs.get_mut(pair as usize), &set.peer) else {
             return Error::refuse(format!("queue pair {pair} is not connected"));
         };
         if pair.works + batch.len() > settings.send_depth as usize {
@@ -228,22 +221,17 @@ impl Adapter for Card {
     }
 
     fn post_receives(&mut self, pair: u32, batch: &[Receive]) -> Result<()> {
-        let Set {
-            pairs,
-            regions,
-            settings,
-            ..
-        } = self.set()?;
-        let Some(pair) = pairs.get_mut(pair as usize) else {
+        let set = self.set()?;
+        let Some(pair) = set.pairs.get_mut(pair as usize) else {
             return Error::refuse(format!("there is no queue pair {pair}"));
         };
         pair.receives += batch.len();
-        if pair.receives > settings.receive_depth as usize {
+        if pair.receives > set.settings.receive_depth as usize {
             return Error::refuse("the receive queue is full");
         }
         let mut checked = Ok(());
         let receives = batch.iter().map_while(|it| {
-            let local = span(regions, it.local, it.len).map_err(|why| checked = Err(why));
+            let local = span(&set.regions, it.local, it.len).map_err(|why| checked = Err(why));
             Some((it.id, local.ok()?))
         });
         pair.pair.post_receives(receives).and(checked)
