@@ -40,7 +40,7 @@ pub use device::{
     Command, CommandError, Device, MAX_SLOTS, Order, OwnedSlots, Ring, Running, Slot, Slots, Step,
 };
 pub use engine::{
-    ANY, Completion, Counters, Endpoint, Envelope, Message, Outcome, Request, Status, Takers,
+    ANY, Completion, Counters, Endpoint, Envelope, Message, Outcome, Request, Status,
 };
 pub use feed::{Feed, FeedPlan, FeedThread};
 pub use kernel_sim::memory::{Buffer, Chunks, Fault, Kind, Payload};

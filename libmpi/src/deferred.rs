@@ -7,9 +7,9 @@
 use crate::abi::REQUEST_NULL;
 use crate::ffi::{Handle, Statuses};
 use crate::library::Library;
-use crate::request::{Retirer, SENT};
+use crate::request::SENT;
 use crate::work::{Work, empty_status, status_of};
-use dev_mpi::{Envelope, Takers};
+use dev_mpi::Envelope;
 use kernel_sim::memory::CallerBytes;
 use std::cell::Cell;
 
@@ -22,64 +22,19 @@ pub struct Deferred {
     pub buffer: CallerBytes,
 }
 
-/// Walks through a wait's requests for as long as they are the deferred receives, or ended sends.
-struct Walk<'a> {
-    deferred: &'a [Deferred],
-    requests: &'a [Cell<Handle>],
-    statuses: Statuses,
-    retirer: Retirer<'a>,
-    /// How many of `requests` are retired.
-    retired: usize,
-}
-
-impl Walk<'_> {
-    #[inline(always)]
-    fn next(&self) -> Option<(&Deferred, &Cell<Handle>)> {
-        let (receive, request) = (self.deferred.first()?, self.requests.get(self.retired)?);
-        (receive.handle == request.get()).then_some((receive, request))
+/// Retires the ended sends in `requests` from `index` on, and returns the index after them.
+#[inline(always)]
+fn pass_sends(requests: &[Cell<Handle>], statuses: Statuses, mut index: usize) -> usize {
+    while let Some(request) = requests.get(index).filter(|it| it.get() == SENT) {
+        request.set(REQUEST_NULL);
+        statuses.at(index).set(empty_status);
+        index += 1;
     }
-
-    #[inline(always)]
-    fn pass_sends(&mut self) {
-        while let Some(request) = self
-            .requests
-            .get(self.retired)
-            .filter(|it| it.get() == SENT)
-        {
-            request.set(REQUEST_NULL);
-            self.statuses.at(self.retired).set(empty_status);
-            self.retired += 1;
-        }
-    }
-}
-
-impl Takers for Walk<'_> {
-    #[inline(always)]
-    fn take(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
-        let fits = |(it, _): &(&Deferred, _)| {
-            it.from.accepts(envelope) && bytes.len() <= it.buffer.source().len()
-        };
-        let Some((receive, _)) = self.next().filter(fits) else {
-            return false;
-        };
-        let buffer = receive.buffer;
-        let comm = self.retirer.free(&self.requests[self.retired]);
-        let status = self.statuses.at(self.retired);
-        status.set(move || status_of(comm, envelope, bytes.len() as u64));
-        (self.deferred, self.retired) = (&self.deferred[1..], self.retired + 1);
-        self.pass_sends();
-        buffer.sink().part(0, bytes.len()).copy_from(bytes);
-        true
-    }
-
-    #[inline(always)]
-    fn are_done(&self) -> bool {
-        self.next().is_none()
-    }
+    index
 }
 
 impl Library {
-    /// Every call does this first, but those that start short messages and those that wait.
+    /// Every call does this first, except those that start a short message or wait.
     #[inline(always)]
     pub fn post_deferred(&self) {
         if !self.deferred.borrow().is_empty() {
@@ -102,22 +57,27 @@ impl Library {
     /// come at once. Posts the other deferred receives, and counts the retired.
     #[inline(always)]
     pub fn retire_deferred(&self, requests: &[Cell<Handle>], statuses: Statuses) -> usize {
-        let deferred = self.deferred.borrow();
-        let retirer = self.requests.retirer();
-        let mut walk = Walk {
-            deferred: &deferred,
-            requests,
-            statuses,
-            retirer,
-            retired: 0,
+        let (deferred, mut retirer) = (self.deferred.borrow(), self.requests.retirer());
+        let (mut taken, mut retired) = (0, pass_sends(requests, statuses, 0));
+        let all = &deferred[..];
+        let is_next = |taken: usize, retired: usize| {
+            (all.get(taken).zip(requests.get(retired)))
+                .is_some_and(|(it, next)| it.handle == next.get())
         };
-        walk.pass_sends();
-        if !walk.are_done() {
-            walk = self.endpoint().receive_directly(walk);
+        if is_next(taken, retired) {
+            self.endpoint().receive_directly(|envelope, bytes| {
+                let Deferred { from, buffer, .. } = all[taken];
+                if !from.accepts(envelope) || bytes.len() > buffer.source().len() {
+                    return None;
+                }
+                let comm = retirer.free(&requests[retired]);
+                (statuses.at(retired)).set(move || status_of(comm, envelope, bytes.len() as u64));
+                (taken, retired) = (taken + 1, pass_sends(requests, statuses, retired + 1));
+                buffer.sink().part(0, bytes.len()).copy_from(bytes);
+                Some(is_next(taken, retired))
+            });
         }
-        let (retired, taken) = (walk.retired, deferred.len() - walk.deferred.len());
-        drop(walk);
-        drop(deferred);
+        drop((deferred, retirer));
         self.post_deferred_from(taken);
         retired
     }

@@ -18,6 +18,7 @@ mod comm;
 mod datatype;
 mod deferred;
 mod detached;
+mod fast_path;
 mod grid;
 mod group;
 mod library;
@@ -26,7 +27,6 @@ mod point;
 mod request;
 mod scratch;
 mod table;
-mod usual;
 mod work;
 
 /// The constants of `mpi.h`, without their prefix.

@@ -1,7 +1,6 @@
 //! The device: slots and commands, as a thin layer over an endpoint's requests.
 
 mod command;
-mod direct;
 mod ring;
 mod slot;
 
@@ -10,8 +9,8 @@ pub use ring::{OwnedSlots, Ring};
 pub use slot::{MAX_SLOTS, Order, Slot, Slots};
 
 use crate::{Endpoint, Outcome, Payload, Request, Status};
-use direct::Cursor;
 use kernel_sim::wait::{Idle, Wake};
+use std::ops::Range;
 
 /// Busy steps between looks at whether a wait was interrupted.
 const STEPS_PER_LOOK: u32 = 64;
@@ -200,27 +199,45 @@ impl<S: Slots> Device<S> {
     #[inline(always)]
     fn start_slots(&mut self, will_wait: bool) {
         let count = self.flights.len();
-        let mut first_receive = count;
+        let mut receives = count..0;
         for index in 0..count {
             self.start_slot(index, |order| {
                 if !order.is_send {
-                    first_receive = first_receive.min(index);
+                    receives = receives.start.min(index)..index + 1;
                 }
                 order.is_send
             });
         }
-        if will_wait && first_receive < count && self.slots.peek_mut(first_receive, 0).is_some() {
-            let cursor = self.endpoint.receive_directly(Cursor {
-                slots: &mut self.slots,
-                flights: &self.flights,
-                next: first_receive,
-                completed: self.completed,
-            });
-            (first_receive, self.completed) = (cursor.next, cursor.completed);
+        if will_wait && !receives.is_empty() && self.slots.peek_mut(receives.start, 0).is_some() {
+            receives.start = self.receive_directly(receives.clone());
         }
-        for index in first_receive..count {
+        for index in receives {
             self.start_slot(index, |order| !order.is_send);
         }
+    }
+
+    /// Fills the armed receives among `indices` with the short messages that come at once, without
+    /// starting them. Returns the first slot that may still be armed.
+    #[inline(always)]
+    fn receive_directly(&mut self, mut indices: Range<usize>) -> usize {
+        self.endpoint.receive_directly(|envelope, bytes| {
+            let order = loop {
+                match (
+                    self.flights.get(indices.start)?,
+                    self.slots.order(indices.start),
+                ) {
+                    (None, Some(order)) if !order.is_send => break order,
+                    _ => indices.start += 1,
+                }
+            };
+            let into = self.slots.peek_mut(indices.start, order.len)?;
+            let outcome = Outcome::of_copy(order.envelope, into, envelope, bytes)?;
+            self.slots.complete(indices.start, outcome, None);
+            self.completed += 1;
+            indices.start += 1;
+            Some(!indices.is_empty())
+        });
+        indices.start
     }
 
     /// Starts a slot if it is armed and `is_wanted`.

@@ -1,7 +1,7 @@
 //! Receiving a short message with no request, straight from the queue pair.
 //!
-//! While no receive is posted and no unexpected message waits, the caller's next receive has first pick
-//! of the next arrival, whether it is posted or not. Posting it costs more than the message does.
+//! While no receive is posted and no unexpected message waits, the caller's next receive has first
+//! pick of the next arrival, whether it is posted or not. Posting it costs more than the message.
 
 use super::Endpoint;
 use super::inbox::Inbox;
@@ -15,27 +15,23 @@ use kernel_sim::wait::Sleeper;
 /// Empty polls before we give up: about two round trips between distant cores.
 const PATIENCE: u32 = 256;
 
-/// Receives that have not been posted, in order.
-pub trait Takers {
-    /// Gives a message to the first receive, if it accepts all of it.
-    fn take(&mut self, envelope: Envelope, bytes: &[u8]) -> bool;
-
-    /// Whether no receive is left.
-    fn are_done(&self) -> bool;
-}
-
-/// Offers each message to the takers before the inbox.
-struct Shortcut<'a, T> {
+/// Offers each message to the direct receiver before the inbox.
+struct Shortcut<'a, R> {
     inbox: &'a mut Inbox,
-    takers: T,
+    receiver: R,
+    wants_more: bool,
 }
 
-impl<T: Takers> Completions for Shortcut<'_, T> {
+impl<R: FnMut(Envelope, &[u8]) -> Option<bool>> Completions for Shortcut<'_, R> {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
-        let is_first_pick = header[0] == MESSAGE && self.inbox.unexpected.is_empty();
-        if is_first_pick && self.takers.take(protocol::envelope(peer, header), bytes) {
+        if self.wants_more
+            && header[0] == MESSAGE
+            && self.inbox.unexpected.is_empty()
+            && let Some(wants_more) = (self.receiver)(protocol::envelope(peer, header), bytes)
+        {
             self.inbox.owe(peer, bytes.len());
-            return !self.takers.are_done();
+            self.wants_more = wants_more;
+            return wants_more;
         }
         self.inbox.received(peer, header, bytes);
         false
@@ -56,72 +52,64 @@ impl<T: Takers> Completions for Shortcut<'_, T> {
     }
 }
 
-/// One receive.
-struct Single<'a> {
-    from: Envelope,
-    into: &'a mut [u8],
-    outcome: Option<Outcome>,
-}
-
-impl Takers for Single<'_> {
-    #[inline]
-    fn take(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
-        let is_wanted = self.outcome.is_none() && self.from.accepts(envelope);
-        let Some(into) = self.into.get_mut(..bytes.len()).filter(|_| is_wanted) else {
-            return false;
-        };
-        copy(into, bytes);
-        self.outcome = Some(Outcome {
-            status: Status::Ok,
-            envelope,
-            bytes: bytes.len() as u64,
-        });
-        true
-    }
-
-    #[inline]
-    fn are_done(&self) -> bool {
-        self.outcome.is_some()
-    }
-}
-
 impl Endpoint {
     /// Receives a short message that is here or comes within a few hundred polls, with no
     /// request. If this returns nothing, [`receive`](Self::receive) the message.
     #[inline(always)]
     pub fn try_receive(&mut self, from: Envelope, into: &mut [u8]) -> Option<Outcome> {
-        let outcome = None;
-        self.receive_directly(Single {
-            from,
-            into,
-            outcome,
-        })
-        .outcome
+        let mut outcome = None;
+        self.receive_directly(|envelope, bytes| {
+            outcome = Some(Outcome::of_copy(from, into, envelope, bytes)?);
+            Some(false)
+        });
+        outcome
     }
 
-    /// Polls for as long as `takers` get every message, and a few hundred times in vain at most.
-    /// Their receives come after all that were started on this endpoint.
+    /// Polls for as long as `receiver` takes every message, and a few hundred times in vain at most.
+    /// It stands for receives that come after all those started on this endpoint. It returns nothing
+    /// if the next of them does not accept the whole message, and otherwise whether any is left.
     #[inline(always)]
-    pub fn receive_directly<T: Takers>(&mut self, takers: T) -> T {
+    pub fn receive_directly(&mut self, receiver: impl FnMut(Envelope, &[u8]) -> Option<bool>) {
         if !self.inbox.posted.is_empty() || self.has_deferred_work() {
-            return takers;
+            return;
         }
-        let mut polls_left = if self.port.waiter().is_oversubscribed() {
-            1
-        } else {
-            PATIENCE
+        let mut polls_left = match self.port.waiter().is_oversubscribed() {
+            true => 1,
+            false => PATIENCE,
         };
-        let inbox = &mut self.inbox;
-        let mut shortcut = Shortcut { inbox, takers };
-        while polls_left > 0 && !shortcut.takers.are_done() && shortcut.inbox.unexpected.is_empty()
-        {
+        let mut shortcut = Shortcut {
+            inbox: &mut self.inbox,
+            receiver,
+            wants_more: true,
+        };
+        while polls_left > 0 && shortcut.wants_more && shortcut.inbox.unexpected.is_empty() {
             self.port.waiter().spin();
             polls_left -= u32::from(!self.port.poll(&mut shortcut));
         }
-        let takers = shortcut.takers;
         if self.has_deferred_work() {
             self.do_deferred_work();
         }
-        takers
+    }
+}
+
+impl Outcome {
+    /// Copies a message `into` a receive's buffer, if a receive `from` there accepts all of it.
+    #[inline(always)]
+    pub(crate) fn of_copy(
+        from: Envelope,
+        into: &mut [u8],
+        envelope: Envelope,
+        bytes: &[u8],
+    ) -> Option<Self> {
+        let into = into.get_mut(..bytes.len())?;
+        from.accepts(envelope).then(|| {
+            copy(into, bytes);
+            let (status, bytes) = (Status::Ok, bytes.len() as u64);
+            Self {
+                status,
+                envelope,
+                bytes,
+            }
+        })
     }
 }

@@ -14,7 +14,6 @@ mod receive;
 mod request;
 mod send;
 
-pub use direct::Takers;
 pub use inbox::Counters;
 pub use receive::Message;
 pub use request::{ANY, Completion, Envelope, Outcome, Request, Status};

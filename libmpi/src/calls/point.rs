@@ -3,14 +3,14 @@
 use super::*;
 use crate::comm::Comm;
 use crate::datatype::{Data, Elements};
+use crate::fast_path::Arguments;
 use crate::point::{Matched, Mode, Transfer};
 use crate::request::SENT;
-use crate::usual::Arguments;
 use crate::work::{Work, status_from_nobody, status_of};
 use dev_mpi::{Endpoint, Envelope};
 use std::cell::Cell;
 
-/// Begins a call that is not the usual one: checks its arguments, and gives their objects.
+/// Begins a call that is off the fast path: checks its arguments, and gives their objects.
 #[inline(always)]
 fn check(mpi: Mpi, mode: Mode, of: Arguments) -> Result<(Transfer, Rc<Comm>, Elements)> {
     mpi.post_deferred();
@@ -55,12 +55,12 @@ macro_rules! transfers {
                       comm: Handle, request: Out<Handle>) on comm {
             let arguments = || Arguments { buffer, count, datatype, rank, tag, comm };
             let request = request.cell()?;
-            let usual = match Mode::$mode {
+            let started = match Mode::$mode {
                 Mode::Standard => arguments().send(mpi, Endpoint::release).then_some(SENT),
                 Mode::Receive => arguments().start_receive(mpi),
                 Mode::Synchronous | Mode::Buffered => None,
             };
-            request.set(match usual {
+            request.set(match started {
                 Some(handle) => handle,
                 None => start(mpi, Mode::$mode, &arguments())?,
             });

@@ -1,4 +1,4 @@
-//! The usual send and receive: a predefined datatype, and arguments that are right. Each function
+//! The fast path of a send or receive: a predefined datatype, and valid arguments. Each function
 //! here either does all of its call or nothing, and the general code then takes over.
 //!
 //! The general code's checks, counts of references and errors cost twice what a short message does.
@@ -44,7 +44,7 @@ impl Arguments {
         exists.then(|| comm.from(self.rank, self.tag as u32))
     }
 
-    /// Sends a message that can go at once, and `then` sees it off.
+    /// Sends a message if it can go at once, and then calls `then`, which flushes it or releases it.
     #[inline(always)]
     pub fn send(self, mpi: &Library, then: impl FnOnce(&mut Endpoint)) -> bool {
         let Some(bytes) = self.bytes(mpi) else {
