@@ -33,6 +33,8 @@ const NAP: Duration = Duration::from_micros(100);
 /// A program that polls in vain this often lets another rank have its core.
 const POLLS_PER_YIELD: u32 = 64;
 
+const FORMAT_KEY: &str = "mpi-format";
+
 pub type Mpi = &'static Library;
 
 /// What happens to an error.
@@ -74,11 +76,38 @@ pub struct Library {
     vain_polls: Cell<u32>,
 }
 
+/// How this machine stores the predefined datatypes.
+fn data_format() -> String {
+    let order = if cfg!(target_endian = "big") {
+        "big"
+    } else {
+        "little"
+    };
+    format!("{}-bit {order}-endian", usize::BITS)
+}
+
+/// Data is not converted, so a rank that stores it differently would get wrong values.
+fn check_format(job: &Job) -> std::result::Result<(), String> {
+    let (rank, ours) = (job.rank(), data_format());
+    match job.get_from(0, FORMAT_KEY).map(String::from_utf8) {
+        Ok(Ok(first)) if first != ours => Err(format!(
+            "rank 0 is {first} and rank {rank} is {ours}, but data is not converted"
+        )),
+        // Rank 0 may be a program that uses the device without MPI.
+        _ => Ok(()),
+    }
+}
+
 /// Joins the launcher's job, or else makes a job of one rank.
 fn open() -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Error>> {
     let options = Options::from_environment()?;
     match Job::from_environment() {
-        Ok(Some(job)) => Ok((Some(job.clone()), Endpoint::join(&job, &options)?)),
+        Ok(Some(job)) => {
+            job.publish(FORMAT_KEY, data_format().as_bytes())?;
+            let endpoint = Endpoint::join(&job, &options)?;
+            check_format(&job)?;
+            Ok((Some(job), endpoint))
+        }
         Ok(None) => Ok((
             None,
             Endpoint::new(transports::group(1, &options)?.remove(0)),

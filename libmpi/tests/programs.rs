@@ -239,6 +239,20 @@ fn the_launcher_is_told_no_status_that_would_pass_for_success() {
     assert!(matches!(event, job::Event::Aborted { status: 1, .. }));
 }
 
+#[test]
+fn a_rank_that_stores_data_differently_is_refused() {
+    let program = Program::build("failures");
+    let (rank, theirs) = job::spawn(program.command(&["start"]), 1, 2).unwrap();
+    let (served, ours) = std::os::unix::net::UnixStream::pair().unwrap();
+    let _server = job::serve(vec![served, theirs], |_| {}).unwrap();
+    let first = job::Job::over(ours, 0, 2).unwrap();
+    first.publish("mpi-format", b"16-bit big-endian").unwrap();
+    let options = kernel_sim::open::Options::from_environment().unwrap();
+    let _port = transports::join(&first, &options).unwrap();
+    let output = rank.wait_with_output().unwrap();
+    assert_dies(output, 1, "", "rank 0 is 16-bit big-endian and rank 1 is");
+}
+
 /// The calls that the header declares with `marker`.
 fn declared(marker: &str) -> BTreeSet<String> {
     let lines = HEADER.lines().filter(|line| !line.starts_with("#define"));

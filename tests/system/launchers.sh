@@ -35,6 +35,11 @@ start_slurm
 expect_three_ranks srun --mpi=pmi2
 expect_status failure srun --mpi=pmi2 -n 3 job_neighbours 9
 
+check "a wildcard receive ends when the other ranks exit without finalizing"
+devmpi cc -w "$root/libmpi/tests/c/failures.c" -o failures
+expect_status 0 devmpi run -n 3 ./failures deserted recv
+expect_status 0 srun --mpi=pmi2 -n 3 ./failures deserted recv
+
 check "srun without pmi2 is refused, but one task or an allocation is no launch"
 expect_status 1 srun -n 2 job_neighbours
 expect_in stderr "srun without pmi2.*--mpi=pmi2.*--local"

@@ -16,6 +16,12 @@ const TASK_COUNTS: [(&str, &str); 3] = [
     ("PMI_SIZE", "an unknown launcher"),
 ];
 
+/// What marks the launchers that do not tell their number of tasks, which may be several.
+const UNCOUNTED: [(&str, &str); 2] = [
+    ("PMIX_RANK", "a PMIx launcher"),
+    ("PALS_RANKID", "Cray PALS"),
+];
+
 /// Holds the task's number for a program whose launcher's variables have been taken from it.
 pub const TASK_VARIABLE: &str = "DEVMPI_TASK";
 
@@ -31,11 +37,12 @@ pub fn turn() -> Option<(u32, u32)> {
 }
 
 /// Where launchers put a task's number, the innermost first.
-const TASK_NUMBERS: [&str; 5] = [
+const TASK_NUMBERS: [&str; 6] = [
     "PMI_RANK",
     "PMI_ID",
     "OMPI_COMM_WORLD_RANK",
     "PMIX_RANK",
+    "PALS_RANKID",
     "SLURM_PROCID",
 ];
 
@@ -84,9 +91,8 @@ impl Launcher {
                 };
             }
         }
-        // PMIx does not tell the number of tasks, so there may be several.
-        match variable("PMIX_RANK") {
-            Some(_) => Err(JobError::ForeignLauncher("a PMIx launcher")),
+        match UNCOUNTED.iter().find(|(name, _)| variable(name).is_some()) {
+            Some((_, launcher)) => Err(JobError::ForeignLauncher(launcher)),
             None => Ok(None),
         }
     }
@@ -150,6 +156,7 @@ mod tests {
             ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2", "srun without"),
             ("OMPI_COMM_WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1", "Open MPI"),
             ("PMIX_RANK=0", "PMIx"),
+            ("PALS_RANKID=1", "PALS"),
             ("PMI_SIZE=2 PMI_RANK=0", "unknown"),
         ] {
             let message = detect(environment).unwrap_err().to_string();
