@@ -58,8 +58,9 @@ impl Endpoint {
     #[inline(always)]
     pub fn try_receive(&mut self, from: Envelope, into: &mut [u8]) -> Option<Outcome> {
         let mut outcome = None;
-        self.receive_directly(|envelope, bytes| {
-            outcome = Some(Outcome::of_copy(from, into, envelope, bytes)?);
+        let result = &mut outcome;
+        self.receive_directly(move |envelope, bytes| {
+            *result = Some(Outcome::of_copy(from, into, envelope, bytes)?);
             Some(false)
         });
         outcome

@@ -152,7 +152,7 @@ collectives! {
                                                output: Choice, out_count: Int, out_type: Handle) {
         let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
         let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
-    } then { team.swap_with_neighbours(&sides, |_| mine.data(), &incoming) }
+    } then { team.neighbour_alltoall_linear(&sides, |_| mine.data(), &incoming) }
 
     fn Neighbor_allgatherv, Ineighbor_allgatherv(team, input: Choice, in_count: Int,
                                                  in_type: Handle, output: Choice,
@@ -160,14 +160,14 @@ collectives! {
                                                  out_type: Handle) {
         let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
         let incoming = Blocks::varied(team.mpi, sides.len(), (output, counts, at, out_type))?;
-    } then { team.swap_with_neighbours(&sides, |_| mine.data(), &incoming) }
+    } then { team.neighbour_alltoall_linear(&sides, |_| mine.data(), &incoming) }
 
     fn Neighbor_alltoall, Ineighbor_alltoall(team, input: Choice, in_count: Int, in_type: Handle,
                                              output: Choice, out_count: Int, out_type: Handle) {
         let sides = team.sides()?;
         let outgoing = Blocks::even(team.mpi, sides.len(), (input, in_count, in_type))?;
         let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
-    } then { team.swap_with_neighbours(&sides, |side| outgoing.of(side), &incoming) }
+    } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
 
     fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Choice, in_counts: Array<Int>,
                                                in_at: Array<Int>, in_type: Handle, output: Choice,
@@ -176,7 +176,7 @@ collectives! {
         let sides = team.sides()?;
         let outgoing = Blocks::varied(team.mpi, sides.len(), (input, in_counts, in_at, in_type))?;
         let incoming = Blocks::varied(team.mpi, sides.len(), (output, counts, at, out_type))?;
-    } then { team.swap_with_neighbours(&sides, |side| outgoing.of(side), &incoming) }
+    } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
 
     fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Choice, in_counts: Array<Int>,
                                                in_at: Array<Aint>, in_types: Array<Handle>,
@@ -185,7 +185,7 @@ collectives! {
         let sides = team.sides()?;
         let outgoing = Blocks::mixed(team.mpi, sides.len(), (input, in_counts, in_at, in_types))?;
         let incoming = Blocks::mixed(team.mpi, sides.len(), (output, counts, at, out_types))?;
-    } then { team.swap_with_neighbours(&sides, |side| outgoing.of(side), &incoming) }
+    } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
 
     fn Reduce, Ireduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle, root: Int) {

@@ -80,7 +80,7 @@ calls! {
         let have_freed = team.complete(team.share(u8::from(mpi.has_freed_a_receive.get())))?;
         if have_freed.contains(&1) {
             // Nobody has waited for its message, which may still be with the sender.
-            team.complete(team.hear_from_everyone())?;
+            team.complete(team.barrier_alltoall())?;
         }
         install(None);
         mpi.stop();

@@ -15,9 +15,9 @@
 #![expect(clippy::manual_async_fn, reason = "see above")]
 
 mod blocks;
+mod bruck;
 mod movement;
 mod reduction;
-mod relay;
 mod tree;
 
 pub use blocks::Blocks;

@@ -16,7 +16,8 @@ const WINDOW: usize = 32;
 const MIN_BLOCK_BYTES: usize = 2 << 10;
 
 impl Team {
-    /// Its messages hold a byte, because an empty one tells of an error.
+    /// Direct among a few ranks, and otherwise up and down a k-nomial tree. Its messages hold a
+    /// byte, because an empty one tells of an error.
     #[inline(always)]
     pub fn barrier(&self) -> impl Future<Output = ()> {
         #[inline(always)]
@@ -41,27 +42,31 @@ impl Team {
             if let Some(parent) = tree.parent() {
                 self.send(parent, token(1));
             }
-            self.pass_down(tree, token(0)).await;
+            self.broadcast_knomial(tree, token(0)).await;
         }
     }
 
     /// A barrier after which all that any rank sent before it has arrived, as no message overtakes.
-    pub async fn hear_from_everyone(&self) {
+    pub async fn barrier_alltoall(&self) {
         let mut bytes = vec![0_u8; self.size];
         let tokens = Data::of(&mut bytes);
         let token = |rank: usize| tokens.part(rank..rank + 1);
-        self.exchange(|_| token(self.rank), token).await;
+        self.alltoall_scattered(|_| token(self.rank), token).await;
     }
 
     /// The tree is the same at every length, so ranks that disagree on that fail and do not hang.
     #[inline(always)]
     pub fn broadcast(&self, data: Data<'_>, root: usize) -> impl Future<Output = ()> {
-        self.pass_down(Tree::new(self, root, Radix::Narrow), data)
+        self.broadcast_knomial(Tree::new(self, root, Radix::Narrow), data)
     }
 
     /// The largest subtrees are served first and alone, as they have the most still to do.
     #[inline(always)]
-    pub(super) fn pass_down(&self, tree: Tree<'_>, data: Data<'_>) -> impl Future<Output = ()> {
+    pub(super) fn broadcast_knomial(
+        &self,
+        tree: Tree<'_>,
+        data: Data<'_>,
+    ) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
             if let Some(parent) = tree.parent() {
@@ -116,14 +121,18 @@ impl Team {
             let mine = mine.unwrap_or_else(|| all(self.rank));
             if self.prefers_tree(|rank| all(rank).len()) {
                 self.variant.set(Variant::Tree);
-                return Box::pin(self.allgather_packed(mine, &all)).await;
+                return Box::pin(self.allgather_gather_broadcast(mine, &all)).await;
             }
-            self.exchange(|_| mine, all).await;
+            self.alltoall_scattered(|_| mine, all).await;
         }
     }
 
     /// Gathers the blocks side by side up a tree, and sends them all down it.
-    async fn allgather_packed<'a>(&self, mine: Data<'_>, all: &dyn Fn(usize) -> Data<'a>) {
+    async fn allgather_gather_broadcast<'a>(
+        &self,
+        mine: Data<'_>,
+        all: &dyn Fn(usize) -> Data<'a>,
+    ) {
         let mut edges = vec![0];
         (0..self.size).for_each(|rank| edges.push(edges[rank] + all(rank).len()));
         let mut scratch = Scratch::new(self.mpi, edges[self.size]);
@@ -139,7 +148,7 @@ impl Team {
             self.send(parent, packed(rank..rank + tree.size()));
             self.finish().await;
         }
-        self.pass_down(tree, packed(0..self.size)).await;
+        self.broadcast_knomial(tree, packed(0..self.size)).await;
         (0..self.size).for_each(|rank| all(rank).copy_from(packed(rank..rank + 1)));
     }
 
@@ -156,8 +165,11 @@ impl Team {
         let block = |rank: usize| all.part(rank * len..(rank + 1) * len);
         // No variant: calls of `MPI_Comm_create_group` on groups of any size may share a tag.
         match self.prefers_tree(|_| len) {
-            true => self.allgather_packed(block(self.rank), &block).await,
-            false => self.exchange(|_| block(self.rank), block).await,
+            true => {
+                self.allgather_gather_broadcast(block(self.rank), &block)
+                    .await
+            }
+            false => self.alltoall_scattered(|_| block(self.rank), block).await,
         }
         values
     }
@@ -170,20 +182,20 @@ impl Team {
     ) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
-            if self.prefers_relay(incoming) {
+            if self.prefers_bruck(incoming) {
                 self.variant.set(Variant::Tree);
-                return Box::pin(self.relay(outgoing.unwrap_or(incoming), incoming)).await;
+                return Box::pin(self.alltoall_bruck(outgoing.unwrap_or(incoming), incoming)).await;
             }
             let Some(outgoing) = outgoing else {
-                return Box::pin(self.alltoall_in_place(incoming)).await;
+                return Box::pin(self.alltoall_pairwise_replace(incoming)).await;
             };
-            (self.exchange(|to| outgoing.of(to), |from| incoming.of(from))).await;
+            (self.alltoall_scattered(|to| outgoing.of(to), |from| incoming.of(from))).await;
         }
     }
 
-    /// Every rank sends a block straight to every rank.
+    /// Every rank sends a block straight to every rank, each starting with its next one up.
     #[inline(always)]
-    pub(super) fn exchange<'a>(
+    pub(super) fn alltoall_scattered<'a>(
         &self,
         outgoing: impl Fn(usize) -> Data<'a>,
         incoming: impl Fn(usize) -> Data<'a>,
@@ -209,7 +221,7 @@ impl Team {
     }
 
     /// Pairs of ranks swap blocks, so only one block at a time is set aside.
-    async fn alltoall_in_place(&self, blocks: &Blocks) {
+    async fn alltoall_pairwise_replace(&self, blocks: &Blocks) {
         let partners = (0..self.size).map(|round| (round + self.size - self.rank) % self.size);
         for partner in partners.filter(|&partner| partner != self.rank) {
             let mut copy = blocks.of(partner).set_aside(self.mpi);
@@ -229,7 +241,7 @@ impl Team {
     }
 
     /// What leaves by one side arrives by the opposite one, also where both lead to the same rank.
-    pub async fn swap_with_neighbours<'a>(
+    pub async fn neighbour_alltoall_linear<'a>(
         &self,
         sides: &[Option<Int>],
         outgoing: impl Fn(usize) -> Data<'a>,

@@ -14,15 +14,15 @@ use std::ops::Range;
 /// From this length an arriving array is combined where the transport has it, and not copied.
 const MIN_FOLDED_BYTES: usize = 2 << 10;
 /// Up to this length, two ranks both do all the work of an allreduce.
-const MAX_SWAPPED_BYTES: usize = 64 << 10;
+const MAX_DIRECT_BYTES_FOR_TWO: usize = 64 << 10;
 /// The same for a few more.
-const MAX_SWAPPED_BY_FEW: usize = 4 << 10;
+const MAX_DIRECT_BYTES_FOR_FEW: usize = 4 << 10;
 /// Up to this length a message costs its sender less than a further level would cost everyone.
 const MAX_WIDE_TREE_BYTES: usize = 8 << 10;
-/// Up to so many ranks, a scan goes along a chain, which is the least work.
-const MAX_CHAIN: usize = 8;
+/// Up to so many ranks, a scan is linear, which is the least work.
+const MAX_LINEAR_SCAN_RANKS: usize = 8;
 /// From this length for each rank, more ranks share the work.
-const MIN_SHARE_BYTES: usize = 8 << 10;
+const MIN_RABENSEIFNER_BYTES: usize = 8 << 10;
 
 impl Team {
     /// Folds in the array that `rank` sends.
@@ -52,7 +52,7 @@ impl Team {
 
     /// Combines up a tree, in the order of the ranks counted from its root. `sum` is where the result
     /// goes on the root, and what other ranks may use for their subtrees'.
-    async fn reduce_up(&self, of: &Operands, sum: Option<Items<'_>>, tree: Tree<'_>) {
+    async fn reduce_knomial(&self, of: &Operands, sum: Option<Items<'_>>, tree: Tree<'_>) {
         let (mut partial, spare) = (of.input(), OnceCell::new());
         for (child, _) in tree.children() {
             let out =
@@ -73,7 +73,7 @@ impl Team {
     async fn reduce_in_order<'a>(&self, of: &'a Operands) -> Option<Spare<'a>> {
         let sum = (self.rank == 0).then(|| of.input().spare(self.mpi));
         let tree = Tree::new(self, 0, Radix::Narrow);
-        self.reduce_up(of, sum.as_ref().map(Spare::items), tree)
+        self.reduce_knomial(of, sum.as_ref().map(Spare::items), tree)
             .await;
         sum
     }
@@ -83,7 +83,7 @@ impl Team {
         let output = (self.rank == root).then_some(of.output());
         if of.reduction().commutes || root == 0 {
             let tree = Tree::new(self, root, Radix::Narrow);
-            return self.reduce_up(of, output, tree).await;
+            return self.reduce_knomial(of, output, tree).await;
         }
         let sum = self.reduce_in_order(of).await;
         if let Some(sum) = &sum {
@@ -99,10 +99,10 @@ impl Team {
         #[inline(always)]
         async move {
             let len = of.input().data().len();
-            if self.size == 2 && len <= MAX_SWAPPED_BYTES {
-                self.swap_and_combine(of, 2).await;
+            if self.size == 2 && len <= MAX_DIRECT_BYTES_FOR_TWO {
+                self.allreduce_direct(of, 2).await;
             } else {
-                Box::pin(self.allreduce_in_general(of, len)).await;
+                Box::pin(self.allreduce_auto(of, len)).await;
             }
         }
     }
@@ -110,7 +110,7 @@ impl Team {
     /// Every rank gets every array, and combines them from the last one down. `size` is the
     /// team's, given apart so that a constant can remove the loops.
     #[inline(always)]
-    fn swap_and_combine(&self, of: &Operands, size: usize) -> impl Future<Output = ()> {
+    fn allreduce_direct(&self, of: &Operands, size: usize) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
             let (mut mine, mut spare) = (of.input(), None);
@@ -143,23 +143,29 @@ impl Team {
         }
     }
 
-    async fn allreduce_in_general(&self, of: &Operands, len: usize) {
-        if (3..=FEW).contains(&self.size) && len <= MAX_SWAPPED_BY_FEW {
-            return self.swap_and_combine(of, self.size).await;
-        }
-        if len < MIN_SHARE_BYTES * self.size || !of.reduction().commutes {
+    /// Chooses the algorithm for all but the shortest case, which `allreduce` keeps inline.
+    async fn allreduce_auto(&self, of: &Operands, len: usize) {
+        if (3..=FEW).contains(&self.size) && len <= MAX_DIRECT_BYTES_FOR_FEW {
+            self.allreduce_direct(of, self.size).await;
+        } else if len >= MIN_RABENSEIFNER_BYTES * self.size && of.reduction().commutes {
+            self.allreduce_rabenseifner(of).await;
+        } else {
             let tree = Tree::new(self, 0, self.choose_radix(len).await);
-            self.reduce_up(of, Some(of.output()), tree).await;
-            return self.pass_down(tree, of.output().data()).await;
+            self.reduce_knomial(of, Some(of.output()), tree).await;
+            self.broadcast_knomial(tree, of.output().data()).await;
         }
+    }
+
+    /// A reduce-scatter, in which each rank combines one share, and an allgather of the shares.
+    async fn allreduce_rabenseifner(&self, of: &Operands) {
         self.variant.set(Variant::Rabenseifner);
         let edge =
             |rank: usize| (of.input().count() as u64 * rank as u64 / self.size as u64) as usize;
         let share = |rank: usize| edge(rank)..edge(rank + 1);
         let mine = of.output().part(share(self.rank));
-        self.combine_shares(of, share, mine).await;
+        self.reduce_scatter_pairwise(of, share, mine).await;
         let result = |rank| of.output().part(share(rank)).data();
-        self.exchange(|_| result(self.rank), result).await;
+        self.alltoall_scattered(|_| result(self.rank), result).await;
     }
 
     /// The quicker tree for arrays of `len` bytes. Up to 5 ranks, both have the same shape.
@@ -177,7 +183,7 @@ impl Team {
     }
 
     /// Combines this rank's share of every rank's input into `out`. The operation must commute.
-    async fn combine_shares(
+    async fn reduce_scatter_pairwise(
         &self,
         of: &Operands,
         share: impl Fn(usize) -> Range<usize>,
@@ -210,24 +216,24 @@ impl Team {
             self.scatter(shares, Some(output), 0).await;
         } else if of.input() == of.output() {
             let sum = of.output().spare(self.mpi);
-            self.combine_shares(of, share, sum.items()).await;
+            self.reduce_scatter_pairwise(of, share, sum.items()).await;
             output.copy_from(sum.items().data());
         } else {
-            self.combine_shares(of, share, of.output()).await;
+            self.reduce_scatter_pairwise(of, share, of.output()).await;
         }
     }
 
-    /// Each round doubles the stretch of lower ranks that a rank has combined. A chain is one
-    /// round, in which each rank sends after it has received.
+    /// Recursive doubling: each round doubles the stretch of lower ranks that a rank has combined.
+    /// A linear scan is one round, in which each rank sends after it has received.
     pub async fn scan(&self, of: &Operands, inclusive: bool) {
-        let is_chain = self.size <= MAX_CHAIN;
+        let is_linear = self.size <= MAX_LINEAR_SCAN_RANKS;
         let spare = of.input().spare(self.mpi);
         let scratch = (!inclusive).then(|| of.input().spare(self.mpi));
         let with_mine = scratch.as_ref().map_or(of.output(), Spare::items);
         let (mut partial, mut distance) = (of.input(), 1);
         let pass_on = |partial: Items, to| (to < self.size).then(|| self.send(to, partial.data()));
         while distance < self.size {
-            if !is_chain {
+            if !is_linear {
                 pass_on(partial, self.rank + distance);
             }
             if let Some(from) = self.rank.checked_sub(distance) {
@@ -246,7 +252,7 @@ impl Team {
                     (false, _) => prepend(of.output(), of.output()),
                 }
             }
-            if is_chain {
+            if is_linear {
                 pass_on(partial, self.rank + 1);
                 break;
             }

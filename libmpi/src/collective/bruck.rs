@@ -14,13 +14,13 @@ const MAX_BLOCK_BYTES: usize = 256;
 impl Team {
     /// Only even blocks are known to have one length on every rank, so that all decide alike.
     #[inline(always)]
-    pub(super) fn prefers_relay(&self, blocks: &Blocks) -> bool {
+    pub(super) fn prefers_bruck(&self, blocks: &Blocks) -> bool {
         self.size >= MIN_RANKS
             && matches!(blocks, Blocks::Even(..))
             && blocks.of(0).len() <= MAX_BLOCK_BYTES
     }
 
-    pub(super) async fn relay(&self, outgoing: &Blocks, incoming: &Blocks) {
+    pub(super) async fn alltoall_bruck(&self, outgoing: &Blocks, incoming: &Blocks) {
         let (size, len) = (self.size, incoming.of(0).len());
         let mut scratch = Scratch::new(self.mpi, 3 * size * len);
         let all = Data::of(&mut scratch);
