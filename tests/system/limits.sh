@@ -155,11 +155,11 @@ row 'The files of one `compare` or `report`'
 refused 2 '256 MiB' devmpi compare sweep huge
 most_mib=600 refused 2 '256 MiB' devmpi compare sweep /dev/zero
 jq -c 'limit(10000; repeat(.))' sweep >launches
-most_mib=128 refused 2 '10000 launches' devmpi compare sweep launches
+most_mib=128 refused 2 '10000 runs' devmpi compare sweep launches
 jq -c '.points = [limit(199999; .points[0] | repeat(.))]' sweep >points
 most_mib=256 refused 2 '200000 points' devmpi compare sweep points
 row "A report"
-refused 2 'at most 64 runs' devmpi report $(printf 'sweep %.0s' {1..65})
+refused 2 'at most 64 files' devmpi report $(printf 'sweep %.0s' {1..65})
 jq -c '.sweep.members |= [limit(2897; .[0] | repeat(.))]' sweep >pairs
 refused 2 'at most 8388608' devmpi report pairs
 
