@@ -16,7 +16,7 @@ struct Program(TempDir);
 impl Program {
     fn build(name: &str) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let built = Command::new("cc")
+        let built = Command::new(std::env::var_os("LIBMPI_TEST_CC").unwrap_or("cc".into()))
             .arg(Path::new("tests/c").join(name).with_extension("c"))
             .args([
                 "-Wall", "-pthread", "-I", FOLDER, "-L", FOLDER, "-lmpi", "-ldl", "-o",

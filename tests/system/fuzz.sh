@@ -11,10 +11,10 @@ need_packages g++
 build
 
 if [[ ! ${SYSTEM_TEST_ISOLATED-} ]]; then
-    # What cargo-fuzz would pass, without the sanitizer that needs a nightly compiler.
+    # What cargo-fuzz would pass, without a sanitizer. asan.sh adds that through RUSTFLAGS.
     flags=(-Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares})
     cp "$root/Cargo.lock" "$root/tests/fuzz"
-    RUSTFLAGS="-Cpasses=sancov-module ${flags[*]}" cargo build --quiet --features link --target host-tuple \
+    RUSTFLAGS="${RUSTFLAGS-} -Cpasses=sancov-module ${flags[*]}" cargo build --quiet --features link --target host-tuple \
         --manifest-path "$root/tests/fuzz/Cargo.toml" --target-dir "$kept"
 fi
 isolate
