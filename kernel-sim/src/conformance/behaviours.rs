@@ -6,7 +6,7 @@
 
 use super::Open;
 use super::group::{Group, State};
-use super::payloads::{DEVICE, MALLOC, Make, SOUND, pairs};
+use super::payloads::{DEVICE, GOOD, MALLOC, Make, pairs};
 use crate::queue_pair::{Software, conformance};
 use crate::transport::{MIN_SEND_LIMIT, TransferError};
 
@@ -60,8 +60,8 @@ pub fn messages_and_offers_keep_their_order(open: Open) {
 
 /// Messages that were left for the next poll come then, with nothing new to prompt them.
 pub fn a_receiver_may_take_one_message_a_poll(open: Open) {
-    let mut group = Group::drowsy(open, 2);
-    group.ledger.reluctant = true;
+    let mut group = Group::sleeping(open, 2);
+    group.ledger.asks_for_pauses = true;
     for len in 0..1000 {
         group.send(0, 1, len);
     }
@@ -87,10 +87,10 @@ pub fn every_rank_may_connect_to_every_other_at_once(open: Open) {
     for (from, to) in links.clone() {
         group.try_send(from, to, 10);
     }
-    let offers = links.map(|(from, to)| group.offer(from, to, MEDIUM, SOUND[to as usize % 3]));
+    let offers = links.map(|(from, to)| group.offer(from, to, MEDIUM, GOOD[to as usize % 3]));
     let offers: Vec<_> = offers.collect();
     for &number in &offers {
-        group.pull(number, MEDIUM, SOUND[number as usize % 3]);
+        group.pull(number, MEDIUM, GOOD[number as usize % 3]);
     }
     group.succeed(offers);
 }
@@ -139,11 +139,11 @@ pub fn a_pull_may_take_the_front_of_an_offer_or_nothing(open: Open) {
 pub fn offers_may_be_pulled_in_any_order(open: Open) {
     let mut group = Group::new(open, 2);
     for one_by_one in [true, false] {
-        let offers = (0..36).map(|at| group.offer(0, 1, MEDIUM >> (at % 4), SOUND[at % 3]));
+        let offers = (0..36).map(|at| group.offer(0, 1, MEDIUM >> (at % 4), GOOD[at % 3]));
         let offers: Vec<_> = offers.collect();
         for turn in 0..offers.len() {
             let number = offers[(35 + turn * 23) % offers.len()];
-            group.pull(number, group.entry(number).len, SOUND[turn / 3 % 3]);
+            group.pull(number, group.entry(number).len, GOOD[turn / 3 % 3]);
             group.succeed(one_by_one.then_some(number));
         }
         group.succeed(offers);
@@ -153,7 +153,7 @@ pub fn offers_may_be_pulled_in_any_order(open: Open) {
 /// Neither direction waits for the other, and messages pass between them.
 pub fn large_transfers_cross_in_both_directions(open: Open) {
     let mut group = Group::new(open, 2);
-    for make in SOUND {
+    for make in GOOD {
         let numbers = [0, 1, 0, 1].map(|from| group.offer(from, 1 - from, LARGE, make));
         (numbers.iter()).for_each(|&number| group.pull(number, LARGE, make));
         for len in 0..100 {
@@ -168,7 +168,7 @@ pub fn large_transfers_cross_in_both_directions(open: Open) {
 /// The last of 20,000 offers is pulled first, and then the rest with no poll between them.
 pub fn unpulled_offers_stay_open_and_hold_up_nothing(open: Open) {
     let mut group = Group::new(open, 2);
-    let offers = (0..20_000).map(|at| group.offer(0, 1, at % 4 * 5, SOUND[1 + at as usize % 2]));
+    let offers = (0..20_000).map(|at| group.offer(0, 1, at % 4 * 5, GOOD[1 + at as usize % 2]));
     let offers: Vec<_> = offers.collect();
     group.round_trip(0, 1);
     group.transfer(0, 1, MEDIUM, (DEVICE, DEVICE));
@@ -184,7 +184,7 @@ const FAULTS: [(u64, u64); 4] = [(10, 0), (MEDIUM, 0), (MEDIUM, MEDIUM - 1), (LA
 /// The transfer behind it is unharmed.
 pub fn a_faulting_source_fails_both_sides(open: Open) {
     let mut group = Group::new(open, 2);
-    for sink in SOUND {
+    for sink in GOOD {
         for (len, at) in FAULTS {
             let ends = fault(&mut group, len, Make::FaultAt(at), sink);
             assert_eq!(ends, [Err(TransferError::Fault); 2], "into {sink:?}");
@@ -195,7 +195,7 @@ pub fn a_faulting_source_fails_both_sides(open: Open) {
 /// The transfer behind it is unharmed.
 pub fn a_faulting_sink_fails_only_the_pull(open: Open) {
     let mut group = Group::new(open, 2);
-    for source in SOUND {
+    for source in GOOD {
         for (len, at) in FAULTS {
             let ends = fault(&mut group, len, source, Make::FaultAt(at));
             assert_eq!(ends, [Ok(()), Err(TransferError::Fault)], "from {source:?}");
@@ -205,10 +205,10 @@ pub fn a_faulting_sink_fails_only_the_pull(open: Open) {
 
 fn fault(group: &mut Group, len: u64, source: Make, sink: Make) -> [Result<(), TransferError>; 2] {
     let faulty = group.offer(0, 1, len, source);
-    let sound = group.offer(0, 1, MEDIUM, Make::Chunks);
+    let good = group.offer(0, 1, MEDIUM, Make::Chunks);
     group.pull(faulty, len, sink);
-    group.pull(sound, MEDIUM, Make::Chunks);
-    group.succeed([sound]);
+    group.pull(good, MEDIUM, Make::Chunks);
+    group.succeed([good]);
     group.ends(faulty).into()
 }
 
@@ -271,7 +271,7 @@ pub fn losing_a_peer_ends_its_transfers_first(open: Open) {
 /// A connection that fails is reported as a loss.
 pub fn a_peer_that_left_before_any_contact_is_lost(open: Open) {
     for (rank, peer) in [(0, 1), (1, 0)] {
-        let mut group = Group::drowsy(open, 2);
+        let mut group = Group::sleeping(open, 2);
         group.close(peer);
         group.try_send(rank, peer, 8);
         group.lose(rank, peer);
@@ -293,7 +293,7 @@ pub fn losing_one_peer_leaves_the_others(open: Open) {
 /// Its descriptor is quiet after traffic, with an offer unpulled, and after a loss. Without one,
 /// it limits the sleep.
 pub fn an_idle_port_can_sleep(open: Open) {
-    let mut group = Group::drowsy(open, 2);
+    let mut group = Group::sleeping(open, 2);
     group.until_asleep();
     group.round_trip(0, 1);
     let ours = group.transport(0, 1);
@@ -309,7 +309,7 @@ pub fn an_idle_port_can_sleep(open: Open) {
 
 /// For a first connection, a message, an offer, a pull, and each step of a transfer.
 pub fn a_sleeper_wakes_for_arrivals_and_transfers(open: Open) {
-    let mut group = Group::drowsy(open, 2);
+    let mut group = Group::sleeping(open, 2);
     for (source, sink) in pairs() {
         group.until_asleep();
         group.round_trip(1, 0);
@@ -325,14 +325,14 @@ pub fn a_sleeper_wakes_for_arrivals_and_transfers(open: Open) {
 
 /// A sender that was refused sleeps until its receiver has read.
 pub fn a_sleeper_wakes_for_room(open: Open) {
-    let mut group = Group::drowsy(open, 2);
+    let mut group = Group::sleeping(open, 2);
     group.round_trip(0, 1);
     for len in [8, group.transport(0, 1).send_limit()] {
         group.states[1] = State::Computing;
         group.fill(0, 1, len);
-        group.insist(0, |group| {
+        group.retry_until_room(0, |group| {
             let accepted = group.try_send(0, 1, len);
-            if !accepted && group.states[0] != State::Drowsy {
+            if !accepted && group.states[0] != State::MaySleep {
                 group.states[1] = State::Spinning;
             }
             accepted
@@ -345,7 +345,7 @@ pub fn a_sleeper_wakes_for_room(open: Open) {
 /// Whether it had only sent to that peer, or only received from it.
 pub fn a_sleeper_wakes_for_a_loss(open: Open) {
     for (from, to) in [(0, 1), (1, 0)] {
-        let mut group = Group::drowsy(open, 2);
+        let mut group = Group::sleeping(open, 2);
         group.send(from, to, 8);
         group.deliver(from, to);
         group.until_asleep();

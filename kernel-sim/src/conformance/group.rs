@@ -1,7 +1,7 @@
 //! Every port of a job, stepped in turn.
 
 use super::Open;
-use super::ledger::{End, Entry, Ledger, Witness, header, id};
+use super::ledger::{Checker, End, Entry, Ledger, header, id};
 use super::payloads::{Make, fill};
 use crate::transport::{Transfer, Transport};
 use crate::wait::Sleeper;
@@ -23,7 +23,7 @@ pub enum State {
     /// Never polled.
     Computing,
     /// Polled until it finds nothing, and then it sleeps.
-    Drowsy,
+    MaySleep,
     Armed(Option<Duration>),
     /// Not polled before this time, unless its descriptor is readable.
     Asleep(Option<Instant>),
@@ -55,10 +55,10 @@ impl Group {
     }
 
     /// A group whose ports sleep whenever they may, if they have a descriptor.
-    pub fn drowsy(open: Open, size: u32) -> Self {
+    pub fn sleeping(open: Open, size: u32) -> Self {
         let mut group = Self::new(open, size);
         if group.port(0).descriptors().next().is_some() {
-            group.states.fill(State::Drowsy);
+            group.states.fill(State::MaySleep);
         }
         group
     }
@@ -82,20 +82,20 @@ impl Group {
             let Some(port) = port else { continue };
             let (ledger, rank) = (&mut self.ledger, port.rank());
             let is_polled = !matches!(state, State::Computing | State::Asleep(_));
-            let found = is_polled && port.poll(&mut Witness { ledger, rank });
+            let found = is_polled && port.poll(&mut Checker { ledger, rank });
             busy |= found;
             *state = match *state {
-                State::Drowsy if !found => {
+                State::MaySleep if !found => {
                     port.tend_soon();
                     State::Armed(port.arm())
                 }
-                State::Armed(_) if found => State::Drowsy,
+                State::Armed(_) if found => State::MaySleep,
                 State::Armed(limit) => State::Asleep(limit.map(|limit| Instant::now() + limit)),
                 State::Asleep(end)
                     if is_readable(port) || end.is_some_and(|end| end <= Instant::now()) =>
                 {
                     port.tend_soon();
-                    State::Drowsy
+                    State::MaySleep
                 }
                 unchanged => unchanged,
             };
@@ -123,31 +123,34 @@ impl Group {
             let mut ports = group.ports.iter().zip(&group.states);
             ports.all(|(port, state)| match (port, state) {
                 (Some(port), State::Asleep(_)) => !is_readable(port),
-                (Some(_), State::Drowsy | State::Armed(_)) => false,
+                (Some(_), State::MaySleep | State::Armed(_)) => false,
                 _ => true,
             })
         });
     }
 
     /// A rank that calls its port is awake.
-    fn rouse(&mut self, rank: Rank) {
+    fn wake(&mut self, rank: Rank) {
         if let state @ (State::Armed(_) | State::Asleep(_)) = &mut self.states[rank as usize] {
-            *state = State::Drowsy;
+            *state = State::MaySleep;
         }
     }
 
     /// Repeats `attempt` until it finds room. A sleeper tries again only once it is woken.
-    pub fn insist(&mut self, rank: Rank, mut attempt: impl FnMut(&mut Self) -> bool) {
+    pub fn retry_until_room(&mut self, rank: Rank, mut attempt: impl FnMut(&mut Self) -> bool) {
         self.until("room", |group| {
             !matches!(group.states[rank as usize], State::Asleep(_)) && attempt(group)
         });
-        self.rouse(rank);
+        self.wake(rank);
     }
 
     pub fn try_send(&mut self, from: Rank, to: Rank, len: usize) -> bool {
         let (number, mut bytes) = (self.ledger.next_number(), vec![0; len]);
         fill(number, 0, &mut bytes);
-        let accepted = self.port(from).send(to, header(number), &bytes);
+        let accepted = match number % 2 {
+            0 => self.port(from).send(to, header(number), &bytes),
+            _ => (self.port(from)).send_from(to, header(number), (&bytes).into()),
+        };
         if accepted {
             self.ledger.accepted(from, to, len as u64, false);
         }
@@ -155,15 +158,15 @@ impl Group {
     }
 
     pub fn send(&mut self, from: Rank, to: Rank, len: usize) {
-        self.rouse(from);
-        self.insist(from, |group| group.try_send(from, to, len));
+        self.wake(from);
+        self.retry_until_room(from, |group| group.try_send(from, to, len));
     }
 
     /// Sends to a rank that computes until there is no more room.
     pub fn fill(&mut self, from: Rank, to: Rank, len: usize) {
         let (mut refusals, mut accepted) = (0, 0);
         while refusals < POLLS_FOR_ROOM {
-            self.rouse(from);
+            self.wake(from);
             if self.try_send(from, to, len) {
                 (refusals, accepted) = (0, accepted + len.max(64));
                 assert!(accepted < 256 << 20, "a queue pair must have a bound");
@@ -191,8 +194,8 @@ impl Group {
     /// Returns the offer's number.
     pub fn offer(&mut self, from: Rank, to: Rank, len: u64, make: Make) -> u32 {
         let (number, mut source) = (self.ledger.next_number(), Some(self.next_source(len, make)));
-        self.rouse(from);
-        self.insist(from, |group| {
+        self.wake(from);
+        self.retry_until_room(from, |group| {
             source = (group.try_offer(from, to, source.take().expect("refused"))).err();
             source.is_none()
         });
@@ -206,7 +209,7 @@ impl Group {
         entry.pulled = Some(len);
         let (from, to, offer) = (entry.from, entry.to, entry.offer.expect("it arrived"));
         let (id, payload) = (id(number, true), make.sink(number, len));
-        self.rouse(to);
+        self.wake(to);
         (self.transport(to, from)).pull(from, offer, Transfer { id, len, payload });
     }
 

@@ -25,12 +25,12 @@ pub struct Entry {
 pub struct Ledger {
     pub entries: Vec<Entry>,
     /// The numbers on their way from one rank to another, oldest first.
-    travelling: HashMap<(Rank, Rank), VecDeque<u32>>,
+    in_flight: HashMap<(Rank, Rank), VecDeque<u32>>,
     pub closed: HashSet<Rank>,
     /// Who has lost whom.
     pub losses: HashSet<(Rank, Rank)>,
     /// Whether receivers ask for a pause after each message.
-    pub reluctant: bool,
+    pub asks_for_pauses: bool,
     /// How many completions there have been.
     pub completions: u64,
 }
@@ -63,29 +63,29 @@ impl Ledger {
     }
 
     fn queue(&mut self, from: Rank, to: Rank) -> &mut VecDeque<u32> {
-        self.travelling.entry((from, to)).or_default()
+        self.in_flight.entry((from, to)).or_default()
     }
 
     pub fn has_arrived(&self, from: Rank, to: Rank) -> bool {
-        (self.travelling.get(&(from, to))).is_none_or(VecDeque::is_empty)
+        (self.in_flight.get(&(from, to))).is_none_or(VecDeque::is_empty)
     }
 }
 
 /// The completions of one rank's port.
-pub struct Witness<'a> {
+pub struct Checker<'a> {
     pub ledger: &'a mut Ledger,
     pub rank: Rank,
 }
 
-impl Witness<'_> {
-    fn hear_of(&mut self, peer: Rank) {
+impl Checker<'_> {
+    fn count_completion(&mut self, peer: Rank) {
         let is_lost = self.ledger.losses.contains(&(self.rank, peer));
         assert!(!is_lost, "a completion came after rank {peer} was lost");
         self.ledger.completions += 1;
     }
 
     fn arrival(&mut self, peer: Rank, got: Header, len: u64, is_offer: bool) -> &mut Entry {
-        self.hear_of(peer);
+        self.count_completion(peer);
         let number = self.ledger.queue(peer, self.rank).pop_front();
         let number = number.expect("something arrived that was never sent");
         assert_eq!(got, header(number), "out of order, or a wrong header");
@@ -95,11 +95,11 @@ impl Witness<'_> {
     }
 }
 
-impl Completions for Witness<'_> {
+impl Completions for Checker<'_> {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
         self.arrival(peer, header, bytes.len() as u64, false);
         check(header[0], 0, bytes);
-        !self.ledger.reluctant
+        !self.ledger.asks_for_pauses
     }
 
     fn offered(&mut self, peer: Rank, header: Header, offer: Offer) {
@@ -120,11 +120,11 @@ impl Completions for Witness<'_> {
             assert!(entry.pulled.is_some(), "an offer ended before its pull");
             check_returned(transfer.payload, number, len.expect("pulled"), is_sink);
         }
-        self.hear_of(peer);
+        self.count_completion(peer);
     }
 
     fn lost(&mut self, peer: Rank, why: &str) {
-        self.hear_of(peer);
+        self.count_completion(peer);
         let (ledger, rank) = (&mut *self.ledger, self.rank);
         let is_closed = ledger.closed.contains(&peer);
         assert!(

@@ -1,6 +1,6 @@
 //! Sources and sinks of each kind, which check how they are used.
 
-use crate::memory::{Buffer, Chunks, Fault, GRAIN, Kind, Payload};
+use crate::memory::{Buffer, Chunks, Fault, GRAIN, Kind, Payload, SharedBytes};
 
 /// Bytes after a transfer's end that must stay as they were.
 const MARGIN: usize = 70;
@@ -10,6 +10,8 @@ const UNTOUCHED: u8 = 0xa5;
 #[derive(Clone, Copy, Debug)]
 pub enum Make {
     Buffer(Kind),
+    /// Memory that is only copied, and has no slices.
+    Shared,
     Chunks,
     /// Chunks that cannot reach the byte at this offset.
     FaultAt(u64),
@@ -17,11 +19,11 @@ pub enum Make {
 
 pub const DEVICE: Make = Make::Buffer(Kind::Device);
 pub const MALLOC: Make = Make::Buffer(Kind::Malloc);
-pub const SOUND: [Make; 3] = [DEVICE, MALLOC, Make::Chunks];
+pub const GOOD: [Make; 4] = [DEVICE, MALLOC, Make::Chunks, Make::Shared];
 
-/// Every sound kind of source with every sound kind of sink.
+/// Every kind of source that does not fault, with every such kind of sink.
 pub fn pairs() -> impl Iterator<Item = (Make, Make)> {
-    (SOUND.into_iter()).flat_map(|source| SOUND.map(|sink| (source, sink)))
+    (GOOD.into_iter()).flat_map(|source| GOOD.map(|sink| (source, sink)))
 }
 
 fn pattern(number: u32, offset: u64) -> impl Iterator<Item = u8> {
@@ -89,10 +91,15 @@ impl Chunks for Strict {
 impl Make {
     /// Room for `len` bytes of message `number`. Buffers start at every alignment in turn.
     pub fn sink(self, number: u32, len: u64) -> Payload {
+        let (skew, size) = (number as usize % 8, len as usize + MARGIN);
         let fault_at = match self {
+            Self::Shared => {
+                let all = SharedBytes::new(skew + size).expect("memory");
+                all.write(skew, &vec![UNTOUCHED; size]);
+                return all.part(skew, size).expect("it is inside").into();
+            }
             Self::Buffer(kind) => {
-                let skew = number as usize % 8;
-                let mut buffer = Buffer::new(kind, skew + len as usize + MARGIN).expect("memory");
+                let mut buffer = Buffer::new(kind, skew + size).expect("memory");
                 buffer.fill(UNTOUCHED);
                 buffer.split_to(skew);
                 return buffer.into();
@@ -111,26 +118,27 @@ impl Make {
     /// The `len` bytes of message `number`.
     pub fn source(self, number: u32, len: u64) -> Payload {
         let mut payload = self.sink(number, len);
-        if let Some(bytes) = payload.bytes_mut() {
-            fill(number, 0, &mut bytes[..len as usize]);
+        if let Some(memory) = payload.sink() {
+            let mut message = vec![0; len as usize];
+            fill(number, 0, &mut message);
+            memory.part(0, message.len()).copy_from(&message);
         }
         payload
     }
 }
 
 /// Checks the payload of a transfer that succeeded, and reuses it at once, as a caller may.
-pub fn check_returned(payload: Payload, number: u32, len: u64, is_sink: bool) {
-    match payload {
-        Payload::Buffer(mut buffer) => {
-            let (message, margin) = buffer.split_at(len as usize);
-            check(number, 0, message);
-            assert_eq!(margin, [UNTOUCHED; MARGIN], "bytes past the end changed");
-            buffer.fill(0);
-        }
-        chunks => {
-            let strict = chunks.into_chunks::<Strict>().expect("the same payload");
-            assert_eq!(strict.number, number, "another transfer's payload");
-            assert!(!is_sink || strict.next == len, "the sink lacks bytes");
-        }
+pub fn check_returned(mut payload: Payload, number: u32, len: u64, is_sink: bool) {
+    if let Some(memory) = payload.sink() {
+        let mut bytes = Vec::new();
+        memory.source().append_to(&mut bytes);
+        memory.copy_from(&vec![0; bytes.len()]);
+        let (message, margin) = bytes.split_at(len as usize);
+        check(number, 0, message);
+        assert_eq!(margin, [UNTOUCHED; MARGIN], "bytes past the end changed");
+    } else {
+        let strict = payload.into_chunks::<Strict>().expect("the same payload");
+        assert_eq!(strict.number, number, "another transfer's payload");
+        assert!(!is_sink || strict.next == len, "the sink lacks bytes");
     }
 }
