@@ -34,26 +34,26 @@ impl Lines {
 /// The `status` and `ctl` files beside an `mpi` file. Another driver's device may have none.
 #[derive(Debug)]
 pub struct Controls {
-    folder: PathBuf,
+    directory: PathBuf,
 }
 
 impl Controls {
     /// Finds those of `device`, if it is one of ours.
     pub fn of(device: &Path) -> Option<Self> {
-        let folder = fs::canonicalize(device).ok()?.parent()?.into();
-        let controls = Self { folder };
+        let directory = fs::canonicalize(device).ok()?.parent()?.into();
+        let controls = Self { directory };
         let is_ours = controls.status().ok()?.all("feed").next().is_some();
         is_ours.then_some(controls)
     }
 
     /// Reads `status`.
     pub fn status(&self) -> io::Result<Lines> {
-        fs::read_to_string(self.folder.join("status")).map(Lines)
+        fs::read_to_string(self.directory.join("status")).map(Lines)
     }
 
     /// Reads `ctl`.
     pub fn settings(&self) -> io::Result<Lines> {
-        fs::read_to_string(self.folder.join("ctl")).map(Lines)
+        fs::read_to_string(self.directory.join("ctl")).map(Lines)
     }
 
     /// Puts the last error's words from `status` in place of an error that the device returned.
@@ -75,12 +75,12 @@ impl Controls {
     fn open_in_turn(&self, wanted: &str) -> io::Result<File> {
         let options = File::options().read(true).write(true).clone();
         // Settings are the user's, so programs that start together take turns.
-        let turn = File::open(&self.folder)?;
+        let turn = File::open(&self.directory)?;
         wait::retry(LONGEST_TURN, || turn.try_lock().ok());
-        let (usual, mut ctl) = (self.settings()?, options.open(self.folder.join("ctl"))?);
+        let (earlier, mut ctl) = (self.settings()?, options.open(self.directory.join("ctl"))?);
         let device = ctl.write_all(wanted.as_bytes());
-        let device = device.and_then(|()| options.open(self.folder.join("mpi")));
-        ctl.write_all(usual.0.as_bytes())?;
+        let device = device.and_then(|()| options.open(self.directory.join("mpi")));
+        ctl.write_all(earlier.0.as_bytes())?;
         device.map_err(|error| self.explain(error))
     }
 }

@@ -60,7 +60,7 @@ pub fn run(server: &Server, mut opening: Opening) {
     };
     opening.serve(&client, &space, |write| match write {
         Ok(write) => session.obey(&write),
-        Err(stranger) => Err(server.fail(user, Errno::EPERM, stranger)),
+        Err(why) => Err(server.fail(user, Errno::EPERM, why)),
     });
 
     let in_flight = session.device.in_flight();

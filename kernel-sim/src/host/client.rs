@@ -58,8 +58,8 @@ pub fn yama_obstacle() -> Option<String> {
 #[derive(Debug)]
 pub struct Client {
     opener: Caller,
-    /// Its folder in `/proc`, which never comes to mean a later process with the same id.
-    folder: File,
+    /// Its directory in `/proc`, which never comes to mean a later process with the same id.
+    directory: File,
     /// Reads as empty once the image is gone. Never written: that would ignore page protection.
     image: File,
     /// Where the image has its random bytes.
@@ -78,8 +78,8 @@ impl Client {
         let status = String::from_utf8_lossy(&status);
         let process = status.lines().find_map(|line| line.strip_prefix("Tgid:"));
         let process = process.ok_or(ClientError::Invisible)?.trim();
-        let folder = File::open(format!("/proc/{process}"))?;
-        if !holds_thread(&folder, opener) {
+        let directory = File::open(format!("/proc/{process}"))?;
+        if !holds_thread(&directory, opener) {
             return Err(ClientError::Privileged);
         }
         let vector = fs::read(thread("auxv"))?;
@@ -91,7 +91,7 @@ impl Client {
         };
         Ok(Self {
             opener,
-            folder,
+            directory,
             image: File::open(thread("mem"))?,
             maps: File::open(thread("maps"))?,
             mark: mark.unwrap_or(0),
@@ -107,7 +107,7 @@ impl Client {
     /// Whether `caller` is a thread of this image, with the opener's credentials.
     pub(super) fn is(&self, caller: Caller) -> bool {
         (caller.user, caller.group) == (self.opener.user, self.opener.group)
-            && holds_thread(&self.folder, caller)
+            && holds_thread(&self.directory, caller)
             && self.is_image_of(caller.thread)
     }
 
@@ -134,8 +134,8 @@ fn auxiliary<const N: usize, W: PartialEq>(
 
 /// Whether the process has this thread, and the thread's user may debug it. The kernel gives root
 /// the files of a process that gained or dropped privileges.
-fn holds_thread(folder: &File, caller: Caller) -> bool {
+fn holds_thread(directory: &File, caller: Caller) -> bool {
     let memory = format!("task/{}/mem", caller.thread);
-    fstatat(folder, memory.as_str(), AtFlags::empty())
+    fstatat(directory, memory.as_str(), AtFlags::empty())
         .is_ok_and(|file| (file.st_uid, file.st_gid) == (caller.user, caller.group))
 }

@@ -232,10 +232,14 @@ impl<D: Driver> Filesystem for Files<D> {
         at: u64,
         mut reply: ReplyDirectory,
     ) {
-        let folders = [".", ".."].map(|name| (root, FileType::Directory, name));
+        let directories = [".", ".."].map(|name| (root, FileType::Directory, name));
         let files = (D::FILES.iter().zip(FIRST_FILE..))
             .map(|(file, inode)| (INodeNo(inode), FileType::RegularFile, file.name));
-        let mut entries = folders.into_iter().chain(files).zip(1..).skip(at as usize);
+        let mut entries = directories
+            .into_iter()
+            .chain(files)
+            .zip(1..)
+            .skip(at as usize);
         entries.any(|((inode, kind, name), next)| reply.add(inode, next, kind, name));
         reply.ok();
     }

@@ -1,4 +1,4 @@
-//! Serves a Plan 9-style device as a folder of files, through FUSE.
+//! Serves a Plan 9-style device as a directory of files, through FUSE.
 //!
 //! A [`Driver`] is its state and a table of [`File`]s. The host mounts the table, gives each open
 //! of a command file a thread, and lets that thread reach the opener's [`AddressSpace`] while the
@@ -14,8 +14,8 @@ mod window;
 
 pub use bintime::{Bintime, ByteOrder};
 pub use client::{Client, ClientError, yama_obstacle};
-pub use mount::{Access, Mount, MountError, Occupant};
-pub use opening::{Opening, Stranger, Write};
+pub use mount::{Access, Mount, MountError, MountState};
+pub use opening::{NotOpener, Opening, Write};
 pub use space::{AddressSpace, SpareCore};
 pub use window::Window;
 
@@ -35,7 +35,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
 
 /// One file of a device.
 pub struct File<D> {
-    /// Its name in the mounted folder.
+    /// Its name in the mounted directory.
     pub name: &'static str,
     /// What reading and writing it does.
     pub behaviour: Behaviour<D>,

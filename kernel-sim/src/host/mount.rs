@@ -27,9 +27,9 @@ pub enum Access {
 /// Why a device could not be mounted.
 #[derive(Debug, thiserror::Error)]
 pub enum MountError {
-    /// The folder cannot be made or read.
+    /// The directory cannot be made or read.
     #[error("cannot mount at {0}: {1}")]
-    Folder(PathBuf, io::Error),
+    Directory(PathBuf, io::Error),
     /// The mount would hide files.
     #[error("cannot mount at {0}: it is not empty")]
     NotEmpty(PathBuf),
@@ -47,9 +47,9 @@ pub enum MountError {
     Fuse(io::Error),
 }
 
-/// What is mounted at a folder.
+/// What is mounted at a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occupant {
+pub enum MountState {
     /// Nothing of ours.
     Other,
     /// A device whose server is running.
@@ -58,12 +58,12 @@ pub enum Occupant {
     Stale,
 }
 
-impl Occupant {
-    /// Looks at `folder`.
-    pub fn of(folder: &Path) -> Self {
-        match is_ours(folder)
+impl MountState {
+    /// Looks at `directory`.
+    pub fn of(directory: &Path) -> Self {
+        match is_ours(directory)
             .unwrap_or(false)
-            .then(|| fs::metadata(folder))
+            .then(|| fs::metadata(directory))
         {
             None => Self::Other,
             Some(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Self::Stale,
@@ -73,12 +73,12 @@ impl Occupant {
 }
 
 /// Asks the kernel's table and not the mount, which may be dead.
-fn is_ours(folder: &Path) -> Option<bool> {
+fn is_ours(directory: &Path) -> Option<bool> {
     let mut options = fs::File::options();
     let place = options
         .read(true)
         .custom_flags(libc::O_PATH)
-        .open(folder)
+        .open(directory)
         .ok()?;
     let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd())).ok()?;
     let id = about
@@ -93,11 +93,11 @@ fn is_ours(folder: &Path) -> Option<bool> {
 }
 
 /// Takes a mount out of the tree at once, even if it is in use.
-fn detach(folder: &Path) -> io::Result<()> {
-    match umount2(folder, MntFlags::MNT_DETACH) {
+fn detach(directory: &Path) -> io::Result<()> {
+    match umount2(directory, MntFlags::MNT_DETACH) {
         Err(Errno::EPERM) => {
             let mut helper = Command::new("fusermount3");
-            let output = helper.args(["-uz", "--"]).arg(folder).output()?;
+            let output = helper.args(["-uz", "--"]).arg(directory).output()?;
             let complaint = String::from_utf8_lossy(&output.stderr);
             (output.status.success().then_some(())).ok_or(io::Error::other(complaint.trim()))
         }
@@ -108,23 +108,23 @@ fn detach(folder: &Path) -> io::Result<()> {
 /// A mounted device. Dropping this unmounts it; open files are served until the process ends.
 #[derive(Debug)]
 pub struct Mount {
-    folder: PathBuf,
+    directory: PathBuf,
     device: libc::dev_t,
 }
 
 impl Mount {
-    /// Serves `driver` at `folder`, which is made if need be, from a new thread. That thread calls
-    /// `ended` if the mount is removed and no file is open.
+    /// Serves `driver` at `directory`, which is made if need be, from a new thread. That thread
+    /// calls `ended` if the mount is removed and no file is open.
     pub fn new<D: Driver>(
         driver: Arc<D>,
-        folder: &Path,
+        directory: &Path,
         access: Access,
         ended: impl FnOnce() + Send + 'static,
     ) -> Result<Self, MountError> {
         if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
             return Err(MountError::Proc);
         }
-        let folder = prepare(folder)?;
+        let directory = prepare(directory)?;
         let mut config = Config::default();
         config.mount_options = vec![MountOption::FSName(SOURCE.into())];
         config.acl = match access {
@@ -133,7 +133,7 @@ impl Mount {
         };
         let shared = Arc::new(Shared::default());
         let files = Files::new(driver, shared.clone(), access);
-        let session = crate::descriptor::above_stdio(|| Session::new(files, &folder, &config));
+        let session = crate::descriptor::above_stdio(|| Session::new(files, &directory, &config));
         let session = session.map_err(MountError::Fuse)?;
         let served = shared.clone();
         let serve = move || {
@@ -143,38 +143,38 @@ impl Mount {
             ended();
         };
         (thread::Builder::new().spawn(serve)).map_err(MountError::Fuse)?;
-        let device = fs::metadata(&folder).map_err(MountError::Fuse)?.dev();
+        let device = fs::metadata(&directory).map_err(MountError::Fuse)?.dev();
         shared.device.get_or_init(|| device);
-        Ok(Self { folder, device })
+        Ok(Self { directory, device })
     }
 
     /// Where it is, as an absolute path.
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 }
 
-fn prepare(folder: &Path) -> Result<PathBuf, MountError> {
-    let unusable = |error| MountError::Folder(folder.into(), error);
+fn prepare(directory: &Path) -> Result<PathBuf, MountError> {
+    let unusable = |error| MountError::Directory(directory.into(), error);
     loop {
-        match Occupant::of(folder) {
-            Occupant::Other => break,
-            Occupant::Live => return Err(MountError::Served(folder.into())),
-            Occupant::Stale => detach(folder.components().as_path()).map_err(unusable)?,
+        match MountState::of(directory) {
+            MountState::Other => break,
+            MountState::Live => return Err(MountError::Served(directory.into())),
+            MountState::Stale => detach(directory.components().as_path()).map_err(unusable)?,
         }
     }
-    fs::create_dir_all(folder).map_err(unusable)?;
-    if fs::read_dir(folder).map_err(unusable)?.next().is_some() {
-        return Err(MountError::NotEmpty(folder.into()));
+    fs::create_dir_all(directory).map_err(unusable)?;
+    if fs::read_dir(directory).map_err(unusable)?.next().is_some() {
+        return Err(MountError::NotEmpty(directory.into()));
     }
-    fs::canonicalize(folder).map_err(unusable)
+    fs::canonicalize(directory).map_err(unusable)
 }
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        if fs::metadata(&self.folder).is_ok_and(|found| found.dev() == self.device) {
+        if fs::metadata(&self.directory).is_ok_and(|found| found.dev() == self.device) {
             // What stays is cleared by the next server.
-            let _ = detach(&self.folder);
+            let _ = detach(&self.directory);
         }
     }
 }

@@ -79,7 +79,7 @@ impl Write<'_> {
     "process {0} is not the program that opened the device: \
      after fork, exec or a change of user, open it again"
 )]
-pub struct Stranger(u32);
+pub struct NotOpener(u32);
 
 /// An open that waits to be [served](Self::serve) or [refused](Self::refuse).
 pub struct Opening {
@@ -125,7 +125,7 @@ impl Opening {
         self,
         client: &Client,
         space: &AddressSpace,
-        mut answer: impl FnMut(Result<Write, Stranger>) -> Result<(), Errno>,
+        mut answer: impl FnMut(Result<Write, NotOpener>) -> Result<(), Errno>,
     ) {
         match &self.backing {
             Some(backing) => (self.reply).opened_passthrough(self.handle, OPEN_FLAGS, backing),
@@ -139,7 +139,7 @@ impl Opening {
             };
             let answered = match client.is(pending.caller) {
                 true => space.visit(thread, || answer(Ok(write))),
-                false => answer(Err(Stranger(thread))),
+                false => answer(Err(NotOpener(thread))),
             };
             match answered {
                 Ok(()) => pending.reply.written(bytes.len() as u32),

@@ -46,7 +46,7 @@ impl SharedBytes {
         Ok(Self { start, len, owner })
     }
 
-    /// The memfd of bytes that were allocated here, for a stranger to map. From now on it keeps its
+    /// The memfd of bytes that were allocated here, for a client to map. From now on it keeps its
     /// pages for as long as anybody has it.
     pub fn export(&self) -> Option<&File> {
         let Owner::Device(extent) = &*self.owner else {

@@ -16,7 +16,7 @@ use std::io::IoSlice;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use tcp::address::{Address, Local};
-use verbs::control::{Note, Notes};
+use verbs::control::{PeerEvent, PeerEvents};
 
 /// Each step may take a descriptor.
 const LONGEST: usize = 256;
@@ -207,16 +207,16 @@ pub fn verbs(input: &[u8]) -> bool {
     let Some((header, bytes)) = input.split_first_chunk() else {
         return false;
     };
-    let mut notes = Notes::default();
+    let mut notes = PeerEvents::default();
     notes.received(1, header.map(u32::from), bytes);
     match notes.0.pop_front().expect("each message is a note").1 {
-        Note::Hello(hello) => {
+        PeerEvent::Hello(hello) => {
             let (port, mut other) = (&hello.port, hello.port.clone());
             other.gids.drain(..other.gids.len() / 2);
             drop((port.agree(&other), port.to_string()));
             true
         }
-        Note::Lost(why) => {
+        PeerEvent::Lost(why) => {
             assert!(!why.contains(char::is_control));
             false
         }

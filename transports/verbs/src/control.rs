@@ -1,8 +1,8 @@
-//! The TCP connection beside each queue pair. It carries the handshake, and brings the job's key,
-//! the keepalive and the news of a loss with it.
+//! The TCP connection beside each queue pair. It carries the handshake. Being the `tcp`
+//! transport, it also checks the job's key and reports a lost peer.
 //!
 //! No message travels here, or a short run could measure this network for the card's. Only a rank
-//! that closes before the handshake has ended says its goodbye here.
+//! that closes before the handshake has ended sends its last message here.
 
 use super::address::Address;
 use super::site::NUMBER_MASK;
@@ -14,7 +14,7 @@ use tcp::Tcp;
 use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// Of these notes and of the frames.
+/// Of the control messages and of the frames.
 const VERSION: u32 = 1;
 /// `[HELLO, version, 0]`, and a [`Hello`] as text.
 const HELLO: u32 = 0;
@@ -25,7 +25,7 @@ const LAST: u32 = 2;
 /// `[FAILED, 0, 0]`, and why we give up.
 const FAILED: u32 = 3;
 /// Bounds the polls that take in what a peer had left to say.
-const MOST_POLLS: usize = 64;
+const MAX_POLLS: usize = 64;
 
 /// What a peer needs in order to answer us.
 pub struct Hello {
@@ -51,8 +51,8 @@ impl Hello {
     }
 }
 
-/// News of a peer.
-pub enum Note {
+/// A peer's control message, or a failure of our own with that peer.
+pub enum PeerEvent {
     Hello(Hello),
     Ready,
     Last(Header),
@@ -63,20 +63,20 @@ pub enum Note {
 }
 
 #[derive(Default)]
-pub struct Notes(pub VecDeque<(Rank, Note)>);
+pub struct PeerEvents(pub VecDeque<(Rank, PeerEvent)>);
 
-impl Notes {
+impl PeerEvents {
     /// Queues the failure, if `result` is one.
     #[inline]
     pub fn check(&mut self, peer: Rank, result: Result<()>) {
         if let Err(error) = result {
-            self.0.push_back((peer, Note::Failed(error)));
+            self.0.push_back((peer, PeerEvent::Failed(error)));
         }
     }
 
     /// Whether the loss of `peer` is among them.
     pub fn has_lost(&self, peer: Rank) -> bool {
-        (self.0.iter()).any(|(it, note)| *it == peer && matches!(note, Note::Lost(_)))
+        (self.0.iter()).any(|(it, event)| *it == peer && matches!(event, PeerEvent::Lost(_)))
     }
 }
 
@@ -84,27 +84,27 @@ pub fn broken_protocol() -> Error {
     Error("the verbs protocol was broken".into())
 }
 
-impl Completions for Notes {
+impl Completions for PeerEvents {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
-        let note = match header {
-            [HELLO, VERSION, _] => Hello::parse(bytes).map(Note::Hello),
-            [HELLO, version, _] => Some(Note::Failed(Error(format!(
+        let event = match header {
+            [HELLO, VERSION, _] => Hello::parse(bytes).map(PeerEvent::Hello),
+            [HELLO, version, _] => Some(PeerEvent::Failed(Error(format!(
                 "the two ranks speak versions {VERSION} and {version} of the verbs protocol: run \
                  the same build on every node"
             )))),
-            [READY, ..] => Some(Note::Ready),
+            [READY, ..] => Some(PeerEvent::Ready),
             [LAST, ..] => {
                 let words = <[U32; 3]>::read_from_bytes(bytes).ok();
-                words.map(|words| Note::Last(words.map(U32::get)))
+                words.map(|words| PeerEvent::Last(words.map(U32::get)))
             }
             [FAILED, ..] => {
                 let why = String::from_utf8_lossy(bytes).replace(char::is_control, " ");
-                Some(Note::Lost(format!("it gave up: {why}")))
+                Some(PeerEvent::Lost(format!("it gave up: {why}")))
             }
             _ => None,
         };
-        let note = note.unwrap_or_else(|| Note::Failed(broken_protocol()));
-        self.0.push_back((peer, note));
+        let event = event.unwrap_or_else(|| PeerEvent::Failed(broken_protocol()));
+        self.0.push_back((peer, event));
         true
     }
 
@@ -117,52 +117,56 @@ impl Completions for Notes {
     }
 
     fn lost(&mut self, peer: Rank, why: &str) {
-        self.0.push_back((peer, Note::Lost(why.into())));
+        self.0.push_back((peer, PeerEvent::Lost(why.into())));
     }
 }
 
 pub struct Control {
     pub tcp: Tcp,
-    pub notes: Notes,
-    /// Final notes that have found no room yet: the peer, the kind and the body.
-    untold: Vec<(Rank, u32, Vec<u8>)>,
+    pub events: PeerEvents,
+    /// Final control messages that have found no room yet: the peer, the kind and the body.
+    unsent: Vec<(Rank, u32, Vec<u8>)>,
 }
 
 impl Control {
     pub fn new(tcp: Tcp) -> Self {
-        let (notes, untold) = Default::default();
-        Self { tcp, notes, untold }
+        let (events, unsent) = Default::default();
+        Self {
+            tcp,
+            events,
+            unsent,
+        }
     }
 
     /// Takes in what has arrived. Returns whether anything happened.
-    pub fn listen(&mut self) -> bool {
-        let busy = (0..MOST_POLLS).take_while(|_| self.tcp.poll(true, &mut self.notes));
+    pub fn poll(&mut self) -> bool {
+        let busy = (0..MAX_POLLS).take_while(|_| self.tcp.poll(true, &mut self.events));
         let busy = busy.count() > 0;
-        self.tell();
+        self.send_unsent();
         busy
     }
 
     /// Tells `peer` why we give up, as soon as there is room. Unless told, it waits for ever.
     pub fn give_up(&mut self, peer: Rank, why: &str) {
-        self.untold.push((peer, FAILED, why.into()));
-        self.tell();
+        self.unsent.push((peer, FAILED, why.into()));
+        self.send_unsent();
     }
 
     /// Gives `peer` our last words, likewise.
     pub fn say_last(&mut self, peer: Rank, header: Header) {
         let words = header.map(U32::new);
-        self.untold.push((peer, LAST, words.as_bytes().into()));
-        self.tell();
+        self.unsent.push((peer, LAST, words.as_bytes().into()));
+        self.send_unsent();
     }
 
     /// The peers that are yet to be told either.
-    pub fn untold(&self) -> impl Iterator<Item = Rank> {
-        self.untold.iter().map(|it| it.0)
+    pub fn unsent(&self) -> impl Iterator<Item = Rank> {
+        self.unsent.iter().map(|it| it.0)
     }
 
-    fn tell(&mut self) {
-        self.untold.retain(|(peer, kind, body)| {
-            !(self.notes.has_lost(*peer) || self.tcp.send(*peer, [*kind, 0, 0], body))
+    fn send_unsent(&mut self) {
+        self.unsent.retain(|(peer, kind, body)| {
+            !(self.events.has_lost(*peer) || self.tcp.send(*peer, [*kind, 0, 0], body))
         });
         self.tcp.flush();
     }
@@ -206,11 +210,11 @@ mod tests {
         failing.give_up(1, "no locked memory");
         failing.tcp.connect(1, &peer.tcp.address());
         until(|| {
-            failing.listen();
-            peer.listen() && peer.notes.has_lost(0)
+            failing.poll();
+            peer.poll() && peer.events.has_lost(0)
         });
         let says_why = |why: &str| why == "it gave up: no locked memory";
-        assert!(matches!(&peer.notes.0[0].1, Note::Lost(why) if says_why(why)));
+        assert!(matches!(&peer.events.0[0].1, PeerEvent::Lost(why) if says_why(why)));
     }
 
     #[test]
@@ -218,6 +222,6 @@ mod tests {
         let [mut failing, _] = pair();
         failing.give_up(1, "no locked memory");
         failing.tcp.connect(1, "damaged");
-        until(|| failing.listen() && failing.untold().count() == 0);
+        until(|| failing.poll() && failing.unsent().count() == 0);
     }
 }

@@ -57,12 +57,12 @@ impl Link {
         site: &Site,
         queue: &Arc<CompletionQueue>,
         receives: &SharedReceives,
-        patience: Duration,
+        peer_timeout: Duration,
     ) -> Result<Self> {
         let settings = Settings {
             send_depth: DEPTH,
             receive_depth: 0,
-            timeout: retransmission_timeout(patience),
+            timeout: retransmission_timeout(peer_timeout),
             ..Settings::default()
         };
         Ok(Self {
@@ -122,7 +122,7 @@ impl Link {
     pub fn flush(&mut self, site: &Site, control: &mut Control) -> bool {
         self.transfers.request(&mut self.outbox);
         if !self.is_open() {
-            let said_all = self.shake_hands(site, control);
+            let said_all = self.handshake(site, control);
             control.tcp.flush();
             if !self.is_open() {
                 return said_all;
@@ -138,12 +138,12 @@ impl Link {
         let id = |kind: u64| kind << 32 | u64::from(self.peer);
         let frames = self.outbox.take_work(id(work::FRAMES));
         let reads = self.transfers.take_reads(id(work::READ), self.longest_read);
-        (control.notes).check(self.peer, self.pair.post(frames.chain(reads)));
+        (control.events).check(self.peer, self.pair.post(frames.chain(reads)));
     }
 
     /// Says what is next in the handshake. Returns whether there was room for it.
     #[cold]
-    fn shake_hands(&mut self, site: &Site, control: &mut Control) -> bool {
+    fn handshake(&mut self, site: &Site, control: &mut Control) -> bool {
         if self.step == Step::Made {
             if !control.hello(
                 self.peer,
@@ -176,7 +176,7 @@ impl Link {
     /// Takes the peer's next frame. Returns whether more are wanted in this poll.
     #[inline]
     pub fn take(&mut self, frame: &[u8], completions: &mut dyn Completions) -> Result<bool> {
-        // Only a ready peer posts, and its note may lie unread until the next tending.
+        // Only a ready peer posts, and its control message may lie unread until the next tending.
         self.peer_is_ready = true;
         match outbox::parse(frame).ok_or_else(broken_protocol)? {
             (kind::MESSAGE, header, bytes) => Ok(completions.received(self.peer, header, bytes)),
@@ -189,15 +189,15 @@ impl Link {
     }
 
     /// Destroys the queue pair, and then fails the transfers.
-    pub fn bury(self, completions: &mut dyn Completions) {
+    pub fn tear_down(self, completions: &mut dyn Completions) {
         drop(self.pair);
         self.transfers.fail(completions);
     }
 }
 
-/// The exponent with which a card gives up on a silent peer within `patience`. It tries 8 times,
+/// The exponent with which a card gives up on a silent peer within `peer_timeout`. It tries 8 times,
 /// and may wait 4 times 4.096 µs × 2 to this power for each.
-fn retransmission_timeout(patience: Duration) -> u8 {
-    let units = patience.as_nanos() / (8 * 4 * 4096);
+fn retransmission_timeout(peer_timeout: Duration) -> u8 {
+    let units = peer_timeout.as_nanos() / (8 * 4 * 4096);
     units.max(1).ilog2().clamp(13, 22) as u8
 }

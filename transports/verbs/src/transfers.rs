@@ -52,9 +52,9 @@ pub struct Transfers {
     completed: Cursor,
     reads_in_flight: u8,
     /// Staged sinks, with their tickets. The first `requested` have been asked for.
-    filling: ChunkQueue<u32>,
+    staged_sinks: ChunkQueue<u32>,
     requested: usize,
-    draining: ChunkQueue<u32>,
+    staged_sources: ChunkQueue<u32>,
     /// Pulls of no bytes, with their tickets.
     empty: VecDeque<(Transfer, u32)>,
 }
@@ -97,7 +97,7 @@ impl Transfers {
                 }
             }
         };
-        self.filling.push(sink, staged_path(why), ticket);
+        self.staged_sinks.push(sink, staged_path(why), ticket);
     }
 
     /// Reads of at most `longest` bytes, as work with this `id`, which the caller must post.
@@ -129,7 +129,7 @@ impl Transfers {
     /// Asks for the staged pulls that are new, as far as there is room.
     #[inline]
     pub fn request(&mut self, outbox: &mut Outbox) {
-        while let Some(sink) = self.filling.get(self.requested) {
+        while let Some(sink) = self.staged_sinks.get(self.requested) {
             let words = [sink.state, sink.left() as u32, (sink.left() >> 32) as u32];
             if !outbox.push(kind::STAGE, words, &[]) {
                 break;
@@ -138,7 +138,7 @@ impl Transfers {
         }
     }
 
-    /// Sends what there is room for. A pull ends only once the news of it is in the outbox, so
+    /// Sends what there is room for. A pull ends only once its `DONE` frame is in the outbox, so
     /// the sender hears even if we never poll again. Returns whether one ended.
     pub fn advance(&mut self, outbox: &mut Outbox, completions: &mut dyn Completions) -> bool {
         let mut ended = false;
@@ -157,7 +157,7 @@ impl Transfers {
             ended = true;
         }
         self.request(outbox);
-        self.draining.run(completions, |source| {
+        self.staged_sources.run(completions, |source| {
             // Chunks leave room for a message, or a long transfer would hold it up.
             let has_room = outbox.has_room(2);
             if has_room {
@@ -202,16 +202,16 @@ impl Transfers {
                     len,
                     ..source.release()
                 };
-                self.draining.push(source, staged_path(why), ticket);
+                self.staged_sources.push(source, staged_path(why), ticket);
             }
             kind::CHUNK | kind::FAULT if self.requested > 0 => {
-                let sink = self.filling.front().filter(|it| it.state == ticket)?;
+                let sink = self.staged_sinks.front().filter(|it| it.state == ticket)?;
                 let chunk = match kind {
                     kind::FAULT => Err(Fault),
                     _ if body.len() == sink.next_len(BODY) => Ok(body),
                     _ => return None,
                 };
-                self.requested -= usize::from(self.filling.receive(chunk, completions));
+                self.requested -= usize::from(self.staged_sinks.receive(chunk, completions));
             }
             _ => return None,
         }
@@ -222,7 +222,7 @@ impl Transfers {
     pub fn fail(mut self, completions: &mut dyn Completions) {
         let held = self.offers.into_iter().map(|(_, source)| source);
         let held = held.chain(self.reading.into_iter().map(|pull| pull.sink));
-        let staged = self.filling.drain().chain(self.draining.drain());
+        let staged = self.staged_sinks.drain().chain(self.staged_sources.drain());
         let rest =
             (staged.map(Chunked::into_transfer)).chain(self.empty.into_iter().map(|it| it.0));
         for transfer in held.map(Held::release).chain(rest) {

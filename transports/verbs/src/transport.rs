@@ -3,7 +3,7 @@
 
 use super::abi::ibv_wc;
 use super::completion::CompletionQueue;
-use super::control::{Control, Note, broken_protocol};
+use super::control::{Control, PeerEvent, broken_protocol};
 use super::device::Event;
 use super::link::{DEPTH, Link, work};
 use super::memory::Registry;
@@ -31,7 +31,7 @@ const FLUSH_TIME: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Links {
-    /// Empty if the link could not be made, or has been buried.
+    /// Empty if the link could not be made, or has been torn down.
     all: PeerMap<Option<Link>>,
     /// The peer of each queue pair's number.
     peers: BTreeMap<u32, Rank>,
@@ -70,12 +70,12 @@ pub struct Verbs {
     registry: Registry,
     site: Site,
     /// The peers whose loss has been reported.
-    buried: BTreeSet<Rank>,
+    lost: BTreeSet<Rank>,
     /// Why the card is of no more use.
     broken: Option<Error>,
     epoll: Epoll,
     is_armed: bool,
-    patience: Duration,
+    peer_timeout: Duration,
 }
 
 /// A queue for the first links of a job of `size`, or for all if the card cannot enlarge one.
@@ -115,11 +115,11 @@ impl Verbs {
             registry: Registry::new(site.device.clone()),
             site,
             control: Control::new(tcp),
-            buried: BTreeSet::new(),
+            lost: BTreeSet::new(),
             broken: None,
             epoll,
             is_armed: false,
-            patience: options.peer_timeout,
+            peer_timeout: options.peer_timeout,
         })
     }
 
@@ -132,7 +132,7 @@ impl Verbs {
             &self.site,
             &self.queue,
             &self.pool.queue,
-            self.patience,
+            self.peer_timeout,
         )?;
         self.links.peers.insert(link.pair().number(), peer);
         *self.links.all.get_or_insert_with(peer, || None) = Some(link);
@@ -180,7 +180,7 @@ impl Verbs {
             }
             Ok(())
         });
-        self.control.notes.check(peer, result);
+        self.control.events.check(peer, result);
         wants_more
     }
 
@@ -197,20 +197,20 @@ impl Verbs {
     #[cold]
     fn fail_all(&mut self, error: Error) {
         for &peer in self.links.peers.values() {
-            self.control.notes.check(peer, Err(error.clone()));
+            self.control.events.check(peer, Err(error.clone()));
         }
         self.broken = Some(error);
     }
 
     /// A queue pair with no work of its own fails without a completion, so only these tell.
     #[cold]
-    fn take_events(&mut self) {
+    fn take_card_events(&mut self) {
         while let Some(event) = self.site.device.next_event() {
             match event {
                 Event::Broken(why) => self.fail_all(why),
                 Event::Failed(number, why) => {
                     if let Some(&peer) = self.links.peers.get(&number) {
-                        self.control.notes.check(peer, Err(why));
+                        self.control.events.check(peer, Err(why));
                     }
                 }
                 Event::Flushed(number) => {
@@ -234,72 +234,72 @@ impl Verbs {
     #[cold]
     fn tend(&mut self) -> bool {
         self.registry.sweep();
-        self.take_events();
+        self.take_card_events();
         // An event disarms the queue, so it must end the sleep that was announced.
         let woken = self.is_armed && self.queue.take_events();
         self.is_armed &= !woken;
-        self.control.listen() | woken
+        self.control.poll() | woken
     }
 
-    /// Acts on the news of peers. What came by the card is older, and a loss comes last.
+    /// Acts on the peers' events. The card's completions are older, and losses come last.
     #[cold]
-    fn take_notes(&mut self, completions: &mut dyn Completions) {
+    fn take_peer_events(&mut self, completions: &mut dyn Completions) {
         // A queue pair that failed may have met a peer that closed, and has said so.
-        self.control.listen();
+        self.control.poll();
         self.drain(completions);
         let mut losses = Vec::new();
-        while let Some((peer, note)) = self.control.notes.0.pop_front() {
-            if let Note::Hello(hello) = &note {
+        while let Some((peer, event)) = self.control.events.0.pop_front() {
+            if let PeerEvent::Hello(hello) = &event {
                 self.connect(peer, &hello.control);
             }
-            let result = match (note, self.links.activate(peer)) {
-                (Note::Failed(Error(why)), _) => {
+            let result = match (event, self.links.activate(peer)) {
+                (PeerEvent::Failed(Error(why)), _) => {
                     losses.push((true, peer, why));
                     continue;
                 }
-                (Note::Lost(why), _) => {
+                (PeerEvent::Lost(why), _) => {
                     losses.push((false, peer, why));
                     continue;
                 }
-                (Note::Hello(hello), Some(link)) => link.answer(&self.site, &hello),
-                (Note::Ready, Some(link)) => {
+                (PeerEvent::Hello(hello), Some(link)) => link.answer(&self.site, &hello),
+                (PeerEvent::Ready, Some(link)) => {
                     link.peer_is_ready = true;
                     continue;
                 }
-                (Note::Last(header), _) if !self.buried.contains(&peer) => {
+                (PeerEvent::Last(header), _) if !self.lost.contains(&peer) => {
                     completions.received(peer, header, &[]);
                     continue;
                 }
                 _ => Err(broken_protocol()),
             };
-            self.control.notes.check(peer, result);
+            self.control.events.check(peer, result);
         }
         // The peer's own reason says more than our card's.
         losses.sort_by_key(|&(is_ours, ..)| is_ours);
         for (is_ours, peer, why) in losses {
-            if self.buried.insert(peer) {
+            if self.lost.insert(peer) {
                 if is_ours {
                     self.control.give_up(peer, &why);
                 }
-                self.bury(peer, completions);
+                self.tear_down(peer, completions);
                 completions.lost(peer, &why);
             }
         }
     }
 
-    fn bury(&mut self, peer: Rank, completions: &mut dyn Completions) {
+    fn tear_down(&mut self, peer: Rank, completions: &mut dyn Completions) {
         if let Some(link) = self.links.get(peer) {
             // Destroying a queue pair may discard its completions, and their receives with them.
             link.pair().stop();
             wait::retry(FLUSH_TIME, || {
-                self.take_events();
+                self.take_card_events();
                 (self.links.get(peer).is_none_or(|it| it.is_flushed)).then_some(())
             });
             self.drain(completions);
         }
         if let Some(link) = self.links.all.get_or_insert_with(peer, || None).take() {
             self.links.peers.remove(&link.pair().number());
-            link.bury(completions);
+            link.tear_down(completions);
         }
     }
 
@@ -319,20 +319,20 @@ impl Verbs {
         ended
     }
 
-    /// Works towards closing, and lists the frames and notes that live peers have yet to take.
+    /// Works towards closing, and lists the frames and control messages that live peers still lack.
     fn deliver(&mut self) -> Vec<(Rank, usize)> {
         self.tend();
-        self.drain(&mut Deaf);
+        self.drain(&mut Discard);
         // A peer that is closing too needs receives.
         self.refill();
-        for (peer, note) in std::mem::take(&mut self.control.notes.0) {
-            match note {
-                Note::Failed(Error(why)) if self.buried.insert(peer) => {
+        for (peer, event) in std::mem::take(&mut self.control.events.0) {
+            match event {
+                PeerEvent::Failed(Error(why)) if self.lost.insert(peer) => {
                     self.control.give_up(peer, &why);
                 }
-                Note::Lost(_) => {
-                    self.buried.insert(peer);
-                    self.control.notes.0.push_back((peer, note));
+                PeerEvent::Lost(_) => {
+                    self.lost.insert(peer);
+                    self.control.events.0.push_back((peer, event));
                 }
                 _ => {}
             }
@@ -341,11 +341,11 @@ impl Verbs {
             .links
             .all
             .iter()
-            .filter(|it| !self.buried.contains(&it.0));
+            .filter(|it| !self.lost.contains(&it.0));
         let frames =
             links.filter_map(|(peer, it)| Some((peer, it.as_ref()?.outbox.unacknowledged())));
-        let notes = self.control.untold().map(|peer| (peer, 1));
-        frames.chain(notes).filter(|it| it.1 > 0).collect()
+        let events = self.control.unsent().map(|peer| (peer, 1));
+        frames.chain(events).filter(|it| it.1 > 0).collect()
     }
 }
 
@@ -370,7 +370,7 @@ impl Transport for Verbs {
         self.links.all.get_or_insert_with(peer, || None);
         self.control.tcp.connect(peer, address);
         let made = self.make_link(peer);
-        self.control.notes.check(peer, made);
+        self.control.events.check(peer, made);
         self.links.activate(peer);
     }
 
@@ -403,12 +403,12 @@ impl Transport for Verbs {
     }
 
     fn say_last(&mut self, header: Header) -> bool {
-        self.control.listen();
-        let notes = self.control.notes.0.iter();
-        let callers = notes
-            .filter(|it| matches!(it.1, Note::Hello(_)))
+        self.control.poll();
+        let events = self.control.events.0.iter();
+        let connecting = events
+            .filter(|it| matches!(it.1, PeerEvent::Hello(_)))
             .map(|it| it.0);
-        for peer in BTreeSet::from_iter(callers.chain(self.links.peers.values().copied())) {
+        for peer in BTreeSet::from_iter(connecting.chain(self.links.peers.values().copied())) {
             match self.links.activate(peer).filter(|link| link.is_open()) {
                 Some(link) => link.outbox.push_last(kind::MESSAGE, header),
                 None => self.control.say_last(peer, header),
@@ -433,8 +433,8 @@ impl Transport for Verbs {
     fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
         let mut busy = tend && self.tend();
         busy |= self.take_entries(completions) > 0;
-        if !self.control.notes.0.is_empty() {
-            self.take_notes(completions);
+        if !self.control.events.0.is_empty() {
+            self.take_peer_events(completions);
             busy = true;
         }
         busy |= self.advance(completions);
@@ -445,7 +445,7 @@ impl Transport for Verbs {
     fn arm(&mut self) -> Option<Duration> {
         self.is_armed = true;
         let retry = self.queue.arm().err().map(|_| RETRY);
-        let news = (!self.control.notes.0.is_empty()).then_some(Duration::ZERO);
+        let news = (!self.control.events.0.is_empty()).then_some(Duration::ZERO);
         [retry, news, self.control.tcp.arm()]
             .into_iter()
             .flatten()
@@ -464,9 +464,9 @@ impl Transport for Verbs {
 }
 
 /// Takes the completions that come too late for anybody.
-struct Deaf;
+struct Discard;
 
-impl Completions for Deaf {
+impl Completions for Discard {
     fn received(&mut self, _: Rank, _: Header, _: &[u8]) -> bool {
         true
     }
@@ -488,6 +488,6 @@ impl Drop for Verbs {
                 link.post(&mut self.control);
             }
         }
-        closing::linger(self.rank, self.patience, || self.deliver());
+        closing::linger(self.rank, self.peer_timeout, || self.deliver());
     }
 }

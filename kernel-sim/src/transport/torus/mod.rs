@@ -47,9 +47,9 @@ pub struct SetupError(String);
 fn number(what: &str, text: &str, range: RangeInclusive<u64>) -> Result<u64, SetupError> {
     let value = text.parse().ok().filter(|value| range.contains(value));
     value.ok_or_else(|| {
-        let (least, most) = range.into_inner();
+        let (min, max) = range.into_inner();
         SetupError(format!(
-            "{what} must be a whole number from {least} to {most}, not {text:?}"
+            "{what} must be a whole number from {min} to {max}, not {text:?}"
         ))
     })
 }

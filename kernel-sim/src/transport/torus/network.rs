@@ -4,7 +4,7 @@
 //! arrives when its tail does. A link serves bursts in the order of their heads' arrival. Since
 //! two nodes have one route, what one sends to the other stays in order.
 
-use super::node::Cargo;
+use super::node::Frame;
 use super::{Damage, Fault, Link, Parameters, SetupError, Shape};
 use crate::Rank;
 use rand::rngs::SmallRng;
@@ -35,7 +35,7 @@ pub struct LinkLoad {
     pub busy_ns: u64,
 }
 
-struct Wire {
+struct OutLink {
     to: Rank,
     slowness: u32,
     free_at: Time,
@@ -47,30 +47,30 @@ struct Wire {
 #[derive(Default)]
 struct Router {
     /// The links that leave it, each made on first use.
-    wires: Vec<Wire>,
+    links: Vec<OutLink>,
     /// When it has injected all that it was given, and when the last of that leaves it.
     injected_at: Time,
     released_at: Time,
-    most_delay: Time,
+    max_delay: Time,
     corrupts: bool,
     /// Why its port is gone, if it is.
     gone: Option<&'static str>,
-    arrivals: Vec<(Rank, Cargo)>,
+    arrivals: Vec<(Rank, Frame)>,
     is_due: bool,
 }
 
 impl Router {
-    fn wire(&mut self, to: Rank) -> &mut Wire {
-        let known = self.wires.iter().position(|wire| wire.to == to);
-        let index = known.unwrap_or(self.wires.len());
-        self.wires.extend(known.is_none().then_some(Wire {
+    fn link_to(&mut self, to: Rank) -> &mut OutLink {
+        let known = self.links.iter().position(|out| out.to == to);
+        let index = known.unwrap_or(self.links.len());
+        self.links.extend(known.is_none().then_some(OutLink {
             to,
             slowness: 1,
             free_at: 0,
             bytes: 0,
             busy: 0,
         }));
-        &mut self.wires[index]
+        &mut self.links[index]
     }
 }
 
@@ -80,7 +80,7 @@ struct Burst {
     /// The node that its head has reached, and when its tail does.
     at: Rank,
     tail: Time,
-    cargo: Cargo,
+    frame: Frame,
 }
 
 pub struct Network {
@@ -89,10 +89,10 @@ pub struct Network {
     pub runs_freely: bool,
     now: Time,
     /// Each burst's next event: its time, its place among those at that time, and the burst's key.
-    agenda: BinaryHeap<Reverse<(Time, u64, usize)>>,
+    events: BinaryHeap<Reverse<(Time, u64, usize)>>,
     bursts: Slab<Burst>,
     scheduled: u64,
-    /// Those that are still to strike, the next one first.
+    /// The faults whose time has not come, the next one first.
     pub faults: VecDeque<Fault>,
     routers: Vec<Router>,
     /// Each queue pair, from both ends.
@@ -108,7 +108,7 @@ impl Network {
             parameters,
             runs_freely: false,
             now: 0,
-            agenda: BinaryHeap::new(),
+            events: BinaryHeap::new(),
             bursts: Slab::new(),
             scheduled: 0,
             faults: VecDeque::new(),
@@ -130,7 +130,7 @@ impl Network {
     fn schedule(&mut self, at: Time, burst: Burst) {
         self.scheduled += 1;
         let key = self.bursts.insert(burst);
-        self.agenda.push(Reverse((at, self.scheduled, key)));
+        self.events.push(Reverse((at, self.scheduled, key)));
     }
 
     pub fn next_due(&mut self) -> Option<Rank> {
@@ -141,9 +141,9 @@ impl Network {
     }
 
     /// Returns whether there was one. Only traffic makes time pass, so a fault that is far off
-    /// does not strike at the first idle moment.
+    /// does not begin at the first idle moment.
     fn run_one_event(&mut self) -> bool {
-        let Some(&Reverse((at, _, key))) = self.agenda.peek() else {
+        let Some(&Reverse((at, _, key))) = self.events.peek() else {
             return false;
         };
         if let Some(fault) = self
@@ -151,9 +151,9 @@ impl Network {
             .pop_front_if(|fault| nanoseconds(fault.at) <= at)
         {
             self.now = nanoseconds(fault.at);
-            self.strike(fault);
+            self.apply(fault);
         } else {
-            self.agenda.pop();
+            self.events.pop();
             self.now = at;
             let burst = self.bursts.remove(key);
             self.forward(burst);
@@ -161,15 +161,15 @@ impl Network {
         true
     }
 
-    /// Makes a queue pair, so that each end hears of the other's going.
+    /// Makes a queue pair, so that each end is told when the other exits.
     pub fn connect(&mut self, node: Rank, peer: Rank) {
         if !self.queue_pairs.insert((node, peer)) {
             return;
         }
         if self.router(node).gone.is_some() {
-            self.hand_over(peer, node, Cargo::Gone(CUT_OFF));
+            self.deliver(peer, node, Frame::PeerExit(CUT_OFF));
         } else if let Some(why) = self.router(peer).gone {
-            self.hand_over(peer, node, Cargo::Gone(why));
+            self.deliver(peer, node, Frame::PeerExit(why));
         } else {
             self.queue_pairs.insert((peer, node));
         }
@@ -179,17 +179,17 @@ impl Network {
     pub fn disconnect(&mut self, node: Rank, why: &'static str) {
         let pairs = self.queue_pairs.range((node, 0)..=(node, Rank::MAX));
         for peer in pairs.map(|&(_, peer)| peer).collect::<Vec<_>>() {
-            self.send(node, peer, Cargo::Gone(why));
-            self.hand_over(peer, node, Cargo::Gone(CUT_OFF));
+            self.send(node, peer, Frame::PeerExit(why));
+            self.deliver(peer, node, Frame::PeerExit(CUT_OFF));
         }
         self.router(node).gone.get_or_insert(why);
     }
 
-    pub fn send(&mut self, from: Rank, to: Rank, mut cargo: Cargo) {
+    pub fn send(&mut self, from: Rank, to: Rank, mut frame: Frame) {
         if self.router(from).gone.is_some() {
             return;
         }
-        if let Some(data) = cargo.data().filter(|data| !data.is_empty())
+        if let Some(data) = frame.data().filter(|data| !data.is_empty())
             && [from, to]
                 .iter()
                 .any(|&end| std::mem::take(&mut self.router(end).corrupts))
@@ -197,12 +197,12 @@ impl Network {
             let place = self.random.random_range(0..data.len());
             data[place] ^= self.random.random_range(1..=u8::MAX);
         }
-        let cost = match cargo {
-            Cargo::Part(_) => 0,
+        let cost = match frame {
+            Frame::Chunk(_) => 0,
             _ => nanoseconds(self.parameters.injection_ns),
         };
         let router = &mut self.routers[from as usize];
-        let delay = match router.most_delay {
+        let delay = match router.max_delay {
             0 => 0,
             most => self.random.random_range(0..=most),
         };
@@ -214,7 +214,7 @@ impl Network {
             to,
             at,
             tail,
-            cargo,
+            frame,
         };
         self.schedule(tail, burst);
     }
@@ -223,22 +223,22 @@ impl Network {
     fn forward(&mut self, mut burst: Burst) {
         let Some(link) = self.shape.first_link(burst.at, burst.to) else {
             if self.router(burst.to).gone.is_none() {
-                self.hand_over(burst.from, burst.to, burst.cargo);
+                self.deliver(burst.from, burst.to, burst.frame);
             }
             return;
         };
         let (now, parameters) = (self.now, self.parameters);
-        let bytes = parameters.wire_bytes(burst.cargo.size());
+        let bytes = parameters.wire_bytes(burst.frame.size());
         let hop = nanoseconds(parameters.hop_ns);
-        let wire = self.router(link.from).wire(link.to);
-        let start = wire.free_at.max(now);
-        let busy = Time::from(bytes * u64::from(wire.slowness)) * SECOND
-            / Time::from(parameters.link_rate);
-        wire.free_at = start + busy;
-        wire.bytes += bytes;
-        wire.busy += busy;
+        let out = self.router(link.from).link_to(link.to);
+        let start = out.free_at.max(now);
+        let busy =
+            Time::from(bytes * u64::from(out.slowness)) * SECOND / Time::from(parameters.link_rate);
+        out.free_at = start + busy;
+        out.bytes += bytes;
+        out.busy += busy;
         // Behind a slower link the tail comes late, and other bursts use the gaps.
-        burst.tail = burst.tail.max(wire.free_at) + hop;
+        burst.tail = burst.tail.max(out.free_at) + hop;
         burst.at = link.to;
         let next = match link.to == burst.to {
             true => burst.tail,
@@ -248,16 +248,16 @@ impl Network {
     }
 
     /// Gives a node's port something at once.
-    pub fn hand_over(&mut self, from: Rank, to: Rank, cargo: Cargo) {
+    pub fn deliver(&mut self, from: Rank, to: Rank, frame: Frame) {
         let router = self.router(to);
-        router.arrivals.push((from, cargo));
+        router.arrivals.push((from, frame));
         if !std::mem::replace(&mut router.is_due, true) {
             self.due.push_back(to);
         }
     }
 
     /// What has come for a node, and whether time had to pass.
-    pub fn take_arrivals(&mut self, node: Rank) -> (Vec<(Rank, Cargo)>, bool) {
+    pub fn take_arrivals(&mut self, node: Rank) -> (Vec<(Rank, Frame)>, bool) {
         let must_wait = self.runs_freely && self.router(node).arrivals.is_empty();
         let time_passed = must_wait && self.run_one_event();
         (std::mem::take(&mut self.router(node).arrivals), time_passed)
@@ -266,7 +266,7 @@ impl Network {
     pub fn inject(&mut self, mut fault: Fault) -> Result<Fault, SetupError> {
         fault.place(self.shape, &mut self.random)?;
         if fault.at <= self.now() {
-            self.strike(fault);
+            self.apply(fault);
         } else {
             let place = self.faults.partition_point(|other| other.at <= fault.at);
             self.faults.insert(place, fault);
@@ -274,23 +274,25 @@ impl Network {
         Ok(fault)
     }
 
-    fn strike(&mut self, fault: Fault) {
+    fn apply(&mut self, fault: Fault) {
         let node = fault.node.expect("placed");
         let router = self.router(node);
         match fault.damage {
-            Damage::SlowLink { to, factor } => router.wire(to.expect("placed")).slowness = factor,
+            Damage::SlowLink { to, factor } => {
+                router.link_to(to.expect("placed")).slowness = factor
+            }
             Damage::DeadNode => self.disconnect(node, "its node is dead"),
-            Damage::Delay { most_ns } => router.most_delay = nanoseconds(most_ns),
+            Damage::Delay { most_ns } => router.max_delay = nanoseconds(most_ns),
             Damage::CorruptByte => router.corrupts = true,
         }
     }
 
     pub fn loads(&self) -> Vec<LinkLoad> {
         let loads = self.routers.iter().zip(0..).flat_map(|(router, from)| {
-            router.wires.iter().map(move |wire| LinkLoad {
-                link: Link { from, to: wire.to },
-                bytes: wire.bytes,
-                busy_ns: (wire.busy / NANOSECOND) as u64,
+            router.links.iter().map(move |out| LinkLoad {
+                link: Link { from, to: out.to },
+                bytes: out.bytes,
+                busy_ns: (out.busy / NANOSECOND) as u64,
             })
         });
         loads.filter(|load| load.bytes > 0).collect()

@@ -18,31 +18,31 @@ const PATH: Path = "simulated links";
 const DESCRIPTION_BYTES: usize = 32;
 
 /// What one node tells another.
-pub enum Cargo {
+pub enum Frame {
     Message(Header, Vec<u8>),
     Offer(Header, Offer),
     /// An offer's key and the length wanted.
     Pull(usize, u64),
     /// The next bytes for the oldest unfinished pull.
-    Part(Result<Vec<u8>, Fault>),
-    /// That much has been taken in. This stands for the links' flow control, and takes no time.
-    Room(Lane, usize),
-    Gone(&'static str),
+    Chunk(Result<Vec<u8>, Fault>),
+    /// Bytes that were received. This stands for the links' flow control, and takes no time.
+    Credit(VirtualChannel, usize),
+    PeerExit(&'static str),
 }
 
 /// Each has a window of its own, so that a long transfer cannot keep messages out.
 #[derive(Clone, Copy)]
-pub enum Lane {
+pub enum VirtualChannel {
     Messages,
-    Parts,
+    Chunks,
 }
 
-impl Cargo {
+impl Frame {
     /// The bytes that it puts in packets.
     pub fn size(&self) -> usize {
         match self {
             Self::Message(_, data) => DESCRIPTION_BYTES + data.len(),
-            Self::Part(Ok(data)) => data.len(),
+            Self::Chunk(Ok(data)) => data.len(),
             _ => DESCRIPTION_BYTES,
         }
     }
@@ -50,15 +50,15 @@ impl Cargo {
     /// The user's bytes in it.
     pub fn data(&mut self) -> Option<&mut Vec<u8>> {
         match self {
-            Self::Message(_, data) | Self::Part(Ok(data)) => Some(data),
+            Self::Message(_, data) | Self::Chunk(Ok(data)) => Some(data),
             _ => None,
         }
     }
 
-    fn lane(&self) -> Option<Lane> {
+    fn channel(&self) -> Option<VirtualChannel> {
         match self {
-            Self::Message(..) | Self::Offer(..) => Some(Lane::Messages),
-            Self::Part(_) => Some(Lane::Parts),
+            Self::Message(..) | Self::Offer(..) => Some(VirtualChannel::Messages),
+            Self::Chunk(_) => Some(VirtualChannel::Chunks),
             _ => None,
         }
     }
@@ -66,8 +66,8 @@ impl Cargo {
 
 #[derive(Default)]
 struct QueuePair {
-    /// Bytes that the peer has yet to take in, by lane.
-    under_way: [usize; 2],
+    /// Bytes that the peer has yet to receive, by channel.
+    in_flight: [usize; 2],
     offered: Slab<Transfer>,
     sources: ChunkQueue,
     sinks: ChunkQueue,
@@ -112,48 +112,48 @@ impl Node {
         self.queue_pairs.entry(peer).or_default()
     }
 
-    fn has_room(&mut self, peer: Rank, lane: Lane) -> bool {
+    fn has_room(&mut self, peer: Rank, channel: VirtualChannel) -> bool {
         let (window, pair) = (self.window_bytes, self.queue_pair(peer));
-        !pair.is_lost && pair.under_way[lane as usize] < window
+        !pair.is_lost && pair.in_flight[channel as usize] < window
     }
 
-    fn transmit(&mut self, peer: Rank, cargo: Cargo) {
-        if let Some(lane) = cargo.lane() {
-            self.queue_pair(peer).under_way[lane as usize] += cargo.size();
+    fn transmit(&mut self, peer: Rank, frame: Frame) {
+        if let Some(channel) = frame.channel() {
+            self.queue_pair(peer).in_flight[channel as usize] += frame.size();
         }
-        self.torus.network().send(self.rank, peer, cargo);
+        self.torus.network().send(self.rank, peer, frame);
     }
 
-    fn take_in(&mut self, peer: Rank, cargo: Cargo, completions: &mut dyn Completions) {
-        if let Some(lane) = cargo.lane() {
-            let room = Cargo::Room(lane, cargo.size());
-            self.torus.network().hand_over(self.rank, peer, room);
+    fn receive(&mut self, peer: Rank, frame: Frame, completions: &mut dyn Completions) {
+        if let Some(channel) = frame.channel() {
+            let credit = Frame::Credit(channel, frame.size());
+            self.torus.network().deliver(self.rank, peer, credit);
         }
         let (most, pair) = (self.burst_bytes, self.queue_pair(peer));
-        match cargo {
+        match frame {
             _ if pair.is_lost => {}
-            Cargo::Message(header, data) => _ = completions.received(peer, header, &data),
-            Cargo::Offer(header, offer) => completions.offered(peer, header, offer),
-            Cargo::Pull(key, len) => {
+            Frame::Message(header, data) => _ = completions.received(peer, header, &data),
+            Frame::Offer(header, offer) => completions.offered(peer, header, offer),
+            Frame::Pull(key, len) => {
                 let source = pair.offered.remove(key);
                 pair.sources.push(Transfer { len, ..source }, PATH, ());
             }
-            Cargo::Part(part) => {
-                _ = (pair.sinks).receive(part.as_deref().or(Err(Fault)), completions)
+            Frame::Chunk(chunk) => {
+                _ = (pair.sinks).receive(chunk.as_deref().or(Err(Fault)), completions)
             }
-            Cargo::Room(lane, size) => pair.under_way[lane as usize] -= size,
-            Cargo::Gone(why) => {
+            Frame::Credit(channel, size) => pair.in_flight[channel as usize] -= size,
+            Frame::PeerExit(why) => {
                 pair.lose(completions);
                 completions.lost(peer, why);
             }
         }
         let mut sources = std::mem::take(&mut self.queue_pair(peer).sources);
         sources.run(completions, |source| {
-            let has_room = self.has_room(peer, Lane::Parts);
+            let has_room = self.has_room(peer, VirtualChannel::Chunks);
             if has_room {
                 let mut data = vec![0; source.next_len(most)];
-                let part = source.produce(&mut data).map(|()| data);
-                self.transmit(peer, Cargo::Part(part));
+                let chunk = source.produce(&mut data).map(|()| data);
+                self.transmit(peer, Frame::Chunk(chunk));
             }
             has_room
         });
@@ -184,34 +184,34 @@ impl Transport for Node {
     }
 
     fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
-        let has_room = self.has_room(peer, Lane::Messages);
+        let has_room = self.has_room(peer, VirtualChannel::Messages);
         if has_room {
-            self.transmit(peer, Cargo::Message(header, bytes.to_vec()));
+            self.transmit(peer, Frame::Message(header, bytes.to_vec()));
         }
         has_room
     }
 
     fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
-        if !self.has_room(peer, Lane::Messages) {
+        if !self.has_room(peer, VirtualChannel::Messages) {
             return Err(source);
         }
         let len = source.len;
         let token = [self.queue_pair(peer).offered.insert(source) as u64, 0, 0, 0];
-        self.transmit(peer, Cargo::Offer(header, Offer { len, token }));
+        self.transmit(peer, Frame::Offer(header, Offer { len, token }));
         Ok(())
     }
 
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
         let len = sink.len;
         self.queue_pair(peer).sinks.push(sink, PATH, ());
-        self.transmit(peer, Cargo::Pull(offer.token[0] as usize, len));
+        self.transmit(peer, Frame::Pull(offer.token[0] as usize, len));
     }
 
     fn poll(&mut self, _: bool, completions: &mut dyn Completions) -> bool {
         let (arrivals, time_passed) = self.torus.network().take_arrivals(self.rank);
         let busy = time_passed || !arrivals.is_empty();
-        for (peer, cargo) in arrivals {
-            self.take_in(peer, cargo, completions);
+        for (peer, frame) in arrivals {
+            self.receive(peer, frame, completions);
         }
         busy
     }

@@ -1,7 +1,7 @@
 //! `/dev/mpi` and `/dev/bintime`. They are symbolic links, so that each open looks its file up
 //! afresh and gets an inode of its own.
 
-use kernel_sim::host::Occupant;
+use kernel_sim::host::MountState;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ impl Links {
         for name in PUBLISHED {
             let (link, target) = (Path::new("/dev").join(name), folder.join(name));
             let is_left_over = fs::read_link(&link).is_ok_and(|old| {
-                let is_stale = |folder| Occupant::of(folder) == Occupant::Stale;
+                let is_stale = |folder| MountState::of(folder) == MountState::Stale;
                 old == target || (old.ends_with(name) && old.parent().is_some_and(is_stale))
             });
             let made = match is_left_over {

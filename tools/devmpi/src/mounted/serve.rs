@@ -56,9 +56,9 @@ pub fn main(options: &Options) -> Outcome {
     };
     let unmounted = || kill(Pid::this(), SIGTERM).expect("a process may signal itself");
     let mount = Mount::new(Arc::new(server), &options.folder, access, unmounted)?;
-    let _links = (options.dev.then(|| Links::publish(mount.folder()))).transpose()?;
+    let _links = (options.dev.then(|| Links::publish(mount.directory()))).transpose()?;
     yama_obstacle().into_iter().for_each(output::complain);
-    say!("serving {}", mount.folder().display());
+    say!("serving {}", mount.directory().display());
     endings.wait()?;
     Ok(ExitCode::SUCCESS)
 }
