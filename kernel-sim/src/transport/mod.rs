@@ -1,11 +1,13 @@
 //! The one interface that every network implements.
 
+mod acceptor;
 mod chunked;
 mod interface;
 mod one_sided;
 pub mod torus;
 mod traffic;
 
+pub use acceptor::{Acceptor, Reserve};
 pub use chunked::{ChunkQueue, Chunked};
 pub use interface::{
     Completions, Header, MIN_SEND_LIMIT, Offer, Path, Transfer, TransferError, Transport,

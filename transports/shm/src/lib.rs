@@ -62,7 +62,7 @@ impl Shm {
         Ok(Self {
             rank,
             size,
-            listener: Listener::open(&epoll)?,
+            listener: Listener::open(&epoll, size)?,
             epoll,
             links: PeerMap::default(),
             unconnected: Vec::new(),

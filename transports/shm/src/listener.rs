@@ -3,12 +3,10 @@
 use super::channel::Shared;
 use super::pipe::Inbound;
 use super::socket::{HELLO, Key, Socket};
-use kernel_sim::descriptor;
-use kernel_sim::{Rank, clock, job};
+use kernel_sim::transport::Acceptor;
+use kernel_sim::{Rank, job};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
-use nix::sys::eventfd::EventFd;
-use nix::unistd::Pid;
 use std::io;
 use std::time::Duration;
 
@@ -47,24 +45,15 @@ impl std::fmt::Display for Address {
     }
 }
 
-/// An accepted socket that has not yet sent its hello.
-struct Handshake {
-    socket: Socket,
-    process: Pid,
-    arrived: u64,
-}
-
 pub struct Listener {
     pub address: Address,
     /// Closed once accepting fails, so that connecting peers get an error and do not hang.
     socket: Option<Socket>,
-    handshakes: Vec<Handshake>,
-    /// A descriptor to give up when there is no other, so that only one connection is refused.
-    spare: Option<EventFd>,
+    acceptor: Acceptor<Socket>,
 }
 
 impl Listener {
-    pub fn open(epoll: &Epoll) -> io::Result<Self> {
+    pub fn open(epoll: &Epoll, size: u32) -> io::Result<Self> {
         let mut key = Key::default();
         getrandom::fill(&mut key)?;
         let order = if cfg!(target_endian = "big") {
@@ -82,56 +71,37 @@ impl Listener {
         Ok(Self {
             address,
             socket: Some(listener),
-            handshakes: Vec::new(),
-            spare: Some(descriptor::event()?),
+            acceptor: Acceptor::new(size, HELLO_DEADLINE)?,
         })
     }
 
     /// The channels of the peers that have given the key since the last call.
     pub fn admit(&mut self, epoll: &Epoll) -> Vec<(Rank, io::Result<Inbound>)> {
-        self.accept(epoll);
         let mut admitted = Vec::new();
-        for handshake in std::mem::take(&mut self.handshakes) {
-            match handshake.socket.receive() {
-                Ok(None) if clock::since(handshake.arrived) < HELLO_DEADLINE => {
-                    self.handshakes.push(handshake);
-                }
-                Ok(Some((control, file)))
-                    if control.kind == HELLO && control.key == self.address.key =>
-                {
+        let accept = |listener: &Socket| {
+            let socket = listener.accept()?;
+            socket.own_users_process().ok_or(Errno::EPERM)?;
+            epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
+            Ok(socket)
+        };
+        let can_accept = self
+            .acceptor
+            .admit(self.socket.as_slice(), accept, |socket, _| {
+                let Some((control, file)) = socket.receive().ok()? else {
+                    return Some(socket);
+                };
+                if control.kind == HELLO && control.key == self.address.key {
+                    let process = socket.own_users_process()?;
                     let channel = file.ok_or(Errno::EMFILE.into());
                     let channel = channel.and_then(|file| Shared::new(&file));
-                    let inbound = |it| Inbound::new(it, handshake.socket, handshake.process);
+                    let inbound = |it| Inbound::new(it, socket, process);
                     admitted.push((control.number, channel.map(inbound)));
                 }
-                _ => {}
-            }
+                None
+            });
+        if !can_accept {
+            self.socket = None;
         }
-        self.spare = self.spare.take().or_else(|| descriptor::event().ok());
         admitted
-    }
-
-    fn accept(&mut self, epoll: &Epoll) {
-        while let Some(listener) = &self.socket {
-            let socket = match listener.accept() {
-                Ok(socket) => socket,
-                Err(Errno::EAGAIN) => return,
-                Err(Errno::ECONNABORTED | Errno::EINTR) => continue,
-                Err(Errno::EMFILE | Errno::ENFILE) if self.spare.take().is_some() => continue,
-                // Try again once a handshake has ended, which may free a descriptor.
-                Err(Errno::EMFILE | Errno::ENFILE) if !self.handshakes.is_empty() => return,
-                Err(_) => return self.socket = None,
-            };
-            let event = EpollEvent::new(EpollFlags::EPOLLIN, LISTENER);
-            if let Some(process) = socket.own_users_process()
-                && epoll.add(&socket, event).is_ok()
-            {
-                self.handshakes.push(Handshake {
-                    socket,
-                    process,
-                    arrived: clock::now(),
-                });
-            }
-        }
     }
 }

@@ -219,7 +219,6 @@ impl Tcp {
                 self.ended.retain(|it| it.0 != peer || !is_reprieved(&it.1));
             }
         }
-        self.listener.expire(self.set.peer_timeout);
         busy
     }
 
@@ -255,7 +254,7 @@ impl Tcp {
                 false => busy = true,
             }
         }
-        busy | (self.listener.is_due(self.set.peer_timeout) && self.admit())
+        busy | (self.listener.acceptor.is_due() && self.admit())
     }
 
     #[cold]
@@ -449,7 +448,7 @@ impl Transport for Tcp {
 
     fn arm(&mut self) -> Option<Duration> {
         let connects = (!self.connecting.is_empty()).then_some(connector::HEAD_START / 4);
-        let handshakes = self.listener.longest_sleep(self.set.peer_timeout);
+        let handshakes = self.listener.acceptor.longest_sleep();
         connects.into_iter().chain(handshakes).min()
     }
 
