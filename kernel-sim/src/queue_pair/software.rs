@@ -83,14 +83,14 @@ impl Software {
 
     #[inline(always)]
     fn post_one(&mut self, pair: u32, work: &Work) -> Result<(), Error> {
+        // The streams have their own limit on lengths.
+        self.settings.check_work(work, usize::MAX)?;
         let Some((works, _)) = self.rma.outstanding(pair).filter(|_| self.is_connected) else {
             return Error::refuse(format!("queue pair {} is not connected", { pair }));
         };
         if works >= self.settings.send_depth as usize {
             return Error::refuse("the send queue is full");
         }
-        // The streams have their own limit on lengths.
-        self.settings.check_work(work, usize::MAX)?;
         self.rma.post(&mut self.port, pair, work)
     }
 

@@ -6,6 +6,7 @@ use super::{Completion, Finished, Operation, Place, Work};
 use crate::Port;
 use crate::transport::{AtomicOp, Request, Started};
 use std::collections::VecDeque;
+use std::hint::cold_path;
 
 /// Signalled work's id, and how much work had started with it.
 type Signal = Option<(u64, u32)>;
@@ -54,7 +55,9 @@ impl Initiator {
             return false;
         }
         let has_started = match self.start_directly(work, shared) {
+            Some(Started::Done) if !work.signalled => true,
             Some(Started::Done) => {
+                cold_path();
                 self.finish(self.signal(work), None, shared);
                 true
             }
@@ -62,7 +65,10 @@ impl Initiator {
             None if matches!(work.operation, Operation::Send) && work.len < shared.offer_from => {
                 self.request(work, false, acks, shared, port)
             }
-            started => self.start_otherwise(work, started, acks, shared, port),
+            started => {
+                cold_path();
+                self.start_otherwise(work, started, acks, shared, port)
+            }
         };
         self.started = self.started.wrapping_add(has_started.into());
         has_started

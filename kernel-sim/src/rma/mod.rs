@@ -196,6 +196,7 @@ impl Rma {
         }
         let (initiator, acks) = (&mut stream.initiator, &mut stream.target.acks);
         if !(initiator.waiting.is_empty() && initiator.start(work, acks, shared, port)) {
+            std::hint::cold_path();
             initiator.waiting.push_back(*work);
             stream.note_chores(&mut self.chores);
         }
