@@ -221,6 +221,7 @@ impl Port {
         for transport in &mut self.transports {
             busy |= transport.poll(tend, completions);
         }
+        self.waiter.note_poll(busy);
         busy
     }
 

@@ -40,6 +40,8 @@ pub struct Waiter {
     oversubscribed: bool,
     never_spins: bool,
     spun: bool,
+    /// Whether a poll has found work since the last arming, and so may have used up its wake-up.
+    found_work: bool,
     yields: u32,
     switches: i64,
 }
@@ -65,6 +67,11 @@ impl Waiter {
     #[inline]
     pub(crate) fn take_spin(&mut self) -> bool {
         std::mem::take(&mut self.spun)
+    }
+
+    #[inline]
+    pub(crate) fn note_poll(&mut self, found_work: bool) {
+        self.found_work |= found_work;
     }
 
     /// Yields, and now and then looks at how many yields found another thread to run.
@@ -178,8 +185,10 @@ impl Idle {
             }
             Stage::Yielding { .. } | Stage::Sleepy => {
                 sleeper.tend_soon();
+                sleeper.waiter().found_work = false;
                 Stage::Armed(sleeper.arm())
             }
+            Stage::Armed(_) if sleeper.waiter().found_work => Stage::Sleepy,
             Stage::Armed(limit) => {
                 let descriptors = sleeper.descriptors().chain(wake.on);
                 let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);

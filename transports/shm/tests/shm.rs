@@ -5,10 +5,13 @@ mod common;
 
 use common::{Log, in_a_process_of_its_own, use_up_descriptors};
 use devmpi_shm::Shm;
+use kernel_sim::Port;
 use kernel_sim::transport::Transport;
+use kernel_sim::wait::{Idle, Wake};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 fn connected() -> [Shm; 2] {
     let [mut sender, receiver] = [0, 1].map(|rank| Shm::new(rank, 2).unwrap());
@@ -82,4 +85,26 @@ fn a_rank_out_of_descriptors_says_why_and_takes_later_peers() {
     later.connect(0, &full.address());
     assert!(later.send(0, [0; 3], b"welcome"));
     assert_eq!(drain(&mut full).messages, [b"welcome"]);
+}
+
+#[test]
+fn a_wait_that_outlives_its_wake_up_arms_again() {
+    const GIVE_UP: Duration = Duration::from_secs(30);
+    let start = |rank| vec![Box::new(Shm::new(rank, 2).unwrap()) as _];
+    let mut ports = Port::introduce(vec![start(0), start(1)]);
+    let (mut receiver, mut sender) = (ports.remove(1), ports.remove(0));
+    let (mut idle, mut log) = (Idle::sleepy(), Log::default());
+    let (on, after, began) = (None, Some(GIVE_UP), Instant::now());
+    assert!(sender.send(1, [0; 3], &[]));
+    while log.messages.is_empty() {
+        receiver.poll(&mut log);
+    }
+    // It arms, and the poll before its sleep takes both a message and that message's doorbell.
+    idle.pause(&mut receiver, Wake { on, after });
+    assert!(sender.send(1, [0; 3], &[]));
+    assert!(receiver.poll(&mut log));
+    // The flag is down, so this one rings no doorbell.
+    assert!(sender.send(1, [0; 3], &[]));
+    idle.pause(&mut receiver, Wake { on, after });
+    assert!(began.elapsed() < GIVE_UP, "it slept with a message waiting");
 }
