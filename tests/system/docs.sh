@@ -28,6 +28,9 @@ install /dev/stdin programs/qemu-ppc <<<$'#!/bin/sh\nexec "$@"'
 
 # The files that the pages take a reader to have.
 ln -s "$root"/{*,.ci} files
+mkdir -p home/.local/{include,share/doc}
+ln -s "$root/dev-mpi/include" home/.local/include/devmpi
+ln -s "$root" home/.local/share/doc/devmpi
 cp "$root/tests/system/launchers.c" files/solver.c
 echo 'import ctypes; mpi = ctypes.CDLL("libmpi.so.12"); mpi.MPI_Init(None, None); mpi.MPI_Finalize()' >files/script.py
 cc -I "$root/dev-mpi/include" "$root/dev-mpi/examples/receive.c" -o files/program

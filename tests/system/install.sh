@@ -1,7 +1,7 @@
 #!/bin/bash
 # cargo install, cargo package and the archive, from a copy of the tree and as an ordinary user.
 . "$(dirname "$0")/lib.sh"
-need_packages gcc libc6-dev git pkgconf man-db zsh fish util-linux
+need_packages gcc libc6-dev gcc-i686-linux-gnu libc6-dev-i386-cross git pkgconf man-db zsh fish util-linux
 ((EUID == 0)) || fail "this test needs root"
 
 # Cargo takes a packaged version never to change, so an earlier run's folders would hide today's code.
@@ -44,7 +44,7 @@ expect_in stderr 'no libmpi.so.12'
 
 check "every crate can be packaged, with its licences"
 (cd source && cargo package --quiet --workspace --locked)
-for crate in target/package/{kernel-sim,dev-mpi,libmpi,testring,devmpi}-*.crate; do
+for crate in target/package/*.crate; do
     expect_equal "$(tar --list --file "$crate" | grep -cE '/(LICENSE-(MIT|APACHE)|README.md)$')" 3
 done
 
@@ -67,9 +67,14 @@ for compile in 'devmpi cc sum.c' \
     expect_in stdout '^4 ranks, 4 on this node, sum 6$'
 done
 
-check "the examples compile against the headers, and the manual's links lead somewhere"
-# shellcheck disable=SC2016
-as_user 0 'cc -I "$PREFIX/include/devmpi" "$PREFIX/share/doc/devmpi/dev-mpi/examples/receive.c"'
+check "the manual's C commands work as they are written, and its links lead somewhere"
+ln -s "$prefix" home/.local
+mapfile -t lines < <(grep -hE '^(cc|i686-linux-gnu-gcc) .*~/.local' "$prefix"/share/doc/devmpi/docs/*.md)
+expect_equal "${#lines[@]}" 3
+for line in "${lines[@]}"; do
+    as_user 0 "$line"
+done
+rm home/.local
 for page in "$prefix"/share/doc/devmpi/{README,docs/*}.md; do
     while read -r link; do
         [[ -e $(dirname "$page")/$link ]] || fail "$page links to $link"
