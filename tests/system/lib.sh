@@ -6,14 +6,15 @@
 #     build
 #     isolate
 #
-# It runs in the empty folder $scratch, and its first failed command ends it.
+# It runs in the empty folder $scratch, and its first failed command ends it. A test that sets
+# profile=release before its first line runs optimised programs, as users do.
 set -euo pipefail
 
 test_script=$(realpath "$0")
 test_arguments=("$@")
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
-bin=$CARGO_TARGET_DIR/debug
+bin=$CARGO_TARGET_DIR/${profile:=debug}
 export CARGO_TARGET_DIR LC_ALL=C.UTF-8 PATH=$bin:$bin/examples:$PATH:/usr/sbin:/sbin
 
 scratch=$(mktemp -d)
@@ -68,7 +69,8 @@ need_packages() {
 # build [CARGO-OPTION...]: builds the workspace into $bin, which is on the path. All of it, since
 # each subset would compile the libraries again with other features.
 build() {
-    [[ ${SYSTEM_TEST_ISOLATED-} ]] || (cd "$root" && cargo build --quiet --workspace --lib --bins --examples "$@")
+    [[ ${SYSTEM_TEST_ISOLATED-} ]] ||
+        (cd "$root" && cargo build --quiet --profile "${profile/debug/dev}" --workspace --lib --bins --examples "$@")
 }
 
 # build_test PACKAGE NAME: builds one of a package's test programs, and prints its path.

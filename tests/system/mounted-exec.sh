@@ -1,5 +1,6 @@
 #!/bin/bash
 # `devmpi exec`: C programs of both word sizes on the kernel's FUSE, alone and in jobs.
+profile=release
 . "$(dirname "$0")/lib.sh"
 . "$root/tests/system/mounted-lib.sh"
 need_packages gcc gcc-i686-linux-gnu libc6-dev-i386-cross mpich bsdutils
@@ -52,6 +53,8 @@ if [[ -e $original ]]; then
     expect_in stdout '^nring 4 niter 16 67108864 bytes in [0-9]+ nanoseconds$'
     expect_in stdout '^bytes 67108864$'
     expect_true_time "$(awk '/^Start/ { print $2 }' stdout)" "$(awk '/^nring/ { print $8 }' stdout)"
+else
+    check "skipped: the original testring.c, since ORIGINAL_TESTRING names no copy"
 fi
 
 check "the status and the failed commands are reported, and the host is as it was"

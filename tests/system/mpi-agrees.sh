@@ -1,5 +1,6 @@
 #!/bin/bash
 # Our header and library against MPICH's: constants, layouts, prototypes and the C tests.
+profile=release
 . "$(dirname "$0")/lib.sh"
 need_packages mpich libmpich-dev gcc g++
 build
