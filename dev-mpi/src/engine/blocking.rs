@@ -24,6 +24,9 @@ impl Endpoint {
     /// Lets some time pass after a [`progress`](Self::progress) that found nothing to do.
     #[inline(always)]
     pub fn pause(&mut self, idle: &mut Idle, mut wake: Wake) {
+        if idle.is_long() && std::mem::take(&mut self.inbox.must_not_sleep) {
+            return;
+        }
         if let Some(soon) = self.keep_waiting() {
             wake.after = Some(wake.after.map_or(soon, |after| after.min(soon)));
         }

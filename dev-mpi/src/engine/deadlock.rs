@@ -50,11 +50,12 @@ impl Endpoint {
         if awaited == ANY || awaited == rank || will_release_a_sender {
             return false;
         }
-        if let Some(probe) = arrived.filter(|it| it.origin != rank && it.hops < size) {
-            let hops = probe.hops + 1;
-            let probe = Control::Probe(Probe { hops, ..probe });
-            self.inbox.controls.push((awaited, probe));
-        }
+        let passed_on = arrived.filter(|it| it.origin != rank && it.hops < size);
+        let passed_on = passed_on.map(|it| Probe {
+            hops: it.hops + 1,
+            ..it
+        });
+        let mut own = None;
         if let Some(sender) = detector.refused.filter(|_| self.inbox.held > 0) {
             let is_ours = |it: &Probe| (it.origin, it.serial) == (rank, detector.serial);
             if let (Some(probe), Suspicion::Probed) = (arrived.filter(is_ours), entry.suspicion) {
@@ -72,15 +73,17 @@ impl Endpoint {
             if std::mem::take(&mut detector.is_due) {
                 detector.serial = detector.serial.wrapping_add(1);
                 entry.suspicion = Suspicion::Probed;
-                let probe = Probe {
+                own = Some(Probe {
                     origin: rank,
                     serial: detector.serial,
                     hops: 1,
-                };
-                self.inbox.controls.push((awaited, Control::Probe(probe)));
+                });
             }
         }
-        self.do_deferred_work();
+        for probe in passed_on.into_iter().chain(own) {
+            self.inbox
+                .queue_while_waiting(awaited, Control::Probe(probe));
+        }
         false
     }
 

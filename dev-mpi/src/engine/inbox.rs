@@ -65,6 +65,8 @@ pub struct Inbox {
     /// For a request that is still buffering a matched message: the receive, and the length.
     pub awaited_buffers: HashMap<u32, (u32, u64)>,
     pub detector: Detector,
+    /// Whether work may have been queued since the last progress.
+    pub must_not_sleep: bool,
     /// Peers that were connected only so that a wildcard receive would notice their end.
     pub sentinels: Vec<Rank>,
     /// The last source that a receive named, which needs no connecting and is not lost.
@@ -110,9 +112,15 @@ impl Inbox {
         let live = ranks.into_iter().find(|&rank| !self.is_lost(rank));
         if let Some(rank) = live.filter(|rank| !self.sentinels.contains(rank)) {
             self.sentinels.push(rank);
-            self.controls.push((rank, Control::Watch));
+            self.queue_while_waiting(rank, Control::Watch);
         }
         live.is_some()
+    }
+
+    /// Queues a control message for the next progress, which the caller must make before it sleeps.
+    pub fn queue_while_waiting(&mut self, rank: Rank, control: Control) {
+        self.controls.push((rank, control));
+        self.must_not_sleep = true;
     }
 
     /// The other ranks, from the next one up, so that no rank is everybody's sentinel.

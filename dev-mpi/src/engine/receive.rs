@@ -84,11 +84,7 @@ impl Endpoint {
     /// Returns whether any of these other ranks may still be alive, and connects to one that may,
     /// so that a later call can tell when none is.
     pub fn watch_one_of(&mut self, ranks: impl IntoIterator<Item = Rank>) -> bool {
-        let is_any_left = self.inbox.watch_one_of(ranks);
-        if !self.inbox.controls.is_empty() {
-            self.do_deferred_work();
-        }
-        is_any_left
+        self.inbox.watch_one_of(ranks)
     }
 
     /// Fails `request` if it is a waiting wildcard receive, and all of `senders` are gone. Returns

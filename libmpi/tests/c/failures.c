@@ -53,7 +53,8 @@ static void be_deserted(const char *way, MPI_Comm comm) {
 /* The same twice, while the last rank is alive outside the communicator. */
 static void be_deserted_by_some(const char *way) {
     MPI_Comm some;
-    MPI_Comm_split(WORLD, rank == ranks - 1, 0, &some);
+    /* In the reverse order, so that rank 0 watches other ranks here than it does in the job. */
+    MPI_Comm_split(WORLD, rank == ranks - 1, -rank, &some);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     if (rank == ranks - 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     else for (int i = 0; i < 2; i++) be_deserted(way, some);
