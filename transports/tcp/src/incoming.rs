@@ -13,6 +13,9 @@ use zerocopy::FromBytes;
 const BUFFER: usize = 2 * (FRAME + SEND_LIMIT);
 /// How far we read past what is known not to be data, while data is due that needs no copy.
 const LOOK_AHEAD: usize = 2 << 10;
+/// Room for a pull of every offer, and for our other output. More waits only if the peer answers
+/// pulls that it has not read.
+const MAX_UNWRITTEN: usize = MAX_OFFERS * (FRAME + size_of::<Span>()) + (4 << 20);
 
 pub struct Incoming {
     peer: Rank,
@@ -128,7 +131,7 @@ impl Incoming {
                 let wants_more = completions.received(self.peer, frame.header(), body);
                 self.is_paused = !wants_more && rest.len() > len;
             }
-            kind::OFFER if self.unpulled == MAX_OFFERS => return Err(hostile("too many offers")),
+            kind::OFFER if self.is_flooded(outgoing) => return Err(hostile("too many offers")),
             kind::OFFER => {
                 let span = span()?;
                 let (len, token) = (span.len.get(), [span.token.get().into(), 0, 0, 0]);
@@ -142,6 +145,11 @@ impl Incoming {
             _ => return Err(hostile("a frame that makes no sense")),
         }
         Ok(FRAME + len)
+    }
+
+    /// Callers pull some offers only to discard them, so a pull must not make room for another.
+    fn is_flooded(&self, outgoing: &Outgoing) -> bool {
+        self.unpulled + self.pulls.len() >= MAX_OFFERS || outgoing.unwritten() > MAX_UNWRITTEN
     }
 
     fn begin_data(&mut self, len: usize, completions: &mut dyn Completions) -> io::Result<()> {

@@ -32,7 +32,7 @@ impl Outgoing {
     }
 
     pub fn takes_offers(&self) -> bool {
-        self.offered.len() < MAX_OFFERS
+        self.offered.len() + self.pulled.len() < MAX_OFFERS
     }
 
     /// The bytes that must be written for every frame begun so far to be whole.

@@ -13,7 +13,7 @@ pub const VERSION: u32 = 1;
 pub const SEND_LIMIT: usize = 64 << 10;
 /// Data shorter than this is copied through a buffer, where it shares a system call.
 pub const DIRECT_FROM: u64 = 16 << 10;
-/// The most offers that may wait for one peer, which bounds what a receiver keeps.
+/// The most offers to one peer whose transfers have not ended, which bounds what a receiver keeps.
 pub const MAX_OFFERS: usize = 1 << 20;
 
 /// What a greeting opens.

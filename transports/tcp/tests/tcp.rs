@@ -361,6 +361,32 @@ fn a_flood_of_offers_is_cut_off() {
     flooding.join().unwrap().0.unwrap();
 }
 
+#[test]
+fn pulling_a_flood_of_offers_does_not_let_it_go_on() {
+    const BATCH: usize = 1 << 10;
+    // The peer never reads. It leaves the pulls unanswered, or guesses their answers.
+    for answer in [Vec::new(), frame(DATA, 0, b"")] {
+        let mut side = Side::new(0, 30);
+        let mut peer = side.impostor();
+        peer.set_nodelay(true).unwrap();
+        let (offers, answers) = (span(OFFER, 0, 1).repeat(BATCH), answer.repeat(BATCH));
+        for batch in 0.. {
+            assert!(batch * BATCH < 4 << 20, "the peer is still not lost");
+            peer.write_all(&offers).unwrap();
+            side.until(|side| side.log.offers.len() == BATCH || side.log.loss.is_some());
+            if side.log.loss.is_some() {
+                break;
+            }
+            for offer in side.log.offers.drain(..) {
+                let (id, len, payload) = (0, 0, Default::default());
+                side.tcp.pull(1, offer, Transfer { id, len, payload });
+            }
+            peer.write_all(&answers).unwrap();
+        }
+        assert_eq!(side.loss(), "it sent too many offers");
+    }
+}
+
 /// A rank that connects `places` and expects `answer` there.
 fn caller(places: &str, caller_key: &str, answer: &str) -> Side {
     let mut side = Side::new(1, 30);
