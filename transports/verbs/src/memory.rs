@@ -5,7 +5,6 @@
 use super::abi::*;
 use super::device::Device;
 use super::library::Handle;
-use super::outbox::BODY;
 use super::{Error, Result};
 use kernel_sim::memory::{Buffer, Extent, Kind, Source, locate};
 use kernel_sim::queue_pair::{Access, Region};
@@ -227,12 +226,17 @@ pub struct Registry {
     /// By the extent's own address, which the weak reference keeps from being reused.
     extents: BTreeMap<usize, (Attempt, Weak<Extent>)>,
     device: Arc<Device>,
+    /// What fits in one frame never pins a page, however many such offers wait.
+    frame_bytes: usize,
 }
 
 impl Registry {
-    pub fn new(device: Arc<Device>) -> Self {
-        let extents = BTreeMap::new();
-        Self { extents, device }
+    pub fn new(device: Arc<Device>, frame_bytes: usize) -> Self {
+        Self {
+            extents: BTreeMap::new(),
+            device,
+            frame_bytes,
+        }
     }
 
     pub fn source(&mut self, transfer: Transfer) -> Held {
@@ -246,8 +250,8 @@ impl Registry {
     fn hold(&mut self, transfer: Transfer, access: u32) -> Held {
         let bytes = transfer.payload.source();
         let bytes = bytes.map_or(Source::from(&[]), |all| all.part(0, transfer.len as usize));
-        // What fits in one frame never pins a page, however many such offers wait.
-        let registration = match (bytes.len() > BODY).then(|| locate(bytes)).flatten() {
+        let is_long = bytes.len() > self.frame_bytes;
+        let registration = match is_long.then(|| locate(bytes)).flatten() {
             Some(extent) => self.once(&extent),
             None if bytes.len() < WORTH_REGISTERING || !self.device.survives_fork => {
                 Err(Unregistered::ByChoice)

@@ -112,7 +112,7 @@ impl Verbs {
             queue,
             entries: Vec::new(),
             taken: 0,
-            registry: Registry::new(site.device.clone()),
+            registry: Registry::new(site.device.clone(), BODY),
             site,
             control: Control::new(tcp),
             lost: BTreeSet::new(),
