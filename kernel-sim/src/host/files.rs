@@ -5,73 +5,22 @@
 //! map the same window.
 
 use super::client::Caller;
-use super::opening::{Interruption, Pending};
+use super::handles::{Handle, Interruption, Line, OPEN_FLAGS, Pending, Shared, errno};
 use super::{Access, Behaviour, Driver, File, Opening, User};
 use fuser::{
-    FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
-    KernelConfig, LockOwner, OpenAccMode, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory,
-    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, RequestId, WriteFlags,
+    FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, InitFlags, KernelConfig,
+    LockOwner, OpenAccMode, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
+    ReplyEntry, ReplyOpen, ReplyWrite, Request, RequestId, WriteFlags,
 };
-use nix::errno::Errno;
-use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::mpsc::channel;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
-/// Every read and write reaches the server, and waits for it. A flush may take the inode's lock, so
-/// a child that closed its copy of the descriptor would wait for its parent's blocked command.
-pub(super) const OPEN_FLAGS: FopenFlags =
-    FopenFlags::FOPEN_DIRECT_IO.union(FopenFlags::FOPEN_NOFLUSH);
 const FIRST_FILE: u64 = INodeNo::ROOT.0 + 1;
 /// Each open file holds some of the server's memory.
 const MAX_FILES_PER_USER: usize = 1024;
-
-pub(super) fn errno(why: Errno) -> fuser::Errno {
-    fuser::Errno::from_i32(why as i32)
-}
-
-/// The way to the thread of an open command file. Dropping it ends that thread.
-struct Line {
-    writes: Sender<Pending>,
-    interruption: Arc<Interruption>,
-    /// The kernel sends one write at a time.
-    latest: Option<RequestId>,
-}
-
-/// An open file.
-pub(super) struct Handle {
-    user: User,
-    text: String,
-    line: Option<Line>,
-}
-
-/// What the openers' threads share with the kernel's.
-#[derive(Default)]
-pub(super) struct Shared {
-    handles: Mutex<HashMap<u64, Handle>>,
-    /// The mount's device number.
-    pub device: OnceLock<libc::dev_t>,
-}
-
-impl Shared {
-    pub fn handles(&self) -> MutexGuard<'_, HashMap<u64, Handle>> {
-        self.handles.lock().expect("no holder panics")
-    }
-
-    /// Ends every command and open. A connection that is aborted, by `umount -f` or a request
-    /// timeout, sends no release and lets blocked writers go, whose memory is then theirs again.
-    pub fn disconnect(&self) {
-        for line in self.handles().drain().filter_map(|it| it.1.line) {
-            line.interruption.raise();
-        }
-    }
-
-    fn files_of(&self, user: User) -> usize {
-        self.handles().values().filter(|it| it.user == user).count()
-    }
-}
 
 pub(super) struct Files<D> {
     driver: Arc<D>,

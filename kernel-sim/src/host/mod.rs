@@ -7,6 +7,7 @@
 mod bintime;
 mod client;
 mod files;
+mod handles;
 mod mount;
 mod opening;
 mod space;
@@ -14,7 +15,7 @@ mod window;
 
 pub use bintime::{Bintime, ByteOrder};
 pub use client::{Client, ClientError, yama_obstacle};
-pub use mount::{Access, Mount, MountError, MountState};
+pub use mount::{Mount, MountError, MountState};
 pub use opening::{NotOpener, Opening, Write};
 pub use space::{AddressSpace, SpareCore};
 pub use window::Window;
@@ -23,6 +24,15 @@ use nix::errno::Errno;
 
 /// A user's number.
 pub type User = u32;
+
+/// Who may use a mount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only the user who started the server.
+    Owner,
+    /// Every user.
+    Everyone,
+}
 
 /// A device that can be mounted.
 pub trait Driver: Send + Sync + Sized + 'static {

@@ -1,7 +1,8 @@
 //! Mounting, unmounting, and clearing what a killed server left.
 
-use super::Driver;
-use super::files::{Files, Shared};
+use super::files::Files;
+use super::handles::Shared;
+use super::{Access, Driver};
 use fuser::{Config, MountOption, Session, SessionACL};
 use nix::errno::Errno;
 use nix::mount::{MntFlags, umount2};
@@ -14,15 +15,6 @@ use std::{fs, io, thread};
 
 /// Marks our mounts in the kernel's table.
 const SOURCE: &str = "devmpi";
-
-/// Who may use a mount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Only the user who started the server.
-    Owner,
-    /// Every user.
-    Everyone,
-}
 
 /// Why a device could not be mounted.
 #[derive(Debug, thiserror::Error)]

@@ -1,57 +1,22 @@
 //! One open of a command file, as its own thread sees it.
 
 use super::client::Caller;
-use super::files::{OPEN_FLAGS, Shared, errno};
+use super::handles::{Interruption, OPEN_FLAGS, Pending, Shared, errno};
 use super::{AddressSpace, Client, ClientError, User, Window};
 use crate::memory::SharedBytes;
 use crate::wait;
 use crate::wait::Wake;
-use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen, ReplyWrite};
+use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen};
 use nix::errno::Errno;
-use nix::sys::eventfd::EventFd;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 /// How long the next command is awaited without sleeping. Waking costs more than most commands.
 const LINGER: Duration = Duration::from_micros(200);
-
-/// A write on its way to the opener's thread.
-pub(super) struct Pending {
-    pub caller: Caller,
-    pub bytes: Vec<u8>,
-    pub reply: ReplyWrite,
-}
-
-/// Says that the writer of the current command has had a signal.
-pub(super) struct Interruption {
-    is_raised: AtomicBool,
-    bell: EventFd,
-}
-
-impl Interruption {
-    pub fn new() -> nix::Result<Self> {
-        Ok(Self {
-            is_raised: AtomicBool::new(false),
-            bell: crate::descriptor::event()?,
-        })
-    }
-
-    pub fn raise(&self) {
-        if !self.is_raised.swap(true, SeqCst) {
-            self.bell.write(1).expect("its count was 0");
-        }
-    }
-
-    pub fn clear(&self) {
-        if self.is_raised.swap(false, SeqCst) {
-            self.bell.read().expect("it was rung");
-        }
-    }
-}
 
 /// One write by the opener, who is blocked until it is answered.
 pub struct Write<'a> {
