@@ -278,6 +278,22 @@ fn a_table_that_is_not_understood_never_passes() {
 }
 
 #[test]
+fn a_run_that_dies_before_its_first_row_is_not_hidden_by_the_others() {
+    for (name, first_row) in [
+        ("osu-bw", "65536"),
+        ("imb-pingpong", "  1024"),
+        ("nccl", "  1024"),
+        ("ucx-stream", "[thread"),
+    ] {
+        let whole = sample(name);
+        let dead = whole.split_once(first_row).unwrap().0.to_owned() + "\n";
+        for log in [format!("{whole}{dead}"), format!("{dead}{whole}")] {
+            compare_text(&whole, log).expect(3, &["has no result"]);
+        }
+    }
+}
+
+#[test]
 fn the_last_line_names_the_worst_regression() {
     let old = sample("osu-bw") + &sample("osu-latency");
     let new = old.replace("1048.58", "104.86").replace("62.50", "125.00");

@@ -57,8 +57,8 @@ struct Used {
 struct Found {
     used: Used,
     runs: Vec<Record>,
-    /// Each test that a title announces, and the title's line.
-    titles: BTreeMap<String, usize>,
+    /// The lines of the titles and headings that no row has followed, and their tests.
+    titles: BTreeMap<usize, String>,
     /// Lines that keep it from passing, and why.
     unread: Vec<(usize, &'static str)>,
     /// The first line of numbers outside any table.
@@ -119,7 +119,7 @@ fn read_input(path: &Path, used: &mut Used) -> Result<Input, String> {
         }
         let unread = found.unread.iter().take(MAX_UNREAD);
         (input.unread).extend(unread.map(|(line, why)| format!("{file:?}, line {line}: {why}")));
-        for (tool, line) in found.titles {
+        for (line, tool) in found.titles {
             let problem = format!("{file:?}, line {line}: {tool} has no result");
             titles.entry(tool).or_insert(problem);
         }
@@ -135,7 +135,8 @@ fn read_input(path: &Path, used: &mut Used) -> Result<Input, String> {
         return Err(format!("{path:?}: {NO_RESULT}"));
     }
     // A perftest server may print a title and no row, so the row may be in any file.
-    for run in &input.runs {
+    let is_perftest = |run: &&Record| run.tool.ends_with("_bw") || run.tool.ends_with("_lat");
+    for run in input.runs.iter().filter(is_perftest) {
         titles.remove(&run.tool);
     }
     input.unread.extend(titles.into_values());

@@ -45,6 +45,11 @@ pub struct Reader<'a> {
     streams: BTreeMap<String, Stream>,
     /// The writer of the last title or headings. A line with an unknown label is taken as its.
     latest: String,
+    /// For each writer, the line of the title or headings that its next row answers, and whether
+    /// headings have come.
+    announced: BTreeMap<String, (usize, bool)>,
+    /// Whether this line was a row.
+    was_row: bool,
     number: usize,
     /// Our own tools say so above their tables.
     is_simulated: bool,
@@ -87,6 +92,8 @@ impl<'a> Reader<'a> {
             found,
             streams: BTreeMap::new(),
             latest: String::new(),
+            announced: BTreeMap::new(),
+            was_row: false,
             number: 0,
             is_simulated: false,
             last: (Shape::Words, 0),
@@ -116,16 +123,31 @@ impl<'a> Reader<'a> {
             (_, Some(dialect)) => stream.open(dialect, &line.text).map_err(|it| self.at(it))?,
             _ => self.other(&mut stream, &line)?,
         }
-        // A named title, like headings, promises rows. osu_hello measures nothing.
-        if let Some((dialect, Record { tool, .. })) = &stream.described
-            && (headed.is_some() || titled.is_some() && tool != dialect.suite)
-            && !tool.contains("hello")
-        {
-            self.found.titles.entry(tool.clone()).or_insert(number);
+        if let Some((dialect, Record { tool, .. })) = &stream.described {
+            // A named title, like headings, promises rows. osu_hello measures nothing.
+            let is_named = titled.is_some() && tool != dialect.suite && !tool.contains("hello");
+            if is_named || headed.is_some() {
+                self.announce(&writer, tool, headed.is_some());
+            } else if std::mem::take(&mut self.was_row)
+                && let Some((line, _)) = self.announced.remove(&writer)
+                && self.found.titles.get(&line) == Some(tool)
+            {
+                self.found.titles.remove(&line);
+            }
         }
         stream.note_conditions(&line.text);
         self.streams.insert(writer, stream);
         self.found.check_limits()
+    }
+
+    /// Notes that rows are due. A title and the headings below it are one promise.
+    fn announce(&mut self, writer: &str, tool: &str, is_heading: bool) {
+        let line = match self.announced.get(writer) {
+            Some(&(title, false)) if is_heading => title,
+            _ => self.number,
+        };
+        self.found.titles.entry(line).or_insert_with(|| tool.into());
+        self.announced.insert(writer.into(), (line, is_heading));
     }
 
     fn at(&self, problem: impl Into<String>) -> Problem {
@@ -206,6 +228,7 @@ impl<'a> Reader<'a> {
         if !line.is_whole && stream.last_size.is_some() && is_shorter {
             return Err(self.at("this row is cut short"));
         }
+        self.was_row = true;
         stream.last_row.clone_from(&line.text);
         let size = points[0].size_bytes;
         let follows_headings = stream.last_size.replace(size).is_none();
@@ -261,7 +284,7 @@ impl<'a> Reader<'a> {
     }
 
     fn add(&mut self, stream: &mut Stream, points: Vec<Point>) {
-        stream.has_rows = true;
+        (stream.has_rows, self.was_row) = (true, true);
         if let (None, Some((_, described))) = (stream.run, &stream.described) {
             stream.run = Some(self.found.runs.len());
             self.found.runs.push(Record {
