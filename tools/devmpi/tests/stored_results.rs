@@ -62,6 +62,8 @@ fn a_result_is_copied_first_unless_the_new_one_measures_it_all_again() {
     let here = &tempdir().unwrap();
     let lesser = [
         "write_bw --local --transport torus -n 5 -s 64",
+        "write_bw --local --transport torus -n 5 -s 64 -b",
+        "write_bw --local --transport torus -n 5 -s 64 -b -q 2",
         "write_bw --local --transport torus -n 5 -s 32",
         "send_bw --local --transport torus -n 5 -s 32",
         "sweep --torus 2x2",
@@ -77,6 +79,29 @@ fn a_result_is_copied_first_unless_the_new_one_measures_it_all_again() {
         assert_eq!(read(here, &format!("run.~{number}~")), before);
         assert_ne!(read(here, "run"), before);
     }
+}
+
+#[test]
+fn a_sweep_of_other_hosts_or_ports_and_perftest_json_of_other_conditions_are_copied() {
+    let here = &tempdir().unwrap();
+    let sweep = "sweep --torus 2 --json=run";
+    run(here, 0, sweep);
+    let stored = read(here, "run");
+    let edits = [
+        (r#""name":"1""#, r#""name":"node1""#),
+        (r#""ports":"torus""#, r#""ports":"torus eth1""#),
+    ];
+    for ((from, to), number) in edits.into_iter().zip(1..) {
+        let other = stored.replace(from, to);
+        fs::write(here.path().join("run"), &other).unwrap();
+        run(here, 0, sweep);
+        assert_eq!(read(here, &format!("run.~{number}~")), other);
+    }
+
+    run(here, 0, &format!("{WRITE_BW} --out_json -q 2"));
+    let stored = read(here, "perftest_out.json");
+    run(here, 0, &format!("{WRITE_BW} --out_json"));
+    assert_eq!(read(here, "perftest_out.json.~1~"), stored);
 }
 
 #[test]

@@ -10,6 +10,7 @@
 pub mod check;
 pub mod cli;
 pub mod clock;
+pub mod conditions;
 pub mod connect;
 mod end;
 mod error;

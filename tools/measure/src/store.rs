@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Another [`Format`] | The write is refused |
 //! | Anything, and the new run did not [complete](Outcome) | The new result goes beside it |
-//! | Tests, sizes or runs that the new result lacks | The old one is first copied to `FILE.~N~` |
+//! | Tests, sizes, runs, hosts or ports that the new result lacks | The old one is first copied to `FILE.~N~` |
 //! | What another process saved during our run | The same |
 //!
 //! A file is written beside its destination and renamed over it, so a full disk does no harm.
@@ -23,6 +23,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use crate::conditions::{FLAGS, OUR_FLAGS, WORKLOAD};
 use crate::output::complain;
 
 /// This much of a file shows its format.
@@ -244,7 +245,8 @@ impl Format {
                 Some(runs.iter().zip(0..).flat_map(Run::contents).collect())
             }
             Format::PerftestJson => {
-                let names_a_test = |it: &&str| it.contains("_Test") || it.contains("MsgSize");
+                let keys = ["_Test", "MsgSize", "Number_of_qps", "_type"];
+                let names_a_test = |line: &&str| keys.iter().any(|key| line.contains(key));
                 let lines = text.lines().filter(names_a_test);
                 Some(lines.map(|it| it.trim().into()).collect())
             }
@@ -265,6 +267,9 @@ struct Run {
     tool: String,
     transport: Value,
     memory: String,
+    simulated: bool,
+    #[serde(default)]
+    settings: BTreeMap<String, String>,
     ranks: Vec<IgnoredAny>,
     points: Vec<Value>,
     sweep: Option<Sweep>,
@@ -272,27 +277,44 @@ struct Run {
 
 #[derive(Deserialize)]
 struct Sweep {
-    members: Vec<IgnoredAny>,
+    members: Vec<Value>,
     coverage: f64,
     faults: Vec<IgnoredAny>,
 }
 
 impl Run {
     fn contents((run, number): (&Run, u32)) -> Vec<String> {
-        let sweep = run.sweep.as_ref();
+        let conditions = WORKLOAD.iter().chain(&OUR_FLAGS).chain(&FLAGS);
+        let conditions = Vec::from_iter(conditions.map(|&name| run.settings.get(name)));
         let test = (
-            (number, run.version, &run.tool, run.ranks.len()),
-            (&run.transport["name"], &run.memory),
-            sweep.map(|it| (it.members.len(), it.coverage)),
+            (number, run.version, &run.tool, run.ranks.len(), conditions),
+            (&run.transport["name"], &run.memory, run.simulated),
+            run.sweep.as_ref().map(|it| (it.coverage, it.members.len())),
         );
         let point = |point: &Value| {
             let (size, settings) = (&point["size_bytes"], &point["settings"]);
             format!("{test:?}{size}{}{}", settings["test"], settings["interval"])
         };
-        // A sweep that passed may be somebody's baseline.
-        let passed = sweep.filter(|it| it.faults.is_empty());
-        let passed = passed.map(|_| format!("{number} passed"));
-        run.points.iter().map(point).chain(passed).collect()
+        let mut contents = Vec::from_iter(run.points.iter().map(point));
+        if let Some(sweep) = &run.sweep {
+            let hosts = sweep.members.iter().map(|it| it["name"].to_string());
+            let ports = run.settings.get("ports").into_iter();
+            let ports = ports.flat_map(|names| names.split(' ').map(String::from));
+            // A sweep that passed may be somebody's baseline.
+            let passed = sweep.faults.is_empty().then(|| "passed".into());
+            let parts = hosts.chain(ports).chain(passed);
+            contents.extend(parts.map(|part| format!("{number} {part}")));
+        }
+        contents
+    }
+}
+
+/// Removes the file at `path`, if it still holds what this process saved there.
+pub fn discard(path: &Path) -> io::Result<()> {
+    let found = Seen::Written(version(&fs::metadata(path)?));
+    match SEEN.lock().unwrap().get(&path.canonicalize()?) == Some(&found) {
+        true => fs::remove_file(path),
+        false => Ok(()),
     }
 }
 

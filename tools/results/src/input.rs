@@ -2,25 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use measure::conditions::{FLAGS, OUR_FLAGS, WORKLOAD};
 use measure::record::{Point, Record};
 
 use crate::metrics::{Metric, Metrics, line_up, test_name};
-
-/// Our tools' settings that change the work done. Results that differ in one are not comparable.
-/// The other settings only tune how that work is done, and their effect is what users compare.
-const WORKLOAD: [&str; 3] = ["qp", "connection", "nring"];
-/// More of those, which a record leaves out when they are off.
-const OUR_FLAGS: [&str; 7] = [
-    "headtohead",
-    "stream",
-    "nocache",
-    "onebuffer",
-    "send",
-    "fresh",
-    "u",
-];
-/// The same, but printed tables tell these too.
-const FLAGS: [&str; 5] = ["bidirectional", "mcg", "post_list", "mode", "second port"];
 
 /// The value of a flag that is not set.
 pub const OFF: &str = "off";
