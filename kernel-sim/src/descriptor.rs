@@ -145,9 +145,10 @@ impl ForkAware for Table {
         &TABLE
     }
 
-    /// The child's copy of each owner may yet use or close its number, so that stays taken.
+    /// The child's copy of each owner may yet use or close its number, so that stays taken. It is
+    /// no longer listed: the child may put a file of its own there, which its children must keep.
     fn in_child(&mut self) {
-        for &number in &self.private {
+        for number in std::mem::take(&mut self.private) {
             // SAFETY: the only thread frees the number and takes it again at once. It is freed
             // first because there may be no other.
             unsafe { libc::close(number) };

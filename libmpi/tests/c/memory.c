@@ -65,6 +65,21 @@ static void a_child_sees_a_snapshot(void) {
     }
 }
 
+/* As a daemon does, a child closes what it inherited, opens files of its own and forks again. */
+static void a_grandchild_keeps_its_parents_files(void) {
+    enum { FIRST = 3, END = 64 };
+    pid_t child = fork();
+    if (child) {
+        expect_success(child);
+        return;
+    }
+    for (int fd = FIRST; fd < END; fd++) close(fd);
+    for (int fd = FIRST; fd < END; fd++) EQUAL(open("/dev/null", O_WRONLY), fd);
+    if ((child = fork())) expect_success(child);
+    for (int fd = FIRST; fd < END; fd++) EQUAL(write(fd, "x", 1), 1);
+    _exit(0);
+}
+
 /* Rank 1 dies, and its child lives for as long as rank 0. */
 static void a_child_does_not_hide_a_death(void) {
     int ours = getpid(), theirs;
@@ -170,7 +185,7 @@ int main(int argc, char **argv) {
     start(MPI_THREAD_MULTIPLE);
     if (!strcmp(running, "closed after")) close_stdio();
     if (!strncmp(running, "closed", 6)) stdio_stays_closed();
-    else if (!strcmp(running, "fork")) a_child_sees_a_snapshot();
+    else if (!strcmp(running, "fork")) a_child_sees_a_snapshot(), a_grandchild_keeps_its_parents_files();
     else if (!strcmp(running, "orphan")) a_child_does_not_hide_a_death();
     else if (!strcmp(running, "descriptors")) descriptors_stay_few();
     else if (!strcmp(running, "file size")) a_file_size_limit_is_no_obstacle();
