@@ -244,8 +244,8 @@ impl Library {
         self.wait_or_settle(is_over, || false);
     }
 
-    /// As [`wait_until`](Self::wait_until). If the wait grows long and no other thread could end
-    /// it, `settle` may, and says whether it did.
+    /// As [`wait_until`](Self::wait_until). If the wait grows long, `settle` may end it, and says
+    /// whether it did. It must leave alone what another thread could end.
     #[inline(always)]
     pub fn wait_or_settle(&self, mut is_over: impl FnMut() -> bool, settle: impl Fn() -> bool) {
         let (mut idle, mut turns) = (Idle::default(), 0);
@@ -253,7 +253,10 @@ impl Library {
             if self.progress() {
                 (idle, turns) = (Idle::default(), 0);
             } else if self.lock.is_needed() {
-                self.pause_among_threads(&mut idle, &mut turns);
+                // Each turn that threads take starts `idle` afresh.
+                if !((idle.is_long() || turns >= QUICK_TURNS) && settle()) {
+                    self.pause_among_threads(&mut idle, &mut turns);
+                }
             } else if !(idle.is_long() && settle()) {
                 self.endpoint().pause(&mut idle, Wake::default());
             }

@@ -119,8 +119,12 @@ impl Library {
 
     /// For a caller that is blocked on `work`: ends it if no other rank will, and says whether it did.
     pub fn settle(&self, work: &Work, comm: &Comm) -> bool {
-        self.fail_if_deserted(work, comm)
-            || work.request().is_some_and(|it| self.endpoint().settle(it))
+        self.fail_if_deserted(work, comm) || work.request().is_some_and(|it| self.settle_alone(it))
+    }
+
+    /// Lets the driver settle `request`, unless another thread could yet end it.
+    pub fn settle_alone(&self, request: &Request) -> bool {
+        !self.lock.is_needed() && self.endpoint().settle(request)
     }
 
     /// Fails a wildcard receive if all the other ranks of `comm` are gone, and says whether it did.

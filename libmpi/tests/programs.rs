@@ -171,6 +171,7 @@ fn a_wildcard_notices_that_no_sender_is_left() {
         for way in ["recv", "probe", "iprobe", "test", "waitany"] {
             program.passes_on(transport, 4, &["deserted", way]);
             program.passes_on(transport, 7, &["deserted by some", way]);
+            program.passes_on(transport, 4, &["deserted by some", way, "threads"]);
         }
     }
 }

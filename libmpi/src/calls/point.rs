@@ -134,7 +134,7 @@ fn probe<T>(
     if flag.is_some() {
         tell(mpi.poll(&[], is_found))?;
     } else {
-        let give_up = || is_from_self && !is_stuck.replace(true);
+        let give_up = || is_from_self && !mpi.lock.is_needed() && !is_stuck.replace(true);
         mpi.wait_or_settle(|| is_found() || is_deserted() || is_stuck.get(), give_up);
     }
     if found.is_none() && is_stuck.get() {

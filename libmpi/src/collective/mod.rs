@@ -262,14 +262,6 @@ impl Team {
             self.check_agreement();
             return is_over();
         }
-        // Other threads keep a wait from being settled, and so from being checked there.
-        let has_threads = self.mpi.lock.is_needed();
-        let is_over = || {
-            if has_threads {
-                self.check_agreement();
-            }
-            is_over()
-        };
         self.mpi.wait_or_settle(is_over, || self.settle());
         true
     }
@@ -283,7 +275,7 @@ impl Team {
             self.pending().receives.borrow(),
         );
         let awaited = receives.last().map(|it| &it.0).or(sends.last());
-        awaited.is_some_and(|request| self.mpi.endpoint().settle(request))
+        awaited.is_some_and(|request| self.mpi.settle_alone(request))
     }
 
     /// Ends the job if a rank runs another algorithm. An error would leave the others waiting.

@@ -114,7 +114,7 @@ static void make_a_windows_key(void) {
 int main(int argc, char **argv) {
     running = argv[1];
     if (!strcmp(running, "early")) MPI_Barrier(WORLD);
-    start(MPI_THREAD_SINGLE);
+    start(strcmp(argv[argc - 1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
     printf("rank %d of %d\n", rank, ranks);
     if (!strcmp(running, "fatal")) MPI_Send(NULL, 0, MPI_INT, 99, 0, WORLD);
     if (!strcmp(running, "abort") && rank == ranks - 1) MPI_Abort(WORLD, 7);
