@@ -46,7 +46,9 @@ rm reports/*
 status=0
 if [[ $parts == *tests* ]]; then
     check "the Rust tests and the C programs"
-    (cd "$root" && LIBMPI_TEST_CC=$scratch/asan-cc cargo test --quiet --workspace --no-fail-fast --target host-tuple) || status=$?
+    # A test of resident memory would count the sanitizer's own.
+    (cd "$root" && LIBMPI_TEST_CC=$scratch/asan-cc cargo test --quiet --workspace --no-fail-fast \
+        --target host-tuple -- --skip an_idle_endpoint_takes_under_8_mib) || status=$?
 fi
 if [[ $parts == *fuzzers* ]]; then
     check "the fuzzers"
