@@ -37,12 +37,12 @@ EOF
 }
 
 # drop NUMBER sending|receiving [NFT-WORDS...]: the switch drops that node's packets that match.
-# $network names another switch than "data".
+# $switch names another switch than "data".
 drop() {
     local port=iifname
     [[ $2 == receiving ]] && port=oifname
     nft "table bridge faults {
-        chain forward { type filter hook forward priority 0; $port ${network-data}$1 ether type ip ${*:3} drop; }
+        chain forward { type filter hook forward priority 0; $port ${switch-data}$1 ether type ip ${*:3} drop; }
     }"
 }
 

@@ -25,7 +25,7 @@ for number in 1 2 3 4; do
     ip link set card$number up
     rdma link add rxe$number type rxe netdev card$number
 done
-# An emulated processor's speed is no card's, so only loss and stalls are judged.
+# An emulated processor's speed is no card's, so only loss is judged.
 sweep() {
     devmpi run -n 4 ./on-node sh -c 'exec devmpi sweep --card rxe$((PMI_RANK + 1)) --tolerance 99' 2>&1 |
         grep -E '^(trouble|note|fault|verdict):' | sed "s/^/$1: /"
@@ -33,7 +33,7 @@ sweep() {
 for run in $(seq $runs); do
     sweep healthy
     for way in sending receiving; do
-        network=roce lose 3 $way 1
+        switch=roce lose 3 $way 1
         sweep $way
         mend
     done

@@ -3,6 +3,7 @@
 mod acceptor;
 mod chunked;
 mod interface;
+pub mod inventory;
 mod one_sided;
 pub mod torus;
 mod traffic;

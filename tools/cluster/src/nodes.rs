@@ -1,7 +1,8 @@
 //! Where a job's ranks are, and what to call them.
 
 use measure::host::Host;
-use measure::pinning;
+use measure::pinning::Pinning;
+use measure::record::Rank;
 use measure::record::sweep::Member;
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -12,17 +13,20 @@ const MAX_LISTED: usize = 16;
 
 /// Where one rank is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Presence {
-    pub host: Host,
-    pub cpus: Vec<usize>,
+pub struct Placement {
+    pub rank: Rank,
     node: String,
 }
 
-impl Presence {
-    pub fn this() -> Self {
+impl Placement {
+    pub fn this(rank: u32) -> Self {
+        let (host, pinning) = (Host::this(), Pinning::unpinned());
         Self {
-            host: Host::this(),
-            cpus: pinning::allowed_cores().unwrap_or_default().concat(),
+            rank: Rank {
+                rank,
+                host,
+                pinning,
+            },
             node: kernel_sim::job::node_id(),
         }
     }
@@ -34,13 +38,13 @@ impl Presence {
 }
 
 /// Names each rank, and gives each node the number of its first rank.
-pub fn members(ranks: &[Presence]) -> Vec<Member> {
-    let namesakes = tally(ranks.iter().map(|it| &it.host.name));
+pub fn members(ranks: &[Placement]) -> Vec<Member> {
+    let namesakes = tally(ranks.iter().map(|it| &it.rank.host.name));
     let mut firsts = HashMap::new();
     let members = ranks.iter().zip(0..).map(|(it, rank)| Member {
-        name: match namesakes[&it.host.name] {
-            1 => it.host.name.clone(),
-            _ => format!("{}/{rank}", it.host.name),
+        name: match namesakes[&it.rank.host.name] {
+            1 => it.rank.host.name.clone(),
+            _ => format!("{}/{rank}", it.rank.host.name),
         }
         .replace(char::is_control, "?"),
         node: *firsts.entry(&it.node).or_insert(rank),
@@ -56,14 +60,16 @@ pub fn firsts(members: &[Member]) -> Vec<usize> {
 }
 
 /// The ranks on machines that have more ranks than CPUs for them.
-pub fn crowded(ranks: &[Presence]) -> Vec<usize> {
+pub fn oversubscribed(ranks: &[Placement]) -> Vec<usize> {
     let mut cpus = HashMap::<_, HashSet<usize>>::new();
     for rank in ranks {
-        cpus.entry(rank.machine()).or_default().extend(&rank.cpus);
+        cpus.entry(rank.machine())
+            .or_default()
+            .extend(rank.rank.pinning.cpus());
     }
-    let counts = tally(ranks.iter().map(Presence::machine));
-    let is_crowded = |machine| counts[machine] > cpus[machine].len();
-    Vec::from_iter((0..ranks.len()).filter(|&rank| is_crowded(ranks[rank].machine())))
+    let counts = tally(ranks.iter().map(Placement::machine));
+    let is_oversubscribed = |machine| counts[machine] > cpus[machine].len();
+    Vec::from_iter((0..ranks.len()).filter(|&rank| is_oversubscribed(ranks[rank].machine())))
 }
 
 /// How often each item occurs.

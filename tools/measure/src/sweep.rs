@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use kernel_sim::transport::Traffic;
 use serde::{Deserialize, Serialize};
 
 /// What `devmpi sweep` measured and concluded.
@@ -157,43 +158,7 @@ pub struct PathCounts {
     pub to: usize,
     /// The sums over its tests.
     #[serde(flatten)]
-    pub counts: Counts,
-}
-
-/// Packets in one direction, as in [`Traffic`](kernel_sim::transport::Traffic).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Counts {
-    /// All that were sent.
-    pub packets: u64,
-    /// Those known not to have arrived.
-    pub lost: u64,
-    /// Retransmissions, needed or not.
-    pub retransmissions: u64,
-    /// Waits for the retransmission timer, or streams that took far longer than their rate explains.
-    pub stalls: u64,
-}
-
-impl Counts {
-    /// Whether anything was retransmitted, or stalled.
-    pub fn has_trouble(self) -> bool {
-        self.retransmissions + self.stalls > 0
-    }
-
-    /// From 0 to 1.
-    pub fn share_lost(self) -> f64 {
-        self.lost as f64 / self.packets.max(1) as f64
-    }
-}
-
-impl std::iter::Sum for Counts {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |sum, it| Self {
-            packets: sum.packets + it.packets,
-            lost: sum.lost + it.lost,
-            retransmissions: sum.retransmissions + it.retransmissions,
-            stalls: sum.stalls + it.stalls,
-        })
-    }
+    pub counts: Traffic,
 }
 
 /// A card's port or a network interface.

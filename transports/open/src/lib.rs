@@ -8,4 +8,4 @@ mod start;
 mod table;
 
 pub use start::{OpenError, group, join, join_crosswise, start};
-pub use table::{Row, Scope, TABLE, UnknownTransport, named, names};
+pub use table::{Ports, Row, Scope, TABLE, UnknownTransport, named, names};

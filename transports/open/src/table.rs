@@ -4,6 +4,7 @@ use kernel_sim::Rank;
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{self, Adapter};
 use kernel_sim::transport::Transport;
+use kernel_sim::transport::inventory::{Inventory, NetworkPort};
 use std::io;
 use std::net::IpAddr;
 
@@ -38,6 +39,30 @@ pub struct Row {
     pub adapter: Option<OpenAdapter>,
     /// Finds the card, port and GID index that have one of this host's addresses.
     pub locate: Option<Locate>,
+    /// Its ports, for `sweep` and `doctor`. Without this, each node has one that always works.
+    pub ports: Option<Ports>,
+}
+
+/// How to list a transport's ports, and to use one of them.
+#[derive(Debug)]
+pub struct Ports {
+    /// Describes those that the options allow.
+    pub list: fn(&Options) -> Inventory,
+    /// Makes the options choose the port of that name.
+    pub select: fn(&mut Options, &str),
+}
+
+impl Row {
+    /// What this node has for the transport.
+    pub fn inventory(&self, options: &Options) -> Inventory {
+        match &self.ports {
+            Some(ports) => (ports.list)(options),
+            None => Inventory {
+                ports: vec![NetworkPort::named(self.name, None)],
+                ..Inventory::default()
+            },
+        }
+    }
 }
 
 /// Every transport, fastest first.
@@ -49,6 +74,7 @@ pub const TABLE: &[Row] = &[
         start: |rank, size, _| Ok(Box::new(shm::Shm::new(rank, size)?)),
         adapter: None,
         locate: None,
+        ports: None,
     },
     Row {
         name: "verbs",
@@ -57,6 +83,10 @@ pub const TABLE: &[Row] = &[
         start: |rank, size, options| Ok(Box::new(verbs::Verbs::new(rank, size, options)?)),
         adapter: Some(|options| Ok(Box::new(verbs::Card::open(options)?))),
         locate: Some(verbs::card_for),
+        ports: Some(Ports {
+            list: verbs::inventory,
+            select: verbs::select,
+        }),
     },
     Row {
         name: "tcp",
@@ -65,6 +95,10 @@ pub const TABLE: &[Row] = &[
         start: |rank, size, options| Ok(Box::new(tcp::Tcp::new(rank, size, options)?)),
         adapter: None,
         locate: None,
+        ports: Some(Ports {
+            list: tcp::inventory,
+            select: |options, name| options.interface = Some(name.into()),
+        }),
     },
     Row {
         name: "torus",
@@ -76,6 +110,7 @@ pub const TABLE: &[Row] = &[
         },
         adapter: None,
         locate: None,
+        ports: None,
     },
 ];
 

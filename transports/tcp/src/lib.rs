@@ -11,11 +11,14 @@ pub mod closing;
 mod connection;
 mod connector;
 mod incoming;
+mod inventory;
 mod listener;
 mod outgoing;
 mod socket;
 mod traffic;
 mod wire;
+
+pub use inventory::inventory;
 
 use address::{Address, Local};
 use connection::Connection;

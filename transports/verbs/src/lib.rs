@@ -16,6 +16,7 @@ mod address;
 mod site;
 
 mod card;
+mod inventory;
 mod traffic;
 
 // The transport.
@@ -28,6 +29,7 @@ mod transfers;
 mod transport;
 
 pub use card::Card;
+pub use inventory::{inventory, select};
 pub use site::{card_for, has_card};
 pub use transport::Verbs;
 

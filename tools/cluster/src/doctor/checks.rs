@@ -1,10 +1,12 @@
 //! The examination of one node.
 
-use crate::ports::{self, Port};
+use crate::ports::Port;
 use crate::units;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
+use kernel_sim::transport::inventory::{Inventory, read_sysfs};
 use kernel_sim::{clock, host};
+use measure::network::control_transport;
 use measure::pinning;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::path::Path;
+use transports::Row;
 
 /// With less locked memory than this, a card's usual queues and buffers do not fit.
 const LEAST_LOCKED_BYTES: u64 = 64 << 20;
@@ -29,7 +32,7 @@ pub enum Level {
     /// Jobs will not start.
     Fail,
     /// These nodes differ from the rest.
-    Odd,
+    Mismatch,
 }
 
 /// One line of the report. Unless all is well, it ends with the remedy.
@@ -52,17 +55,18 @@ impl Level {
 
 pub fn examine(
     network: &Options,
-    cards: &[Port],
-    interfaces: &[Port],
+    inventories: &[(&Row, Inventory)],
     job: &Result<Option<Job>, JobError>,
 ) -> Vec<Finding> {
-    let mut findings = vec![card(network, cards)];
-    findings.extend(cards.iter().chain(interfaces).flat_map(port));
-    let has_interface = interfaces.iter().any(|it| it.is_active);
-    findings.extend((!has_interface).then(|| no_interface(network)));
+    let (mut findings, mut has_card) = (Vec::new(), false);
+    for (row, inventory) in inventories {
+        findings.extend(transport(network, row, inventory));
+        findings.extend(inventory.ports.iter().flat_map(port));
+        has_card |= row.adapter.is_some() && !inventory.ports.is_empty();
+    }
     let is_in_job = matches!(job, Ok(Some(_)));
     findings.extend([
-        locked_memory(!cards.is_empty()),
+        locked_memory(has_card),
         fuse(),
         cross_memory(),
         cores(is_in_job),
@@ -72,24 +76,37 @@ pub fn examine(
     findings
 }
 
-fn card(network: &Options, cards: &[Port]) -> Finding {
-    let usable = cards.iter().filter(|port| port.problem.is_none()).count();
-    let is_asked = network.card.is_some() || network.transport.as_deref() == Some("verbs");
-    if usable > 0 {
-        let ports = units::count(cards.len(), "port");
-        return Level::Ok.of("cards", format!("{usable} of {ports} can be used"));
-    }
-    if cards.is_empty() && !is_asked && !verbs::has_card() {
-        let text = "none: nodes will talk over tcp; give sweep and the perftest tools \
-                    --transport tcp, or load the card's driver";
-        return Level::Warn.of("cards", text);
-    }
-    let why = match verbs::Card::open(network) {
-        Err(error) if cards.is_empty() => error.to_string(),
-        _ => "no port can be used".into(),
+/// Whether the transport can be used at all.
+fn transport(network: &Options, row: &Row, inventory: &Inventory) -> Option<Finding> {
+    let is_expected = inventory.is_expected || network.transport.as_deref() == Some(row.name);
+    let level = if is_expected {
+        Level::Fail
+    } else {
+        Level::Warn
     };
-    let text = format!("{why}; jobs between nodes will not start without --transport tcp");
-    Level::Fail.of("cards", text)
+    let (is_card, fallback) = (row.adapter.is_some(), control_transport(false));
+    let Some(why) = &inventory.problem else {
+        let usable = inventory.ports.iter().filter(|it| it.problem.is_none());
+        let ports = units::count(inventory.ports.len(), "port");
+        let text = format!("{} of {ports} can be used", usable.count());
+        return is_card.then(|| Level::Ok.of("cards", text));
+    };
+    let text = match (is_card, is_expected) {
+        (true, false) => format!(
+            "none: nodes will talk over {fallback}; give sweep and the perftest tools \
+             --transport {fallback}, or load the card's driver"
+        ),
+        (true, true) => format!(
+            "no port can be used: {why}; jobs between nodes will not start without --transport \
+             {fallback}"
+        ),
+        _ if row.name == fallback => format!(
+            "{why}, so ranks cannot connect across nodes, even with a card: bring one up with an \
+             address, or choose another --interface"
+        ),
+        _ => format!("{why}, so {} cannot be used", row.name),
+    };
+    Some(level.of(if is_card { "cards" } else { "port" }, text))
 }
 
 fn port(port: &Port) -> Vec<Finding> {
@@ -119,24 +136,6 @@ fn port(port: &Port) -> Vec<Finding> {
     findings
 }
 
-fn no_interface(network: &Options) -> Finding {
-    let problem = "ranks cannot meet across nodes, even over verbs";
-    match &network.interface {
-        Some(name) => Level::Fail.of(
-            "port",
-            format!("{name} is missing, down or has no address: choose another --interface"),
-        ),
-        None if ports::has_interface() => Level::Fail.of(
-            "port",
-            format!("no interface is up and has an address, so {problem}: bring one up"),
-        ),
-        None => Level::Warn.of(
-            "port",
-            format!("no interface has an address, so {problem}: give one an address"),
-        ),
-    }
-}
-
 fn locked_memory(has_card: bool) -> Finding {
     let topic = "locked memory";
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap_or_default();
@@ -158,8 +157,8 @@ fn locked_memory(has_card: bool) -> Finding {
 /// only in a user namespace, as in a rootless container.
 fn may_lock_any(process: &Path) -> bool {
     const CAP_IPC_LOCK: u64 = 1 << 14;
-    let status = ports::read(process, "status").unwrap_or_default();
-    let has_all_users = ports::read(process, "uid_map").is_none_or(|it| it.ends_with("4294967295"));
+    let status = read_sysfs(process, "status").unwrap_or_default();
+    let has_all_users = read_sysfs(process, "uid_map").is_none_or(|it| it.ends_with("4294967295"));
     let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let mask = mask.and_then(|it| u64::from_str_radix(it.trim(), 16).ok());
     has_all_users && mask.is_some_and(|mask| mask & CAP_IPC_LOCK != 0)
@@ -167,7 +166,7 @@ fn may_lock_any(process: &Path) -> bool {
 
 fn is_on_path(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    std::env::split_paths(&path).any(|directory| directory.join(program).is_file())
 }
 
 fn fuse() -> Finding {
@@ -232,16 +231,16 @@ fn cores(is_in_job: bool) -> Finding {
     Level::Warn.of("cores", format!("{have}, {problem}"))
 }
 
-pub fn crowding() -> Finding {
+pub fn oversubscribed() -> Finding {
     let text = "ranks outnumber the CPUs that they may use, and will take turns: start fewer";
     Level::Warn.of("cores", text)
 }
 
 fn clock() -> Finding {
     const READS: u64 = 100;
-    let folder = Path::new("/sys/devices/system/clocksource/clocksource0");
+    let directory = Path::new("/sys/devices/system/clocksource/clocksource0");
     let [source, choices] = ["current_clocksource", "available_clocksource"]
-        .map(|file| ports::read(folder, file).unwrap_or("unknown".into()));
+        .map(|file| read_sysfs(directory, file).unwrap_or("unknown".into()));
     let cost = |_| {
         let start = clock::now();
         (0..READS).fold(start, |_, _| clock::now()) - start
@@ -255,7 +254,7 @@ fn clock() -> Finding {
             format!(
                 "{source} is slow to read or coarse, which spoils latencies: choose another of \
                  {choices:?} in {}",
-                folder.display()
+                directory.display()
             ),
         ),
     }

@@ -56,7 +56,7 @@ pub fn find(nodes: &[&[Port]]) -> Vec<(Finding, Vec<usize>)> {
                 "no active port like {}: check its cable and driver",
                 port.name
             );
-            found.push((Level::Odd.of("port", text), lacking));
+            found.push((Level::Mismatch.of("port", text), lacking));
         }
         for (topic, spell, remedy) in FACTS {
             let values = Vec::from_iter(rail.iter().map(|port| spell((*port)?)));
@@ -74,7 +74,7 @@ pub fn find(nodes: &[&[Port]]) -> Vec<(Finding, Vec<usize>)> {
             }
             found.extend(odd.into_iter().map(|((name, value), nodes)| {
                 let text = format!("{name} has {value}, against {usual} on {others}: {remedy}");
-                (Level::Odd.of(topic, text), nodes)
+                (Level::Mismatch.of(topic, text), nodes)
             }));
         }
     }

@@ -3,8 +3,8 @@
 mod checks;
 mod differences;
 
-use crate::nodes::{self, Presence};
-use crate::ports::{self, Port};
+use crate::nodes::{self, Placement};
+use crate::ports::Port;
 use crate::{Result, units};
 use checks::{Finding, Level};
 use kernel_sim::job::{Job, JobError};
@@ -28,11 +28,11 @@ pub struct Options {
 
 /// What one rank found on its node.
 #[derive(Serialize, Deserialize)]
-struct Chart {
-    presence: Presence,
+struct Checkup {
+    placement: Placement,
     findings: Vec<Finding>,
-    cards: Vec<Port>,
-    interfaces: Vec<Port>,
+    /// Each transport's.
+    ports: Vec<Vec<Port>>,
 }
 
 /// Returns whether nothing will fail and no node differs.
@@ -42,33 +42,32 @@ pub fn main(options: &Options) -> Result<bool> {
         true => Ok(None),
         false => Job::from_environment(),
     };
-    let cards = ports::cards(&network);
-    let interfaces = ports::interfaces(network.interface.as_deref());
-    let chart = Chart {
-        presence: Presence::this(),
-        findings: checks::examine(&network, &cards, &interfaces, &job),
-        cards,
-        interfaces,
+    let rows = transports::TABLE.iter().filter(|row| row.ports.is_some());
+    let inventories = Vec::from_iter(rows.map(|row| (row, row.inventory(&network))));
+    let checkup = Checkup {
+        placement: Placement::this(job.iter().flatten().next().map_or(0, Job::rank)),
+        findings: checks::examine(&network, &inventories, &job),
+        ports: inventories.into_iter().map(|it| it.1.ports).collect(),
     };
     let Ok(Some(job)) = job else {
-        return Ok(report(&[chart]));
+        return Ok(report(&[checkup]));
     };
-    let charts = gather(&job, "chart", 0, &chart)?;
-    let is_well = charts.is_empty() || report(&charts);
+    let checkups = gather(&job, "checkup", 0, &checkup)?;
+    let is_well = checkups.is_empty() || report(&checkups);
     job.fence()?;
     job.finalize()?;
     Ok(is_well)
 }
 
 /// Prints all that the first node found, what is amiss on the others, and how they differ.
-fn report(charts: &[Chart]) -> bool {
-    let ranks = Vec::from_iter(charts.iter().map(|chart| chart.presence.clone()));
+fn report(checkups: &[Checkup]) -> bool {
+    let ranks = Vec::from_iter(checkups.iter().map(|checkup| checkup.placement.clone()));
     let members = nodes::members(&ranks);
     let firsts = nodes::firsts(&members);
     let mut lines: Vec<(Finding, Vec<usize>)> = Vec::new();
     let mut places = HashMap::new();
     for &rank in &firsts {
-        for finding in &charts[rank].findings {
+        for finding in &checkups[rank].findings {
             if rank == 0 || finding.level != Level::Ok || places.contains_key(finding) {
                 let place = *places.entry(finding).or_insert(lines.len());
                 lines.extend((place == lines.len()).then(|| (finding.clone(), Vec::new())));
@@ -76,13 +75,12 @@ fn report(charts: &[Chart]) -> bool {
             }
         }
     }
-    let mut crowded = nodes::crowded(&ranks);
-    crowded.retain(|rank| firsts.contains(rank));
-    lines.extend((!crowded.is_empty()).then(|| (checks::crowding(), crowded)));
-    let ports_of = |kind: fn(&Chart) -> &[Port]| {
-        Vec::from_iter(firsts.iter().map(|&rank| kind(&charts[rank])))
-    };
-    for ports in [ports_of(|it| &it.cards), ports_of(|it| &it.interfaces)] {
+    let mut oversubscribed = nodes::oversubscribed(&ranks);
+    oversubscribed.retain(|rank| firsts.contains(rank));
+    lines.extend((!oversubscribed.is_empty()).then(|| (checks::oversubscribed(), oversubscribed)));
+    for transport in 0..checkups[0].ports.len() {
+        let ports_of = |&rank: &usize| checkups[rank].ports.get(transport).map_or(&[][..], |it| it);
+        let ports = Vec::from_iter(firsts.iter().map(ports_of));
         for (finding, nodes) in differences::find(&ports) {
             lines.push((finding, nodes.iter().map(|&node| firsts[node]).collect()));
         }
@@ -93,7 +91,7 @@ fn report(charts: &[Chart]) -> bool {
         print(finding, &members, (ranks != &firsts).then_some(ranks));
     }
     let count = |level| lines.iter().filter(|it| it.0.level == level).count();
-    let [warnings, failures, differences] = [Level::Warn, Level::Fail, Level::Odd].map(count);
+    let [warnings, failures, differences] = [Level::Warn, Level::Fail, Level::Mismatch].map(count);
     let mut totals = vec![
         units::count(failures, "failure"),
         units::count(warnings, "warning"),
@@ -105,7 +103,7 @@ fn report(charts: &[Chart]) -> bool {
 
 /// `ranks` are given unless the finding holds on every node.
 fn print(finding: &Finding, members: &[Member], ranks: Option<&Vec<usize>>) {
-    let level = format!("{:?}", finding.level).to_lowercase();
+    let level = ["ok", "warn", "fail", "odd"][finding.level as usize];
     let nodes = ranks.map_or(String::new(), |it| {
         format!("on {}: ", nodes::list(members, it))
     });

@@ -58,7 +58,22 @@ struct Parts<'a> {
     switches: Vec<Option<u32>>,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    fn new(fabric: &'a Fabric, symptom: Symptom) -> Self {
+        let mut firsts = HashMap::new();
+        let switches = fabric.members.iter().zip(0..);
+        let switches =
+            switches.map(|(it, rank)| Some(*firsts.entry(it.group.as_ref()?).or_insert(rank)));
+        Self {
+            fabric,
+            is_directed: matches!(
+                symptom,
+                Symptom::Bandwidth | Symptom::Loss | Symptom::Corrupt
+            ),
+            switches: switches.collect(),
+        }
+    }
+
     fn rail(&self, path: Path) -> Option<usize> {
         (self.fabric.rails.len() > 1).then_some(path.rail)
     }
@@ -136,17 +151,28 @@ impl Parts<'_> {
 
 /// Blames the `node`, or else the one pair of all these `paths`, without weighing anything.
 pub fn assign(fabric: &Fabric, node: Option<u32>, paths: Vec<Path>) -> Blamed {
-    let parts = Parts {
-        fabric,
-        is_directed: false,
-        switches: Vec::new(),
-    };
-    let mut blamed = parts.own_pair(paths);
+    let mut blamed = Parts::new(fabric, Symptom::Flapping).own_pair(paths);
     if let Some(node) = node {
         blamed.part.culprit = blamed.part.rail.map_or(Culprit::Node, |_| Culprit::Port);
         blamed.part.at = [node; 2];
     }
     blamed
+}
+
+/// Those of the `paths` that go through none of the `avoided` parts.
+pub fn avoiding(
+    fabric: &Fabric,
+    symptom: Symptom,
+    paths: &[Path],
+    avoided: BTreeSet<Part>,
+) -> Vec<Path> {
+    let parts = Parts::new(fabric, symptom);
+    let is_clear = |&path: &Path| {
+        let mut is_clear = true;
+        parts.of(path, |part| is_clear &= !avoided.contains(&part));
+        is_clear
+    };
+    paths.iter().copied().filter(is_clear).collect()
 }
 
 /// Explains every one of the `bad` paths, once. They are in order, and the rest of the `tested`
@@ -160,19 +186,7 @@ pub fn explain(
     if bad.is_empty() {
         return Vec::new();
     }
-    let is_directed = matches!(
-        symptom,
-        Symptom::Bandwidth | Symptom::Loss | Symptom::Corrupt
-    );
-    let mut firsts = HashMap::new();
-    let switches = fabric.members.iter().zip(0..);
-    let switches =
-        switches.map(|(it, rank)| Some(*firsts.entry(it.group.as_ref()?).or_insert(rank)));
-    let parts = Parts {
-        fabric,
-        is_directed,
-        switches: switches.collect(),
-    };
+    let parts = Parts::new(fabric, symptom);
     let mut suspects = HashMap::<Part, Suspect>::new();
     for (&path, index) in bad.iter().zip(0..) {
         parts.of(path, |part| {

@@ -2,7 +2,8 @@
 
 use super::fabric::{Fabric, Path};
 use super::pair::{Outcome, Reading};
-use measure::record::sweep::{Counts, Matrix, Rail, Symptom};
+use kernel_sim::transport::Traffic;
+use measure::record::sweep::{Matrix, Rail, Symptom};
 use std::collections::{BTreeMap, HashMap};
 
 /// The circumstances of a test.
@@ -26,11 +27,11 @@ pub struct Test {
     pub stage: Stage,
     /// None if it failed.
     pub reading: Option<Reading>,
-    pub counts: Counts,
+    pub counts: Traffic,
 }
 
 pub struct Evidence {
-    /// Each path's best figures.
+    /// Each path's best results.
     pub rails: Vec<Rail>,
     /// Every test of each path that was tested twice, failed, stalled or needed a retransmission.
     pub histories: BTreeMap<Path, Vec<Test>>,
@@ -66,7 +67,7 @@ impl Evidence {
         let path = Path { rail, from, to };
         if fabric.crosses_link(path) {
             self.scores.entry((rail, to)).or_default()[usize::from(result.is_ok())] += 1;
-            self.lacks_counts |= matches!(result, Ok((_, Counts { packets: 0, .. })));
+            self.lacks_counts |= matches!(result, Ok((_, Traffic { packets: 0, .. })));
         }
         let (reading, counts) = result.as_ref().ok().copied().unzip();
         let test = Test {
@@ -76,10 +77,10 @@ impl Evidence {
         };
         let best = self.best(path);
         if stage != Stage::Round || reading.is_none() || test.counts.has_trouble() {
-            let first = best.map(|figures| Test {
+            let first = best.map(|values| Test {
                 stage: Stage::Round,
-                reading: Some(Reading::Speed(figures)),
-                counts: Counts::default(),
+                reading: Some(Reading::Speed(values)),
+                counts: Traffic::default(),
             });
             let history = self.histories.entry(path);
             history.or_insert_with(|| Vec::from_iter(first)).push(test);
@@ -121,9 +122,9 @@ impl Evidence {
 
     /// The best bandwidth and latency of a path that has passed a test.
     pub fn best(&self, Path { rail, from, to }: Path) -> Option<[f32; 2]> {
-        let figure = |matrix: &Matrix| Some(matrix.get(from, to)? as f32);
+        let value = |matrix: &Matrix| Some(matrix.get(from, to)? as f32);
         let rail = &self.rails[rail];
-        Some([figure(&rail.bandwidth)?, figure(&rail.latency)?])
+        Some([value(&rail.bandwidth)?, value(&rail.latency)?])
     }
 
     pub fn tests(&self, path: Path) -> impl Iterator<Item = &Test> {
@@ -131,7 +132,7 @@ impl Evidence {
     }
 
     /// The sums over all of a path's tests.
-    pub fn counts(&self, path: Path) -> Counts {
+    pub fn counts(&self, path: Path) -> Traffic {
         self.tests(path).map(|test| test.counts).sum()
     }
 

@@ -1,10 +1,11 @@
 //! What there is to test: the ranks and their ports. Also the faults that need no traffic to show.
 
-use super::job::Inventory;
 use crate::ports::{self, Port};
 use crate::{nodes, units};
+use kernel_sim::transport::inventory::{Counter, Inventory};
 use kernel_sim::transport::torus::Shape;
 use measure::record::sweep::{self, Culprit, Fault, Member, Sweep, Symptom};
+use measure::record::{Rank, Settings};
 use std::collections::{BTreeMap, HashMap};
 
 /// One direction between two ranks, on one rail.
@@ -39,6 +40,12 @@ impl Path {
 pub struct Fabric {
     /// The one between nodes.
     pub transport: String,
+    /// A model's parameters and faults.
+    pub settings: Settings,
+    /// Where each rank of a job runs.
+    pub placements: Vec<Rank>,
+    /// Whether some ranks must take turns on a core.
+    pub is_oversubscribed: bool,
     pub members: Vec<Member>,
     /// Each rank's usable port on each rail.
     pub rails: Vec<Vec<Option<Port>>>,
@@ -49,14 +56,14 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub fn new(transport: String, members: Vec<Member>, inventories: &[Inventory]) -> Self {
+    pub fn new(transport: &str, members: Vec<Member>, inventories: &[Inventory]) -> Self {
         let firsts = nodes::firsts(&members);
         let mut fabric = Self {
-            transport,
+            transport: transport.into(),
             members,
             ..Self::default()
         };
-        let ports_of = |&rank: &usize| inventories[rank].as_deref().unwrap_or_default();
+        let ports_of = |&rank: &usize| inventories[rank].ports.as_slice();
         let rails = ports::rails(&Vec::from_iter(firsts.iter().map(ports_of)));
         for rail in &rails {
             let port = |member: &Member| {
@@ -66,13 +73,14 @@ impl Fabric {
             fabric.rails.push(fabric.members.iter().map(port).collect());
         }
 
-        let transport = fabric.transport.clone();
-        let why_none = |node: usize| match &inventories[firsts[node]] {
-            Err(why) => Some(why.as_str()),
-            Ok(_) if rails.iter().any(|rail| rail[node].is_some()) => None,
-            Ok(_) => Some("other nodes have the same addresses"),
+        let why_none = |node: usize| match &inventories[firsts[node]].problem {
+            Some(why) => Some(why.as_str()),
+            None if rails.iter().any(|rail| rail[node].is_some()) => None,
+            None => Some("other nodes have the same addresses"),
         };
-        if let Some(why) = why_none(0).filter(|_| rails.is_empty()) {
+        if let Some(why) =
+            why_none(0).filter(|_| (0..firsts.len()).all(|it| why_none(it).is_some()))
+        {
             let remedy = "choose another --transport, --card or --interface";
             let text = format!("cluster: no node can use {transport}: {why}; {remedy}");
             fabric.blame(Culprit::Cluster, 0, None, Symptom::Missing, text);
@@ -241,39 +249,49 @@ impl Fabric {
     }
 
     /// A rail's ports for the record, with their counters then and `now`. Errors that rose are a
-    /// fault however good the figures, since retries hide them.
+    /// fault however good the results, since retries hide them.
     pub fn close(&mut self, rail: usize, now: &[Inventory]) -> Vec<Option<sweep::Port>> {
-        let close = |(rank, port): (usize, &Option<Port>)| {
-            let port = port.as_ref()?;
-            let mut listed = now.get(rank).into_iter().flatten().flatten();
-            let later = listed.find(|it| it.name == port.name);
-            let both = |(name, &before): (&String, _)| {
-                Some((name.clone(), [before, *later?.counters.get(name)?]))
+        let mut closed = Vec::new();
+        for (rank, port) in self.rails[rail].clone().into_iter().enumerate() {
+            let Some(port) = port else {
+                closed.push(None);
+                continue;
             };
-            Some(sweep::Port {
-                name: port.name.clone(),
-                rate: port.rate,
-                counters: port.counters.iter().filter_map(both).collect(),
-            })
-        };
-        let ports = Vec::from_iter(self.rails[rail].iter().enumerate().map(close));
-        for rank in nodes::firsts(&self.members) {
-            let counters = ports[rank].iter().flat_map(|port| &port.counters);
-            let errors = counters.filter(|it| ports::ERRORS.contains(&it.0.as_str()));
-            for (name, &[before, after]) in errors {
-                let rise = after.saturating_sub(before);
-                let change = match rise {
-                    0 if !ports::is_full(name, after) => continue,
-                    0 => {
-                        format!("is full at {after}, and hides errors until perfquery -R resets it")
-                    }
-                    _ => format!("rose by {rise}"),
+            let later = now
+                .get(rank)
+                .and_then(|it| it.ports.iter().find(|it| it.name == port.name));
+            let mut counters = BTreeMap::new();
+            for (name, (kind, before)) in port.counters {
+                let Some(&(_, after)) = later.and_then(|it| it.counters.get(&name)) else {
+                    continue;
                 };
-                let place = self.place(rank, Some(rail));
-                let text = format!("{place}: {name} {change}: check its cable");
-                self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
+                if let Some(change) = alarm(kind, before, after)
+                    && self.members[rank].node as usize == rank
+                {
+                    let place = self.place(rank, Some(rail));
+                    let text = format!("{place}: {name} {change}: check its cable");
+                    self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
+                }
+                counters.insert(name, [before, after]);
             }
+            let (name, rate) = (port.name, port.rate);
+            closed.push(Some(sweep::Port {
+                name,
+                rate,
+                counters,
+            }));
         }
-        ports
+        closed
+    }
+}
+
+/// What is wrong with a counter that went from `before` to `after`.
+fn alarm(kind: Counter, before: u64, after: u64) -> Option<String> {
+    match kind {
+        Counter::Errors(_) if after > before => Some(format!("rose by {}", after - before)),
+        Counter::Errors(bits) if after.trailing_ones() >= bits => Some(format!(
+            "is full at {after}, and hides errors until perfquery -R resets it"
+        )),
+        _ => None,
     }
 }

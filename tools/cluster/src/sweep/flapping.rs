@@ -35,7 +35,7 @@ impl Suspect {
 pub fn is_dip(evidence: &Evidence, limits: &Limits, path: Path, test: &Test) -> bool {
     match test.reading {
         None => true,
-        _ if test.counts.stalls > 0 => true,
+        _ if limits.has_stalled(test.counts) => true,
         Some(Reading::Loss { .. }) => false,
         Some(Reading::Speed([rate, _])) => evidence
             .best(path)

@@ -4,138 +4,135 @@
 use super::fabric::Fabric;
 use super::pair::{self, Outcome, Plan};
 use super::schedule::Batch;
-use super::survey::Bench;
+use super::survey::Tester;
 use crate::Result;
-use crate::nodes::{self, Presence};
-use crate::ports::{self, Port};
+use crate::nodes::{self, Placement};
 use kernel_sim::job::Job;
 use kernel_sim::open::Options;
+use kernel_sim::transport::inventory::Inventory;
 use measure::End;
 use measure::clock::{self, Clock};
 use measure::connect::{PortChannel, Session};
+use measure::network::{control_transport, default_transport};
 use measure::output::complain;
 use measure::pairing::gather;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
-use verbs::Card;
+use transports::Row;
 
 /// What rank 0 tells the others.
 #[derive(Serialize, Deserialize)]
-enum Order {
-    /// Open the lines, and list the ports of this transport.
-    Begin {
-        transport: String,
-        is_one_node: bool,
-    },
+enum Command {
     Test(Batch),
     /// List the ports again, for their counters.
     Count,
     End,
 }
 
-/// A rank's ports, or why it has none.
-pub type Inventory = std::result::Result<Vec<Port>, String>;
-
 /// One rank's part in the sweep.
-pub struct Player {
+pub struct Worker {
     job: Job,
     network: Options,
+    /// The transport under test.
+    row: &'static Row,
     is_one_node: bool,
-    line: Option<PortChannel>,
-    /// Counts orders and steps, to make keys and conversations unique.
+    channel: PortChannel,
+    /// Counts commands and steps, to make keys and conversations unique.
     serial: u32,
 }
 
-impl Player {
-    /// Returns where every rank is, on rank 0.
-    pub fn join(job: Job, network: Options) -> Result<(Self, Vec<Presence>)> {
-        let ranks = gather(&job, "presence", 0, &Presence::this())?;
-        let player = Self {
+/// Gives every rank the `value` of rank 0, which alone has one.
+fn broadcast<T: Serialize + DeserializeOwned>(
+    job: &Job,
+    name: &str,
+    value: Option<T>,
+) -> Result<T> {
+    if let Some(value) = &value {
+        job.publish(name, &serde_json::to_vec(value)?)?;
+    }
+    job.fence()?;
+    value.map_or_else(|| Ok(serde_json::from_slice(&job.get_from(0, name)?)?), Ok)
+}
+
+impl Worker {
+    /// Every rank calls this. Rank 0 also learns what there is to test.
+    pub fn join(job: Job, mut network: Options) -> Result<(Self, Option<Fabric>)> {
+        let ranks = gather(&job, "placement", 0, &Placement::this(job.rank()))?;
+        let (members, is_root) = (nodes::members(&ranks), job.rank() == 0);
+        let is_one_node = nodes::firsts(&members).len() == 1;
+        let usual = default_transport(&network, is_one_node);
+        let choice = (
+            network.transport.take().unwrap_or(usual.into()),
+            is_one_node,
+        );
+        let (transport, is_one_node) = broadcast(&job, "transport", is_root.then_some(choice))?;
+        let row = transports::named(&transport)?;
+        network.transport = Some(transport);
+        if is_one_node {
+            network.interface.get_or_insert("lo".into());
+        }
+
+        // The control channel keeps two sockets for each rank that it has met.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        // A node that lacks the interface is a fault to report, so the job must still start.
+        let mut control = network.clone();
+        let inventory = transports::named(control_transport(is_one_node))?.inventory(&control);
+        control.interface.take_if(|_| inventory.problem.is_some());
+        let worker = Self {
+            channel: PortChannel::join(&job, &control, is_one_node)?,
             job,
             network,
-            is_one_node: false,
-            line: None,
+            row,
+            is_one_node,
             serial: 0,
         };
-        Ok((player, ranks))
+        let inventories = worker.list_ports()?;
+        let fabric = is_root.then(|| Fabric {
+            is_oversubscribed: !nodes::oversubscribed(&ranks).is_empty(),
+            placements: ranks.into_iter().map(|it| it.rank).collect(),
+            ..Fabric::new(row.name, members, &inventories)
+        });
+        Ok((worker, fabric))
     }
 
     /// Does what rank 0 says, to the end.
     pub fn follow(mut self) -> Result<()> {
         loop {
-            self.serial += 1;
-            self.job.fence()?;
-            match serde_json::from_slice(&self.job.get(&self.key("order"))?)? {
-                Order::Begin {
-                    transport,
-                    is_one_node,
-                } => _ = self.open(transport, is_one_node)?,
-                Order::Test(batch) => _ = self.play(&batch, &mut || {})?,
-                Order::Count => _ = self.list_ports()?,
-                Order::End => return Ok(self.job.finalize()?),
+            match self.command(None)? {
+                Command::Test(batch) => _ = self.run_batch(&batch, &mut || {})?,
+                Command::Count => _ = self.list_ports()?,
+                Command::End => return Ok(self.job.finalize()?),
             }
         }
     }
 
-    fn key(&self, name: &str) -> String {
-        format!("{name}-{}", self.serial)
-    }
-
-    fn order(&mut self, order: &Order) -> Result<()> {
-        self.serial += 1;
-        (self.job).put(&self.key("order"), &serde_json::to_vec(order)?)?;
-        Ok(self.job.fence()?)
-    }
-
-    /// Has every rank get ready, and learns what there is to test.
-    pub fn begin(&mut self, ranks: &[Presence]) -> Result<Fabric> {
-        let members = nodes::members(ranks);
-        let is_one_node = nodes::firsts(&members).len() == 1;
-        let is_local = is_one_node && self.network.card.is_none();
-        let usual = if is_local { "shm" } else { "verbs" };
-        let transport = self.network.transport.clone().unwrap_or(usual.into());
-        self.order(&Order::Begin {
-            transport: transport.clone(),
-            is_one_node,
-        })?;
-        let inventories = self.open(transport.clone(), is_one_node)?;
-        Ok(Fabric::new(transport, members, &inventories))
-    }
-
     /// Lets the other ranks go.
     pub fn end(mut self) -> Result<()> {
-        self.order(&Order::End)?;
+        self.command(Some(Command::End))?;
         measure::repeat::go_on()?;
         Ok(self.job.finalize()?)
     }
 
-    fn open(&mut self, transport: String, is_one_node: bool) -> Result<Vec<Inventory>> {
-        if is_one_node && transport == "tcp" {
-            self.network.interface.get_or_insert("lo".into());
-        }
-        (self.network.transport, self.is_one_node) = (Some(transport), is_one_node);
-        // A line keeps two sockets for each rank that it has met.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let exists = |name: &String| ports::interfaces(Some(name)).iter().any(|it| it.is_active);
-        let for_line = Options {
-            // A node that lacks the interface is a fault to report, so the job must still start.
-            interface: self.network.interface.clone().filter(exists),
-            ..self.network.clone()
-        };
-        self.line = Some(PortChannel::join(&self.job, &for_line, is_one_node)?);
-        self.list_ports()
+    /// Rank 0 gives the next command, and the others get it.
+    fn command(&mut self, command: Option<Command>) -> Result<Command> {
+        self.serial += 1;
+        broadcast(&self.job, &format!("command-{}", self.serial), command)
     }
 
     fn list_ports(&self) -> Result<Vec<Inventory>> {
-        let inventory = inventory(&self.network);
-        Ok(gather(&self.job, &self.key("ports"), 0, &inventory)?)
+        let (name, ports) = (
+            format!("ports-{}", self.serial),
+            self.row.inventory(&self.network),
+        );
+        Ok(gather(&self.job, &name, 0, &ports)?)
     }
 
-    fn play(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
+    fn run_batch(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let (rank, mut outcomes) = (self.job.rank() as usize, Vec::new());
         let deadline = self.deadline(&batch.plan);
         for step in &batch.steps {
@@ -146,12 +143,12 @@ impl Player {
                 let _watch = self.watch(deadline * 4, Some(partner))?;
                 let end = self.end_towards(partner, &batch.plan);
                 let mut session = Session::new(end, "sweep", self.network_towards(partner, batch));
-                let figures = clock::run(async {
+                let values = clock::run(async {
                     let result = test(&mut session, &batch.plan).await;
                     pair::conclude(&mut session.end, result).await
                 });
-                silent = figures.is_err().then_some(partner);
-                outcomes.push(Outcome(partner, rank, figures));
+                silent = values.is_err().then_some(partner);
+                outcomes.push(Outcome(partner, rank, values));
             }
             // A live rank needs at most one deadline for its test and one to close. The rank whose
             // partner was silent speaks first, as it has a name to give.
@@ -159,7 +156,12 @@ impl Player {
             self.job.fence()?;
             stepped();
         }
-        let outcomes = gather(&self.job, &self.key("outcomes"), 0, &outcomes)?;
+        let outcomes = gather(
+            &self.job,
+            &format!("outcomes-{}", self.serial),
+            0,
+            &outcomes,
+        )?;
         Ok(outcomes.into_iter().flatten().collect())
     }
 
@@ -187,10 +189,10 @@ impl Player {
     }
 
     fn end_towards(&self, partner: usize, plan: &Plan) -> End {
-        let line = self.line.clone().expect("the sweep has begun");
-        line.turn_to(partner as u32, self.serial);
+        let channel = self.channel.clone();
+        channel.turn_to(partner as u32, self.serial);
         let side = pair::side(self.job.rank() as usize, partner);
-        let mut end = End::new(side, Clock::Real, line);
+        let mut end = End::new(side, Clock::Real, channel);
         end.time_limit = self.deadline(plan);
         end
     }
@@ -199,25 +201,23 @@ impl Player {
         let seat = |rank: usize| batch.seats[rank].as_ref().expect("both ends have seats");
         let (node, port) = seat(self.job.rank() as usize);
         let mut network = self.network.clone();
-        match network.transport.as_deref() {
-            _ if *node == seat(partner).0 && !self.is_one_node => {
-                network.transport = Some("shm".into());
-            }
-            Some("verbs") => network = Port::select(port, &network),
-            _ => network.interface = Some(port.clone()),
+        if *node == seat(partner).0 && !self.is_one_node {
+            network.transport = Some(control_transport(true).into());
+        } else if let Some(ports) = &self.row.ports {
+            (ports.select)(&mut network, port);
         }
         network
     }
 }
 
-impl Bench for Player {
+impl Tester for Worker {
     fn run(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
-        self.order(&Order::Test(batch.clone()))?;
-        self.play(batch, stepped)
+        self.command(Some(Command::Test(batch.clone())))?;
+        self.run_batch(batch, stepped)
     }
 
     fn inventories(&mut self) -> Result<Vec<Inventory>> {
-        self.order(&Order::Count)?;
+        self.command(Some(Command::Count))?;
         self.list_ports()
     }
 }
@@ -227,24 +227,4 @@ async fn test(session: &mut Session, plan: &Plan) -> measure::Result<pair::Measu
     session.handshake().await?;
     let (mut adapter, limits) = session.adapter(|_| {}).await?;
     plan.test(&mut session.end, adapter.as_mut(), limits).await
-}
-
-fn inventory(network: &Options) -> Inventory {
-    match network.transport.as_deref() {
-        Some("verbs") => match (ports::cards(network), Card::open(network)) {
-            (ports, Err(error)) if !ports.iter().any(|it| it.problem.is_none()) => {
-                Err(error.to_string())
-            }
-            (ports, _) => Ok(ports),
-        },
-        Some("tcp") => match (
-            ports::interfaces(network.interface.as_deref()),
-            &network.interface,
-        ) {
-            (ports, _) if ports.iter().any(|it| it.is_active) => Ok(ports),
-            (_, Some(name)) => Err(format!("{name} is missing, down or has no address")),
-            (_, None) => Err("no interface is up and has an address".into()),
-        },
-        _ => Ok(vec![Port::named("shm", None)]),
-    }
 }

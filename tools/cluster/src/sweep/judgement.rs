@@ -7,7 +7,8 @@ use super::flapping::{self, Suspect};
 use super::limits::{Limits, Metric};
 use super::pair::Reading;
 use crate::units;
-use measure::record::sweep::{Counts, Culprit, Fault, Mark, PathCounts, Rail, Symptom};
+use kernel_sim::transport::Traffic;
+use measure::record::sweep::{Culprit, Fault, Mark, PathCounts, Rail, Symptom};
 use std::collections::{BTreeSet, HashMap};
 
 /// The smallest share of packets whose loss is a fault, and the fewest packets.
@@ -62,45 +63,59 @@ impl<'a> Judgement<'a> {
     /// Blames the `bad` paths, which are in order. The other paths that `count` clear their parts.
     fn explain(&mut self, symptom: Symptom, mut bad: Vec<Path>, counts: impl Fn(&Path) -> bool) {
         bad.retain(&counts);
-        let passed = Metric::Bandwidth.figures(&self.evidence.rails);
+        let passed = Metric::Bandwidth.values(&self.evidence.rails);
         let good = passed.map(|it| it.0).filter(counts);
-        for blamed in blame::explain(self.fabric, symptom, &bad, good) {
-            self.look_within(symptom, &blamed.paths, &[&blamed]);
-            self.findings.push(Finding { symptom, blamed });
-        }
+        self.add(symptom, blame::explain(self.fabric, symptom, &bad, good));
     }
 
-    /// A wide fault must not hide a narrower one, so its paths are also compared with each other.
-    fn look_within(&mut self, symptom: Symptom, paths: &[Path], wider: &[&Blamed]) {
+    /// Adds parts that were blamed together. A wide fault must not hide a narrower one, so each
+    /// part's paths are then compared with each other.
+    fn add(&mut self, symptom: Symptom, together: Vec<Blamed>) {
+        let wide = Vec::from_iter(together.iter().filter(|it| !it.part.is_narrow()));
+        let within = wide.iter().map(|blamed| {
+            // A path that also crosses another faulty part has a reason to be worse.
+            let others = wide.iter().map(|it| it.part);
+            let others =
+                others.filter(|it| *it != blamed.part && it.culprit >= blamed.part.culprit);
+            let paths = blame::avoiding(self.fabric, symptom, &blamed.paths, others.collect());
+            let worse = self.worse_among(symptom, &paths);
+            blame::explain(self.fabric, symptom, &worse, paths.into_iter())
+        });
+        let within = Vec::from_iter(within);
+        for blamed in together {
+            let is_same = |it: &Finding| it.symptom == symptom && it.blamed.part == blamed.part;
+            if blamed.part.is_narrow() || !self.findings.iter().any(is_same) {
+                self.findings.push(Finding { symptom, blamed });
+            }
+        }
+        within.into_iter().for_each(|it| self.add(symptom, it));
+    }
+
+    /// Those of the bad `paths` that are much worse than the rest.
+    fn worse_among(&self, symptom: Symptom, paths: &[Path]) -> Vec<Path> {
         let quality = |&path: &Path| match Metric::of(symptom) {
-            Some(metric) => self.limits.quality(metric, path, self.figure(metric, path)),
+            Some(metric) => self.limits.quality(metric, path, self.value(metric, path)),
             None => self.loss(path).share_lost().recip(),
         };
         let share = match Metric::of(symptom) {
-            _ if wider.iter().any(|it| it.part.is_narrow()) => return,
             Some(metric) => self.limits.tolerated(metric),
             None if symptom == Symptom::Loss => WORSE_LOSS.recip(),
-            None => return,
+            None => return Vec::new(),
         };
         let mut qualities = Vec::from_iter(paths.iter().map(quality));
         let usual = Metric::Bandwidth.quantile(&mut qualities, 0.75);
         let mut worse = paths.to_vec();
         worse.retain(|path| usual.is_some_and(|usual| quality(path) < share * usual));
-        for blamed in blame::explain(self.fabric, symptom, &worse, paths.iter().copied()) {
-            self.look_within(symptom, &blamed.paths, &[wider, &[&blamed]].concat());
-            if wider.iter().all(|it| it.part != blamed.part) {
-                self.findings.push(Finding { symptom, blamed });
-            }
-        }
+        worse
     }
 
-    fn figure(&self, metric: Metric, path: Path) -> f64 {
+    fn value(&self, metric: Metric, path: Path) -> f64 {
         self.evidence.best(path).expect("it was measured")[metric as usize].into()
     }
 
     /// What a path's probe counted. Only without one do its streams count: they may have overflowed
     /// a switch's buffers.
-    fn loss(&self, path: Path) -> Counts {
+    fn loss(&self, path: Path) -> Traffic {
         let probe = self
             .evidence
             .tests(path)
@@ -129,8 +144,8 @@ impl<'a> Judgement<'a> {
             .filter(|it| it.symptom == Symptom::Loss && it.blamed.part.culprit >= Culprit::Node);
         let local = BTreeSet::from_iter(local.flat_map(|it| it.blamed.pairs()));
         for metric in Metric::BOTH {
-            let figures = metric.figures(&self.evidence.rails);
-            let bad = figures.filter(|it| self.limits.missed(metric, it.0, it.1).is_some());
+            let values = metric.values(&self.evidence.rails);
+            let bad = values.filter(|it| self.limits.missed(metric, it.0, it.1).is_some());
             let bad = bad.map(|it| it.0).collect();
             self.explain(metric.symptom(), bad, |path| !local.contains(&path.pair()));
         }
@@ -173,9 +188,9 @@ impl<'a> Judgement<'a> {
     fn was_bad(&self, stage: Stage, pair: Path) -> bool {
         let is_bad = |path, test: &Test| match test.reading {
             None => true,
-            _ if test.counts.lost + test.counts.stalls > 0 => true,
+            _ if test.counts.lost > 0 || self.limits.has_stalled(test.counts) => true,
             Some(Reading::Loss { .. }) => false,
-            Some(Reading::Speed(figures)) => (Metric::BOTH.into_iter().zip(figures))
+            Some(Reading::Speed(values)) => (Metric::BOTH.into_iter().zip(values))
                 .any(|(metric, value)| self.limits.missed(metric, path, value.into()).is_some()),
         };
         (pair.both().into_iter()).any(|path| {
@@ -188,7 +203,7 @@ impl<'a> Judgement<'a> {
         self.was_bad(Stage::Replay, pair) && self.was_bad(Stage::Round, pair)
     }
 
-    /// The rails for the record: each path's best figures, its mark and its counts.
+    /// The rails for the record: each path's best results, its mark and its counts.
     pub fn rails(&self) -> Vec<Rail> {
         let recovered = self.recovered.iter().flat_map(|pair| pair.both());
         let mut marks = HashMap::<_, _>::from_iter(recovered.map(|path| (path, Mark::Recovered)));
@@ -199,9 +214,9 @@ impl<'a> Judgement<'a> {
             }
         }
         let mut rails = self.evidence.rails.clone();
-        for (rail, figures) in rails.iter_mut().enumerate() {
+        for (rail, values) in rails.iter_mut().enumerate() {
             let mark = |from, to| *marks.get(&Path { rail, from, to }).unwrap_or(&Mark::Good);
-            figures.set_marks(self.fabric.members.len(), mark);
+            values.set_marks(self.fabric.members.len(), mark);
         }
         for &path @ Path { rail, from, to } in self.evidence.histories.keys() {
             let counts = self.evidence.counts(path);
@@ -235,17 +250,17 @@ impl<'a> Judgement<'a> {
                 count => format!("; {} not {what}", units::count(count, "path")),
             }
         };
-        let stalls = |counts: Counts| units::count(counts.stalls as usize, "stall");
+        let stalls = |counts: Traffic| units::count(counts.stalls as usize, "stall");
         if let Some(metric) = Metric::of(*symptom) {
-            let mut figures = Vec::from_iter(paths.iter().map(|&it| (self.figure(metric, it), it)));
-            figures.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let (median, path) = figures[figures.len() / 2];
+            let mut values = Vec::from_iter(paths.iter().map(|&it| (self.value(metric, it), it)));
+            values.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let (median, path) = values[values.len() / 2];
             let limit = self.limits.missed(metric, path, median).expect("it is bad");
             let (name, median) = (metric.name(), metric.spell(median));
             let doubt = doubt(Stage::Alone, "retested alone");
             format!("{name} {median}{extent}, {limit}{doubt}")
         } else if *symptom == Symptom::Loss {
-            let counts: Counts = paths.iter().map(|&path| self.loss(path)).sum();
+            let counts: Traffic = paths.iter().map(|&path| self.loss(path)).sum();
             let (lost, packets, percent) = (counts.lost, counts.packets, counts.share_lost() * 1e2);
             let (stalls, doubt) = (stalls(counts), doubt(Stage::Probe, "probed"));
             format!("loss {percent:.1}%{extent}: {lost} of {packets} packets, {stalls}{doubt}")

@@ -1,8 +1,9 @@
-//! What each path's figures must reach.
+//! What each path's results must reach.
 
 use super::fabric::{Fabric, Path};
 use super::pair::Plan;
 use crate::units;
+use kernel_sim::transport::Traffic;
 use measure::record::sweep::{Mark, Matrix, Rail, Sweep, Symptom};
 use std::collections::HashMap;
 use std::fmt;
@@ -61,20 +62,20 @@ impl Metric {
         [&rail.bandwidth, &rail.latency][self as usize]
     }
 
-    /// Orders figures from bad to good.
+    /// Orders results from bad to good.
     pub fn merit(self, value: f64) -> f64 {
         [value, -value][self as usize]
     }
 
-    /// The figure of every path whose test succeeded.
-    pub fn figures(self, rails: &[Rail]) -> impl Iterator<Item = (Path, f64)> {
+    /// The value of every path whose test succeeded.
+    pub fn values(self, rails: &[Rail]) -> impl Iterator<Item = (Path, f64)> {
         rails.iter().enumerate().flat_map(move |(rail, all)| {
-            let figures = self.matrix(all).figures().filter(|it| it.2 > 0.0);
-            figures.map(move |(from, to, value)| (Path { rail, from, to }, value))
+            let values = self.matrix(all).figures().filter(|it| it.2 > 0.0);
+            values.map(move |(from, to, value)| (Path { rail, from, to }, value))
         })
     }
 
-    /// The figure that `share` of `values` are worse than.
+    /// The value that `share` of `values` are worse than.
     pub fn quantile(self, values: &mut [f64], share: f64) -> Option<f64> {
         let index = ((values.len() as f64 * share) as usize).min(values.len().checked_sub(1)?);
         let order = |a: &f64, b: &f64| self.merit(*a).total_cmp(&self.merit(*b));
@@ -82,7 +83,7 @@ impl Metric {
     }
 }
 
-/// A bound on a figure, and where it comes from.
+/// A bound on a value, and where it comes from.
 #[derive(Clone, Copy)]
 pub struct Limit {
     metric: Metric,
@@ -147,11 +148,11 @@ fn former_rail<'a>(baseline: &'a Sweep, index: usize, name: &str) -> Option<&'a 
 }
 
 impl<'a> Limits<'a> {
-    /// `rails` hold the figures from the rounds, which were all taken under the same load.
+    /// `rails` hold the results from the rounds, which were all taken under the same load.
     pub fn new(fabric: &'a Fabric, demands: &'a Demands, plan: &Plan, rails: &[Rail]) -> Self {
         let mut classes = HashMap::<_, Vec<f64>>::new();
         for metric in Metric::BOTH {
-            for (path, value) in metric.figures(rails) {
+            for (path, value) in metric.values(rails) {
                 if let Some(class) = class(fabric, metric, path) {
                     classes.entry(class).or_default().push(value);
                 }
@@ -167,8 +168,8 @@ impl<'a> Limits<'a> {
             let baseline = demands.baseline.as_ref()?;
             let rail = former_rail(baseline, index, fabric.rail_name(index))?;
             let median = |metric: Metric| {
-                let figures = baseline.over_links(metric.matrix(rail)).map(|it| it.2);
-                metric.quantile(&mut Vec::from_iter(figures.filter(|&it| it > 0.0)), 0.5)
+                let values = baseline.over_links(metric.matrix(rail)).map(|it| it.2);
+                metric.quantile(&mut Vec::from_iter(values.filter(|&it| it > 0.0)), 0.5)
             };
             Some((rail, Metric::BOTH.map(median)))
         };
@@ -223,6 +224,11 @@ impl<'a> Limits<'a> {
     /// The lowest [`quality`](Self::quality) that passes.
     pub fn tolerated(&self, metric: Metric) -> f64 {
         [1.0 - self.demands.tolerance, LATENCY_OF_PEERS.recip()][metric as usize]
+    }
+
+    /// A card made in software also times out whenever its host is busy.
+    pub fn has_stalled(&self, counts: Traffic) -> bool {
+        counts.stalls > 0 && !self.is_emulated
     }
 
     /// Whether one test's bandwidth is both bad and far below the `best` of its path.

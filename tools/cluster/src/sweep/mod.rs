@@ -21,23 +21,22 @@ mod schedule;
 mod survey;
 mod unfinished;
 
-use crate::{Result, nodes, units};
+use crate::{Result, units};
 use fabric::Fabric;
-use job::Player;
+use job::Worker;
 use kernel_sim::job::{Job, JobError};
 use limits::Demands;
 use measure::cli::{self, refuse};
 use measure::network::Network;
 use measure::output;
-use measure::pinning::Pinning;
 use measure::record::sweep::Sweep;
-use measure::record::{self, Record, Unit};
+use measure::record::{Record, Unit};
 use measure::store::{self, Format, Outcome};
 use pair::Plan;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use survey::{Bench, Scope};
+use survey::{Scope, Tester};
 
 /// Rank 0 keeps 16 bytes for each directed pair and rail.
 const MAX_RANKS: u32 = 4096;
@@ -149,10 +148,7 @@ pub fn main(mut options: Options) -> Result<bool> {
                 "a sweep takes at most {MAX_RANKS} ranks: start one a node"
             ))
         }
-        Some(job) if ranks > 1 => match Player::join(job, network)? {
-            (player, ranks) if ranks.is_empty() => player.follow().map(|()| true),
-            (player, ranks) => options.lead(player, &ranks),
-        },
+        Some(job) if ranks > 1 => options.take_part(job, network),
         _ => refuse(format_args!(
             "a sweep needs two ranks or more: {LAUNCHERS}; or try --torus 4x4"
         )),
@@ -163,35 +159,25 @@ impl Options {
     fn simulate(&self) -> Result<bool> {
         let (mut model, mut fabric) =
             model::Model::new(&self.model, self.size).unwrap_or_else(|it| refuse(it));
-        let mut scope = self.scope(&mut fabric).unwrap_or_else(|it| refuse(it));
-        (scope.plan.duration, scope.retests) = (None, self.retests.unwrap_or(usize::MAX));
-        let settings = model.settings.clone();
+        let scope = self.scope(&mut fabric).unwrap_or_else(|it| refuse(it));
         unfinished::show_on_interrupt()?;
         measure::repeat::go_on()?;
-        self.conduct(&fabric, &scope, &mut model, |it| {
-            it.transport.settings = settings.clone()
-        })
+        self.conduct(&fabric, &scope, &mut model)
     }
 
-    fn lead(&self, mut player: Player, ranks: &[nodes::Presence]) -> Result<bool> {
-        unfinished::show_on_interrupt()?;
-        let mut fabric = player.begin(ranks)?;
-        let mut scope = match self.scope(&mut fabric) {
-            Ok(scope) => scope,
-            Err(problem) => return player.end().map(|()| refuse(problem)),
+    fn take_part(&self, job: Job, network: kernel_sim::open::Options) -> Result<bool> {
+        if job.rank() == 0 {
+            unfinished::show_on_interrupt()?;
+        }
+        let (mut worker, mut fabric) = match Worker::join(job, network)? {
+            (worker, Some(fabric)) => (worker, fabric),
+            (worker, None) => return worker.follow().map(|()| true),
         };
-        scope.plan.sleeps = !nodes::crowded(ranks).is_empty();
-        let describe = |(it, rank): (&nodes::Presence, u32)| record::Rank {
-            rank,
-            host: it.host.clone(),
-            pinning: Pinning::Unpinned {
-                cpus: it.cpus.clone(),
-            },
+        let has_passed = match self.scope(&mut fabric) {
+            Ok(scope) => self.conduct(&fabric, &scope, &mut worker)?,
+            Err(problem) => return worker.end().map(|()| refuse(problem)),
         };
-        let ranks = Vec::from_iter(ranks.iter().zip(0..).map(describe));
-        let has_passed =
-            self.conduct(&fabric, &scope, &mut player, |it| it.ranks = ranks.clone())?;
-        player.end().map(|()| has_passed)
+        worker.end().map(|()| has_passed)
     }
 
     /// Reads the user's files. An error is a usage error.
@@ -204,45 +190,26 @@ impl Options {
             assigned.map_err(|problem| format!("--groups {file:?}: {problem}"))?;
         }
         let baseline = self.baseline.as_ref().map(|file| {
-            let baseline = self.read_baseline(file, fabric);
+            let baseline = self.adopt_baseline(file, fabric);
             baseline.map_err(|problem| format!("--baseline {file:?}: {problem}"))
         });
         let baseline = baseline.transpose()?;
-        if let Some(baseline) = &baseline {
-            let network = self.network.options()?;
-            let all_ports = network.card.is_none() && network.interface.is_none();
-            fabric.compare_with(baseline, all_ports);
-            let rounds = schedule::rounds(fabric.members.len()).len() as f64;
-            let is_less = self
-                .sample
-                .is_some_and(|it| it as f64 / rounds + 1e-9 < baseline.coverage)
-                || !all_ports && fabric.rails.len() < baseline.rails.len();
-            if is_less && self.repeat.saves_to_baseline {
-                let remedy = "give --json another file";
-                return Err(
-                    format!("this would replace the baseline with a part of it: {remedy}").into(),
-                );
-            }
-        }
-        let ports = fabric.members.len() * fabric.rails.len();
+        let ports = Vec::from_iter(fabric.rails.iter().flatten().flatten());
+        let retests = match fabric.shape {
+            Some(_) => usize::MAX,
+            None => USUAL_RETESTS.max(RETESTS_PER_PORT * ports.len()),
+        };
         Ok(Scope {
             plan: Plan {
-                is_probe: false,
-                is_emulated: fabric
-                    .rails
-                    .iter()
-                    .flatten()
-                    .flatten()
-                    .any(|it| it.is_emulated),
                 size: self.size,
-                duration: Some(self.duration),
-                sleeps: false,
+                duration: fabric.shape.is_none().then_some(self.duration),
+                sleeps: fabric.is_oversubscribed,
+                is_emulated: ports.iter().any(|it| it.is_emulated),
                 seed: self.model.seed.unwrap_or(0),
+                is_probe: false,
             },
             rounds: self.sample.unwrap_or(usize::MAX),
-            retests: self
-                .retests
-                .unwrap_or(USUAL_RETESTS.max(RETESTS_PER_PORT * ports)),
+            retests: self.retests.unwrap_or(retests),
             demands: Demands {
                 min_bandwidth: self.min_bw,
                 max_latency: self.max_lat,
@@ -253,57 +220,47 @@ impl Options {
         })
     }
 
-    fn read_baseline(&self, file: &Path, fabric: &Fabric) -> Result<Sweep> {
+    /// Reads the baseline, and blames the nodes and ports of it that `fabric` lacks.
+    fn adopt_baseline(&self, file: &Path, fabric: &mut Fabric) -> Result<Sweep> {
         let record = Record::load(file)?;
         let sweep = record.sweep.ok_or("it is no sweep's record")?;
         let mut points = record.points.iter();
         let point = points.find(|it| it.value("bandwidth", Unit::BytesPerSecond).is_some());
-        let then = (
-            &record.transport.name,
-            point.ok_or("it has no figures")?.size_bytes,
-        );
-        match then == (&fabric.transport, self.size as u64) {
-            true => Ok(sweep),
-            false => {
-                Err(format!("it was made with --transport {} --size {}", then.0, then.1).into())
-            }
+        let size = point.ok_or("it has no results")?.size_bytes;
+        let transport = record.transport.name;
+        if transport != fabric.transport || size != self.size as u64 {
+            return Err(format!("it was made with --transport {transport} --size {size}").into());
         }
+        let network = self.network.options()?;
+        let all_ports = network.card.is_none() && network.interface.is_none();
+        fabric.compare_with(&sweep, all_ports);
+        let rounds = schedule::rounds(fabric.members.len()).len() as f64;
+        let coverage = self.sample.map_or(1.0, |it| it as f64 / rounds);
+        let has_fewer_ports = !all_ports && fabric.rails.len() < sweep.rails.len();
+        if self.repeat.saves_to_baseline && (has_fewer_ports || coverage + 1e-9 < sweep.coverage) {
+            return Err("this sweep tests less, and may not replace it: change --json".into());
+        }
+        Ok(sweep)
     }
 
-    fn conduct(
-        &self,
-        fabric: &Fabric,
-        scope: &Scope,
-        bench: &mut dyn Bench,
-        annotate: impl Fn(&mut Record),
-    ) -> Result<bool> {
-        let (plan, as_json) = (scope.plan, self.json == Some(None));
-        let record_of = |fabric: &Fabric, sweep| {
-            let mut record = report::record(fabric, &plan, sweep);
-            annotate(&mut record);
-            record
-        };
+    fn conduct(&self, fabric: &Fabric, scope: &Scope, tester: &mut dyn Tester) -> Result<bool> {
+        let as_json = self.json == Some(None);
         // A launcher may kill us without warning, so the record is saved as it grows.
         let keep = |fabric: Fabric, sweep| {
-            let record = record_of(&fabric, sweep);
+            let record = report::record(fabric, &scope.plan, sweep);
             let mut latest = unfinished::latest();
-            if let Some(Err(problem)) = self
-                .partial
-                .as_ref()
-                .map(|file| record.save(file, Outcome::Complete))
-            {
-                output::complain(problem);
+            if let Some(file) = &self.partial {
+                (record.save(file, Outcome::Complete)).unwrap_or_else(output::complain);
             }
-            *latest = Some(Box::new(move || {
-                report::print(&fabric, &plan, &record, as_json)
-            }));
+            *latest = Some(Box::new(move || report::print(&record, as_json)));
         };
         let (fabric, sweep) =
-            survey::run(fabric, scope, bench, &keep).inspect_err(|_| unfinished::show())?;
-        let (has_passed, record) = (sweep.faults.is_empty(), record_of(&fabric, sweep));
+            survey::run(fabric, scope, tester, &keep).inspect_err(|_| unfinished::show())?;
+        let has_passed = sweep.faults.is_empty();
+        let record = report::record(fabric, &scope.plan, sweep);
         let mut latest = unfinished::latest();
         *latest = None;
-        report::print(&fabric, &plan, &record, as_json);
+        report::print(&record, as_json);
         if let Some(Some(file)) = &self.json {
             match self.repeat.saves_to_baseline && !has_passed {
                 true => record.save(file, Outcome::Failed)?,

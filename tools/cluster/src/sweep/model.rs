@@ -1,16 +1,16 @@
 //! A sweep of the torus model: one thread steps every end in virtual time.
 
 use super::fabric::Fabric;
-use super::job::Inventory;
 use super::pair::{self, Outcome, Plan};
 use super::schedule::{Batch, Step};
-use super::survey::Bench;
+use super::survey::Tester;
 use crate::Result;
 use crate::ports::Port;
 use kernel_sim::queue_pair::{Adapter, Software};
+use kernel_sim::transport::inventory::Inventory;
 use kernel_sim::transport::torus;
 use measure::clock::{Clock, VirtualTime};
-use measure::record::Settings;
+use measure::record::Transport;
 use measure::record::sweep::Member;
 use measure::{End, connect};
 use std::rc::Rc;
@@ -22,8 +22,6 @@ const MAX_NODES: u32 = 128;
 pub struct Model {
     adapters: Vec<Software>,
     time: Rc<VirtualTime>,
-    /// The model's parameters and faults.
-    pub settings: Settings,
 }
 
 impl Model {
@@ -44,9 +42,7 @@ impl Model {
         let adapter = |(port, rank): (_, u32)| Software::new(port, (rank + 1) % nodes);
         let adapters = ports.into_iter().zip(0..).map(adapter);
         let adapters: Vec<_> = adapters.collect::<Result<_, _>>()?;
-        let mut settings = Settings::from_iter(
-            (adapters[0].settings().into_iter()).map(|(name, value)| (name.into(), value)),
-        );
+        let mut settings = Transport::new(torus::NAME, adapters[0].settings()).settings;
         settings.extend((!faults.is_empty()).then(|| ("faults".into(), faults.join(" "))));
 
         let member = |node: u32| Member {
@@ -55,33 +51,38 @@ impl Model {
             group: None,
         };
         let port = Port::named(torus::NAME, Some(options.parameters().payload_rate()));
-        let inventories = vec![Ok(vec![port]); nodes as usize];
+        let inventories = vec![
+            Inventory {
+                ports: vec![port],
+                ..Inventory::default()
+            };
+            nodes as usize
+        ];
         let members = (0..nodes).map(member).collect();
-        let mut fabric = Fabric::new(torus::NAME.into(), members, &inventories);
-        fabric.shape = Some(shape);
-        let model = Self {
-            adapters,
-            time: VirtualTime::new(torus),
+        let fabric = Fabric {
+            shape: Some(shape),
             settings,
+            ..Fabric::new(torus::NAME, members, &inventories)
         };
-        Ok((model, fabric))
+        let time = VirtualTime::new(torus);
+        Ok((Self { adapters, time }, fabric))
     }
 
     fn step(&mut self, batch: &Batch, step: &Step) -> Result<Vec<Outcome>> {
-        let mut lines = Vec::from_iter(self.adapters.iter().map(|_| None));
+        let mut channels = Vec::from_iter(self.adapters.iter().map(|_| None));
         let mut ends = Vec::new();
         for (rank, adapter) in self.adapters.iter_mut().enumerate() {
             let Some(partner) = batch.partner(step, rank) else {
                 continue;
             };
             if rank < partner {
-                [lines[rank], lines[partner]] = connect::channel_pair()?.map(Some);
+                [channels[rank], channels[partner]] = connect::channel_pair()?.map(Some);
             }
-            let line = lines[rank].take().expect("the lower rank made it");
+            let channel = channels[rank].take().expect("the lower rank made it");
             let end = End::new(
                 pair::side(rank, partner),
                 Clock::Virtual(self.time.clone()),
-                line,
+                channel,
             );
             let test = test(end, adapter, [partner, rank], &batch.plan);
             ends.push(([rank as u32, partner as u32], test));
@@ -107,7 +108,7 @@ async fn test(
     Outcome(from, to, pair::conclude(&mut end, result).await)
 }
 
-impl Bench for Model {
+impl Tester for Model {
     fn run(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
         for step in &batch.steps {

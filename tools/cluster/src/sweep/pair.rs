@@ -2,7 +2,7 @@
 
 use kernel_sim::queue_pair::{Adapter, Limits};
 use kernel_sim::transport::Traffic;
-use measure::record::sweep::{Counts, Symptom};
+use measure::record::sweep::Symptom;
 use measure::trial::{Length, Queues, Shape, Trial, Verb};
 use measure::{End, Error, Side};
 use serde::{Deserialize, Serialize};
@@ -53,10 +53,10 @@ pub enum Reading {
 }
 
 /// A reading, with the sender's counts. They have no packets if its network counts none.
-pub type Measured = (Reading, Counts);
+pub type Measured = (Reading, Traffic);
 
 /// What was measured, or what went wrong.
-pub type Figures = Result<Measured, (Symptom, String)>;
+pub type TestResult = Result<Measured, (Symptom, String)>;
 
 /// The runs of a probe in which one direction lost packets.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -80,19 +80,14 @@ impl LossyRuns {
 }
 
 /// What `adapter` has counted since it counted `before`.
-fn counts_since(before: Option<Traffic>, adapter: &mut dyn Adapter) -> Counts {
-    let [before, now] = [before, adapter.traffic()].map(Option::unwrap_or_default);
-    Counts {
-        packets: now.packets.saturating_sub(before.packets),
-        lost: now.lost.saturating_sub(before.lost),
-        retransmissions: now.retransmissions.saturating_sub(before.retransmissions),
-        stalls: now.stalls.saturating_sub(before.stalls),
-    }
+fn counts_since(before: Option<Traffic>, adapter: &mut dyn Adapter) -> Traffic {
+    let now = adapter.traffic().unwrap_or_default();
+    now.zip(before.unwrap_or_default(), u64::saturating_sub)
 }
 
 /// The sender, the receiver, and what the receiver found.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Outcome(pub usize, pub usize, pub Figures);
+pub struct Outcome(pub usize, pub usize, pub TestResult);
 
 pub fn side(rank: usize, partner: usize) -> Side {
     [Side::Client, Side::Server][usize::from(rank > partner)]
@@ -143,7 +138,7 @@ impl Plan {
         };
         let mut counts = end.exchange(&counts_since(before, adapter)).await?;
         // A link can also pause or slow down without losing anything.
-        counts.stalls = counts.stalls.max((is_delayed && !self.is_emulated).into());
+        counts.stalls = counts.stalls.max(is_delayed.into());
         Ok((reading, counts))
     }
 
@@ -206,7 +201,7 @@ impl Plan {
             other => other,
         })?;
 
-        let mut figures = [[0.0; 2]; 2];
+        let mut values = [[0.0; 2]; 2];
         for from in [Side::Client, Side::Server] {
             let trial = self.trial(Shape::PingPong, LATENCY_BYTES, from, limits);
             let mut queues = Queues::open(end, adapter, trial).await?;
@@ -214,7 +209,7 @@ impl Plan {
             let median = times.percentiles.iter().find(|it| it.percent == 50.0);
             // Where cores are short, most exchanges may have waited for one.
             let median = median.filter(|_| !self.sleeps);
-            figures[from as usize][1] = median.map_or(times.min_ns, |it| it.ns) as f32;
+            values[from as usize][1] = median.map_or(times.min_ns, |it| it.ns) as f32;
         }
         let mut is_delayed = [false; 2];
         for from in [Side::Client, Side::Server] {
@@ -224,7 +219,7 @@ impl Plan {
             let start = clock.now();
             let flow = queues.stream().await?[from as usize].unwrap_or_default();
             let rate = flow.span.rate() * self.size as f64;
-            figures[from as usize][0] = rate as f32;
+            values[from as usize][0] = rate as f32;
             // The rate covers only the middle of the stream. The time covers all of it.
             let bytes = (flow.sent + 1) * self.size as u64 + WARM_UP_BYTES;
             let explained_ns = bytes as f64 / rate * 1e9;
@@ -232,14 +227,14 @@ impl Plan {
             is_delayed[from as usize] = delay_ns > STALL_NS.max(explained_ns / 2.0);
         }
         let from = end.side.other() as usize;
-        Ok((Reading::Speed(figures[from]), is_delayed[from]))
+        Ok((Reading::Speed(values[from]), is_delayed[from]))
     }
 }
 
 /// Tells the other end of a failure, and says what it shows.
-pub async fn conclude(end: &mut End, result: measure::Result<Measured>) -> Figures {
+pub async fn conclude(end: &mut End, result: measure::Result<Measured>) -> TestResult {
     let error = match result {
-        Ok(figures) => return Ok(figures),
+        Ok(values) => return Ok(values),
         Err(error) => end.abort(error).await,
     };
     let symptom = match error {

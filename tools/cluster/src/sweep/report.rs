@@ -5,26 +5,28 @@ use super::limits::Metric;
 use super::map;
 use super::pair::{LATENCY_BYTES, Plan};
 use crate::{nodes, units};
-use measure::record::sweep::{Counts, Rail, Sweep};
+use kernel_sim::transport::Traffic;
+use measure::record::sweep::{Rail, Sweep};
 use measure::record::{Point, Record, Unit};
 use measure::say;
 
-/// The figures of paths that cross a link, or of all if the job has one node.
-fn figures(fabric: &Fabric, metric: Metric, rails: &[Rail]) -> Vec<f64> {
-    let is_one_node = nodes::firsts(&fabric.members).len() == 1;
-    let wanted = (metric.figures(rails)).filter(|it| is_one_node || fabric.crosses_link(it.0));
-    wanted.map(|it| it.1).collect()
+/// The values of paths that cross a link, or of all if the job has one node.
+fn values(sweep: &Sweep, metric: Metric, rails: &[Rail]) -> Vec<f64> {
+    let all = rails
+        .iter()
+        .flat_map(|rail| sweep.over_links(metric.matrix(rail)));
+    all.map(|it| it.2).filter(|&it| it > 0.0).collect()
 }
 
 /// A record with the medians as its points.
-pub fn record(fabric: &Fabric, plan: &Plan, sweep: Sweep) -> Record {
+pub fn record(fabric: Fabric, plan: &Plan, sweep: Sweep) -> Record {
     let mut record = Record::new("sweep", &fabric.transport, "device");
     let kinds = [
         (plan.size, Unit::BytesPerSecond),
         (LATENCY_BYTES, Unit::Nanoseconds),
     ];
     for (metric, (size, unit)) in Metric::BOTH.into_iter().zip(kinds) {
-        let median = metric.quantile(&mut figures(fabric, metric, &sweep.rails), 0.5);
+        let median = metric.quantile(&mut values(&sweep, metric, &sweep.rails), 0.5);
         let point = |median| Point::new(size as u64).with(metric.name(), median, unit);
         record.points.extend(median.map(point));
     }
@@ -42,7 +44,7 @@ pub fn record(fabric: &Fabric, plan: &Plan, sweep: Sweep) -> Record {
         ),
         (
             (2..fabric.members.len()).contains(&node_count),
-            "ranks on one node share its ports, and test each other over shm: start one a node",
+            "ranks on one node share its ports: start one a node",
         ),
         (
             plan.sleeps,
@@ -51,29 +53,30 @@ pub fn record(fabric: &Fabric, plan: &Plan, sweep: Sweep) -> Record {
     ];
     record.simulated = is_modelled || is_emulated;
     record.notes = Vec::from_iter(remarks.iter().filter(|it| it.0).map(|it| it.1.into()));
-    record.notes.extend(fabric.notes.clone());
     let duration = plan.duration.map(|it| it.as_secs_f64().to_string());
     record
         .settings
         .extend(duration.map(|it| ("duration".into(), it)));
     let names = Vec::from_iter((0..fabric.rails.len()).map(|rail| fabric.rail_name(rail)));
     record.settings.insert("ports".into(), names.join(" "));
+    record.notes.extend(fabric.notes);
+    (record.transport.settings, record.ranks) = (fabric.settings, fabric.placements);
     record.sweep = Some(sweep);
     record
 }
 
 /// Prints the report, or `as_json` the record.
-pub fn print(fabric: &Fabric, plan: &Plan, record: &Record, as_json: bool) {
+pub fn print(record: &Record, as_json: bool) {
     if as_json {
         return say!("{}", record.to_json());
     }
     let sweep = record.sweep.as_ref().expect("it is a sweep's record");
     let line = |label: &str, text: String| say!("{:<11}{text}", format!("{label}:"));
-    let ranks = sweep.members.len();
+    let (ranks, transport) = (sweep.members.len(), &record.transport.name);
     let nodes = units::count(nodes::firsts(&sweep.members).len(), "node");
     line(
         "sweep",
-        format!("{ranks} ranks on {nodes}, over {}", fabric.transport),
+        format!("{ranks} ranks on {nodes}, over {transport}"),
     );
     let pairs = ranks * (ranks - 1) / 2;
     let (tested, percent) = (
@@ -85,12 +88,18 @@ pub fn print(fabric: &Fabric, plan: &Plan, record: &Record, as_json: bool) {
         "coverage",
         format!("{tested:.0} of {pairs} ({percent}%), in both directions"),
     );
-    for (index, rail) in sweep.rails.iter().enumerate() {
+    for rail in &sweep.rails {
+        let Some(port) = rail.ports.iter().flatten().next() else {
+            continue;
+        };
         say!();
-        line("port", fabric.rail_name(index).into());
-        for (metric, size) in Metric::BOTH.into_iter().zip([plan.size, LATENCY_BYTES]) {
-            let mut figures = figures(fabric, metric, std::slice::from_ref(rail));
-            let spread = [0.0, 0.5, 1.0].map(|share| metric.quantile(&mut figures, share));
+        line("port", port.name.clone());
+        for (metric, size) in Metric::BOTH
+            .into_iter()
+            .zip(record.points.iter().map(|it| it.size_bytes))
+        {
+            let mut values = values(sweep, metric, std::slice::from_ref(rail));
+            let spread = [0.0, 0.5, 1.0].map(|share| metric.quantile(&mut values, share));
             if let [Some(worst), Some(median), Some(best)] =
                 spread.map(|it| it.map(|it| metric.spell(it)))
             {
@@ -99,7 +108,7 @@ pub fn print(fabric: &Fabric, plan: &Plan, record: &Record, as_json: bool) {
             }
         }
         if !rail.troubled.is_empty() {
-            let total: Counts = rail.troubled.iter().map(|it| it.counts).sum();
+            let total: Traffic = rail.troubled.iter().map(|it| it.counts).sum();
             let [lost, resent, stalls, paths] = [
                 (total.lost, "lost packet"),
                 (total.retransmissions, "retransmission"),

@@ -2,13 +2,13 @@
 
 use super::evidence::{Evidence, Stage};
 use super::fabric::{Fabric, Path};
-use super::job::Inventory;
 use super::judgement::Judgement;
 use super::limits::{Demands, Limits};
 use super::pair::{Outcome, Plan};
 use super::retest::{Retests, Steps};
 use super::schedule::{self, Batch};
 use crate::{Result, nodes, units};
+use kernel_sim::transport::inventory::Inventory;
 use measure::progress::Progress;
 use measure::record::sweep::{Culprit, Sweep, Symptom};
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ const KEEPING_PAUSE: u32 = 20;
 const MAX_FAULTS: usize = 200;
 
 /// What carries out the tests: a job's ranks, or a model.
-pub trait Bench {
+pub trait Tester {
     /// Returns each tested direction's outcome, and calls `stepped` after each step.
     fn run(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>>;
 
@@ -44,7 +44,7 @@ pub struct Scope {
 struct Survey<'a> {
     fabric: &'a Fabric,
     scope: &'a Scope,
-    bench: &'a mut dyn Bench,
+    tester: &'a mut dyn Tester,
     keep: &'a dyn Fn(Fabric, Sweep),
     keep_at: Instant,
     evidence: Evidence,
@@ -55,13 +55,13 @@ struct Survey<'a> {
 pub fn run(
     fabric: &Fabric,
     scope: &Scope,
-    bench: &mut dyn Bench,
+    tester: &mut dyn Tester,
     keep: &dyn Fn(Fabric, Sweep),
 ) -> Result<(Fabric, Sweep)> {
     let mut survey = Survey {
         fabric,
         scope,
-        bench,
+        tester,
         keep,
         keep_at: Instant::now(),
         evidence: Evidence::new(fabric),
@@ -86,12 +86,12 @@ pub fn run(
             0 => (fabric.notes).push(format!("{count}, all that --retests allows")),
             _ => fabric.notes.push(count),
         }
-        return Ok(conclude(fabric, &judgement, &survey.bench.inventories()?));
+        return Ok(conclude(fabric, &judgement, &survey.tester.inventories()?));
     }
 }
 
 impl Survey<'_> {
-    /// Has the bench carry out `steps`, which come rail by rail.
+    /// Has the tester carry out `steps`, which come rail by rail.
     fn perform(&mut self, stage: Stage, steps: Steps) -> Result<()> {
         let members = &self.fabric.members;
         for (rail, step) in steps.iter().filter(|_| stage != Stage::Round) {
@@ -125,7 +125,7 @@ impl Survey<'_> {
                 // Among several nodes such pairs cross no link, and are the same on every rail.
                 within_nodes: rail == 0 || nodes::firsts(members).len() == 1,
             };
-            let outcomes = self.bench.run(&batch, &mut || {
+            let outcomes = self.tester.run(&batch, &mut || {
                 done += 1;
                 progress.set(done);
             })?;

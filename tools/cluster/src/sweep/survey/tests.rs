@@ -1,9 +1,11 @@
-//! Whole sweeps of made-up clusters, whose figures have seeded noise.
+//! Whole sweeps of made-up clusters, whose results have seeded noise.
 
 use super::*;
 use crate::ports::Port;
 use crate::sweep::pair::Reading;
-use measure::record::sweep::{Counts, Fault, Mark, Member};
+use kernel_sim::transport::Traffic;
+use kernel_sim::transport::inventory::Counter::{Errors, Retries};
+use measure::record::sweep::{Fault, Mark, Member};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::cell::RefCell;
@@ -25,7 +27,7 @@ struct MadeUp<'a> {
     steps: usize,
 }
 
-impl Bench for MadeUp<'_> {
+impl Tester for MadeUp<'_> {
     fn run(&mut self, batch: &Batch, _: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
         for step in &batch.steps {
@@ -40,7 +42,7 @@ impl Bench for MadeUp<'_> {
                 let [rate, time] = (self.behaviour)(path, others);
                 let noise = self.random.random_range(0.9..1.0);
                 let lost = (1e4 * (self.loss)(path, is_probe)) as u64;
-                let counts = Counts {
+                let counts = Traffic {
                     packets: 10_000,
                     lost,
                     retransmissions: lost,
@@ -96,7 +98,13 @@ impl Cluster {
         };
         Self {
             members: (0..nodes).map(member).collect(),
-            before: vec![Ok(ports); nodes as usize],
+            before: vec![
+                Inventory {
+                    ports,
+                    ..Inventory::default()
+                };
+                nodes as usize
+            ],
             after: Vec::new(),
             scope: Scope {
                 plan,
@@ -114,21 +122,21 @@ impl Cluster {
     }
 
     fn port(&mut self, node: usize) -> &mut Port {
-        &mut self.before[node].as_mut().unwrap()[0]
+        &mut self.before[node].ports[0]
     }
 
     fn sweep(&mut self, behaviour: Behaviour) -> Sweep {
-        let mut fabric = Fabric::new("verbs".into(), self.members.clone(), &self.before);
+        let mut fabric = Fabric::new("verbs", self.members.clone(), &self.before);
         (self.scope.demands.baseline.iter()).for_each(|it| fabric.compare_with(it, true));
-        let mut bench = MadeUp {
+        let mut tester = MadeUp {
             behaviour,
             loss: self.loss,
             random: SmallRng::seed_from_u64(self.steps as u64),
             after: self.after.clone(),
             steps: 0,
         };
-        let (fabric, sweep) = run(&fabric, &self.scope, &mut bench, &|_, _| {}).unwrap();
-        (self.steps, self.notes) = (bench.steps, fabric.notes.join("\n"));
+        let (fabric, sweep) = run(&fabric, &self.scope, &mut tester, &|_, _| {}).unwrap();
+        (self.steps, self.notes) = (tester.steps, fabric.notes.join("\n"));
         let marks = sweep.rails.iter().flat_map(|rail| {
             (rail.bandwidth.figures()).map(|(from, to, _)| rail.mark(from, to).unwrap())
         });
@@ -335,8 +343,8 @@ fn a_port_is_held_to_its_own_baseline_wherever_it_stood_among_the_rails() {
 #[test]
 fn an_error_counter_that_is_full_does_not_pass_for_a_still_one() {
     let mut cluster = Cluster::new(4, &["a"]);
-    cluster.port(1).counters = [("symbol_error".into(), 65535)].into();
-    cluster.port(2).counters = [("symbol_error".into(), 255)].into();
+    cluster.port(1).counters = [("symbol_error".into(), (Errors(16), 65535))].into();
+    cluster.port(2).counters = [("symbol_error".into(), (Errors(16), 255))].into();
     cluster.after = cluster.before.clone();
     assert_eq!(cluster.faults(&healthy), ["port a of n1 Errors"]);
 }
@@ -356,15 +364,23 @@ fn a_dead_node_is_given_up_after_one_batch_and_a_passing_failure_is_forgiven() {
 #[test]
 fn a_missing_transport_or_port_and_rising_errors_are_faults_of_their_own() {
     let mut cluster = Cluster::new(8, &["a", "b"]);
-    cluster.port(1).counters = [("symbol_error".into(), 5)].into();
-    cluster.port(2).counters = [("symbol_error".into(), 5), ("packet_seq_err".into(), 0)].into();
+    cluster.port(1).counters = [("symbol_error".into(), (Errors(16), 5))].into();
+    cluster.port(2).counters = [
+        ("symbol_error".into(), (Errors(16), 5)),
+        ("packet_seq_err".into(), (Retries, 0)),
+    ]
+    .into();
     cluster.port(4).is_active = false;
-    cluster.before[6] = Err("no card".into());
+    cluster.before[6].ports.clear();
+    cluster.before[6].problem = Some("no card".into());
     cluster.after = cluster.before.clone();
-    cluster.port(1).counters.insert("symbol_error".into(), 3);
-    cluster.after[2].as_mut().unwrap()[0]
+    cluster
+        .port(1)
         .counters
-        .insert("packet_seq_err".into(), 9);
+        .insert("symbol_error".into(), (Errors(16), 3));
+    cluster.after[2].ports[0]
+        .counters
+        .insert("packet_seq_err".into(), (Retries, 9));
     assert_eq!(
         cluster.faults(&healthy),
         [
@@ -394,6 +410,20 @@ fn a_wide_fault_does_not_hide_a_narrower_one() {
     });
     let expected = ["cluster", "node n2", "direction n9 -> n2"];
     assert_eq!(faults, expected.map(|it| format!("{it} Bandwidth")));
+
+    // The path between two slow nodes is as slow as the slower, which is no fault of its own.
+    let faults = cluster.faults(&|path, _| match (path.from, path.to) {
+        (_, 7) => [0.2, 1.0],
+        (6, _) => [0.5, 1.0],
+        _ => [1.0; 2],
+    });
+    assert_eq!(
+        faults,
+        [
+            "node n6 (sending) Bandwidth",
+            "node n7 (receiving) Bandwidth"
+        ]
+    );
 
     cluster.loss = |path, _| if path.to == 7 { 0.1 } else { 0.01 };
     let expected = "cluster Loss, node n7 (receiving) Loss, node n3 (sending)";

@@ -1,0 +1,65 @@
+//! This node's network interfaces, for `sweep` and `doctor`.
+
+use kernel_sim::open::Options;
+use kernel_sim::transport::inventory::{INTERFACE_COUNTERS, Inventory, NetworkPort, read_sysfs};
+use nix::net::if_::InterfaceFlags;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+
+/// Bytes a second that one TCP stream reaches on any server. Beyond it a core may be the limit.
+const ONE_STREAM: f64 = 5e9 / 8.0;
+
+/// The interfaces that have an address for other nodes, or only the one that `options` name.
+pub fn inventory(options: &Options) -> Inventory {
+    let mut found = BTreeMap::<_, Vec<IpAddr>>::new();
+    let mut is_expected = options.interface.is_some();
+    for entry in nix::ifaddrs::getifaddrs().into_iter().flatten() {
+        // Loopback and idle tunnels cannot broadcast.
+        is_expected |= entry.flags.contains(InterfaceFlags::IFF_BROADCAST);
+        let address = entry.address.and_then(|it| match it.as_sockaddr_in6() {
+            Some(v6) => (!v6.ip().is_unicast_link_local()).then(|| v6.ip().into()),
+            None => Some(it.as_sockaddr_in()?.ip().into()),
+        });
+        let is_wanted = match &options.interface {
+            Some(name) => *name == entry.interface_name,
+            None => !entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
+        };
+        if let Some(address) = address.filter(|_| is_wanted) {
+            let key = (
+                entry.interface_name,
+                entry.flags.contains(InterfaceFlags::IFF_RUNNING),
+            );
+            found.entry(key).or_default().push(address);
+        }
+    }
+    let problem = match &options.interface {
+        _ if found.keys().any(|(_, is_active)| *is_active) => None,
+        Some(name) => Some(format!("{name} is missing, down or has no address")),
+        None if is_expected => Some("no interface is up and has an address".into()),
+        None => Some("no interface has an address".into()),
+    };
+    Inventory {
+        ports: found.into_iter().map(describe).collect(),
+        problem,
+        is_expected,
+    }
+}
+
+fn describe(((name, is_active), addresses): ((String, bool), Vec<IpAddr>)) -> NetworkPort {
+    let directory = Path::new("/sys/class/net").join(&name);
+    let number = |file| read_sysfs(&directory, file)?.parse::<u32>().ok();
+    let rate = (number("speed").filter(|&it| it > 0)).map(|it| f64::from(it) * 1e6 / 8.0);
+    // A virtual interface may claim any rate.
+    let is_real = directory.join("device").exists();
+    let remedy = "it is down: bring it up, or check the cable and the switch's port";
+    let port = NetworkPort {
+        is_active,
+        problem: (!is_active).then(|| remedy.into()),
+        attainable: rate.filter(|_| is_real).map(|it| it.min(ONE_STREAM)),
+        mtu: number("mtu"),
+        addresses,
+        ..NetworkPort::named(&name, rate)
+    };
+    (port.with_device(&directory)).with_counters(&directory, INTERFACE_COUNTERS)
+}
