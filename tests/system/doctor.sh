@@ -44,5 +44,14 @@ for _ in down no-carrier; do
     expect_in stdout '^warn +port +eth0: it is down'
     ip link set eth0 up
 done
+
+check "a container bridge does not make up for it"
+mount -t sysfs none /sys
+ip link add docker0 up type bridge
+ip address add 172.17.0.1/16 dev docker0
+ip link add container up master docker0 type veth peer inside
+ip link set inside up
+eventually sh -c 'devmpi doctor | grep -q "^ok .* docker0"'
+expect_status 1 devmpi doctor
 ip link set switch up
 eventually devmpi doctor

@@ -25,7 +25,7 @@ for number in 1 2 3 4; do
     ip link set card$number up
     rdma link add rxe$number type rxe netdev card$number
 done
-# An emulated processor's speed is no card's, so only loss is judged.
+# An emulated processor's speed is no card's, so bandwidth is not judged, nor latency checked.
 sweep() {
     devmpi run -n 4 ./on-node sh -c 'exec devmpi sweep --card rxe$((PMI_RANK + 1)) --tolerance 99' 2>&1 |
         grep -E '^(trouble|note|fault|verdict):' | sed "s/^/$1: /"
@@ -42,9 +42,9 @@ END
 runs=${1-1}
 GUEST_SECONDS=$((900 * runs)) "$root/tests/system/guest" "bash $scratch/in-guest" | tee stdout
 
-check "a healthy cluster passes, and loss is put down to its node and direction"
-expect_equal "$(grep -c '^healthy: verdict: *pass' stdout)" "$runs"
+check "a healthy cluster loses nothing, and loss is put down to its node and direction"
+expect_equal "$(grep -c ': verdict:' stdout)" $((3 * runs))
 for way in sending receiving; do
     expect_equal "$(grep -c "^$way: fault: *node node3 ($way): loss" stdout)" "$runs"
-    expect_equal "$(grep -c "^$way: verdict: *fail: 1 fault" stdout)" "$runs"
 done
+expect_equal "$(grep ': fault:' stdout | grep -vc ': latency ')" $((2 * runs))

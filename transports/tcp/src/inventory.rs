@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
+const INTERFACES: &str = "/sys/class/net";
 /// Bytes a second that one TCP stream reaches on any server. Beyond it a core may be the limit.
 const ONE_STREAM: f64 = 5e9 / 8.0;
 
@@ -33,8 +34,15 @@ pub fn inventory(options: &Options) -> Inventory {
             found.entry(key).or_default().push(address);
         }
     }
+    // A container bridge that is up does not make up for an interface that is down.
+    let is_any_down = found.keys().any(|(_, is_active)| !is_active);
+    let works = |(name, is_active): &(String, bool)| {
+        let directory = Path::new(INTERFACES).join(name);
+        let is_internal = directory.join("bridge").exists() && !has_hardware(&directory);
+        *is_active && !(is_any_down && is_internal)
+    };
     let problem = match &options.interface {
-        _ if found.keys().any(|(_, is_active)| *is_active) => None,
+        _ if found.keys().any(works) => None,
         Some(name) => Some(format!("{name} is missing, down or has no address")),
         None if is_expected => Some("no interface is up and has an address".into()),
         None => Some("no interface has an address".into()),
@@ -46,8 +54,15 @@ pub fn inventory(options: &Options) -> Inventory {
     }
 }
 
+/// Whether the interface in `directory` is a device, or is stacked on one.
+fn has_hardware(directory: &Path) -> bool {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut lower = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(b"lower_"));
+    directory.join("device").exists() || lower.any(|it| has_hardware(&it.path()))
+}
+
 fn describe(((name, is_active), addresses): ((String, bool), Vec<IpAddr>)) -> NetworkPort {
-    let directory = Path::new("/sys/class/net").join(&name);
+    let directory = Path::new(INTERFACES).join(&name);
     let number = |file| read_sysfs(&directory, file)?.parse::<u32>().ok();
     let rate = (number("speed").filter(|&it| it > 0)).map(|it| f64::from(it) * 1e6 / 8.0);
     // A virtual interface may claim any rate.

@@ -211,6 +211,7 @@ pub fn explain(
                 score(it),
                 part.culprit,
                 Reverse(it.bad.len()),
+                matches!(part.way, Way::Sending | Way::Receiving),
                 Reverse(**part),
             )
         };

@@ -79,7 +79,7 @@ impl Evidence {
         if stage != Stage::Round || reading.is_none() || test.counts.has_trouble() {
             let first = best.map(|values| Test {
                 stage: Stage::Round,
-                reading: Some(Reading::Speed(values)),
+                reading: Some(Reading::Speed(values, values[0])),
                 counts: Traffic::default(),
             });
             let history = self.histories.entry(path);
@@ -88,7 +88,7 @@ impl Evidence {
 
         let rail = &mut self.rails[rail];
         match result {
-            Ok((Reading::Speed([rate, time]), _)) => {
+            Ok((Reading::Speed([rate, time], _), _)) => {
                 let [best_rate, best_time] = best.unwrap_or([rate, time]);
                 (rail.bandwidth).set(from, to, Some(rate.max(best_rate).into()));
                 (rail.latency).set(from, to, Some(time.min(best_time).into()));

@@ -31,13 +31,13 @@ impl Suspect {
     }
 }
 
-/// Whether a test failed, stalled or was far slower than its path can be.
+/// Whether a test failed, stalled or was far slower than its path can be, even allowing for a busy host.
 pub fn is_dip(evidence: &Evidence, limits: &Limits, path: Path, test: &Test) -> bool {
     match test.reading {
         None => true,
         _ if limits.has_stalled(test.counts) => true,
         Some(Reading::Loss { .. }) => false,
-        Some(Reading::Speed([rate, _])) => evidence
+        Some(Reading::Speed(_, rate)) => evidence
             .best(path)
             .is_some_and(|[best, _]| limits.is_dip(path, rate, best)),
     }

@@ -119,7 +119,7 @@ impl<'a> Judgement<'a> {
         let probe = self
             .evidence
             .tests(path)
-            .find(|it| it.stage == Stage::Probe);
+            .find(|it| matches!(it.reading, Some(Reading::Loss { .. })));
         probe.map_or_else(|| self.evidence.counts(path), |it| it.counts)
     }
 
@@ -137,17 +137,17 @@ impl<'a> Judgement<'a> {
         self.explain(Symptom::Loss, bad, |_| true);
     }
 
-    /// Loss slows both directions of a pair, so a lossy pair's speed is no further fault. But loss
+    /// A lossy path's speed is no further fault, and nor is that of its way back alone. But loss
     /// across a switch or the cluster leaves room to find a slow node within it.
     fn judge_speed(&mut self) {
         let local = (self.findings.iter())
             .filter(|it| it.symptom == Symptom::Loss && it.blamed.part.culprit >= Culprit::Node);
-        let local = BTreeSet::from_iter(local.flat_map(|it| it.blamed.pairs()));
+        let local = BTreeSet::from_iter(local.flat_map(|it| it.blamed.paths.clone()));
         for metric in Metric::BOTH {
             let values = metric.values(&self.evidence.rails);
             let bad = values.filter(|it| self.limits.missed(metric, it.0, it.1).is_some());
             let bad = bad.map(|it| it.0).collect();
-            self.explain(metric.symptom(), bad, |path| !local.contains(&path.pair()));
+            self.explain(metric.symptom(), bad, |path| !local.contains(path));
         }
         self.findings.retain(|Finding { symptom, blamed }| {
             let is_slow_pair = Metric::of(*symptom).is_some() && blamed.part.is_narrow();
@@ -190,7 +190,7 @@ impl<'a> Judgement<'a> {
             None => true,
             _ if test.counts.lost > 0 || self.limits.has_stalled(test.counts) => true,
             Some(Reading::Loss { .. }) => false,
-            Some(Reading::Speed(values)) => (Metric::BOTH.into_iter().zip(values))
+            Some(Reading::Speed(values, _)) => (Metric::BOTH.into_iter().zip(values))
                 .any(|(metric, value)| self.limits.missed(metric, path, value.into()).is_some()),
         };
         (pair.both().into_iter()).any(|path| {

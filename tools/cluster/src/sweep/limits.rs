@@ -17,7 +17,7 @@ const LATENCY_OF_BASELINE: f64 = 1.5;
 /// paths between the others still sets the standard.
 const USUAL_QUANTILES: [f64; 2] = [0.9, 0.75];
 /// A test is a dip if it has less than this share of its path's best bandwidth.
-const DIP: f32 = 0.5;
+const DIP: f32 = 2.0 / 3.0;
 /// Up to here, the latency of ranks that sleep tells where the scheduler woke them.
 const WAKING_NS: f64 = 100e3;
 

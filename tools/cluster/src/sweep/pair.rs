@@ -25,8 +25,6 @@ const PROBE_BYTES: usize = 16 << 10;
 /// A probe is a series of short ping-pongs, with so many round trips in each.
 const PROBE_RUNS: u32 = 24;
 const PROBE_ROUND_TRIPS: u64 = 50;
-/// After this long, a probe ends as soon as it has found steady loss in either direction.
-const PROBE_NS: u64 = 3_000_000_000;
 
 /// How every pair is tested.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -46,8 +44,9 @@ pub struct Plan {
 /// What a test found in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reading {
-    /// Bytes a second, and nanoseconds.
-    Speed([f32; 2]),
+    /// Bytes a second and nanoseconds. Then the most bytes a second that there might have been, had
+    /// neither end waited for a CPU.
+    Speed([f32; 2], f32),
     /// Whether packets were lost throughout a probe, and not only in an outage or two.
     Loss { is_steady: bool },
 }
@@ -83,6 +82,13 @@ impl LossyRuns {
 fn counts_since(before: Option<Traffic>, adapter: &mut dyn Adapter) -> Traffic {
     let now = adapter.traffic().unwrap_or_default();
     now.zip(before.unwrap_or_default(), u64::saturating_sub)
+}
+
+/// How long this thread has been ready to run and had no CPU, in all. A busy host slows a test just
+/// as a bad link does.
+fn cpu_wait_ns() -> u64 {
+    let fields = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    (fields.split(' ').nth(1)).map_or(0, |it| it.parse().unwrap_or(0))
 }
 
 /// The sender, the receiver, and what the receiver found.
@@ -150,8 +156,7 @@ impl Plan {
         adapter: &mut dyn Adapter,
         limits: Limits,
     ) -> measure::Result<Reading> {
-        let (start, mut ours, mut theirs) =
-            (end.clock.now(), LossyRuns::default(), LossyRuns::default());
+        let (mut ours, mut theirs) = (LossyRuns::default(), LossyRuns::default());
         for _ in 0..PROBE_RUNS {
             let before = adapter.traffic();
             let trial = self.checked(PROBE_BYTES, PROBE_ROUND_TRIPS, limits);
@@ -164,12 +169,8 @@ impl Plan {
                 ours.all += 1;
                 ours.without_stall += u32::from(counts.stalls == 0);
             }
-            let is_late = end.clock.now() - start > PROBE_NS;
-            let is_late_there: bool;
-            (theirs, is_late_there) = end.exchange(&(ours, is_late)).await?;
-            if ours.is_settled(theirs) && theirs.is_settled(ours)
-                || (is_late || is_late_there) && (ours.is_steady() || theirs.is_steady())
-            {
+            theirs = end.exchange(&ours).await?;
+            if ours.is_settled(theirs) && theirs.is_settled(ours) {
                 break;
             }
         }
@@ -201,7 +202,7 @@ impl Plan {
             other => other,
         })?;
 
-        let mut values = [[0.0; 2]; 2];
+        let mut latencies = [0.0; 2];
         for from in [Side::Client, Side::Server] {
             let trial = self.trial(Shape::PingPong, LATENCY_BYTES, from, limits);
             let mut queues = Queues::open(end, adapter, trial).await?;
@@ -209,25 +210,33 @@ impl Plan {
             let median = times.percentiles.iter().find(|it| it.percent == 50.0);
             // Where cores are short, most exchanges may have waited for one.
             let median = median.filter(|_| !self.sleeps);
-            values[from as usize][1] = median.map_or(times.min_ns, |it| it.ns) as f32;
+            latencies[from as usize] = median.map_or(times.min_ns, |it| it.ns) as f32;
         }
-        let mut is_delayed = [false; 2];
+        let mut incoming = None;
         for from in [Side::Client, Side::Server] {
             let trial = self.trial(Shape::Stream, self.size, from, limits);
             let clock = end.clock.clone();
             let mut queues = Queues::open(end, adapter, trial).await?;
-            let start = clock.now();
+            let (start, waited) = (clock.now(), cpu_wait_ns());
             let flow = queues.stream().await?[from as usize].unwrap_or_default();
+            let (elapsed, waited) = (clock.now() - start, cpu_wait_ns().saturating_sub(waited));
+            let waited = waited.max(queues.conclude(&waited).await?);
+            let waited = if clock.is_real() { waited as f64 } else { 0.0 };
+
             let rate = flow.span.rate() * self.size as f64;
-            values[from as usize][0] = rate as f32;
             // The rate covers only the middle of the stream. The time covers all of it.
             let bytes = (flow.sent + 1) * self.size as u64 + WARM_UP_BYTES;
             let explained_ns = bytes as f64 / rate * 1e9;
-            let delay_ns = (clock.now() - start) as f64 - explained_ns;
-            is_delayed[from as usize] = delay_ns > STALL_NS.max(explained_ns / 2.0);
+            let running_ns = (elapsed as f64 - waited).max(1.0);
+            let unhindered = rate.max(bytes as f64 / running_ns * 1e9);
+            let delay_ns = running_ns - explained_ns;
+            if from != end.side {
+                let speed =
+                    Reading::Speed([rate as f32, latencies[from as usize]], unhindered as f32);
+                incoming = Some((speed, delay_ns > STALL_NS.max(explained_ns / 2.0)));
+            }
         }
-        let from = end.side.other() as usize;
-        Ok((Reading::Speed(values[from]), is_delayed[from]))
+        Ok(incoming.expect("one stream ends here"))
     }
 }
 
@@ -235,7 +244,14 @@ impl Plan {
 pub async fn conclude(end: &mut End, result: measure::Result<Measured>) -> TestResult {
     let error = match result {
         Ok(values) => return Ok(values),
-        Err(error) => end.abort(error).await,
+        Err(error) => match end.abort(error).await {
+            Error::Remote(side, cause) => match *cause {
+                // What this end then saw is only a consequence.
+                Error::Both(cause, _) => Error::Remote(side, cause),
+                cause => Error::Remote(side, cause.into()),
+            },
+            error => error,
+        },
     };
     let symptom = match error {
         Error::Damage(_) => Symptom::Corrupt,

@@ -16,7 +16,7 @@ const CONGESTED_PAIRS: usize = 8;
 /// The most times that rounds are repeated in parts.
 const THINNINGS: usize = 2;
 /// The tests alone of a slow pair. Beside a flapping link it gets more, as it may be part of that.
-const TRIES: [usize; 2] = [2, 8];
+const TRIES: [usize; 2] = [4, 8];
 /// The probes of a node, to tell its own loss from that of a few pairs.
 const PROBES: usize = 8;
 /// The tests alone of a pair and of a node that have dips. A dip among them doubles the number.

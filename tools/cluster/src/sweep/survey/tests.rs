@@ -41,6 +41,7 @@ impl Tester for MadeUp<'_> {
                 let (path, is_probe) = (Path { rail, from, to }, batch.plan.is_probe);
                 let [rate, time] = (self.behaviour)(path, others);
                 let noise = self.random.random_range(0.9..1.0);
+                let bandwidth = RATE as f32 * rate * noise;
                 let lost = (1e4 * (self.loss)(path, is_probe)) as u64;
                 let counts = Traffic {
                     packets: 10_000,
@@ -52,7 +53,7 @@ impl Tester for MadeUp<'_> {
                     true => Reading::Loss {
                         is_steady: lost > 0,
                     },
-                    false => Reading::Speed([RATE as f32 * rate * noise, 1000.0 * time / noise]),
+                    false => Reading::Speed([bandwidth, 1000.0 * time / noise], bandwidth),
                 };
                 let figures = match rate > 0.0 {
                     true => Ok((reading, counts)),
@@ -443,9 +444,11 @@ fn loss_names_its_node_and_direction_and_explains_the_slowness_that_it_causes() 
     let mut cluster = Cluster::new(8, &["a"]);
     cluster.loss = |path, _| if path.to == 3 { 0.01 } else { 0.0 };
     assert_eq!(
-        cluster.culprits(|it| touches(it, 3)),
+        cluster.culprits(|it| it.to == 3),
         "node n3 (receiving) Loss"
     );
+    let both = "node n3 (receiving) Loss, node n3 (sending)";
+    assert_eq!(cluster.culprits(|it| touches(it, 3)), both);
     let both = "node n3 (receiving) Loss, node n6 (sending)";
     assert_eq!(cluster.culprits(|it| it.from == 6), both);
     let rail = &cluster.sweep(&healthy).rails[0];
@@ -488,7 +491,7 @@ fn a_flapping_node_or_pair_is_told_from_congestion() {
             let (random, is_first) = &mut *state.borrow_mut();
             let is_down = affects(path) && (std::mem::take(is_first) || random.random_bool(0.3));
             let is_congested = seed % 4 == 2 && others > 0 && path.from / 4 != path.to / 4;
-            [if is_down || is_congested { 0.2 } else { 1.0 }, 1.0]
+            [if is_down || is_congested { 0.55 } else { 1.0 }, 1.0]
         });
         assert_eq!(faults, [*expected], "seed {seed}");
     }
