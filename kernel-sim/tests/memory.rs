@@ -4,7 +4,7 @@
 use kernel_sim::memory::{Buffer, Kind, Mapping, SharedBytes, locate, sealed_memfd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 const KINDS: [Kind; 2] = [Kind::Device, Kind::Malloc];
 
@@ -94,8 +94,8 @@ fn shared_bytes_refuse_what_lies_outside_them() {
     assert!(part().part(9, 8).is_none() && part().part(1, usize::MAX).is_none());
     assert!(catch_unwind(|| part().write(9, &[0; 8])).is_err());
     assert!(catch_unwind(|| part().read(usize::MAX, &mut [0; 2])).is_err());
-    let load = |offset| catch_unwind(|| part().atomic::<AtomicU32>(offset).load(Relaxed)).ok();
-    assert_eq!([12, 2, 16].map(load), [Some(0), None, None]);
+    let load = |offset| catch_unwind(|| part().atomic(offset).load(Relaxed)).ok();
+    assert_eq!([8, 4, 16].map(load), [Some(0), None, None]);
 }
 
 #[test]
@@ -109,4 +109,14 @@ fn a_copy_between_overlapping_shared_bytes_moves_them_whole() {
         shared.read(0, &mut seen);
         assert_eq!(seen[..], expected, "{len} bytes from {from} to {to}");
     }
+}
+
+#[test]
+fn a_long_write_from_overlapping_shared_bytes_moves_them_whole() {
+    let bytes = Vec::from_iter((0..8192).map(|index| (index % 251) as u8));
+    let (shared, mut moved) = (SharedBytes::new(16384).unwrap(), vec![0; bytes.len()]);
+    shared.write(0, &bytes[..]);
+    shared.write(3, shared.source().part(0, bytes.len()));
+    shared.read(3, &mut moved);
+    assert!(moved == bytes);
 }

@@ -27,7 +27,7 @@ pub use device::{Extent, MIN_DEVICE_BYTES, locate};
 pub use mapping::{Mapping, sealed_memfd};
 pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;
-pub use shared::{Atomic, SharedBytes};
+pub use shared::SharedBytes;
 pub use syscalls::{read_process, read_socket, write_socket};
 pub use view::{Sink, Source};
 

@@ -3,10 +3,11 @@
 
 use super::buffer::Owner;
 use super::{Extent, Mapping, Sink, Source};
+use portable_atomic::AtomicU64;
 use std::fs::File;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{Ordering, fence};
 use std::{fmt, io};
 
 /// The C library copies this much with vector moves, and more with a string instruction.
@@ -113,23 +114,24 @@ impl SharedBytes {
     /// One byte, for polling. Whatever was placed before it is then visible too.
     #[inline]
     pub fn load(&self, offset: usize) -> u8 {
-        self.atomic::<AtomicU8>(offset).load(Ordering::Acquire)
+        let mut byte = [0];
+        self.read(offset, &mut byte);
+        fence(Ordering::Acquire);
+        byte[0]
     }
 
     /// Sets one byte, after everything that was written before.
     #[inline]
     pub fn store(&self, offset: usize, value: u8) {
-        (self.atomic::<AtomicU8>(offset)).store(value, Ordering::Release);
+        fence(Ordering::Release);
+        self.sink().part(offset, 1).copy_from(&[value][..]);
     }
 
-    /// The atomic at `offset`. Panics unless it is inside and aligned.
+    /// The atomic at `offset`. Panics unless it is inside and aligned. There is only one width,
+    /// since a race between atomics of two widths is undefined.
     #[inline(always)]
-    pub fn atomic<A: Atomic>(&self, offset: usize) -> &A {
-        let place = self
-            .sink()
-            .part(offset, size_of::<A>())
-            .as_ptr()
-            .cast::<A>();
+    pub fn atomic(&self, offset: usize) -> &AtomicU64 {
+        let place = self.sink().part(offset, 8).as_ptr().cast::<AtomicU64>();
         assert!(place.is_aligned());
         // SAFETY: it was just checked, any bits are an integer, and an atomic allows for a race.
         unsafe { &*place }
@@ -138,6 +140,10 @@ impl SharedBytes {
 
 #[inline(never)]
 fn copy_in_pieces(into: Sink, from: Source) {
+    if into.as_ptr().addr().abs_diff(from.as_ptr().addr()) < from.len() {
+        // They overlap, so one piece would overwrite the next.
+        return into.copy_from(from);
+    }
     for at in (0..from.len()).step_by(PIECE) {
         let len = PIECE.min(from.len() - at);
         into.part(at, len).copy_from(from.part(at, len));
@@ -149,16 +155,3 @@ impl fmt::Debug for SharedBytes {
         write!(f, "SharedBytes({} bytes)", self.len)
     }
 }
-
-/// An atomic integer.
-///
-/// # Safety
-/// Any bits are a value of the type, and it reaches all of them only atomically.
-pub unsafe trait Atomic {}
-
-// SAFETY: it is an atomic integer.
-unsafe impl Atomic for AtomicU8 {}
-// SAFETY: as above.
-unsafe impl Atomic for AtomicU32 {}
-// SAFETY: as above. Where the processor has no such atomics, it takes a lock and uses narrower ones.
-unsafe impl Atomic for portable_atomic::AtomicU64 {}

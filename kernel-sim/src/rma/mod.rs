@@ -321,7 +321,7 @@ impl Rma {
                 (kind::ACK, Body::Lent(_)) => {}
                 (kind::DATA, _) => stream.initiator.answered(body, shared),
                 (kind::FAILURE, Body::Lent(why)) => {
-                    let why = String::from_utf8_lossy(why);
+                    let why = String::from_utf8_lossy(why).replace(char::is_control, " ");
                     shared.fail(format!("the peer refused: {why:.200}"));
                 }
                 _ => stream.target.arrived(label, body, shared),

@@ -35,7 +35,7 @@ impl AtomicOp {
 
     /// Changes the word at `offset`, and returns its old value.
     pub fn apply(self, memory: &SharedBytes, offset: usize) -> u64 {
-        let word: &AtomicU64 = memory.atomic(offset);
+        let word = memory.atomic(offset);
         match self {
             Self::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
             Self::CompareSwap(expected, new) => {
