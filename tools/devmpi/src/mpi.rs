@@ -11,8 +11,8 @@ use crate::Outcome;
 
 const LIBRARY: &str = "libmpi.so.12";
 
-/// The library's folder as seen from this program's: in a build, and in an installation.
-const FOLDERS: [&str; 2] = ["mpi", "../lib/devmpi"];
+/// The library's directory as seen from this program's: in a build, and in an installation.
+const DIRECTORIES: [&str; 2] = ["mpi", "../lib/devmpi"];
 
 /// With one of these the compiler does not link.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
@@ -27,7 +27,7 @@ pub enum Command {
         #[arg(long, action = clap::ArgAction::Help)]
         help: Option<bool>,
 
-        /// Print the folder of the library and its header, and compile nothing
+        /// Print the directory of the library and its header, and compile nothing
         #[arg(long, exclusive = true)]
         folder: bool,
 
@@ -40,13 +40,13 @@ pub enum Command {
 /// Runs one of them.
 pub fn main(command: Command) -> Outcome {
     let Command::Cc {
-        folder: only_folder,
+        folder: only_directory,
         mut arguments,
         ..
     } = command;
-    let folder = folder()?;
-    if only_folder {
-        measure::say!("{}", folder.display());
+    let directory = directory()?;
+    if only_directory {
+        measure::say!("{}", directory.display());
         return Ok(ExitCode::SUCCESS);
     }
     let show = arguments.extract_if(.., |it| it == "-show").count() > 0;
@@ -58,7 +58,7 @@ pub fn main(command: Command) -> Outcome {
         && !arguments
             .iter()
             .any(|it| NO_LINK.iter().any(|flag| it == flag));
-    let joined = |flag: &str| OsString::from_iter([flag.as_ref(), folder.as_os_str()]);
+    let joined = |flag: &str| OsString::from_iter([flag.as_ref(), directory.as_os_str()]);
     let name = env::var_os("DEVMPI_CC").unwrap_or("cc".into());
     let mut compiler = process::Command::new(&name);
     compiler.arg(joined("-I")).args(arguments);
@@ -82,8 +82,8 @@ pub fn main(command: Command) -> Outcome {
     Err(format!("cannot run {name:?}: {}", compiler.exec()).into())
 }
 
-/// The folder that holds the library and its header.
-pub fn folder() -> io::Result<PathBuf> {
+/// The directory that holds the library and its header.
+pub fn directory() -> io::Result<PathBuf> {
     let program = env::current_exe()?;
     // A copy of this program in a shared place must not load what another user put beside it.
     let trusted = [
@@ -98,28 +98,28 @@ pub fn folder() -> io::Result<PathBuf> {
     let beside = program.parent().unwrap_or(&program);
     let is_usable = |relative: &&str| {
         let library = Path::new(relative).join(LIBRARY);
-        // A build's library is a link that leads out of the folder, and so is a copy of that.
+        // A build's library is a link that leads out of the directory, and so is a copy of that.
         let target = fs::read_link(beside.join(&library)).unwrap_or_default();
         let target = Path::new(relative).join(target);
         let steps = library.ancestors().chain(target.ancestors());
         let mut steps = steps.filter(|step| step.file_name().is_some());
         beside.join(&library).exists() && steps.all(|step| is_trusted(&beside.join(step)))
     };
-    match FOLDERS.into_iter().find(is_usable) {
+    match DIRECTORIES.into_iter().find(is_usable) {
         Some(relative) => beside.join(relative).canonicalize(),
         None => Err(io::Error::other(format!(
             "found no {LIBRARY} of yours or root's in {} from {}: cargo install leaves it out, \
              so install the archive that tools/archive makes",
-            FOLDERS.join(" or "),
+            DIRECTORIES.join(" or "),
             beside.display()
         ))),
     }
 }
 
-/// `LD_LIBRARY_PATH` with the library's folder in front, if there is a library.
+/// `LD_LIBRARY_PATH` with the library's directory in front, if there is a library.
 pub fn library_path() -> Option<OsString> {
-    let mut path = env::join_paths([folder().ok()?]).ok()?;
-    // An empty entry would stand for the current folder.
+    let mut path = env::join_paths([directory().ok()?]).ok()?;
+    // An empty entry would stand for the current directory.
     if let Some(rest) = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
         path.extend([":".into(), rest]);
     }

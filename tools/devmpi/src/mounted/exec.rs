@@ -55,7 +55,7 @@ pub fn main(options: &Options) -> Outcome {
     let server = Arc::new(Server::new(peers, device.settings(), device.bintime));
     let _mount = Mount::new(
         server.clone(),
-        private_dev::FOLDER.as_ref(),
+        private_dev::DIRECTORY.as_ref(),
         Access::Owner,
         || {},
     )?;

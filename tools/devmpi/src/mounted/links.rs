@@ -15,13 +15,13 @@ pub struct Links {
 }
 
 impl Links {
-    /// Points the links into `folder`. It replaces only those that a killed server left.
-    pub fn publish(folder: &Path) -> Result<Self, String> {
+    /// Points the links into `directory`. It replaces only those that a killed server left.
+    pub fn publish(directory: &Path) -> Result<Self, String> {
         let mut links = Self { made: Vec::new() };
         for name in PUBLISHED {
-            let (link, target) = (Path::new("/dev").join(name), folder.join(name));
+            let (link, target) = (Path::new("/dev").join(name), directory.join(name));
             let is_left_over = fs::read_link(&link).is_ok_and(|old| {
-                let is_stale = |folder| MountState::of(folder) == MountState::Stale;
+                let is_stale = |directory| MountState::of(directory) == MountState::Stale;
                 old == target || (old.ends_with(name) && old.parent().is_some_and(is_stale))
             });
             let made = match is_left_over {

@@ -16,7 +16,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 /// The subcommands.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Mount the device's files in a folder, until a signal comes
+    /// Mount the device's files in a directory, until a signal comes
     Serve(serve::Options),
     /// Run a program with a private /dev/mpi and /dev/bintime
     Exec(exec::Options),

@@ -12,7 +12,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 /// Where the device is mounted in it.
-pub const FOLDER: &str = "/dev/devmpi";
+pub const DIRECTORY: &str = "/dev/devmpi";
 /// The host's `/dev`, whole.
 const HOST: &str = ".host";
 const NOTHING: Option<&str> = None;
@@ -56,7 +56,7 @@ fn replace_dev() -> io::Result<()> {
     let covered = File::open("/dev")?;
     let (dev, flags) = (Path::new("/dev"), MsFlags::MS_NOSUID);
     mount(Some("dev"), dev, Some("tmpfs"), flags, Some("mode=755"))?;
-    // Otherwise the copy of the host's folder would be covered by a copy of the new one.
+    // Otherwise the copy of the host's directory would be covered by a copy of the new one.
     propagate("/dev", MsFlags::MS_UNBINDABLE)?;
     let host = dev.join(HOST);
     fs::create_dir(&host)?;
@@ -66,9 +66,9 @@ fn replace_dev() -> io::Result<()> {
     )?;
     propagate("/dev", MsFlags::MS_PRIVATE)?;
 
-    fs::create_dir(FOLDER)?;
+    fs::create_dir(DIRECTORY)?;
     for name in PUBLISHED {
-        symlink(Path::new(FOLDER).join(name), dev.join(name))?;
+        symlink(Path::new(DIRECTORY).join(name), dev.join(name))?;
     }
     for entry in fs::read_dir(&host)? {
         let entry = entry?;

@@ -16,9 +16,9 @@ use std::sync::Arc;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Where mpi, bintime, ctl and status appear: an empty or new folder
+    /// Where mpi, bintime, ctl and status appear: an empty or new directory
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    directory: PathBuf,
 
     /// Also publish /dev/mpi and /dev/bintime, as symbolic links
     #[arg(long)]
@@ -55,7 +55,7 @@ pub fn main(options: &Options) -> Outcome {
         false => Access::Owner,
     };
     let unmounted = || kill(Pid::this(), SIGTERM).expect("a process may signal itself");
-    let mount = Mount::new(Arc::new(server), &options.folder, access, unmounted)?;
+    let mount = Mount::new(Arc::new(server), &options.directory, access, unmounted)?;
     let _links = (options.dev.then(|| Links::publish(mount.directory()))).transpose()?;
     yama_obstacle().into_iter().for_each(output::complain);
     say!("serving {}", mount.directory().display());

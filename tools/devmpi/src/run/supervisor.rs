@@ -186,7 +186,7 @@ impl Supervisor {
     /// Otherwise the job would quietly measure that library for ours.
     fn warn_of_other_library(&mut self) {
         if !std::mem::replace(&mut self.allows_other_library, true) {
-            let why = crate::mpi::folder().err().map(|error| error.to_string());
+            let why = crate::mpi::directory().err().map(|error| error.to_string());
             let why = why.unwrap_or("it is linked statically or by RPATH".into());
             output::complain(format_args!(
                 "the program runs on another MPI library (--system-mpi allows that): {why}"
