@@ -1,6 +1,6 @@
 //! How a job's ranks learn that all of them are ready, or why one is not.
 
-use crate::OpenError;
+use crate::error::OpenError;
 use kernel_sim::Rank;
 use kernel_sim::job::{Job, JobError};
 

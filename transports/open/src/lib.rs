@@ -4,8 +4,10 @@
 //! of the table.
 
 mod agreement;
+mod error;
 mod start;
 mod table;
 
-pub use start::{OpenError, group, join, join_crosswise, start};
+pub use error::OpenError;
+pub use start::{group, join, join_crosswise, start};
 pub use table::{Ports, Row, Scope, TABLE, UnknownTransport, named, names};

@@ -1,12 +1,12 @@
 //! Opening ports: which transports a rank starts, and how it learns its peers' addresses.
 
 use crate::agreement::{Reports, Round};
-use crate::table::{Row, Scope, TABLE, UnknownTransport, named};
-use kernel_sim::job::{self, Job, JobError};
-use kernel_sim::open::{BadChoice, Options};
+use crate::error::OpenError;
+use crate::table::{Row, Scope, TABLE, named};
+use kernel_sim::job::{self, Job};
+use kernel_sim::open::Options;
 use kernel_sim::transport::Transport;
 use kernel_sim::{Port, Rank};
-use std::io;
 
 /// The ranks of a job must all have this version.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -19,26 +19,6 @@ const PLACES: Round = Round("place");
 const SEVERAL_NODES: &str = "several nodes";
 /// Each rank's [`Port::card`].
 const CARDS: Round = Round("port");
-
-/// Why a port could not be opened.
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    /// The launcher failed us.
-    #[error(transparent)]
-    Job(#[from] JobError),
-    /// An environment variable's value makes no sense.
-    #[error(transparent)]
-    Choice(#[from] BadChoice),
-    /// No transport has this name.
-    #[error(transparent)]
-    Unknown(#[from] UnknownTransport),
-    /// A transport could not start.
-    #[error("cannot start the {0} transport: {1}")]
-    Transport(&'static str, io::Error),
-    /// Another rank failed, or the ranks do not fit together.
-    #[error("the job cannot start: {0}")]
-    Refused(String),
-}
 
 type Transports = Vec<Box<dyn Transport>>;
 
