@@ -20,6 +20,10 @@ use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Longer than the peer's kernel takes to answer within a cluster.
+const ROUND_TRIP: Duration = Duration::from_millis(5);
 
 /// What must come before the frames on the stream can be read.
 enum Stage {
@@ -93,7 +97,11 @@ impl Connection {
             address.caller_key,
             address.answer,
         ));
-        self.tend();
+        // Otherwise the first message would wait for the caller's next call, however far off.
+        kernel_sim::wait::retry(ROUND_TRIP, || {
+            self.tend();
+            self.connector.is_none().then_some(())
+        });
     }
 
     /// Looks at every socket that carries no frames.

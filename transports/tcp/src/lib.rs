@@ -3,7 +3,7 @@
 //! A lone message leaves at once, and the rest of a burst shares one system call. If the caller
 //! may go away in mid-burst, the kernel gets each message instead, and Nagle's algorithm batches
 //! them. A large one goes between the socket and the user's buffer with no copy of ours, in frames
-//! that let other messages pass. `connection` has how two ranks meet, and how a dead node is noticed.
+//! that let other messages pass. `connection` has how two ranks connect, and how a dead node is noticed.
 
 #[doc(hidden)] // For the fuzzer.
 pub mod address;
