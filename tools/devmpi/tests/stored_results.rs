@@ -118,6 +118,16 @@ fn a_sweep_with_a_fault_never_becomes_its_own_baseline() {
 }
 
 #[test]
+fn a_sweep_removes_only_its_own_partial_record() {
+    let here = &tempdir().unwrap();
+    run(here, 0, "sweep --torus 2 --json=run.json");
+    assert_eq!(count_files(here), 1);
+    fs::write(here.path().join("run.partial.json"), "notes").unwrap();
+    run(here, 0, "sweep --torus 2 --json=run.json");
+    assert_eq!(read(here, "run.partial.json"), "notes");
+}
+
+#[test]
 fn an_interrupted_repeat_is_saved_beside_the_stored_runs() {
     let here = &tempdir().unwrap();
     run(here, 0, &format!("{WRITE_BW} --repeat 5 --json=run.json"));

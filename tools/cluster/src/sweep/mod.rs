@@ -267,7 +267,7 @@ impl Options {
                 false => record.save(file, Outcome::Complete)?,
             }
             // A sweep that had nothing to test never made it.
-            let _ = self.partial.as_ref().map(std::fs::remove_file);
+            let _ = self.partial.as_deref().map(store::discard);
         }
         Ok(has_passed)
     }
