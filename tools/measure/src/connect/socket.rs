@@ -1,6 +1,6 @@
 //! The control channel between a server and a client: TCP, after a greeting that authenticates both.
 //!
-//! Each side sends [`GREETING`] and a random challenge, and then proves that it has the key. The
+//! Each side sends `GREETING` and a random challenge, and then proves that it has the key. The
 //! key is never sent. Without one, the key is empty.
 //!
 //! Whoever has a proof can guess the key offline. So keys must be long, and the server sends its
