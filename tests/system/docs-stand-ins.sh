@@ -66,6 +66,6 @@ tests/system/guest() {
 tests/system/run() {
     local name
     for name in "$@"; do
-        [[ -x tests/system/$name.sh ]] || { echo "no system test is named $name" >&2 && return 1; }
+        [[ $name == --long || -x tests/system/$name.sh ]] || { echo "no system test is named $name" >&2 && return 1; }
     done
 }

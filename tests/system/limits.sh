@@ -83,7 +83,7 @@ passes "$credit" a_peer_that_ignores_its_credit_is_lost
 row "A waiting rank's unreceived messages"
 devmpi cc -w "$root/libmpi/tests/c/failures.c" -o failures
 most_mib=1500 refused 0 "rank 1 of 3" devmpi run -n 3 ./failures limit
-row "One peer's unreceived offers, on \`tcp\`"
+row "One peer's unfinished offers, on \`tcp\`"
 most_mib=256 passes "$tcp" a_flood_of_offers_is_cut_off
 
 row "An MPI tag"
