@@ -207,3 +207,14 @@ fn a_hopeless_name_is_refused_before_the_run() {
         assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write"));
     }
 }
+
+#[test]
+fn netpipes_columns_are_kept_since_they_do_not_name_their_test() {
+    let here = &tempdir().unwrap();
+    let netpipe = "netpipe --local --transport torus -quick -end 4K";
+    run(here, 0, netpipe);
+    let ping_pong = read(here, "Netpipe.out");
+    run(here, 0, &format!("{netpipe} -stream"));
+    assert_ne!(read(here, "Netpipe.out"), ping_pong);
+    assert_eq!(read(here, "Netpipe.out.~1~"), ping_pong);
+}

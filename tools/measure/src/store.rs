@@ -236,7 +236,7 @@ impl Format {
         }
     }
 
-    /// A name for each measurement in `text`; `None` if it cannot be read.
+    /// A name for each measurement in `text`; `None` if it does not tell.
     fn contents(self, text: &str) -> Option<BTreeSet<String>> {
         match self {
             Format::Record => {
@@ -250,12 +250,8 @@ impl Format {
                 let lines = text.lines().filter(names_a_test);
                 Some(lines.map(|it| it.trim().into()).collect())
             }
-            // Which of three neighbouring sizes it saves varies, so only their magnitude counts.
-            Format::Netpipe => (text.lines())
-                .map(|line| line.split_whitespace().next()?.parse::<u64>().ok())
-                .map(|size| Some(((size? as f64).log2().round()).to_string()))
-                .collect(),
-            Format::Svg | Format::Html => None,
+            // NetPIPE's columns do not say which transport or mode they measured.
+            Format::Netpipe | Format::Svg | Format::Html => None,
         }
     }
 }
