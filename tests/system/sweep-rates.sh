@@ -103,7 +103,7 @@ misses=0 total=0
 for kind in "${kinds[@]}"; do
     named=0 exact=0
     for ((run = seed; run < seed + runs; run++)); do
-        RANDOM=$(cksum <<<"$kind $run" | cut -c1-8)
+        RANDOM=$(cksum <<<"$kind $run" | cut -d' ' -f1 | cut -c1-8)
         nodes=$((5 + RANDOM % 4)) expected=() options=() what="$nodes nodes" SECONDS=0
         "break_$kind" $((1 + RANDOM % nodes))
         timeout $time_limit devmpi run -n $nodes ./on-node \
