@@ -31,12 +31,11 @@ static TABLE: ForkLock<Table> = ForkLock::new(Table {
 });
 
 fn table() -> MutexGuard<'static, Table> {
-    TABLE.lock(|| ())
+    TABLE.lock()
 }
 
-/// For a [`ForkLock`] whose holder makes or drops descriptors, to call before its first use.
 pub(crate) fn register_for_forks() {
-    drop(table());
+    ForkLock::<Table>::register();
 }
 
 /// Takes the lowest free number. Reading or writing it fails with `EBADF`, as if it were closed.

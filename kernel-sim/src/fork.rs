@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The contents of one static [`ForkLock`]. The three calls come with the lock held.
 pub trait ForkAware: Send + Sized + 'static {
@@ -21,11 +21,10 @@ pub trait ForkAware: Send + Sized + 'static {
 
 /// A mutex that the forking thread takes, so that no child inherits it locked.
 ///
-/// A fork takes these in the reverse order of their first use. So a lock that is taken while
-/// another is held must be used first.
+/// A fork takes these in the reverse order of their registration. So a lock that is taken while
+/// another is held must be registered first.
 pub struct ForkLock<T: 'static> {
     mutex: Mutex<T>,
-    registered: Once,
     held_across_fork: UnsafeCell<Option<MutexGuard<'static, T>>>,
 }
 
@@ -36,21 +35,20 @@ impl<T: ForkAware> ForkLock<T> {
     pub const fn new(value: T) -> Self {
         Self {
             mutex: Mutex::new(value),
-            registered: Once::new(),
             held_across_fork: UnsafeCell::new(None),
         }
     }
 
-    /// Runs `first_use` and registers with the C library, unless that has been done.
+    /// Tells the C library of it. Call this once, before any thread can use it.
+    pub fn register() {
+        let (prepare, parent, child) = (Self::prepare, Self::parent, Self::child);
+        // SAFETY: the C library calls `prepare` and then one of the others, on one thread.
+        let status = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
+        assert!(status == 0, "out of memory");
+    }
+
     #[inline]
-    pub fn lock(&self, first_use: impl FnOnce()) -> MutexGuard<'_, T> {
-        self.registered.call_once(|| {
-            first_use();
-            let (prepare, parent, child) = (Self::prepare, Self::parent, Self::child);
-            // SAFETY: the C library calls `prepare` and then one of the others, on one thread.
-            let status = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
-            assert!(status == 0, "out of memory");
-        });
+    pub fn lock(&self) -> MutexGuard<'_, T> {
         self.mutex.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

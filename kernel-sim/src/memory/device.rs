@@ -7,7 +7,6 @@
 use super::Source;
 use super::free_list::FreeList;
 use super::segment::Segment;
-use crate::descriptor;
 use crate::fork::{ForkAware, ForkLock};
 use memmap2::MmapMut;
 use nix::sys::resource::{Resource, getrlimit};
@@ -61,7 +60,11 @@ struct Heap {
 static HEAP: ForkLock<Heap> = ForkLock::new(Heap::EMPTY);
 
 fn heap() -> MutexGuard<'static, Heap> {
-    HEAP.lock(descriptor::register_for_forks)
+    HEAP.lock()
+}
+
+pub(crate) fn register_for_forks() {
+    ForkLock::<Heap>::register();
 }
 
 impl Heap {
