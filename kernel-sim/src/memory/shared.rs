@@ -111,6 +111,27 @@ impl SharedBytes {
         }
     }
 
+    /// As [`write`](Self::write), but whoever sees the last byte sees them all.
+    #[inline(always)]
+    pub fn put(&self, offset: usize, from: Source) {
+        let (into, len) = (self.sink().part(offset, from.len()), from.len());
+        fence(Ordering::Release);
+        if cfg!(target_arch = "x86_64") && len == 8 && into.as_ptr().addr().is_multiple_of(8) {
+            // An aligned word is one store, which appears whole.
+            into.copy_from(from);
+        } else if len > 0 {
+            self.put_last_byte_last(offset, from);
+        }
+    }
+
+    #[inline(never)]
+    fn put_last_byte_last(&self, offset: usize, from: Source) {
+        let (rest, mut last) = (from.len() - 1, [0]);
+        from.part(rest, 1).copy_to(&mut last);
+        self.write(offset, from.part(0, rest));
+        self.store(offset + rest, last[0]);
+    }
+
     /// One byte, for polling. Whatever was placed before it is then visible too.
     #[inline]
     pub fn load(&self, offset: usize) -> u8 {

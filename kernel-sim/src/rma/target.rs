@@ -132,10 +132,7 @@ impl Target {
         let finish = Rest::Finish(None, label.asks());
         match (label.kind(), body) {
             (kind::PUT, Body::Lent(bytes)) if allows(Access::Write, len) => {
-                if let Some((&last, rest)) = bytes.split_last() {
-                    shared.region(at).write(at.offset, rest);
-                    shared.region(at).store(at.offset + rest.len(), last);
-                }
+                shared.region(at).put(at.offset, bytes.into());
             }
             (kind::PUT, Body::Offered(_)) if allows(Access::Write, len + 1) => {
                 let offset = at.offset + len;

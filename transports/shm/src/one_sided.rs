@@ -46,13 +46,9 @@ struct Mapped {
 
 impl RemoteRegion for Mapped {
     fn put(&mut self, request: &Request) -> Option<Started> {
-        let (offset, from) = (request.offset as usize, request.local_offset);
         (request.len <= self.longest).then(|| {
-            if let Some(rest) = request.len.checked_sub(1) {
-                let last = request.local.load(from + rest);
-                (self.bytes).write(offset, request.local.source().part(from, rest));
-                self.bytes.store(offset + rest, last);
-            }
+            let from = (request.local.source()).part(request.local_offset, request.len);
+            self.bytes.put(request.offset as usize, from);
             Started::Done
         })
     }
