@@ -77,6 +77,12 @@ fn each_rank_has_its_own_value_for_a_published_name() {
             Err(JobError::MissingKey(_))
         ));
         assert_eq!(job.node_map().unwrap().unwrap(), [0; 3]);
+        let all = job.gather("tens", 1, &(10 * job.rank())).unwrap();
+        assert_eq!(all, [&[][..], &[0, 10, 20], &[]][job.rank() as usize]);
+        let word = (job.rank() == 2).then_some(7);
+        assert_eq!(job.exchange("word", word.as_ref(), 2..3).unwrap(), [7]);
+        let foreign = job.exchange::<String>("word", None, 2..3);
+        assert!(matches!(foreign, Err(JobError::Foreign(_))));
     };
     for rank in jobs.map(|job| thread::spawn(move || take_part(job))) {
         rank.join().unwrap();

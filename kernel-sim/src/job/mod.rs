@@ -26,6 +26,8 @@ mod startup;
 use crate::Rank;
 use environment::Launcher;
 use pmi1::client::Client;
+use serde::{Serialize, de::DeserializeOwned};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -118,6 +120,31 @@ impl Job {
     /// launcher ends the process.
     pub fn fence(&self) -> Result<(), JobError> {
         self.0.fence()
+    }
+
+    /// Publishes this rank's `value` as JSON, if it has one, waits in a fence, and reads the values
+    /// of `owners`. A job uses each `name` once.
+    pub fn exchange<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        value: Option<&T>,
+        owners: Range<Rank>,
+    ) -> Result<Vec<T>, JobError> {
+        if let Some(value) = value {
+            self.publish(name, &serde_json::to_vec(value)?)?;
+        }
+        self.fence()?;
+        let read = |owner| Ok(serde_json::from_slice(&self.get_from(owner, name)?)?);
+        owners.map(read).collect()
+    }
+
+    /// An [exchange](Self::exchange) that gives `root` every rank's `value`, and the others nothing.
+    pub fn gather<T>(&self, name: &str, root: Rank, value: &T) -> Result<Vec<T>, JobError>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let owners = if self.rank() == root { self.size() } else { 0 };
+        self.exchange(name, Some(value), 0..owners)
     }
 
     /// The launcher's number for each rank's host, if it tells. It needs no fence. A host may hold

@@ -89,6 +89,9 @@ pub enum JobError {
     /// The key cannot travel over PMI.
     #[error("job key {0:?} is too long, or holds more than letters, digits and -_.:/")]
     BadKey(String),
+    /// Another rank is another program, or another release.
+    #[error("cannot understand another rank: {0}")]
+    Foreign(#[from] serde_json::Error),
     /// Nobody put the key before the last fence.
     #[error("no rank has published {0:?}")]
     MissingKey(String),
