@@ -4,7 +4,6 @@
 //! output would print into ours. Sockets are also [`Private`].
 #![allow(unsafe_code)]
 
-use crate::fork::{ForkAware, ForkLock};
 use nix::fcntl::{OFlag, open};
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -14,9 +13,9 @@ use std::io::{self, Read};
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::MutexGuard;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-struct Table {
+pub(crate) struct Table {
     /// Placeholders for those of 0, 1 and 2 that the program has closed.
     placeholders: Vec<OwnedFd>,
     /// Calls of [`above_stdio`] that have not returned, on all threads.
@@ -24,18 +23,14 @@ struct Table {
     private: BTreeSet<RawFd>,
 }
 
-static TABLE: ForkLock<Table> = ForkLock::new(Table {
+static TABLE: Mutex<Table> = Mutex::new(Table {
     placeholders: Vec::new(),
     callers: 0,
     private: BTreeSet::new(),
 });
 
-fn table() -> MutexGuard<'static, Table> {
-    TABLE.lock()
-}
-
-pub(crate) fn register_for_forks() {
-    ForkLock::<Table>::register();
+pub(crate) fn table() -> MutexGuard<'static, Table> {
+    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Takes the lowest free number. Reading or writing it fails with `EBADF`, as if it were closed.
@@ -139,14 +134,10 @@ impl<T: AsFd> Drop for Private<T> {
     }
 }
 
-impl ForkAware for Table {
-    fn global() -> &'static ForkLock<Self> {
-        &TABLE
-    }
-
+impl Table {
     /// The child's copy of each owner may yet use or close its number, so that stays taken. It is
     /// no longer listed: the child may put a file of its own there, which its children must keep.
-    fn in_child(&mut self) {
+    pub fn in_child(&mut self) {
         for number in std::mem::take(&mut self.private) {
             // SAFETY: the only thread frees the number and takes it again at once. It is freed
             // first because there may be no other.

@@ -1,74 +1,51 @@
-//! Global state that stays whole across `fork`, and is told of it.
+//! Keeps the heap of device memory and the table of descriptors whole across `fork`.
 //!
+//! The forking thread takes both locks, so that no child inherits one that nobody releases.
 //! `posix_spawn` and `vfork`, and so `system` and `popen`, run none of this: their child only
 //! calls `exec`.
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::descriptor::{Table, table};
+use crate::memory::{Heap, heap};
+use std::sync::MutexGuard;
 
-/// The contents of one static [`ForkLock`]. The three calls come with the lock held.
-pub trait ForkAware: Send + Sized + 'static {
-    fn global() -> &'static ForkLock<Self>;
+/// The locks during a fork. Only the thread that holds them touches this.
+static mut HELD: Option<(MutexGuard<Heap>, MutexGuard<Table>)> = None;
 
-    fn before_fork(&mut self) {}
+/// On first use would be too late, since another thread may fork just then.
+// SAFETY: the loader calls each entry of this section once, as a C function.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static AT_LOAD: extern "C" fn() = register;
 
-    /// Also comes if the fork failed.
-    fn in_parent(&mut self) {}
-
-    fn in_child(&mut self);
+extern "C" fn register() {
+    // SAFETY: the C library calls `prepare` and then one of the others, on one thread.
+    let status = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
+    assert!(status == 0, "out of memory");
 }
 
-/// A mutex that the forking thread takes, so that no child inherits it locked.
-///
-/// A fork takes these in the reverse order of their registration. So a lock that is taken while
-/// another is held must be registered first.
-pub struct ForkLock<T: 'static> {
-    mutex: Mutex<T>,
-    held_across_fork: UnsafeCell<Option<MutexGuard<'static, T>>>,
+extern "C" fn prepare() {
+    // The heap's holder makes and drops descriptors, so it works only while their lock is free.
+    let mut heap = heap();
+    heap.before_fork();
+    // SAFETY: this thread holds the heap's lock.
+    unsafe { HELD = Some((heap, table())) };
 }
 
-// SAFETY: only the thread that holds the mutex touches the cell.
-unsafe impl<T: Send> Sync for ForkLock<T> {}
-
-impl<T: ForkAware> ForkLock<T> {
-    pub const fn new(value: T) -> Self {
-        Self {
-            mutex: Mutex::new(value),
-            held_across_fork: UnsafeCell::new(None),
-        }
+/// Also comes if the fork failed.
+unsafe extern "C" fn parent() {
+    // SAFETY: this thread has held the locks since `prepare`.
+    if let Some((mut heap, table)) = unsafe { (&raw mut HELD).replace(None) } {
+        drop(table);
+        heap.in_parent();
     }
+}
 
-    /// Tells the C library of it. Call this once, before any thread can use it.
-    pub fn register() {
-        let (prepare, parent, child) = (Self::prepare, Self::parent, Self::child);
-        // SAFETY: the C library calls `prepare` and then one of the others, on one thread.
-        let status = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
-        assert!(status == 0, "out of memory");
-    }
-
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.mutex.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    extern "C" fn prepare() {
-        let this = T::global();
-        let mut guard = this.mutex.lock().unwrap_or_else(PoisonError::into_inner);
-        guard.before_fork();
-        // SAFETY: this thread holds the mutex.
-        unsafe { *this.held_across_fork.get() = Some(guard) };
-    }
-
-    unsafe extern "C" fn parent() {
-        // SAFETY: this thread has held the mutex since `prepare`.
-        let guard = unsafe { (*T::global().held_across_fork.get()).take() };
-        guard.into_iter().for_each(|mut it| it.in_parent());
-    }
-
-    unsafe extern "C" fn child() {
-        // SAFETY: as in `parent`.
-        let guard = unsafe { (*T::global().held_across_fork.get()).take() };
-        guard.into_iter().for_each(|mut it| it.in_child());
+unsafe extern "C" fn child() {
+    // SAFETY: as in `parent`.
+    if let Some((mut heap, mut table)) = unsafe { (&raw mut HELD).replace(None) } {
+        table.in_child();
+        drop(table);
+        heap.in_child();
     }
 }

@@ -3,7 +3,6 @@
 //!
 //! Nothing here knows of MPI or slots.
 
-mod at_load;
 pub mod clock;
 pub mod conformance;
 pub mod descriptor;

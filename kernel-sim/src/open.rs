@@ -16,7 +16,7 @@ pub struct BadChoice {
 }
 
 /// The user's choices for a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Options {
     /// The only transport to use. Without it each pair of ranks takes its best.
     pub transport: Option<String>,
@@ -33,22 +33,8 @@ pub struct Options {
     /// The network interface whose addresses take TCP connections. Without it, all do.
     pub interface: Option<String>,
     /// How long a peer's node may stay silent before the peer is lost.
+    #[default(Duration::from_secs(30))]
     pub peer_timeout: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            transport: None,
-            card: None,
-            card_port: None,
-            gid_index: None,
-            traffic_class: 0,
-            service_level: 0,
-            interface: None,
-            peer_timeout: Duration::from_secs(30),
-        }
-    }
 }
 
 /// One of the [`Options`], as users spell it.

@@ -7,6 +7,7 @@ const PAGE: usize = 64;
 const NONE: u32 = u32::MAX;
 
 /// A map from ranks that is about as fast as an array. An unused rank costs one bit.
+#[derive(smart_default::SmartDefault)]
 pub struct PeerMap<T> {
     /// In the order of their first use.
     states: Vec<(Rank, T)>,
@@ -14,17 +15,8 @@ pub struct PeerMap<T> {
     pages: Vec<Option<Box<[u32; PAGE]>>>,
     /// The last rank looked up, and its place. A message passes three of these maps, and the
     /// chain of loads through their pages would cost more than all its other work.
+    #[default(Cell::new((0, NONE)))]
     last: Cell<(Rank, u32)>,
-}
-
-impl<T> Default for PeerMap<T> {
-    fn default() -> Self {
-        Self {
-            states: Vec::new(),
-            pages: Vec::new(),
-            last: Cell::new((0, NONE)),
-        }
-    }
 }
 
 impl<T> PeerMap<T> {

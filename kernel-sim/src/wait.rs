@@ -191,15 +191,23 @@ impl Idle {
             Stage::Armed(_) if sleeper.waiter().found_work => Stage::Sleepy,
             Stage::Armed(limit) => {
                 let descriptors = sleeper.descriptors().chain(wake.on);
-                let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
-                let timeout = limit.into_iter().chain(wake.after).min().map(Into::into);
                 // However the sleep ends, the caller polls next.
-                let _ = ppoll(&mut Vec::from_iter(descriptors.map(watch)), timeout, None);
+                until_readable(descriptors, limit.into_iter().chain(wake.after).min());
                 sleeper.tend_soon();
                 Stage::Sleepy
             }
         };
     }
+}
+
+/// Sleeps until a descriptor is readable or a signal comes. Returns `false` if `limit` passed first.
+pub(crate) fn until_readable<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    limit: Option<Duration>,
+) -> bool {
+    let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
+    let mut watched = Vec::from_iter(descriptors.into_iter().map(watch));
+    ppoll(&mut watched, limit.map(Into::into), None) != Ok(0)
 }
 
 /// Repeats `attempt` until it gives something, or gives `None` once `limit` has passed. It yields

@@ -8,7 +8,7 @@ use super::inbox::Inbox;
 use super::protocol::{self, MESSAGE};
 use super::request::{Envelope, Outcome, Status};
 use kernel_sim::Rank;
-use kernel_sim::memory::copy;
+use kernel_sim::memory::Sink;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
 use kernel_sim::wait::Sleeper;
 
@@ -104,7 +104,7 @@ impl Outcome {
     ) -> Option<Self> {
         let into = into.get_mut(..bytes.len())?;
         from.accepts(envelope).then(|| {
-            copy(into, bytes);
+            Sink::from(into).copy_from(bytes);
             let (status, bytes) = (Status::Ok, bytes.len() as u64);
             Self {
                 status,

@@ -57,7 +57,7 @@ fn device_memory_is_sent_while_its_receiver_computes() {
     let sent = all[0].send(Envelope::new(1, 0), source, LEN as u64);
     fence(&mut all);
     let received = receive_into(&mut all[1], Kind::Device, 0);
-    all[0].wait(sent).payload.bytes_mut().unwrap().fill(0);
+    all[0].wait(sent).payload.into_buffer().unwrap().fill(0);
     assert_received(finish(&mut all, 1, received), 1, LEN);
 }
 
@@ -82,7 +82,7 @@ fn a_sender_may_come_back_at_any_point_of_a_take_over() {
         }
         finish(&mut all, 0, sent)
             .payload
-            .bytes_mut()
+            .into_buffer()
             .unwrap()
             .fill(0);
         assert_received(finish(&mut all, 1, received), polls, LEN);

@@ -4,9 +4,8 @@ use super::Open;
 use super::ledger::{Checker, End, Entry, Ledger, header, id};
 use super::payloads::{Make, fill};
 use crate::transport::{Transfer, Transport};
-use crate::wait::Sleeper;
+use crate::wait::{self, Sleeper};
 use crate::{Port, Rank};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -37,9 +36,7 @@ pub struct Group {
 }
 
 fn is_readable(port: &Port) -> bool {
-    let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
-    let mut watched: Vec<_> = port.descriptors().map(watch).collect();
-    poll(&mut watched, PollTimeout::ZERO) != Ok(0)
+    wait::until_readable(port.descriptors(), Some(Duration::ZERO))
 }
 
 impl Group {
@@ -250,10 +247,8 @@ impl Group {
     pub fn close(&mut self, rank: Rank) {
         self.ledger.closed.insert(rank);
         let port = self.ports[rank as usize].take();
-        let (dropping, since) = (thread::spawn(move || drop(port)), Instant::now());
-        while !dropping.is_finished() && since.elapsed() < PROMPT_DROP {
-            thread::sleep(Duration::from_micros(200));
-        }
+        let dropping = thread::spawn(move || drop(port));
+        wait::retry(PROMPT_DROP, || dropping.is_finished().then_some(()));
         self.drops.push(dropping);
     }
 

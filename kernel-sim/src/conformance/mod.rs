@@ -29,59 +29,48 @@ pub type Open<'a> = &'a dyn Fn(u32) -> Vec<Port>;
 /// Runs one behaviour, and panics if the transport lacks it.
 pub type Behaviour = fn(Open);
 
-/// Passes the name of every behaviour to another macro, after the given tokens.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! with_behaviours {
-    ($($callback:ident)::+ ! $($first:tt)*) => {
-        $($callback)::+! { $($first)*
-            a_transport_describes_itself
-            messages_of_every_size_arrive_whole
-            messages_and_offers_keep_their_order
-            a_receiver_may_take_one_message_a_poll
-            a_full_queue_pair_refuses_and_drops_nothing
-            every_rank_may_connect_to_every_other_at_once
-            a_peer_that_does_not_poll_holds_up_nobody_else
-            every_kind_of_source_reaches_every_kind_of_sink
-            a_pull_may_take_the_front_of_an_offer_or_nothing
-            offers_may_be_pulled_in_any_order
-            large_transfers_cross_in_both_directions
-            unpulled_offers_stay_open_and_hold_up_nothing
-            puts_gets_and_atomics_reach_only_what_is_exposed
-            a_faulting_source_fails_both_sides
-            a_faulting_sink_fails_only_the_pull
-            a_dropped_port_delivers_what_it_accepted
-            a_port_dropped_before_its_peer_polled_delivers_too
-            losing_a_peer_ends_its_transfers_first
-            a_peer_that_left_before_any_contact_is_lost
-            losing_one_peer_leaves_the_others
-            an_idle_port_can_sleep
-            a_sleeper_wakes_for_arrivals_and_transfers
-            a_sleeper_wakes_for_room
-            a_sleeper_wakes_for_a_loss
-        }
-    };
-}
-
-macro_rules! table {
+/// Makes the two ways to run the suite from one list.
+macro_rules! suite {
     ($($behaviour:ident)+) => {
-        &[$((stringify!($behaviour), behaviours::$behaviour)),+]
+        /// Every behaviour by name, for a machine that has no test harness.
+        pub const ALL: &[(&str, Behaviour)] = &[$((stringify!($behaviour), behaviours::$behaviour)),+];
+
+        /// Writes one `#[test]` for each behaviour of the [`conformance`](crate::conformance) suite.
+        #[macro_export]
+        macro_rules! conformance_tests {
+            ($open:expr) => {$(
+                #[test]
+                fn $behaviour() {
+                    $crate::conformance::behaviours::$behaviour(&$open);
+                }
+            )+};
+        }
     };
 }
 
-/// Every behaviour by name, for a machine that has no test harness.
-pub const ALL: &[(&str, Behaviour)] = with_behaviours!(table!);
-
-/// Writes one `#[test]` for each behaviour of the [`conformance`](crate::conformance) suite.
-#[macro_export]
-macro_rules! conformance_tests {
-    ($open:expr) => {
-        $crate::with_behaviours!($crate::conformance_tests! $open =>);
-    };
-    ($open:expr => $($behaviour:ident)+) => {$(
-        #[test]
-        fn $behaviour() {
-            $crate::conformance::behaviours::$behaviour(&$open);
-        }
-    )+};
+suite! {
+    a_transport_describes_itself
+    messages_of_every_size_arrive_whole
+    messages_and_offers_keep_their_order
+    a_receiver_may_take_one_message_a_poll
+    a_full_queue_pair_refuses_and_drops_nothing
+    every_rank_may_connect_to_every_other_at_once
+    a_peer_that_does_not_poll_holds_up_nobody_else
+    every_kind_of_source_reaches_every_kind_of_sink
+    a_pull_may_take_the_front_of_an_offer_or_nothing
+    offers_may_be_pulled_in_any_order
+    large_transfers_cross_in_both_directions
+    unpulled_offers_stay_open_and_hold_up_nothing
+    puts_gets_and_atomics_reach_only_what_is_exposed
+    a_faulting_source_fails_both_sides
+    a_faulting_sink_fails_only_the_pull
+    a_dropped_port_delivers_what_it_accepted
+    a_port_dropped_before_its_peer_polled_delivers_too
+    losing_a_peer_ends_its_transfers_first
+    a_peer_that_left_before_any_contact_is_lost
+    losing_one_peer_leaves_the_others
+    an_idle_port_can_sleep
+    a_sleeper_wakes_for_arrivals_and_transfers
+    a_sleeper_wakes_for_room
+    a_sleeper_wakes_for_a_loss
 }

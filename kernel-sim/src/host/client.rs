@@ -4,12 +4,12 @@
 //! process cannot finish an `exec`. So what is checked here holds until the request is answered.
 
 use super::User;
+use crate::memory::read_process;
 use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use std::fs::{self, File};
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 /// The size of a 64-bit ELF program header, which the kernel tells each such program.
@@ -115,9 +115,8 @@ impl Client {
     /// be there and have the thread's random bytes. What cannot be read stays zero on both sides.
     fn is_image_of(&self, thread: u32) -> bool {
         let (mut openers, mut writers) = ([0; MARK_BYTES], [0; MARK_BYTES]);
-        let (base, len) = (self.mark as usize, MARK_BYTES);
-        let (into, from) = (IoSliceMut::new(&mut writers), RemoteIoVec { base, len });
-        let _ = process_vm_readv(Pid::from_raw(thread as i32), &mut [into], &[from]);
+        let (thread, into) = (Pid::from_raw(thread as i32), &mut writers[..]);
+        let _ = read_process(thread, self.mark as usize, into.into());
         !matches!(self.image.read_at(&mut openers, self.mark), Ok(0)) && openers == writers
     }
 }

@@ -12,9 +12,10 @@ use fuser::{
     LockOwner, OpenAccMode, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
     ReplyEntry, ReplyOpen, ReplyWrite, Request, RequestId, WriteFlags,
 };
+use portable_atomic::{AtomicU64, Ordering::Relaxed};
 use std::ffi::OsStr;
+use std::sync::Arc;
 use std::sync::mpsc::channel;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
@@ -23,12 +24,12 @@ const FIRST_FILE: u64 = INodeNo::ROOT.0 + 1;
 const MAX_FILES_PER_USER: usize = 1024;
 
 pub(super) struct Files<D> {
-    driver: Arc<D>,
-    shared: Arc<Shared>,
-    access: Access,
-    started: SystemTime,
+    pub driver: Arc<D>,
+    pub shared: Arc<Shared>,
+    pub access: Access,
+    pub started: SystemTime,
     /// Numbers both lookups and opens.
-    serial: Mutex<u64>,
+    pub serial: AtomicU64,
 }
 
 impl<D> File<D> {
@@ -50,20 +51,8 @@ fn caller(request: &Request) -> Caller {
 }
 
 impl<D: Driver> Files<D> {
-    pub fn new(driver: Arc<D>, shared: Arc<Shared>, access: Access) -> Self {
-        Self {
-            driver,
-            shared,
-            access,
-            started: SystemTime::now(),
-            serial: Mutex::new(0),
-        }
-    }
-
     fn next_serial(&self) -> u64 {
-        let mut serial = self.serial.lock().expect("no holder panics");
-        *serial += 1;
-        *serial
+        self.serial.fetch_add(1, Relaxed) + 1
     }
 
     fn file(inode: INodeNo) -> &'static File<D> {
@@ -248,19 +237,17 @@ impl<D: Driver> Filesystem for Files<D> {
         reply: ReplyWrite,
     ) {
         let mut handles = self.shared.handles();
-        match (&Self::file(inode).behaviour, handles.get_mut(&handle.0)) {
-            (Behaviour::Text(_, Some(take)), Some(handle)) => {
+        let Some(handle) = handles.get_mut(&handle.0) else {
+            return reply.error(fuser::Errno::EBADF);
+        };
+        match (&Self::file(inode).behaviour, &mut handle.line) {
+            (Behaviour::Text(_, Some(take)), _) => {
                 match take(&self.driver, handle.user, &String::from_utf8_lossy(bytes)) {
                     Ok(()) => reply.written(bytes.len() as u32),
                     Err(why) => reply.error(errno(why)),
                 }
             }
-            (
-                _,
-                Some(Handle {
-                    line: Some(line), ..
-                }),
-            ) => {
+            (_, Some(line)) => {
                 line.latest = Some(request.request_id());
                 line.interruption.clear();
                 let (caller, bytes) = (caller(request), bytes.to_vec());

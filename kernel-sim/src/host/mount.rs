@@ -5,12 +5,15 @@ use super::handles::Shared;
 use super::{Access, Driver};
 use fuser::{Config, MountOption, Session, SessionACL};
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
 use nix::mount::{MntFlags, umount2};
+use nix::sys::stat::Mode;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fs, io, thread};
 
 /// Marks our mounts in the kernel's table.
@@ -66,12 +69,7 @@ impl MountState {
 
 /// Asks the kernel's table and not the mount, which may be dead.
 fn is_ours(directory: &Path) -> Option<bool> {
-    let mut options = fs::File::options();
-    let place = options
-        .read(true)
-        .custom_flags(libc::O_PATH)
-        .open(directory)
-        .ok()?;
+    let place = open(directory, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
     let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd())).ok()?;
     let id = about
         .lines()
@@ -124,7 +122,13 @@ impl Mount {
             Access::Everyone => SessionACL::All,
         };
         let shared = Arc::new(Shared::default());
-        let files = Files::new(driver, shared.clone(), access);
+        let files = Files {
+            driver,
+            shared: shared.clone(),
+            access,
+            started: SystemTime::now(),
+            serial: 0.into(),
+        };
         let session = crate::descriptor::above_stdio(|| Session::new(files, &directory, &config));
         let session = session.map_err(MountError::Fuse)?;
         let served = shared.clone();

@@ -25,7 +25,7 @@ mod startup;
 
 use crate::Rank;
 use environment::Launcher;
-use pmi1::client::Client;
+use pmi1::client::{Client, Connection};
 use serde::{Serialize, de::DeserializeOwned};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -65,8 +65,8 @@ impl Job {
             *joined = Some(match Launcher::detect(|name| std::env::var(name).ok())? {
                 None => return Ok(None),
                 Some(Launcher::Descriptor { fd, rank, size }) => {
-                    let socket = process::adopt_socket(fd)?;
-                    Job::new(Client::over(socket, rank, size, environment::turn())?)?
+                    let connection = Connection::new(process::adopt_socket(fd)?)?;
+                    Job::new(Client::join(connection, rank, size, environment::turn())?)?
                 }
                 Some(Launcher::Port { address, id }) => Job::new(Client::connect(&address, id)?)?,
             });
@@ -76,7 +76,7 @@ impl Job {
 
     /// Joins a job as `rank` of `size`, through a socket whose other end is being [served](serve).
     pub fn over(socket: UnixStream, rank: Rank, size: u32) -> Result<Job, JobError> {
-        Job::new(Client::over(socket, rank, size, None)?)
+        Job::new(Client::join(Connection::new(socket)?, rank, size, None)?)
     }
 
     /// This process's rank.

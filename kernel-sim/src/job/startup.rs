@@ -30,21 +30,14 @@ pub trait Startup: fmt::Debug + Send + Sync {
     fn abort(&self, status: i32);
 }
 
-/// Names a value in the job's store.
-#[derive(Clone, Copy, Debug)]
+/// Names a value in the job's store. It displays as the key in a store that has one name space.
+#[derive(Clone, Copy, Debug, derive_more::Display)]
+#[display("{name}{}", owner.map_or(String::new(), |owner| format!("-{owner}")))]
 pub struct Key<'a> {
     /// The rank that puts it. With none, only one rank of the job may use this name.
     pub owner: Option<Rank>,
     /// Its name.
     pub name: &'a str,
-}
-
-impl fmt::Display for Key<'_> {
-    /// The key in a store that has one name space for the whole job.
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name)?;
-        self.owner.map_or(Ok(()), |owner| write!(f, "-{owner}"))
-    }
 }
 
 /// Why a rank could not join its job or use it.

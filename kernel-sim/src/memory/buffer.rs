@@ -1,29 +1,22 @@
 //! An owned run of bytes that stays where it is while a transport holds it.
 #![allow(unsafe_code)]
 
+use super::device::Need;
 use super::{Extent, Mapping, Sink, Source};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::io;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::{fmt, io};
 
 /// Where a buffer's bytes live.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Kind {
     /// Memory that peers on this node can map, and that a card registers once.
     Device,
     /// Ordinary private memory, from the C allocator.
     Malloc,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Device => "device",
-            Self::Malloc => "malloc",
-        })
-    }
 }
 
 /// What keeps bytes alive.
@@ -49,6 +42,8 @@ impl Drop for Owner {
 
 /// Bytes to send from or receive into. A request takes the buffer and gives it back when it
 /// completes, so nobody can free or change it in between.
+#[derive(derive_more::Debug)]
+#[debug("Buffer({len} bytes)")]
 #[repr(C)]
 pub struct Buffer {
     start: NonNull<u8>,
@@ -65,7 +60,9 @@ impl Buffer {
     /// Allocates `len` zero bytes. Their pages are not touched.
     pub fn new(kind: Kind, len: usize) -> io::Result<Self> {
         if kind == Kind::Device {
-            return Extent::new(len, false).map(|extent| Self::over(extent, len));
+            let extent = Extent::allocate(len, Need::Zeros)?;
+            let (start, owner) = (extent.start(), Some(Arc::new(Owner::Device(extent))));
+            return Ok(Self { start, len, owner });
         }
         let layout = Layout::from_size_align(len.max(1), align_of::<u64>());
         let layout = layout.map_err(|_| io::ErrorKind::OutOfMemory)?;
@@ -74,12 +71,6 @@ impl Buffer {
         let start = start.ok_or(io::ErrorKind::OutOfMemory)?;
         let owner = Some(Arc::new(Owner::Malloc(start, layout)));
         Ok(Self { start, len, owner })
-    }
-
-    fn over(extent: Arc<Extent>, len: usize) -> Self {
-        let start = extent.start();
-        let owner = Some(Arc::new(Owner::Device(extent)));
-        Self { start, len, owner }
     }
 
     /// The bytes, to copy from. Unlike a slice, this allows for a card or a peer that is writing.
@@ -156,11 +147,5 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and no other buffer has them.
         unsafe { NonNull::slice_from_raw_parts(self.start, self.len).as_mut() }
-    }
-}
-
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Buffer({} bytes)", self.len)
     }
 }

@@ -5,11 +5,8 @@ use super::{Sink, Source};
 
 /// A C caller's pointer and length. It owns nothing, and its bytes are only copied.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct CallerBytes {
-    start: *mut u8,
-    len: usize,
-}
+#[repr(transparent)]
+pub struct CallerBytes(Sink<'static>);
 
 // SAFETY: the caller lends the bytes to the library, not to one of its threads.
 unsafe impl Send for CallerBytes {}
@@ -20,7 +17,8 @@ impl CallerBytes {
     /// writable too if it is written through. No Rust reference to them is used meanwhile.
     #[inline(always)]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
-        Self { start, len }
+        // SAFETY: the caller promises what a sink needs.
+        Self(unsafe { Sink::new(start, len) })
     }
 
     /// The bytes, to copy from.
@@ -32,7 +30,6 @@ impl CallerBytes {
     /// The bytes, to copy into.
     #[inline(always)]
     pub fn sink(&self) -> Sink<'_> {
-        // SAFETY: promised to `new`.
-        unsafe { Sink::new(self.start, self.len) }
+        self.0
     }
 }

@@ -1,37 +1,12 @@
-//! The copies that every message goes through.
+//! The copy that every message goes through.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
 
-/// Copies `from` over `into`, which has the same length.
+/// Copies bytes that may overlap, or that others may touch meanwhile.
 ///
 /// A call to the C library, which picks its routine at run time, costs as much as the rest of a
-/// short message's path. So short copies are two moves that may overlap.
-#[inline(always)]
-pub fn copy(into: &mut [u8], from: &[u8]) {
-    assert!(into.len() == from.len());
-    match from.len() {
-        8..=16 => copy_ends::<8>(into, from),
-        17..=32 => copy_ends::<16>(into, from),
-        33..=64 => copy_ends::<32>(into, from),
-        4..=7 => copy_ends::<4>(into, from),
-        2..=3 => copy_ends::<2>(into, from),
-        1 => into[0] = from[0],
-        0 => {}
-        _ => into.copy_from_slice(from),
-    }
-}
-
-#[inline(always)]
-fn copy_ends<const N: usize>(into: &mut [u8], from: &[u8]) {
-    let long_enough = "the caller chose N by the length";
-    let front: [u8; N] = *from.first_chunk().expect(long_enough);
-    let back: [u8; N] = *from.last_chunk().expect(long_enough);
-    *into.first_chunk_mut().expect(long_enough) = front;
-    *into.last_chunk_mut().expect(long_enough) = back;
-}
-
-/// As [`copy`], for bytes that may overlap or that others may touch meanwhile.
+/// short message's path. So short copies are a few moves that may overlap.
 ///
 /// The compiler cannot see into these moves. To it they may as well be relaxed atomic accesses to
 /// single bytes, so a race with them is defined. Volatile moves would go through the stack.
@@ -79,13 +54,10 @@ pub(super) unsafe fn copy_racy(into: *mut u8, from: *const u8, len: usize) {
 #[test]
 fn every_length_is_copied_exactly() {
     let from: Vec<u8> = (1..=200).collect();
-    let by_views = |into: &mut [u8], from: &[u8]| super::Sink::from(into).copy_from(from);
-    for copy in [copy, by_views] {
-        for len in 0..from.len() {
-            let mut into = vec![0; from.len()];
-            copy(&mut into[..len], &from[..len]);
-            assert_eq!(into[..len], from[..len]);
-            assert!(into[len..].iter().all(|&byte| byte == 0));
-        }
+    for len in 0..from.len() {
+        let mut into = vec![0; from.len()];
+        super::Sink::from(&mut into[..len]).copy_from(&from[..len]);
+        assert_eq!(into[..len], from[..len]);
+        assert!(into[len..].iter().all(|&byte| byte == 0));
     }
 }

@@ -7,16 +7,14 @@
 use super::Source;
 use super::free_list::FreeList;
 use super::segment::Segment;
-use crate::fork::{ForkAware, ForkLock};
 use memmap2::MmapMut;
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::{SysconfVar, sysconf};
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 /// A peer copies device memory straight out, which pays from about this length.
 pub const MIN_DEVICE_BYTES: usize = 32 << 10;
@@ -29,9 +27,10 @@ const MAX_DIRTY_BYTES: usize = 32 << 20;
 
 /// What an extent's owner needs of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Need {
+pub(super) enum Need {
     AnyBytes,
     Zeros,
+    /// Zeros, in a segment that holds nothing else.
     OwnSegment,
 }
 
@@ -47,7 +46,7 @@ struct Arena {
     dirty: FreeList,
 }
 
-struct Heap {
+pub struct Heap {
     /// By the segment's id, so the oldest is filled first.
     arenas: BTreeMap<u32, Arena>,
     /// Every extent's start, by the address of its end, for callers that have only a pointer.
@@ -57,14 +56,9 @@ struct Heap {
     snapshots: Vec<io::Result<MmapMut>>,
 }
 
-static HEAP: ForkLock<Heap> = ForkLock::new(Heap::EMPTY);
-
-fn heap() -> MutexGuard<'static, Heap> {
-    HEAP.lock()
-}
-
-pub(crate) fn register_for_forks() {
-    ForkLock::<Heap>::register();
+pub fn heap() -> MutexGuard<'static, Heap> {
+    static HEAP: Mutex<Heap> = Mutex::new(Heap::EMPTY);
+    HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Heap {
@@ -117,12 +111,12 @@ impl Heap {
             );
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, why));
         }
-        let total: usize = pooled().map(|arena| arena.segment.size()).sum();
+        let total: usize = pooled().map(|arena| arena.segment.mapping.size()).sum();
         let file_limit = usize::try_from(getrlimit(Resource::RLIMIT_FSIZE)?.0);
         let mut size = (total / 2).max(SEGMENT_BYTES);
         size = size.min(file_limit.unwrap_or(usize::MAX));
         loop {
-            match Segment::new((size - size % page_size()).max(len), false) {
+            match Segment::new((size - size % page_size::get()).max(len), false) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory && size > len => size /= 2,
                 result => return result,
             }
@@ -139,8 +133,8 @@ impl Heap {
             clean: FreeList::default(),
             dirty: FreeList::default(),
         };
-        if len < segment.size() {
-            arena.clean.give(len..segment.size());
+        if len < segment.mapping.size() {
+            arena.clean.give(len..segment.mapping.size());
         }
         self.arenas.insert(segment.id(), arena);
         (segment, 0)
@@ -158,35 +152,24 @@ impl Heap {
             arena.extents > 0
         });
     }
-}
 
-impl ForkAware for Heap {
-    fn global() -> &'static ForkLock<Self> {
-        &HEAP
-    }
-
-    fn before_fork(&mut self) {
+    pub fn before_fork(&mut self) {
         self.trim();
         let segments = self.arenas.values().map(|arena| &arena.segment);
         self.snapshots = segments.map(|segment| segment.snapshot()).collect();
     }
 
-    fn in_parent(&mut self) {
+    pub fn in_parent(&mut self) {
         self.snapshots.clear();
     }
 
     /// What the child inherits is ordinary memory from now on, and its own heap starts empty.
-    fn in_child(&mut self) {
+    pub fn in_child(&mut self) {
         let inherited = std::mem::replace(self, Self::EMPTY);
         for (arena, snapshot) in inherited.arenas.values().zip(inherited.snapshots) {
             arena.segment.unshare(snapshot);
         }
     }
-}
-
-fn page_size() -> usize {
-    let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
-    size.expect("pages have a size") as usize
 }
 
 /// One allocation of device memory: whole pages of a segment.
@@ -200,19 +183,14 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// Allocates `len` zero bytes, or with `alone` a segment of their own.
-    pub(super) fn new(len: usize, alone: bool) -> io::Result<Arc<Self>> {
-        Self::allocate(len, if alone { Need::OwnSegment } else { Need::Zeros })
-    }
-
     /// Allocates `len` bytes of any value, as `malloc` does. Recently freed memory is used again
     /// with no system call and no page fault.
     pub fn unzeroed(len: usize) -> io::Result<Arc<Self>> {
         Self::allocate(len, Need::AnyBytes)
     }
 
-    fn allocate(len: usize, need: Need) -> io::Result<Arc<Self>> {
-        let len = len.max(1).checked_next_multiple_of(page_size());
+    pub(super) fn allocate(len: usize, need: Need) -> io::Result<Arc<Self>> {
+        let len = len.max(1).checked_next_multiple_of(page_size::get());
         let len = len.ok_or(io::ErrorKind::OutOfMemory)?;
         let mut heap = heap();
         let (segment, offset) = heap.allocate(len, need)?;
@@ -235,7 +213,7 @@ impl Extent {
 
     /// Its first byte.
     pub fn start(&self) -> NonNull<u8> {
-        self.segment.at(self.offset, self.len)
+        self.segment.mapping.at(self.offset, self.len)
     }
 
     /// Its length in bytes.

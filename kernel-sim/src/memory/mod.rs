@@ -22,9 +22,8 @@ mod view;
 
 pub use buffer::{Buffer, Kind};
 pub use caller::CallerBytes;
-pub use copy::copy;
-pub(crate) use device::register_for_forks;
 pub use device::{Extent, MIN_DEVICE_BYTES, locate};
+pub(crate) use device::{Heap, heap};
 pub use mapping::{Mapping, sealed_memfd};
 pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;

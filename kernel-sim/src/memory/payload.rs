@@ -2,7 +2,6 @@
 
 use super::{Buffer, CallerBytes, SharedBytes, Sink, Source};
 use std::any::Any;
-use std::fmt;
 
 /// Every chunk but a message's last is a multiple of this many bytes, so none splits a number.
 pub const GRAIN: usize = 64;
@@ -39,7 +38,7 @@ pub trait Chunks: Any + Send {
 }
 
 /// The source of a send or the sink of a receive.
-#[derive(Debug)]
+#[derive(derive_more::Debug, derive_more::From)]
 pub enum Payload {
     /// Memory that the transfer has to itself.
     Buffer(Buffer),
@@ -48,22 +47,14 @@ pub enum Payload {
     /// A C caller's memory.
     Caller(CallerBytes),
     /// Anything else.
-    Chunks(Box<dyn Chunks>),
+    #[from(skip)]
+    Chunks(#[debug(skip)] Box<dyn Chunks>),
 }
 
 impl Payload {
     /// The bytes, if it is a buffer.
     #[inline]
     pub fn bytes(&self) -> Option<&[u8]> {
-        match self {
-            Self::Buffer(buffer) => Some(buffer),
-            _ => None,
-        }
-    }
-
-    /// The bytes, if it is a buffer.
-    #[inline]
-    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         match self {
             Self::Buffer(buffer) => Some(buffer),
             _ => None,
@@ -161,35 +152,8 @@ impl Default for Payload {
     }
 }
 
-impl From<Buffer> for Payload {
-    #[inline]
-    fn from(buffer: Buffer) -> Self {
-        Self::Buffer(buffer)
-    }
-}
-
-impl From<SharedBytes> for Payload {
-    #[inline]
-    fn from(shared: SharedBytes) -> Self {
-        Self::Shared(shared)
-    }
-}
-
-impl From<CallerBytes> for Payload {
-    #[inline]
-    fn from(caller: CallerBytes) -> Self {
-        Self::Caller(caller)
-    }
-}
-
 impl<T: Chunks> From<Box<T>> for Payload {
     fn from(chunks: Box<T>) -> Self {
         Self::Chunks(chunks)
-    }
-}
-
-impl fmt::Debug for dyn Chunks {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("..")
     }
 }

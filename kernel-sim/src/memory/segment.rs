@@ -11,7 +11,6 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// One memfd of device memory.
@@ -19,7 +18,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 pub struct Segment {
     id: u32,
     file: Private<File>,
-    mapping: Mapping,
+    pub(super) mapping: Mapping,
 }
 
 impl Segment {
@@ -51,14 +50,6 @@ impl Segment {
         &self.file
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.mapping.size()
-    }
-
-    pub(super) fn at(&self, offset: usize, len: usize) -> NonNull<u8> {
-        self.mapping.at(offset, len)
-    }
-
     /// Gives the pages of a free range back to the system, even if peers map them. Returns whether
     /// the range is zeros now.
     pub(super) fn discard(&self, range: Range<usize>) -> bool {
@@ -70,7 +61,8 @@ impl Segment {
     ///
     /// Shared pages cannot be copied on write, as peers and cards must go on seeing the parent's.
     pub(super) fn snapshot(&self) -> io::Result<MmapMut> {
-        let mut copy = (MmapOptions::new().len(self.size()).no_reserve_swap()).map_anon()?;
+        let len = self.mapping.size();
+        let mut copy = MmapOptions::new().len(len).no_reserve_swap().map_anon()?;
         let mut end = 0;
         loop {
             let start = match lseek64(&self.file, end, Whence::SeekData) {
@@ -86,7 +78,7 @@ impl Segment {
     /// cannot be refused, so without one the child faults if it touches this memory, where it would
     /// otherwise damage its parent's.
     pub(super) fn unshare(&self, snapshot: io::Result<MmapMut>) {
-        let (place, len) = (self.at(0, 0).as_ptr().cast::<libc::c_void>(), self.size());
+        let (place, len) = (self.mapping.at(0, 0).as_ptr().cast(), self.mapping.size());
         if let Ok(mut copy) = snapshot {
             let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
             // SAFETY: both ranges are whole mappings of ours that hold the same bytes.

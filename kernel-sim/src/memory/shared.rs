@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 use super::buffer::Owner;
+use super::device::Need;
 use super::{Extent, Mapping, Sink, Source};
 use portable_atomic::AtomicU64;
 use std::fs::File;
+use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
-use std::{fmt, io};
 
 /// The C library copies this much with vector moves, and more with a string instruction.
 const PIECE: usize = 2 << 10;
@@ -17,7 +18,8 @@ const LONG: usize = 16 << 10;
 
 /// Bytes that others may read and write too. Clones share them, and keep them mapped.
 /// They are copied in and out, or used as atomics.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("SharedBytes({len} bytes)")]
 #[repr(C)]
 pub struct SharedBytes {
     start: NonNull<u8>,
@@ -34,7 +36,7 @@ impl SharedBytes {
     /// Allocates `len` zero bytes of device memory, page-aligned and not yet touched. They have a
     /// segment of their own, so whoever is given its file can reach nothing else.
     pub fn new(len: usize) -> io::Result<Self> {
-        let extent = Extent::new(len, true)?;
+        let extent = Extent::allocate(len, Need::OwnSegment)?;
         let (start, owner) = (extent.start(), Arc::new(Owner::Device(extent)));
         Ok(Self { start, len, owner })
     }
@@ -168,11 +170,5 @@ fn copy_in_pieces(into: Sink, from: Source) {
     for at in (0..from.len()).step_by(PIECE) {
         let len = PIECE.min(from.len() - at);
         into.part(at, len).copy_from(from.part(at, len));
-    }
-}
-
-impl fmt::Debug for SharedBytes {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "SharedBytes({} bytes)", self.len)
     }
 }

@@ -7,7 +7,7 @@ use super::{
     Settings, UD_HEADER, Work,
 };
 use crate::transport::AtomicOp;
-use nix::poll::{PollFd, PollFlags, poll};
+use crate::wait;
 use std::time::{Duration, Instant};
 
 const REGION_BYTES: usize = 1 << 20;
@@ -147,9 +147,8 @@ impl Ends<'_> {
 
     fn bytes(&self, end: usize, place: Place, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
-        self.regions[end][usize::from(place.region)]
-            .0
-            .read(place.offset, &mut bytes);
+        let (region, _) = &self.regions[end][usize::from(place.region)];
+        region.read(place.offset, &mut bytes);
         bytes
     }
 
@@ -483,10 +482,7 @@ fn a_completion_wakes_a_sleeper(ends: &mut Ends) {
         ends.post(send(id, 8));
         ends.adapters[0].poll(&mut ends.completions[0]).unwrap();
         let descriptors = ends.adapters[1].descriptors();
-        let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
-        let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
-        let patience = PATIENCE.as_millis() as u16;
-        assert!(watched.is_empty() || poll(&mut watched, patience).unwrap() > 0);
+        assert!(descriptors.is_empty() || wait::until_readable(descriptors, Some(PATIENCE)));
         ends.adapters[1].woke();
         ends.expect(1, &[(id, received(8, None))]);
         ends.expect_work(&[id]);

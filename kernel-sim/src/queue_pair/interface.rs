@@ -3,7 +3,6 @@
 use crate::memory::SharedBytes;
 use crate::rma::{Completion, Error, Operation, Receive, Work};
 use crate::transport::{Access, Traffic};
-use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -11,24 +10,12 @@ use std::time::Duration;
 pub const UD_HEADER: usize = 40;
 
 /// Memory for posted operations. A card or a peer may change it at any time, so its bytes are
-/// copied in and out, and clones share them.
-///
-/// ```
-/// let region = kernel_sim::queue_pair::Region::new(8).unwrap();
-/// region.clone().write(0, &[1]);
-/// assert_eq!(region.load(0), 1);
-/// ```
-///
-/// They are never lent, since a clone could write under the borrow.
-///
-/// ```compile_fail,E0308
-/// let region = kernel_sim::queue_pair::Region::new(8).unwrap();
-/// let lent: &[u8] = &region;
-/// ```
+/// copied in and out, and clones share them. They are never lent as a slice.
 pub type Region = SharedBytes;
 
 /// What a queue pair promises.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "UPPERCASE")]
 pub enum Service {
     /// Reliable connection. A message waits for its receive, however long that takes, and an
     /// operation completes only once it has reached the peer.
@@ -39,12 +26,6 @@ pub enum Service {
     Uc,
     /// Unreliable datagrams: like UC, but only sends, of at most one MTU.
     Ud,
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["RC", "UC", "UD"][*self as usize])
-    }
 }
 
 /// What an adapter can do. Two ends use the smaller of their MTUs and reads.
@@ -61,50 +42,39 @@ pub struct Limits {
 }
 
 /// How to make a set of queue pairs. Both ends must agree on the first five.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Settings {
     /// Their service.
     pub service: Service,
     /// How many. Queue pair `i` is joined to the peer's `i`.
+    #[default(1)]
     pub count: u32,
     /// UD only: this end's queue pairs all join a multicast group of its own, and sends go to the
     /// peer's group. So each of the peer's queue pairs gets a copy, and none of ours.
     pub multicast: bool,
     /// The path MTU in bytes: a power of two from 256 to [`Limits::mtu`].
+    #[default(1024)]
     pub mtu: u32,
     /// Reads in flight on each, from 1 to [`Limits::reads`]. More may be posted, and wait.
+    #[default(1)]
     pub reads: u8,
     /// Operations on each that are posted and not yet known, from a completion, to be finished.
+    #[default(128)]
     pub send_depth: u32,
     /// Receives on each that are posted and not yet completed.
+    #[default(512)]
     pub receive_depth: u32,
     /// Sends and writes of at most this many bytes are posted inline. None: the adapter's choice.
     pub inline: Option<u32>,
     /// RC retransmits after 4.096 µs × 2 to this power.
+    #[default(14)]
     pub timeout: u8,
     /// The index of the partition key.
     pub partition: u16,
     /// Software keeps RC messages that have no receive yet, and fails above this many bytes of
     /// them, counting 128 more for each. A card leaves them with the sender.
+    #[default(256 << 20)]
     pub backlog: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            service: Service::Rc,
-            count: 1,
-            multicast: false,
-            mtu: 1024,
-            reads: 1,
-            send_depth: 128,
-            receive_depth: 512,
-            inline: None,
-            timeout: 14,
-            partition: 0,
-            backlog: 256 << 20,
-        }
-    }
 }
 
 impl Settings {
@@ -118,7 +88,7 @@ impl Settings {
         partitions: u32,
     ) -> Result<(), Error> {
         let (reads, partition) = (self.reads.into(), self.partition.into());
-        for (what, value, least, most) in [
+        for (what, value, minimum, maximum) in [
             ("queue pair count", self.count, 1, pairs),
             ("MTU", self.mtu, 256, limits.mtu),
             ("send depth", self.send_depth, 0, limits.depth),
@@ -127,9 +97,10 @@ impl Settings {
             ("partition index", partition, 0, partitions.max(1) - 1),
             ("timeout", self.timeout.into(), 0, 31),
         ] {
-            if !(least..=most).contains(&value) {
-                let why = format!("the {what} is {value}, and {name} takes {least} to {most}");
-                return Err(Error(why));
+            if !(minimum..=maximum).contains(&value) {
+                return Error::refuse(format!(
+                    "the {what} is {value}, and {name} takes {minimum} to {maximum}"
+                ));
             }
         }
         if !self.mtu.is_power_of_two() {

@@ -81,6 +81,7 @@ impl<T> Chunked<T> {
 }
 
 /// The sources that one peer has pulled, or the sinks that wait for it. They move oldest first.
+#[derive(derive_more::Deref, smart_default::SmartDefault)]
 pub struct ChunkQueue<T = ()>(VecDeque<Chunked<T>>);
 
 impl<T> ChunkQueue<T> {
@@ -142,19 +143,5 @@ impl<T> ChunkQueue<T> {
     /// Gives up on every transfer, as when the peer is lost.
     pub fn drain(&mut self) -> impl Iterator<Item = Chunked<T>> + use<T> {
         std::mem::take(&mut self.0).into_iter()
-    }
-}
-
-impl<T> Default for ChunkQueue<T> {
-    fn default() -> Self {
-        Self(VecDeque::new())
-    }
-}
-
-impl<T> std::ops::Deref for ChunkQueue<T> {
-    type Target = VecDeque<Chunked<T>>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
     }
 }

@@ -4,8 +4,8 @@ use crate::error::OpenError;
 use kernel_sim::Rank;
 use kernel_sim::job::{Job, JobError};
 
-/// The most reports that a rank reads between two fences.
-const GROUP: u32 = 256;
+/// The most reports that a rank reads between two fences. The test below needs several levels.
+const GROUP: u32 = if cfg!(test) { 3 } else { 256 };
 
 /// Ranks with their reports, or with the summaries of the groups that they lead.
 pub type Reports<'a> = &'a [(Rank, String)];
@@ -25,16 +25,6 @@ impl Round {
         report: Result<String, String>,
         sum_up: impl Fn(Reports) -> Result<String, String>,
     ) -> Result<String, OpenError> {
-        self.agree_in_groups(GROUP, job, report, sum_up)
-    }
-
-    fn agree_in_groups(
-        self,
-        group: u32,
-        job: &Job,
-        report: Result<String, String>,
-        sum_up: impl Fn(Reports) -> Result<String, String>,
-    ) -> Result<String, OpenError> {
         // A summary is of the `span` ranks from `first`, which writes it.
         let summary = |first: Rank, span: u32| match span >= job.size() {
             true => format!("{}-all", self.0),
@@ -48,11 +38,11 @@ impl Round {
         job.publish(self.0, &encode(report))?;
         job.fence()?;
         while span == 1 || span < job.size() {
-            let wider = span.saturating_mul(group);
+            let wider = span.saturating_mul(GROUP);
             if rank.is_multiple_of(wider) {
                 let firsts = (rank..job.size()).step_by(span as usize);
                 let reports = firsts.map(|first| Ok((first, read(first, span)?)));
-                let reports: Result<Vec<_>, _> = reports.take(group as usize).collect();
+                let reports: Result<Vec<_>, _> = reports.take(GROUP as usize).collect();
                 let verdict = reports.and_then(|it| sum_up(&it));
                 job.put(&summary(rank, wider), &encode(verdict))?;
             }
@@ -94,12 +84,10 @@ fn no_rank_reads_more_than_a_group_at_once_and_every_report_counts() {
         };
         let take_part = |socket, rank| {
             let job = Job::over(socket, rank, size).unwrap();
-            let all = Round("a").agree_in_groups(3, &job, Ok(format!("{rank:x}")), join);
+            let all = Round("a").agree(&job, Ok(format!("{rank:x}")), join);
             assert_eq!(all.unwrap(), "0123456789a"[..size as usize]);
             let report = (rank + 1 < size).then(String::new).ok_or("no".into());
-            let failure = Round("b")
-                .agree_in_groups(3, &job, report, join)
-                .unwrap_err();
+            let failure = Round("b").agree(&job, report, join).unwrap_err();
             assert!(
                 failure
                     .to_string()

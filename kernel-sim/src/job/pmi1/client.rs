@@ -33,15 +33,6 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn over(
-        socket: UnixStream,
-        rank: Rank,
-        size: u32,
-        turn: Option<(u32, u32)>,
-    ) -> Result<Self, JobError> {
-        Self::join(Connection::new(socket)?, rank, size, turn)
-    }
-
     /// Connects to a launcher that listens, and learns the rank and size from it.
     pub fn connect(address: &str, id: u32) -> Result<Self, JobError> {
         let stream =
@@ -61,7 +52,7 @@ impl Client {
         Self::join(connection, rank, size, None)
     }
 
-    fn join(
+    pub fn join(
         connection: Connection,
         rank: u32,
         size: u32,
@@ -187,14 +178,14 @@ impl Startup for Client {
 }
 
 #[derive(Debug)]
-struct Connection {
+pub struct Connection {
     socket: Private<UnixStream>,
     /// Held from a request until its answer.
     answers: Mutex<BufReader<Private<UnixStream>>>,
 }
 
 impl Connection {
-    fn new(socket: UnixStream) -> Result<Connection, JobError> {
+    pub fn new(socket: UnixStream) -> Result<Connection, JobError> {
         socket.set_nonblocking(false)?;
         let answers = Mutex::new(BufReader::new(Private::new(|| socket.try_clone())?));
         let socket = Private::new(|| socket.try_clone())?;

@@ -80,10 +80,7 @@ pub fn node_map(mapping: &str, size: u32) -> Option<Vec<u32>> {
 
 /// Turns bytes into one word, `LENGTH:HEX`.
 pub fn encode(value: &[u8]) -> String {
-    let digits = value.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    let mut word = format!("{}:", value.len());
-    word.extend(digits.filter_map(|digit| char::from_digit(digit.into(), 16)));
-    word
+    format!("{}:{}", value.len(), hex::encode(value))
 }
 
 /// The length of the whole word that begins with `start`.
@@ -95,12 +92,7 @@ pub fn encoded_len(start: &str) -> Option<usize> {
 
 /// The inverse of [`encode`].
 pub fn decode(word: &str) -> Option<Vec<u8>> {
-    if encoded_len(word)? != word.len() {
-        return None;
-    }
-    let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
-    let pairs = word.split_once(':')?.1.as_bytes().chunks_exact(2);
-    pairs
-        .map(|pair| Some(digit(pair[0])? << 4 | digit(pair[1])?))
-        .collect()
+    let (length, digits) = word.split_once(':')?;
+    let value = hex::decode(digits).ok()?;
+    (length.parse() == Ok(value.len())).then_some(value)
 }

@@ -5,15 +5,16 @@ use crate::Rank;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
-use std::fmt;
 use std::str::FromStr;
 
 /// A way to put every node in one pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Pairing {
     /// `neighbours`: each pair has a link of its own.
     Neighbours,
     /// `shift[=N]`: a receiver's rank is this much above its sender's; half the nodes if none.
+    #[display("shift{}", _0.map_or(String::new(), |by| format!("={by}")))]
     Shift(Option<u32>),
     /// `random`.
     Random,
@@ -35,17 +36,6 @@ impl FromStr for Pairing {
             _ => Err(SetupError(
                 "expected neighbours, shift, shift=N or random".into(),
             )),
-        }
-    }
-}
-
-impl fmt::Display for Pairing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Neighbours => f.write_str("neighbours"),
-            Self::Shift(None) => f.write_str("shift"),
-            Self::Shift(Some(by)) => write!(f, "shift={by}"),
-            Self::Random => f.write_str("random"),
         }
     }
 }

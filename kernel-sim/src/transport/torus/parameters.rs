@@ -3,13 +3,14 @@
 use super::{SetupError, number};
 use crate::memory::GRAIN;
 use crate::transport::MIN_SEND_LIMIT;
-use std::fmt;
+use itertools::Itertools;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 /// What a torus is built from, written as a preset and changes to it: `bgq,hop-ns=80`. Without a
 /// preset's name the changes apply to `bgp`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}", self.settings().map(|(name, value)| format!("{name}={value}")).format(","))]
 pub struct Parameters {
     /// Bytes a second in one direction of a link, overhead included.
     pub(super) link_rate: u64,
@@ -131,13 +132,5 @@ impl FromStr for Parameters {
         let mut parameters = preset.unwrap_or(PRESETS[0]).1;
         parts.try_for_each(|setting| parameters.set(setting))?;
         Ok(parameters)
-    }
-}
-
-impl fmt::Display for Parameters {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let settings = self.settings();
-        let settings = settings.map(|(name, value)| format!("{name}={value}"));
-        f.write_str(&settings.collect::<Vec<_>>().join(","))
     }
 }

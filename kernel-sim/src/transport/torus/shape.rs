@@ -2,7 +2,8 @@
 
 use super::{SetupError, number};
 use crate::Rank;
-use std::fmt;
+use derive_more::Display;
+use itertools::Itertools;
 use std::str::FromStr;
 
 /// The most nodes in a torus.
@@ -11,14 +12,16 @@ const MAX_DIMENSIONS: usize = 5;
 
 /// The length of each dimension, written `8x8x16`. The first varies fastest: in three dimensions
 /// the node at (x, y, z) is number x + y·X + z·X·Y.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{}", self.lengths().iter().format("x"))]
 pub struct Shape {
     lengths: [u32; MAX_DIMENSIONS],
     dimensions: usize,
 }
 
 /// The wire from a node to a neighbour, written `5-6`. The way back is another link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{from}-{to}")]
 pub struct Link {
     /// The node that it leaves.
     pub from: Rank,
@@ -27,8 +30,7 @@ pub struct Link {
 }
 
 impl Shape {
-    /// The length of each dimension.
-    pub fn lengths(&self) -> &[u32] {
+    fn lengths(&self) -> &[u32] {
         &self.lengths[..self.dimensions]
     }
 
@@ -93,18 +95,5 @@ impl FromStr for Shape {
             }),
             _ => Err(SetupError(format!("a torus has 2 to {MAX_NODES} nodes"))),
         }
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let lengths: Vec<_> = self.lengths().iter().map(u32::to_string).collect();
-        f.write_str(&lengths.join("x"))
-    }
-}
-
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}", self.from, self.to)
     }
 }
