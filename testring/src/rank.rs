@@ -10,7 +10,7 @@ use kernel_sim::Rank;
 use kernel_sim::job::Job;
 use measure::clock::{self, Clock};
 use measure::host::Host;
-use measure::pairing::{find_role, gather};
+use measure::pairing::find_role;
 use measure::{pinning, record};
 
 /// Plays this rank's part. Rank `reporter` gets the report.
@@ -52,7 +52,7 @@ pub fn run(
     let ours = (rank, side.ring_address(), result);
     drop(side);
 
-    let ranks = gather(job, "result", reporter, &ours)?;
+    let ranks = job.gather("result", reporter, &ours)?;
     job.finalize()?;
     Ok((job.rank() == reporter).then(|| Report {
         ring_address: ranks.iter().find_map(|it| it.1).unwrap_or(0),

@@ -2,7 +2,6 @@
 
 use kernel_sim::Rank;
 use kernel_sim::job::{self, Job, JobError};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
@@ -25,9 +24,6 @@ pub enum PairingError {
     /// The launcher failed us.
     #[error(transparent)]
     Job(#[from] JobError),
-    /// Another rank is another program, or another release.
-    #[error("cannot understand another rank: {0}")]
-    Foreign(#[from] serde_json::Error),
     /// The job has an odd number of ranks.
     #[error("{0} ranks cannot pair up: start an even number")]
     Odd(u32),
@@ -36,43 +32,22 @@ pub enum PairingError {
     Disagree(usize),
 }
 
-fn publish(job: &Job, name: &str, value: &impl Serialize) -> Result<(), PairingError> {
-    Ok(job.publish(name, &serde_json::to_vec(value)?)?)
-}
-
-fn get<T: DeserializeOwned>(job: &Job, name: &str, owner: Rank) -> Result<T, PairingError> {
-    Ok(serde_json::from_slice(&job.get_from(owner, name)?)?)
-}
-
-/// Gives rank `root` every rank's `value`, and the others nothing. A job uses each `name` once.
-pub fn gather<T: Serialize + DeserializeOwned>(
-    job: &Job,
-    name: &str,
-    root: Rank,
-    value: &T,
-) -> Result<Vec<T>, PairingError> {
-    publish(job, name, value)?;
-    job.fence()?;
-    let ranks = if job.rank() == root { job.size() } else { 0 };
-    (0..ranks).map(|rank| get(job, name, rank)).collect()
-}
-
 /// Pairs the job's ranks, which must all call this once with the same `plan`. Only `root` does
 /// work that grows with the job.
 pub fn find_role(job: &Job, root: Rank, plan: &str) -> Result<Role, PairingError> {
     if !job.size().is_multiple_of(2) {
         return Err(PairingError::Odd(job.size()));
     }
-    let ranks = gather(job, "node", root, &(job::node_id(), plan.to_owned()))?;
+    let ranks = job.gather("node", root, &(job::node_id(), plan.to_owned()))?;
     let (nodes, plans): (Vec<_>, Vec<_>) = ranks.into_iter().unzip();
     if let Some(rank) = plans.iter().position(|other| *other != plans[0]) {
         return Err(PairingError::Disagree(rank));
     }
     for (rank, role) in pair_up(&nodes).iter().enumerate() {
-        publish(job, &format!("role{rank}"), role)?;
+        let role = serde_json::to_vec(role).map_err(JobError::from)?;
+        job.publish(&format!("role{rank}"), &role)?;
     }
-    job.fence()?;
-    get(job, &format!("role{}", job.rank()), root)
+    Ok(job.exchange(&format!("role{}", job.rank()), None, root..root + 1)?[0])
 }
 
 /// Pairs an even number of ranks, given each one's node, with as many pairs across nodes as

@@ -9,7 +9,6 @@ use crate::{Result, units};
 use checks::{Finding, Level};
 use kernel_sim::job::{Job, JobError};
 use measure::network::Network;
-use measure::pairing::gather;
 use measure::record::sweep::Member;
 use measure::{cli, say};
 use serde::{Deserialize, Serialize};
@@ -52,7 +51,7 @@ pub fn main(options: &Options) -> Result<bool> {
     let Ok(Some(job)) = job else {
         return Ok(report(&[checkup]));
     };
-    let checkups = gather(&job, "checkup", 0, &checkup)?;
+    let checkups = job.gather("checkup", 0, &checkup)?;
     let is_well = checkups.is_empty() || report(&checkups);
     job.fence()?;
     job.finalize()?;

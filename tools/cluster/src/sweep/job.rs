@@ -15,9 +15,7 @@ use measure::clock::{self, Clock};
 use measure::connect::{PortChannel, Session};
 use measure::network::{control_transport, default_transport};
 use measure::output::complain;
-use measure::pairing::gather;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -45,23 +43,10 @@ pub struct Worker {
     serial: u32,
 }
 
-/// Gives every rank the `value` of rank 0, which alone has one.
-fn broadcast<T: Serialize + DeserializeOwned>(
-    job: &Job,
-    name: &str,
-    value: Option<T>,
-) -> Result<T> {
-    if let Some(value) = &value {
-        job.publish(name, &serde_json::to_vec(value)?)?;
-    }
-    job.fence()?;
-    value.map_or_else(|| Ok(serde_json::from_slice(&job.get_from(0, name)?)?), Ok)
-}
-
 impl Worker {
     /// Every rank calls this. Rank 0 also learns what there is to test.
     pub fn join(job: Job, mut network: Options) -> Result<(Self, Option<Fabric>)> {
-        let ranks = gather(&job, "placement", 0, &Placement::this(job.rank()))?;
+        let ranks = job.gather("placement", 0, &Placement::this(job.rank()))?;
         let (members, is_root) = (nodes::members(&ranks), job.rank() == 0);
         let is_one_node = nodes::firsts(&members).len() == 1;
         let usual = default_transport(&network, is_one_node);
@@ -69,7 +54,9 @@ impl Worker {
             network.transport.take().unwrap_or(usual.into()),
             is_one_node,
         );
-        let (transport, is_one_node) = broadcast(&job, "transport", is_root.then_some(choice))?;
+        let (transport, is_one_node) = job
+            .exchange("transport", is_root.then_some(&choice), 0..1)?
+            .remove(0);
         let row = transports::named(&transport)?;
         network.transport = Some(transport);
         if is_one_node {
@@ -121,7 +108,8 @@ impl Worker {
     /// Rank 0 gives the next command, and the others get it.
     fn command(&mut self, command: Option<Command>) -> Result<Command> {
         self.serial += 1;
-        broadcast(&self.job, &format!("command-{}", self.serial), command)
+        let name = format!("command-{}", self.serial);
+        Ok(self.job.exchange(&name, command.as_ref(), 0..1)?.remove(0))
     }
 
     fn list_ports(&self) -> Result<Vec<Inventory>> {
@@ -129,7 +117,7 @@ impl Worker {
             format!("ports-{}", self.serial),
             self.row.inventory(&self.network),
         );
-        Ok(gather(&self.job, &name, 0, &ports)?)
+        Ok(self.job.gather(&name, 0, &ports)?)
     }
 
     fn run_batch(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
@@ -156,12 +144,9 @@ impl Worker {
             self.job.fence()?;
             stepped();
         }
-        let outcomes = gather(
-            &self.job,
-            &format!("outcomes-{}", self.serial),
-            0,
-            &outcomes,
-        )?;
+        let outcomes = self
+            .job
+            .gather(&format!("outcomes-{}", self.serial), 0, &outcomes)?;
         Ok(outcomes.into_iter().flatten().collect())
     }
 
