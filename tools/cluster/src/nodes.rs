@@ -1,11 +1,12 @@
 //! Where a job's ranks are, and what to call them.
 
+use itertools::Itertools;
 use measure::host::Host;
 use measure::pinning::Pinning;
 use measure::record::Rank;
 use measure::record::sweep::Member;
 use serde::{Deserialize, Serialize};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::Hash;
 
 /// The most names that one line spells out.
@@ -39,7 +40,7 @@ impl Placement {
 
 /// Names each rank, and gives each node the number of its first rank.
 pub fn members(ranks: &[Placement]) -> Vec<Member> {
-    let namesakes = tally(ranks.iter().map(|it| &it.rank.host.name));
+    let namesakes = ranks.iter().counts_by(|it| &it.rank.host.name);
     let mut firsts = HashMap::new();
     let members = ranks.iter().zip(0..).map(|(it, rank)| Member {
         name: match namesakes[&it.rank.host.name] {
@@ -61,38 +62,20 @@ pub fn firsts(members: &[Member]) -> Vec<usize> {
 
 /// The ranks on machines that have more ranks than CPUs for them.
 pub fn oversubscribed(ranks: &[Placement]) -> Vec<usize> {
-    let mut cpus = HashMap::<_, HashSet<usize>>::new();
-    for rank in ranks {
-        cpus.entry(rank.machine())
-            .or_default()
-            .extend(rank.rank.pinning.cpus());
-    }
-    let counts = tally(ranks.iter().map(Placement::machine));
-    let is_oversubscribed = |machine| counts[machine] > cpus[machine].len();
-    Vec::from_iter((0..ranks.len()).filter(|&rank| is_oversubscribed(ranks[rank].machine())))
-}
-
-/// How often each item occurs.
-pub fn tally<T: Hash + Eq>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
-    let mut counts = HashMap::new();
-    for item in items {
-        *counts.entry(item).or_default() += 1;
-    }
-    counts
+    let machines = (0..ranks.len()).into_group_map_by(|&rank| ranks[rank].machine());
+    let cpus = |&rank: &usize| ranks[rank].rank.pinning.cpus();
+    let lacks_cpus = |on: &Vec<usize>| on.len() > on.iter().flat_map(cpus).unique().count();
+    let ranks = machines.into_values().filter(lacks_cpus).flatten();
+    ranks.sorted().collect()
 }
 
 /// The item that occurs most often; of several, the first.
 pub fn commonest<T: Hash + Eq>(items: &[T]) -> Option<&T> {
-    let counts = tally(items);
+    let counts = items.iter().counts();
     items.iter().rev().max_by_key(|item| counts[item])
 }
 
 /// The names of `ranks`, for a line of text.
 pub fn list(members: &[Member], ranks: &[usize]) -> String {
-    let names = ranks.iter().take(MAX_LISTED);
-    let names = Vec::from_iter(names.map(|&rank| members[rank].name.as_str())).join(", ");
-    match ranks.len().saturating_sub(MAX_LISTED) {
-        0 => names,
-        more => format!("{names} and {more} more"),
-    }
+    measure::words::list(ranks.iter().map(|&rank| &members[rank].name), MAX_LISTED)
 }

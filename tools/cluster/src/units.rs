@@ -1,5 +1,8 @@
 //! Rates and times as people type and read them. A bare number could mean too many things.
 
+use measure::metric::Metric;
+use measure::words::scaled;
+
 /// Splits `12.5 GB/s` into a number above zero and its unit.
 fn quantity(text: &str) -> Option<(f64, &str)> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
@@ -35,32 +38,15 @@ pub fn parse_time(text: &str) -> Result<f64, &'static str> {
     }
 }
 
-/// Three significant digits, in the largest of `units` that leaves a whole one.
-fn scaled(value: f64, units: &[&str]) -> String {
-    let power = (value.log10() / 3.0).clamp(0.0, units.len() as f64 - 1.0) as usize;
-    let value = value / 1000f64.powi(power as i32);
-    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
-    format!("{value:.decimals$} {}", units[power])
-}
-
-/// Bytes a second, in decimal units.
-pub fn rate(bytes: f64) -> String {
-    scaled(bytes, &["B/s", "kB/s", "MB/s", "GB/s"])
+/// A sweep's value, which is too noisy for more than three digits.
+pub fn show(metric: Metric, value: f64) -> String {
+    let units = [["B/s", "kB/s", "MB/s", "GB/s"], ["ns", "us", "ms", "s"]];
+    scaled(value, 3, &units[metric as usize])
 }
 
 /// A port's rate as its maker gives it.
 pub fn bit_rate(bytes: f64) -> String {
-    scaled(bytes * 8.0, &["b/s", "kb/s", "Mb/s", "Gb/s"])
-}
-
-/// Nanoseconds.
-pub fn time(ns: f64) -> String {
-    scaled(ns, &["ns", "us", "ms", "s"])
-}
-
-/// `1 node`, `2 nodes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    scaled(bytes * 8.0, 3, &["b/s", "kb/s", "Mb/s", "Gb/s"])
 }
 
 #[test]
@@ -73,7 +59,8 @@ fn bits_and_bytes_are_told_apart_and_a_bare_number_is_refused() {
     for text in ["", "100", "100G", "100GB", "0GB/s", "-1us", "inf", "1,5us"] {
         assert!(parse_rate(text).is_err() && parse_time(text).is_err());
     }
-    assert_eq!(rate(12.5e9), "12.5 GB/s");
+    assert_eq!(show(Metric::Bandwidth, 12.5e9), "12.5 GB/s");
     assert_eq!(bit_rate(12.5e9), "100 Gb/s");
-    assert_eq!([time(0.0), time(1500.0)], ["0.00 ns", "1.50 us"]);
+    let times = [0.0, 1500.0].map(|ns| show(Metric::Latency, ns));
+    assert_eq!(times, ["0.00 ns", "1.50 us"]);
 }

@@ -11,24 +11,24 @@ use std::time::{Duration, Instant};
 
 const DEVMPI: &str = env!("CARGO_BIN_EXE_devmpi");
 
-fn command(folder: &Path, ranks: u32, options: &str) -> Command {
+fn command(directory: &Path, ranks: u32, options: &str) -> Command {
     let mut command = Command::new(DEVMPI);
     if ranks > 1 {
         command.args(["run", "-n", &ranks.to_string(), DEVMPI]);
     }
     command.arg("sweep").args(options.split_whitespace());
-    command.current_dir(folder);
+    command.current_dir(directory);
     command
 }
 
-/// The status, the output and the errors.
-fn run(folder: &Path, ranks: u32, options: &str) -> (i32, String, String) {
-    let output = command(folder, ranks, options).output().unwrap();
+/// The exit status, the output and the errors.
+fn run(directory: &Path, ranks: u32, options: &str) -> (i32, String, String) {
+    let output = command(directory, ranks, options).output().unwrap();
     let [results, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     (output.status.code().unwrap(), results, errors)
 }
 
-/// The record, after a check that the status agrees with it.
+/// The record, after a check that the exit status agrees with it.
 fn record(ranks: u32, options: &str) -> (Record, Sweep) {
     let (status, json, errors) = run(Path::new("/"), ranks, &format!("{options} --json"));
     let mut record = Record::from_json(json.as_bytes()).expect(&errors);
@@ -106,8 +106,8 @@ fn limits_and_a_baseline_fail_an_even_torus() {
     assert_one_fault("--torus 2x2 --min-bw 4Gb/s", "cluster: bandwidth 39");
     assert_one_fault("--torus 2x2 --max-lat 1us", "cluster: latency 1.");
     assert_one_fault("--torus 2x2 --port-rate 500MB/s", "cluster: bandwidth");
-    let folder = tempfile::tempdir().unwrap();
-    let run = |options| run(folder.path(), 1, options);
+    let directory = tempfile::tempdir().unwrap();
+    let run = |options| run(directory.path(), 1, options);
     assert_eq!(run("--torus 2x2 --json=old --repeat 2").0, 0);
     assert_eq!(run("--torus 2x2 --baseline old").0, 0);
     let (status, report, _) = run("--torus 2x2 --baseline old --model link-rate=300000000");
@@ -123,16 +123,20 @@ fn limits_and_a_baseline_fail_an_even_torus() {
         "{report}"
     );
 
-    let old = fs::read(folder.path().join("old")).unwrap();
+    let old = fs::read(directory.path().join("old")).unwrap();
     for (options, status) in [
         ("--model link-rate=300000000", 1),
         ("--sample 1", 2),
         ("--sample 1 --repeat 2", 2),
     ] {
         let options = format!("--torus 2x2 --baseline old --json=old {options}");
-        assert_eq!(self::run(folder.path(), 1, &options).0, status, "{options}");
         assert_eq!(
-            fs::read(folder.path().join("old")).unwrap(),
+            self::run(directory.path(), 1, &options).0,
+            status,
+            "{options}"
+        );
+        assert_eq!(
+            fs::read(directory.path().join("old")).unwrap(),
             old,
             "{options}"
         );
@@ -141,10 +145,14 @@ fn limits_and_a_baseline_fail_an_even_torus() {
 
 #[test]
 fn the_report_has_the_coverage_the_map_and_the_switch() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("groups"), "[0-1] a\n[2-3] b\n[4-5] c\n").unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(
+        directory.path().join("groups"),
+        "[0-1] a\n[2-3] b\n[4-5] c\n",
+    )
+    .unwrap();
     let options = "--torus 6 --groups groups --fault dead-node=2 --fault dead-node=3";
-    let (_, report, errors) = run(folder.path(), 1, options);
+    let (_, report, errors) = run(directory.path(), 1, options);
     assert_eq!(errors, "");
     for part in [
         "15 of 15 pairs (100%)",
@@ -153,7 +161,7 @@ fn the_report_has_the_coverage_the_map_and_the_switch() {
     ] {
         assert!(report.contains(part), "{report}");
     }
-    let (_, report, _) = run(folder.path(), 1, "--torus 6 --sample 2");
+    let (_, report, _) = run(directory.path(), 1, "--torus 6 --sample 2");
     assert!(report.contains("6 of 15 pairs (40%)"), "{report}");
 }
 
@@ -167,7 +175,7 @@ fn real_ranks_measure_every_direction_on_the_transport_asked_for() {
         );
         assert_eq!(sweep.verdict, "pass: no fault in 3 pairs");
         for matrix in [&sweep.rails[0].bandwidth, &sweep.rails[0].latency] {
-            assert_eq!(matrix.figures().filter(|it| it.2 > 0.0).count(), 6);
+            assert_eq!(matrix.values().filter(|it| it.2 > 0.0).count(), 6);
         }
         assert!(record.notes[0].contains("one node"));
         assert!(["shm", "lo"].contains(&record.settings["ports"].as_str()));
@@ -175,25 +183,29 @@ fn real_ranks_measure_every_direction_on_the_transport_asked_for() {
 }
 
 #[test]
-fn every_rank_makes_every_launch_although_a_fault_was_found() {
-    let folder = tempfile::tempdir().unwrap();
+fn every_rank_makes_every_run_although_a_fault_was_found() {
+    let directory = tempfile::tempdir().unwrap();
     let options = "--duration 0.01 --min-bw 1000TB/s --repeat 2 --json=records";
-    let (status, _, errors) = run(folder.path(), 2, options);
-    let records = fs::read_to_string(folder.path().join("records")).unwrap();
+    let (status, _, errors) = run(directory.path(), 2, options);
+    let records = fs::read_to_string(directory.path().join("records")).unwrap();
     assert_eq!((status, records.lines().count()), (1, 2), "{errors}");
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "no partial one");
+    assert_eq!(
+        fs::read_dir(&directory).unwrap().count(),
+        1,
+        "no partial one"
+    );
 }
 
 /// Signals a rank of a sweep once its first round is saved, and returns the report.
 fn cut_short(rank: u32, signal: Signal) -> String {
-    let folder = tempfile::tempdir().unwrap();
-    let path = |name: &str| folder.path().join(name);
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name);
     fs::write(path("run.json"), "{ an earlier sweep }").unwrap();
     let mut job = Command::new(DEVMPI);
     let script = r#"echo $$ >$PMI_RANK; exec "$0" sweep --duration 0.85 --json=run.json"#;
     job.args(["run", "-n", "5", "sh", "-c", script, DEVMPI]);
     let job = job
-        .current_dir(&folder)
+        .current_dir(&directory)
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
     let (job, began) = (job.spawn().unwrap(), Instant::now());
@@ -239,8 +251,8 @@ fn a_transport_that_no_node_has_is_a_fault_and_is_not_replaced() {
 
 #[test]
 fn bad_input_is_refused_in_one_line_before_any_test() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("junk"), "{").unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("junk"), "{").unwrap();
     for (ranks, options, cause) in [
         (1, "", "two ranks"),
         (1, "--min-bw 100", "unit"),
@@ -252,7 +264,7 @@ fn bad_input_is_refused_in_one_line_before_any_test() {
         (1, "--torus 2 --baseline junk", "not a result record"),
         (2, "--groups junk", "no line has the host"),
     ] {
-        let (status, results, errors) = run(folder.path(), ranks, options);
+        let (status, results, errors) = run(directory.path(), ranks, options);
         assert_eq!((status, results.as_str()), (2, ""), "{options}: {errors}");
         assert!(errors.lines().next().unwrap().contains(cause), "{errors}");
     }
@@ -260,10 +272,10 @@ fn bad_input_is_refused_in_one_line_before_any_test() {
 
 #[test]
 fn a_closed_pipe_still_leaves_the_record() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let mut command = command(folder.path(), 1, "--torus 2 --json=record");
+    let mut command = command(directory.path(), 1, "--torus 2 --json=record");
     let output = command
         .stdout(writer)
         .stderr(Stdio::piped())
@@ -271,7 +283,7 @@ fn a_closed_pipe_still_leaves_the_record() {
         .unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
     assert!(
-        Record::load(&folder.path().join("record"))
+        Record::load(&directory.path().join("record"))
             .unwrap()
             .sweep
             .is_some()

@@ -17,6 +17,7 @@ mod error;
 pub mod help;
 pub mod host;
 pub mod json;
+pub mod metric;
 pub mod model;
 pub mod network;
 pub mod output;
@@ -31,6 +32,7 @@ mod side;
 pub mod store;
 pub mod times;
 pub mod trial;
+pub mod words;
 
 pub use end::End;
 pub use error::{Error, Result, forbid};

@@ -38,7 +38,7 @@ pub const MAX_FILE_BYTES: u64 = 512 << 20;
 pub type Settings = BTreeMap<String, String>;
 
 /// One run of one tool: how it was made, and what it measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// The format's [`VERSION`].
     pub version: u32,
@@ -85,7 +85,7 @@ pub struct Rank {
 }
 
 /// A transport and how it was set up.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Transport {
     /// Such as `shm` or `verbs`.
     pub name: String,

@@ -1,5 +1,5 @@
 //! A sweep in the result record. A million directed pairs are too many for a point each, so the
-//! figures stand in matrices.
+//! values stand in matrices.
 
 use std::collections::BTreeMap;
 
@@ -22,15 +22,12 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// A matrix's figures that crossed a link; or all of them, in a sweep of one node.
+    /// A matrix's values that crossed a link; or all of them, in a sweep of one node.
     pub fn over_links(&self, matrix: &Matrix) -> impl Iterator<Item = (usize, usize, f64)> {
         let node = |rank: usize| self.members.get(rank).map(|member| member.node);
         let is_one_node = (0..self.members.len()).all(|rank| node(rank) == node(0));
-        matrix.figures().filter(move |&(from, to, _)| {
-            node(from)
-                .zip(node(to))
-                .is_some_and(|(from, to)| is_one_node || from != to)
-        })
+        let crosses = move |(from, to)| is_one_node || from != to;
+        (matrix.values()).filter(move |it| node(it.0).zip(node(it.1)).is_some_and(crosses))
     }
 }
 
@@ -53,7 +50,7 @@ impl Member {
     }
 }
 
-/// The ports that were tested against each other, and their figures.
+/// The ports that were tested against each other, and their values.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rail {
     /// Each rank's port; `None` for a rank that has none on this rail.
@@ -173,7 +170,7 @@ pub struct Port {
     pub counters: BTreeMap<String, [u64; 2]>,
 }
 
-/// A figure for each directed pair: a row for each sender, a column for each receiver.
+/// A value for each directed pair: a row for each sender, a column for each receiver.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Matrix(Vec<Vec<Option<f32>>>);
 
@@ -183,18 +180,18 @@ impl Matrix {
         Matrix(vec![vec![None; ranks]; ranks])
     }
 
-    /// The figure from rank `from` to rank `to`; `None` if there is none, or no such rank.
+    /// The value from rank `from` to rank `to`; `None` if there is none, or no such rank.
     pub fn get(&self, from: usize, to: usize) -> Option<f64> {
         self.0.get(from)?.get(to)?.map(f64::from)
     }
 
-    /// Sets a figure. Both ranks must be within the matrix.
+    /// Sets a value. Both ranks must be within the matrix.
     pub fn set(&mut self, from: usize, to: usize, value: Option<f64>) {
         self.0[from][to] = value.map(|value| value as f32);
     }
 
-    /// Every figure, after its sender and its receiver.
-    pub fn figures(&self) -> impl Iterator<Item = (usize, usize, f64)> {
+    /// Every value, after its sender and its receiver.
+    pub fn values(&self) -> impl Iterator<Item = (usize, usize, f64)> {
         self.0.iter().enumerate().flat_map(|(from, row)| {
             let cells = row.iter().enumerate();
             cells.filter_map(move |(to, value)| Some((from, to, f64::from((*value)?))))
@@ -214,7 +211,7 @@ pub struct Fault {
     pub rail: Option<usize>,
     /// How it shows.
     pub symptom: Symptom,
-    /// All of this in one line, with names and figures.
+    /// All of this in one line, with names and values.
     pub text: String,
 }
 

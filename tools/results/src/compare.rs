@@ -9,6 +9,7 @@ use crate::comparison::{Comparison, Criteria, Row, Verdict};
 use crate::input::Input;
 use crate::metrics::Key;
 use crate::read;
+use itertools::Itertools;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -66,20 +67,11 @@ fn print(lines: &[String]) -> Result<(), String> {
 fn table(rows: &[&Row]) -> Vec<String> {
     let mut lines = vec![Row::HEADINGS.map(String::from)];
     lines.extend(rows.iter().map(|row| row.cells()));
-    let width = |column: usize| {
-        lines
-            .iter()
-            .map(|cells| cells[column].chars().count())
-            .max()
-    };
-    let widths = Vec::from_iter((0..Row::HEADINGS.len() - 1).filter_map(width));
+    let widths = |column: usize| lines.iter().map(move |it| it[column].chars().count());
+    let widths = Vec::from_iter((0..Row::HEADINGS.len() - 1).filter_map(|it| widths(it).max()));
     let line = |[cells @ .., verdict]: &[String; 7]| {
-        let pad =
-            |(cell, width): (&String, &usize)| " ".repeat(width - cell.chars().count() + 2) + cell;
-        format!(
-            "{}  {verdict}",
-            String::from_iter(cells.iter().zip(&widths).map(pad))
-        )
+        let pad = |(cell, width): (_, &usize)| format!("  {cell:>width$}");
+        format!("{}  {verdict}", cells.iter().zip(&widths).map(pad).join(""))
     };
     lines.iter().map(line).collect()
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use measure::conditions::{FLAGS, OUR_FLAGS, WORKLOAD};
+use measure::metric::Metric;
 use measure::record::{Point, Record};
 
-use crate::metrics::{Metric, Metrics, line_up, test_name};
+use crate::metrics::{Metrics, line_up, test_name};
 
 /// The value of a flag that is not set.
 pub const OFF: &str = "off";
@@ -38,7 +39,6 @@ pub enum Setting {
 /// All that is known of how a point was measured.
 fn settings(run: &Record, point: &Point) -> BTreeMap<Setting, String> {
     let is_ours = !run.tool_version.is_empty();
-    let ranks = Some(run.ranks.len()).filter(|&it| it > 0);
     let source = ["measured", "simulated"][usize::from(run.simulated)];
     let mut settings = BTreeMap::new();
     let mut add = |name: &str, is_condition: bool, value: &str| {
@@ -50,11 +50,9 @@ fn settings(run: &Record, point: &Point) -> BTreeMap<Setting, String> {
     add("transport", true, &run.transport.name);
     add("kind of memory", true, &run.memory);
     add("source of the times", true, source);
-    add(
-        "number of ranks",
-        true,
-        &ranks.map_or(String::new(), |it| it.to_string()),
-    );
+    if !run.ranks.is_empty() {
+        add("number of ranks", true, &run.ranks.len().to_string());
+    }
     for (name, value) in &run.transport.settings {
         add(name, name == "link", value);
     }
@@ -93,7 +91,7 @@ pub fn digest(inputs: &mut [Input]) {
                 let name = name_test(run, &run.points[at], &varying);
                 let point = &mut run.points[at];
                 point.settings.insert("test".into(), name);
-                if Metric::ALL.iter().any(|it| it.of(point) == Some(0.0)) {
+                if Metric::BOTH.iter().any(|it| it.of(point) == Some(0.0)) {
                     (input.faults)
                         .insert(format!("no data moved in a row of {}", test_name(point)));
                 }

@@ -10,10 +10,12 @@ mod metrics;
 mod read;
 mod report;
 mod statistics;
-mod words;
 
 use std::error::Error;
 use std::process::ExitCode;
+
+/// The most items that one line spells out.
+const MAX_LISTED: usize = 24;
 
 /// The subcommands.
 #[derive(clap::Subcommand)]

@@ -2,43 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+use measure::metric::Metric;
 use measure::record::sweep::Sweep;
 use measure::record::{Point, Record, Unit};
 use statrs::statistics::Statistics;
 
 use crate::statistics::Sample;
-use crate::words;
 
 /// The entry of a point that holds the share by which printing may have changed its value.
 pub const ROUNDING: &str = "rounding";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Metric {
-    Bandwidth,
-    Latency,
-}
-
-impl Metric {
-    pub const ALL: [Metric; 2] = [Metric::Bandwidth, Metric::Latency];
-
-    pub fn name(self) -> &'static str {
-        ["bandwidth", "latency"][self as usize]
-    }
-
-    pub fn unit(self) -> Unit {
-        [Unit::BytesPerSecond, Unit::Nanoseconds][self as usize]
-    }
-
-    pub fn show(self, value: f64) -> String {
-        [words::bandwidth, words::time][self as usize](value)
-    }
-
-    /// An empty message has no bandwidth. Any other zero is a failure, and counts.
-    pub fn of(self, point: &Point) -> Option<f64> {
-        let value = point.value(self.name(), self.unit());
-        value.filter(|&value| value > 0.0 || value == 0.0 && point.size_bytes > 0)
-    }
-}
 
 /// What was measured.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +64,7 @@ pub type Metrics = BTreeMap<Key, Series>;
 
 pub fn line_up(runs: &[Record]) -> Metrics {
     let mut metrics = Metrics::new();
-    for (run, metric) in runs.iter().flat_map(|run| Metric::ALL.map(|it| (run, it))) {
+    for (run, metric) in runs.iter().cartesian_product(Metric::BOTH) {
         let mut points = BTreeMap::<Key, Vec<&Point>>::new();
         for point in run.points.iter().filter(|it| metric.of(it).is_some()) {
             let key = Key::of(point, metric, None);
@@ -125,7 +98,7 @@ impl Series {
         self.sample.push(value, rounding);
         self.means.push(mean, rounding);
         self.medians += usize::from(times(first).is_some());
-        self.has_twin = Metric::ALL.iter().all(|it| it.of(first).is_some());
+        self.has_twin = Metric::BOTH.iter().all(|it| it.of(first).is_some());
 
         let other = |suffix| first.value(&format!("{}_{suffix}", metric.name()), metric.unit());
         self.own_range = match other("worst") {
@@ -136,27 +109,23 @@ impl Series {
     }
 }
 
-pub fn median(values: &mut [f64]) -> Option<f64> {
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
+/// Of an even number of values, the lower of the middle two.
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    Metric::Latency.quantile(&mut values, 0.5)
 }
 
 /// Each port's median over its partners, in each direction. A single pair is too noisy to judge
 /// among a million, and the sweep's own retests do that better.
 fn add_ports(metrics: &mut Metrics, sweep: &Sweep, whole: &Point, metric: Metric) {
     for (number, rail) in sweep.rails.iter().enumerate() {
-        let mut ports = BTreeMap::<_, Vec<f64>>::new();
-        for (from, to, value) in sweep.over_links([&rail.bandwidth, &rail.latency][metric as usize])
-        {
-            ports.entry((from, "from")).or_default().push(value);
-            ports.entry((to, "to")).or_default().push(value);
-        }
-        for ((rank, way), mut values) in ports {
+        let paths = sweep.over_links(metric.matrix(rail));
+        let ends = paths.flat_map(|(from, to, it)| [((from, "from"), it), ((to, "to"), it)]);
+        for ((rank, way), values) in BTreeMap::from_iter(ends.into_group_map()) {
             let mut port = format!("{way} {}", sweep.members[rank].name);
             if number > 0 {
                 port += &format!(" on rail {number}");
             }
-            if let Some(median) = median(&mut values).filter(|&it| it > 0.0) {
+            if let Some(median) = median(values).filter(|&it| it > 0.0) {
                 let series = metrics.entry(Key::of(whole, metric, Some(port)));
                 series.or_default().sample.push(median, 0.0);
             }

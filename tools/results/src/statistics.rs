@@ -38,10 +38,8 @@ impl Sample {
 
     /// How many there are, and the variance of their logarithms; 0 for one alone.
     fn spread(&self) -> (f64, f64) {
-        (
-            self.values.len() as f64,
-            self.logarithms().variance().max(0.0),
-        )
+        let variance = self.logarithms().variance();
+        (self.values.len() as f64, variance.max(0.0))
     }
 }
 
@@ -84,19 +82,17 @@ pub mod tests {
     pub fn runs(random: &mut SmallRng, count: usize, mean: f64, deviation: f64) -> Sample {
         let normal = Normal::new(0.0, deviation).unwrap();
         let draw = |_| mean * normal.inverse_cdf(random.random()).exp();
-        sample((0..count).map(draw).collect())
+        sample((0..count).map(draw), 0.0)
     }
 
-    fn sample(values: Vec<f64>) -> Sample {
-        Sample {
-            values,
-            rounding: 0.0,
-        }
+    fn sample(values: impl IntoIterator<Item = f64>, rounding: f64) -> Sample {
+        let values = Vec::from_iter(values);
+        Sample { values, rounding }
     }
 
     #[test]
     fn the_margin_is_the_one_in_a_table_of_t() {
-        let of = |logarithms: &[f64]| sample(logarithms.iter().map(|it| it.exp()).collect());
+        let of = |logarithms: &[f64]| sample(logarithms.iter().map(|it| it.exp()), 0.0);
         let three = of(&[-0.01, 0.0, 0.01]);
         for (other, risk, t, error) in [
             (&three, 0.05, 2.776, (2.0f64 / 3.0).sqrt()),
@@ -141,12 +137,9 @@ pub mod tests {
 
     #[test]
     fn one_run_a_side_gives_no_interval_and_equal_runs_leave_their_rounding() {
-        let one = sample(vec![5.0]);
+        let one = sample([5.0], 0.0);
         assert_eq!(interval(&one, &one, 0.05, None), None);
-        let rounded = Sample {
-            rounding: 0.05,
-            ..sample(vec![0.1; 4])
-        };
+        let rounded = sample([0.1; 4], 0.05);
         let [low, high] = interval(&rounded, &rounded, 0.05, None).unwrap();
         assert!(low < 0.91 && high > 1.1, "{low} to {high}");
     }

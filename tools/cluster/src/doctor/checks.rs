@@ -2,12 +2,14 @@
 
 use crate::ports::Port;
 use crate::units;
+use itertools::Itertools;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
 use kernel_sim::transport::inventory::{Inventory, read_sysfs};
 use kernel_sim::{clock, host};
 use measure::network::control_transport;
 use measure::pinning;
+use measure::words::count;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, geteuid};
@@ -18,7 +20,7 @@ use std::path::Path;
 use transports::Row;
 
 /// With less locked memory than this, a card's usual queues and buffers do not fit.
-const LEAST_LOCKED_BYTES: u64 = 64 << 20;
+const MIN_LOCKED_BYTES: u64 = 64 << 20;
 /// A clock that is read without a system call takes some tens of nanoseconds.
 const SLOW_CLOCK_NS: u64 = 250;
 /// From this release on, Linux lets a server give a client device memory and find it again.
@@ -45,11 +47,8 @@ pub struct Finding {
 
 impl Level {
     pub fn of(self, topic: &str, text: impl Into<String>) -> Finding {
-        Finding {
-            level: self,
-            topic: topic.into(),
-            text: text.into(),
-        }
+        let (level, topic, text) = (self, topic.into(), text.into());
+        Finding { level, topic, text }
     }
 }
 
@@ -87,7 +86,7 @@ fn transport(network: &Options, row: &Row, inventory: &Inventory) -> Option<Find
     let (is_card, fallback) = (row.adapter.is_some(), control_transport(false));
     let Some(why) = &inventory.problem else {
         let usable = inventory.ports.iter().filter(|it| it.problem.is_none());
-        let ports = units::count(inventory.ports.len(), "port");
+        let ports = count(inventory.ports.len(), "port");
         let text = format!("{} of {ports} can be used", usable.count());
         return is_card.then(|| Level::Ok.of("cards", text));
     };
@@ -119,7 +118,7 @@ fn port(port: &Port) -> Vec<Finding> {
         port.firmware.as_ref().map(|it| format!("firmware {it}")),
     ];
     let addresses = port.addresses.iter().map(ToString::to_string);
-    let facts = Vec::from_iter(facts.into_iter().flatten().chain(addresses)).join(", ");
+    let facts = facts.into_iter().flatten().chain(addresses).join(", ");
     let mut findings = vec![match &port.problem {
         Some(problem) => Level::Warn.of("port", format!("{name}: {problem}")),
         None => Level::Ok.of("port", format!("{name}: {facts}")),
@@ -146,7 +145,7 @@ fn locked_memory(has_card: bool) -> Finding {
         _ if may_lock_any(Path::new("/proc/self")) => {
             return Level::Ok.of(topic, "unlimited, by CAP_IPC_LOCK");
         }
-        _ if limit < LEAST_LOCKED_BYTES as _ => (Level::Fail, "too little for a card's buffers"),
+        _ if limit < MIN_LOCKED_BYTES as _ => (Level::Fail, "too little for a card's buffers"),
         _ => (Level::Warn, "beyond which large messages are copied"),
     };
     let remedy = "set `ulimit -l unlimited`, also for the daemon that starts the job";
@@ -217,8 +216,7 @@ fn cross_memory() -> Finding {
 fn cores(is_in_job: bool) -> Finding {
     let cores = pinning::allowed_cores().unwrap_or_default();
     let cpus = cores.concat().len();
-    let have = [(cores.len(), "core"), (cpus, "CPU")].map(|(n, noun)| units::count(n, noun));
-    let have = have.join(" with ");
+    let have = format!("{} with {}", count(cores.len(), "core"), count(cpus, "CPU"));
     // The standard library lowers this to the cgroups' quota.
     let quota = std::thread::available_parallelism().map_or(cpus, usize::from);
     let problem = if quota < cpus {
@@ -261,30 +259,17 @@ fn clock() -> Finding {
 }
 
 fn launcher(job: &Result<Option<Job>, JobError>) -> Finding {
-    let text = match job {
-        Err(error) => return Level::Fail.of("launcher", error.to_string()),
-        Ok(Some(job)) => format!(
-            "started {} over PMI-1",
-            units::count(job.size() as _, "rank")
-        ),
-        Ok(None) => {
-            let known = [
-                ("srun", "srun --mpi=pmi2"),
-                ("mpiexec.hydra", "mpiexec.hydra"),
-            ];
-            let found = known.iter().filter(|it| is_on_path(it.0)).map(|it| it.1);
-            match &Vec::from_iter(found)[..] {
-                [] => {
-                    let text = "only devmpi run, for this node: to span nodes, install Slurm or \
-                                MPICH's mpiexec (Open MPI's mpirun will not do)";
-                    return Level::Warn.of("launcher", text);
-                }
-                found => format!(
-                    "devmpi run for this node; {} for several",
-                    found.join(" or ")
-                ),
-            }
+    let known = ["srun --mpi=pmi2", "mpiexec.hydra"].into_iter();
+    let mut found = known.filter(|it| it.split(' ').next().is_some_and(is_on_path));
+    let text = match (job, found.join(" or ").as_str()) {
+        (Err(error), _) => return Level::Fail.of("launcher", error.to_string()),
+        (Ok(Some(job)), _) => format!("started {} over PMI-1", count(job.size() as _, "rank")),
+        (Ok(None), "") => {
+            let text = "only devmpi run, for this node: to span nodes, install Slurm or \
+                        MPICH's mpiexec (Open MPI's mpirun will not do)";
+            return Level::Warn.of("launcher", text);
         }
+        (Ok(None), found) => format!("devmpi run for this node; {found} for several"),
     };
     Level::Ok.of("launcher", text)
 }

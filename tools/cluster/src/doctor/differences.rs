@@ -4,7 +4,8 @@ use super::checks::{Finding, Level};
 use crate::nodes::commonest;
 use crate::ports::{self, Port};
 use crate::units;
-use std::collections::BTreeMap;
+use itertools::Itertools;
+use measure::words::count;
 
 /// What should be the same on every node, how to spell it, and the remedy.
 type Fact = (&'static str, fn(&Port) -> Option<String>, &'static str);
@@ -35,8 +36,8 @@ const FACTS: [Fact; 5] = [
         // The values are each port's own, but a --gid-index must mean the same everywhere.
         |port| {
             Some(format!(
-                "{:?}",
-                Vec::from_iter(port.gids.iter().map(|it| &it.0))
+                "[{:?}]",
+                port.gids.iter().map(|it| &it.0).format(", ")
             ))
         },
         "give the ports the same kinds of address, in one subnet",
@@ -47,32 +48,26 @@ const FACTS: [Fact; 5] = [
 pub fn find(nodes: &[&[Port]]) -> Vec<(Finding, Vec<usize>)> {
     let mut found = Vec::new();
     for rail in ports::rails(nodes) {
-        let lacking = Vec::from_iter((0..rail.len()).filter(|&node| rail[node].is_none()));
-        if let Some(port) = rail.iter().flatten().next()
+        let lacking = rail.iter().positions(Option::is_none).collect_vec();
+        if let Some(Port { name, .. }) = rail.iter().flatten().next()
             && !lacking.is_empty()
             && ports::is_usual(&rail)
         {
-            let text = format!(
-                "no active port like {}: check its cable and driver",
-                port.name
-            );
+            let text = format!("no active port like {name}: check its cable and driver");
             found.push((Level::Mismatch.of("port", text), lacking));
         }
         for (topic, spell, remedy) in FACTS {
-            let values = Vec::from_iter(rail.iter().map(|port| spell((*port)?)));
-            let known = Vec::from_iter(values.iter().flatten());
-            let Some(&usual) = commonest(&known) else {
+            let ports = rail.iter().zip(0..);
+            let known = ports.filter_map(|(&it, node)| Some(((&it?.name, spell(it?)?), node)));
+            let mut known = known.collect_vec();
+            let values = known.iter().map(|it| it.0.1.clone()).collect_vec();
+            let Some(usual) = commonest(&values) else {
                 continue;
             };
-            let others = units::count(known.iter().filter(|it| **it == usual).count(), "other");
-            let mut odd = BTreeMap::<_, Vec<usize>>::new();
-            for (node, (port, value)) in rail.iter().zip(&values).enumerate() {
-                if let (Some(port), Some(value)) = (port, value.as_ref().filter(|it| *it != usual))
-                {
-                    odd.entry((&port.name, value)).or_default().push(node);
-                }
-            }
-            found.extend(odd.into_iter().map(|((name, value), nodes)| {
+            known.retain(|((_, value), _)| value != usual);
+            let others = count(values.len() - known.len(), "other");
+            let mismatches = known.into_iter().into_group_map().into_iter().sorted();
+            found.extend(mismatches.map(|((name, value), nodes)| {
                 let text = format!("{name} has {value}, against {usual} on {others}: {remedy}");
                 (Level::Mismatch.of(topic, text), nodes)
             }));
@@ -97,13 +92,10 @@ fn each_difference_is_put_down_to_the_few() {
     let mut nodes = Vec::from_iter((0..7).map(port));
     let differences = |nodes: &[Port]| {
         let found = find(&Vec::from_iter(nodes.iter().map(std::slice::from_ref)));
-        Vec::from_iter(
-            found
-                .iter()
-                .map(|(it, nodes)| format!("{} {nodes:?}", it.topic)),
-        )
+        let mut lines = found.iter().map(|it| format!("{} {:?}", it.0.topic, it.1));
+        lines.join(", ")
     };
-    assert_eq!(differences(&nodes), [""; 0]);
+    assert_eq!(differences(&nodes), "");
     nodes[0].rate = Some(3e9);
     nodes[1].pcie = Some(["x8".into(), "x16".into()]);
     (nodes[2].mtu, nodes[3].mtu) = (Some(1024), Some(1024));
@@ -111,7 +103,7 @@ fn each_difference_is_put_down_to_the_few() {
     nodes[5].gids = gid("5 RoCE v2 IPv4", 5);
     nodes[6].is_active = false;
     assert_eq!(
-        differences(&nodes).join(", "),
+        differences(&nodes),
         "port [6], port rate [0], PCIe [1], MTU [2, 3], firmware [4], GID [5]"
     );
 }

@@ -3,16 +3,16 @@
 mod checks;
 mod differences;
 
+use crate::Result;
 use crate::nodes::{self, Placement};
 use crate::ports::Port;
-use crate::{Result, units};
 use checks::{Finding, Level};
+use itertools::Itertools;
 use kernel_sim::job::{Job, JobError};
 use measure::network::Network;
-use measure::record::sweep::Member;
+use measure::words::count;
 use measure::{cli, say};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 /// `doctor`'s command line.
 #[derive(clap::Args)]
@@ -63,17 +63,12 @@ fn report(checkups: &[Checkup]) -> bool {
     let ranks = Vec::from_iter(checkups.iter().map(|checkup| checkup.placement.clone()));
     let members = nodes::members(&ranks);
     let firsts = nodes::firsts(&members);
-    let mut lines: Vec<(Finding, Vec<usize>)> = Vec::new();
-    let mut places = HashMap::new();
-    for &rank in &firsts {
-        for finding in &checkups[rank].findings {
-            if rank == 0 || finding.level != Level::Ok || places.contains_key(finding) {
-                let place = *places.entry(finding).or_insert(lines.len());
-                lines.extend((place == lines.len()).then(|| (finding.clone(), Vec::new())));
-                lines[place].1.push(rank);
-            }
-        }
-    }
+    let findings_of = |&rank: &usize| checkups[rank].findings.iter().map(move |it| (it, rank));
+    let findings = || firsts.iter().flat_map(findings_of);
+    let ranks_with = findings().into_group_map();
+    let shown = findings().filter(|(it, rank)| *rank == 0 || it.level != Level::Ok);
+    let shown = shown.map(|it| it.0).unique();
+    let mut lines = Vec::from_iter(shown.map(|it| (it.clone(), ranks_with[it].clone())));
     let mut oversubscribed = nodes::oversubscribed(&ranks);
     oversubscribed.retain(|rank| firsts.contains(rank));
     lines.extend((!oversubscribed.is_empty()).then(|| (checks::oversubscribed(), oversubscribed)));
@@ -86,26 +81,16 @@ fn report(checkups: &[Checkup]) -> bool {
     }
 
     say!("nodes: {}", nodes::list(&members, &firsts));
-    for (finding, ranks) in &lines {
-        print(finding, &members, (ranks != &firsts).then_some(ranks));
+    for (Finding { level, topic, text }, ranks) in &lines {
+        let level = ["ok", "warn", "fail", "odd"][*level as usize];
+        let nodes = (ranks != &firsts).then(|| format!("on {}: ", nodes::list(&members, ranks)));
+        let text = nodes.unwrap_or_default() + &text.replace(char::is_control, " ");
+        say!("{level:<5} {topic:<14} {text}");
     }
-    let count = |level| lines.iter().filter(|it| it.0.level == level).count();
-    let [warnings, failures, differences] = [Level::Warn, Level::Fail, Level::Mismatch].map(count);
-    let mut totals = vec![
-        units::count(failures, "failure"),
-        units::count(warnings, "warning"),
-    ];
-    totals.extend((firsts.len() > 1).then(|| units::count(differences, "difference")));
+    let total = |level| lines.iter().filter(|it| it.0.level == level).count();
+    let [warnings, failures, differences] = [Level::Warn, Level::Fail, Level::Mismatch].map(total);
+    let mut totals = vec![count(failures, "failure"), count(warnings, "warning")];
+    totals.extend((firsts.len() > 1).then(|| count(differences, "difference")));
     say!("verdict: {}", totals.join(", "));
     failures + differences == 0
-}
-
-/// `ranks` are given unless the finding holds on every node.
-fn print(finding: &Finding, members: &[Member], ranks: Option<&Vec<usize>>) {
-    let level = ["ok", "warn", "fail", "odd"][finding.level as usize];
-    let nodes = ranks.map_or(String::new(), |it| {
-        format!("on {}: ", nodes::list(members, it))
-    });
-    let text = finding.text.replace(char::is_control, " ");
-    say!("{level:<5} {:<14} {nodes}{text}", finding.topic);
 }

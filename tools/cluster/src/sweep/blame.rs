@@ -4,12 +4,16 @@
 //! next, and what no shared part explains is put down to its own pair.
 
 use super::fabric::{Fabric, Path};
+use itertools::Itertools;
+use measure::metric::Metric;
 use measure::record::sweep::{Culprit, Symptom};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 /// A good path through a part outweighs this many bad ones, so over three quarters must be bad.
 const ALIBI: i64 = 3;
+/// The symptoms that tell one direction from the other.
+const DIRECTED: [Symptom; 3] = [Symptom::Bandwidth, Symptom::Loss, Symptom::Corrupt];
 
 /// Which of a part's paths are meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,14 +37,15 @@ pub struct Part {
     way: Way,
 }
 
-/// A part, and the bad paths that it explains.
-pub struct Blamed {
+/// A part, what is wrong with it, and the bad paths that it explains.
+pub struct Finding {
+    pub symptom: Symptom,
     pub part: Part,
     /// Others of its kind that would explain them just as well.
     rivals: Vec<Part>,
     pub paths: Vec<Path>,
-    /// How many paths through it were good.
-    pub good: usize,
+    /// How many paths through it were bad or good.
+    pub tested: usize,
 }
 
 #[derive(Default)]
@@ -50,26 +55,23 @@ struct Suspect {
     good: i64,
 }
 
-struct Parts<'a> {
+/// The parts that may be to blame for one symptom.
+pub struct Parts<'a> {
     fabric: &'a Fabric,
-    /// Whether the symptom tells one direction from the other.
-    is_directed: bool,
+    symptom: Symptom,
     /// The first rank of each rank's switch.
     switches: Vec<Option<u32>>,
 }
 
 impl<'a> Parts<'a> {
-    fn new(fabric: &'a Fabric, symptom: Symptom) -> Self {
+    pub fn new(fabric: &'a Fabric, symptom: Symptom) -> Self {
         let mut firsts = HashMap::new();
         let switches = fabric.members.iter().zip(0..);
         let switches =
             switches.map(|(it, rank)| Some(*firsts.entry(it.group.as_ref()?).or_insert(rank)));
         Self {
             fabric,
-            is_directed: matches!(
-                symptom,
-                Symptom::Bandwidth | Symptom::Loss | Symptom::Corrupt
-            ),
+            symptom,
             switches: switches.collect(),
         }
     }
@@ -84,9 +86,10 @@ impl<'a> Parts<'a> {
         if from == to {
             return;
         }
+        let is_directed = DIRECTED.contains(&self.symptom);
         for rail in [None].into_iter().chain(self.rail(path).map(Some)) {
             let mut part = |culprit, at, way| {
-                if self.is_directed || !matches!(way, Way::Sending | Way::Receiving) {
+                if is_directed || !matches!(way, Way::Sending | Way::Receiving) {
                     visit(Part {
                         culprit,
                         at,
@@ -111,7 +114,7 @@ impl<'a> Parts<'a> {
             }
             if let Some(shape) = self.fabric.shape {
                 // A round trip takes the way back as well.
-                let back = shape.route(to, from).filter(|_| !self.is_directed);
+                let back = shape.route(to, from).filter(|_| !is_directed);
                 for link in shape.route(from, to).chain(back) {
                     part(Culprit::Link, [link.from, link.to], Way::All);
                 }
@@ -126,16 +129,19 @@ impl<'a> Parts<'a> {
     }
 
     /// Blames paths that all join the same two nodes.
-    fn own_pair(&self, paths: Vec<Path>) -> Blamed {
+    fn own_pair(&self, paths: Vec<Path>) -> Finding {
         let (rail, pair) = self.pair_of(paths[0]);
         let first = self.fabric.nodes(paths[0]);
         let is_one_way = paths.iter().all(|&path| self.fabric.nodes(path) == first);
         let (culprit, at, way) = match pair {
             [one, other] if one == other => (Culprit::Node, pair, Way::Within),
-            _ if is_one_way && self.is_directed => (Culprit::Direction, first, Way::All),
+            _ if is_one_way && DIRECTED.contains(&self.symptom) => {
+                (Culprit::Direction, first, Way::All)
+            }
             _ => (Culprit::Pair, pair, Way::All),
         };
-        Blamed {
+        Finding {
+            symptom: self.symptom,
             part: Part {
                 culprit,
                 at,
@@ -143,118 +149,102 @@ impl<'a> Parts<'a> {
                 way,
             },
             rivals: Vec::new(),
+            tested: paths.len(),
             paths,
-            good: 0,
         }
     }
-}
 
-/// Blames the `node`, or else the one pair of all these `paths`, without weighing anything.
-pub fn assign(fabric: &Fabric, node: Option<u32>, paths: Vec<Path>) -> Blamed {
-    let mut blamed = Parts::new(fabric, Symptom::Flapping).own_pair(paths);
-    if let Some(node) = node {
-        blamed.part.culprit = blamed.part.rail.map_or(Culprit::Node, |_| Culprit::Port);
-        blamed.part.at = [node; 2];
-    }
-    blamed
-}
-
-/// Those of the `paths` that go through none of the `avoided` parts.
-pub fn avoiding(
-    fabric: &Fabric,
-    symptom: Symptom,
-    paths: &[Path],
-    avoided: BTreeSet<Part>,
-) -> Vec<Path> {
-    let parts = Parts::new(fabric, symptom);
-    let is_clear = |&path: &Path| {
-        let mut is_clear = true;
-        parts.of(path, |part| is_clear &= !avoided.contains(&part));
-        is_clear
-    };
-    paths.iter().copied().filter(is_clear).collect()
-}
-
-/// Explains every one of the `bad` paths, once. They are in order, and the rest of the `tested`
-/// ones are good.
-pub fn explain(
-    fabric: &Fabric,
-    symptom: Symptom,
-    bad: &[Path],
-    tested: impl Iterator<Item = Path>,
-) -> Vec<Blamed> {
-    if bad.is_empty() {
-        return Vec::new();
-    }
-    let parts = Parts::new(fabric, symptom);
-    let mut suspects = HashMap::<Part, Suspect>::new();
-    for (&path, index) in bad.iter().zip(0..) {
-        parts.of(path, |part| {
-            let suspect = suspects.entry(part).or_default();
-            suspect.bad.push(index);
-            suspect.unexplained += 1;
-        });
-    }
-    for path in tested.filter(|path| bad.binary_search(path).is_err()) {
-        parts.of(path, |part| {
-            _ = suspects.entry(part).and_modify(|it| it.good += 1)
-        });
-    }
-
-    let score = |it: &Suspect| it.unexplained - ALIBI * it.good;
-    let (mut blamed, mut is_explained) = (Vec::new(), vec![false; bad.len()]);
-    loop {
-        suspects.retain(|_, it| score(it) > 0);
-        // Of parts that explain as much, the smallest is blamed.
-        let rank = |(part, it): &(&Part, &Suspect)| {
-            (
-                score(it),
-                part.culprit,
-                Reverse(it.bad.len()),
-                matches!(part.way, Way::Sending | Way::Receiving),
-                Reverse(**part),
-            )
-        };
-        let Some((&part, _)) = suspects.iter().max_by_key(rank) else {
-            break;
-        };
-        let mut best = suspects.remove(&part).expect("it was just found");
-        best.bad.retain(|&index| !is_explained[index as usize]);
-        let paths = Vec::from_iter(best.bad.iter().map(|&index| bad[index as usize]));
-        if paths
-            .iter()
-            .all(|&it| parts.pair_of(it).1 == parts.pair_of(paths[0]).1)
-        {
-            continue;
+    /// Blames the `node`, or else the one pair of all these `paths`, without weighing anything.
+    pub fn assign(&self, node: Option<u32>, paths: Vec<Path>) -> Finding {
+        let mut blamed = self.own_pair(paths);
+        if let Some(node) = node {
+            blamed.part.culprit = blamed.part.rail.map_or(Culprit::Node, |_| Culprit::Port);
+            blamed.part.at = [node; 2];
         }
-        let is_rival = |(other, it): &(&Part, &Suspect)| {
-            let is_alike = other.culprit == part.culprit && other.at != part.at;
-            is_alike && it.good == best.good && it.bad == best.bad
+        blamed
+    }
+
+    /// Those of the `paths` that go through none of the `avoided` parts.
+    pub fn avoiding(&self, paths: &[Path], avoided: BTreeSet<Part>) -> Vec<Path> {
+        let is_clear = |&path: &Path| {
+            let mut is_clear = true;
+            self.of(path, |part| is_clear &= !avoided.contains(&part));
+            is_clear
         };
-        let mut rivals = Vec::from_iter(suspects.iter().filter(is_rival).map(|it| *it.0));
-        rivals.sort();
-        rivals.dedup_by_key(|rival| rival.at);
-        for (&index, &path) in best.bad.iter().zip(&paths) {
-            is_explained[index as usize] = true;
-            parts.of(path, |it| {
-                _ = suspects.entry(it).and_modify(|it| it.unexplained -= 1)
+        paths.iter().copied().filter(is_clear).collect()
+    }
+
+    /// Explains every one of the `bad` paths, once. They are in order, and the rest of the `tested`
+    /// ones are good.
+    pub fn explain(&self, bad: &[Path], tested: impl Iterator<Item = Path>) -> Vec<Finding> {
+        if bad.is_empty() {
+            return Vec::new();
+        }
+        let mut suspects = HashMap::<Part, Suspect>::new();
+        for (&path, index) in bad.iter().zip(0..) {
+            self.of(path, |part| {
+                let suspect = suspects.entry(part).or_default();
+                suspect.bad.push(index);
+                suspect.unexplained += 1;
             });
         }
-        let good = best.good as usize;
-        blamed.push(Blamed {
-            part,
-            rivals,
-            paths,
-            good,
-        });
-    }
+        for path in tested.filter(|path| bad.binary_search(path).is_err()) {
+            self.of(path, |part| {
+                _ = suspects.entry(part).and_modify(|it| it.good += 1)
+            });
+        }
 
-    let mut pairs = BTreeMap::<_, Vec<Path>>::new();
-    for (&path, _) in bad.iter().zip(is_explained).filter(|it| !it.1) {
-        pairs.entry(parts.pair_of(path)).or_default().push(path);
+        let score = |it: &Suspect| it.unexplained - ALIBI * it.good;
+        let (mut blamed, mut is_explained) = (Vec::new(), vec![false; bad.len()]);
+        loop {
+            suspects.retain(|_, it| score(it) > 0);
+            // Of parts that explain as much, the smallest is blamed.
+            let rank = |(part, it): &(&Part, &Suspect)| {
+                (
+                    score(it),
+                    part.culprit,
+                    Reverse(it.bad.len()),
+                    matches!(part.way, Way::Sending | Way::Receiving),
+                    Reverse(**part),
+                )
+            };
+            let Some((&part, _)) = suspects.iter().max_by_key(rank) else {
+                break;
+            };
+            let mut best = suspects.remove(&part).expect("it was just found");
+            best.bad.retain(|&index| !is_explained[index as usize]);
+            let paths = Vec::from_iter(best.bad.iter().map(|&index| bad[index as usize]));
+            if paths.iter().map(|&it| self.pair_of(it).1).all_equal() {
+                continue;
+            }
+            let is_rival = |(other, it): &(&Part, &Suspect)| {
+                let is_alike = other.culprit == part.culprit && other.at != part.at;
+                is_alike && it.good == best.good && it.bad == best.bad
+            };
+            let rivals = suspects.iter().filter(is_rival).map(|it| *it.0);
+            let rivals = rivals.sorted().dedup_by(|a, b| a.at == b.at).collect();
+            for (&index, &path) in best.bad.iter().zip(&paths) {
+                is_explained[index as usize] = true;
+                self.of(path, |it| {
+                    _ = suspects.entry(it).and_modify(|it| it.unexplained -= 1)
+                });
+            }
+            blamed.push(Finding {
+                symptom: self.symptom,
+                part,
+                rivals,
+                tested: paths.len() + best.good as usize,
+                paths,
+            });
+        }
+
+        let rest = bad.iter().zip(is_explained).filter(|it| !it.1);
+        let pairs = rest
+            .map(|it| *it.0)
+            .into_group_map_by(|&it| self.pair_of(it));
+        blamed.extend(pairs.into_iter().sorted().map(|it| self.own_pair(it.1)));
+        blamed
     }
-    blamed.extend(pairs.into_values().map(|paths| parts.own_pair(paths)));
-    blamed
 }
 
 impl Part {
@@ -299,13 +289,18 @@ impl Part {
     }
 }
 
-impl Blamed {
+impl Finding {
+    /// The metric that is bad, if that is the symptom.
+    pub fn metric(&self) -> Option<Metric> {
+        (Metric::BOTH.into_iter()).find(|it| it.symptom() == self.symptom)
+    }
+
     pub fn pairs(&self) -> BTreeSet<Path> {
         self.paths.iter().map(|path| path.pair()).collect()
     }
 
     pub fn name(&self, fabric: &Fabric) -> String {
         let parts = [&self.part].into_iter().chain(&self.rivals);
-        Vec::from_iter(parts.map(|part| part.name(fabric))).join(" or ")
+        parts.map(|part| part.name(fabric)).join(" or ")
     }
 }

@@ -3,6 +3,7 @@
 use super::fabric::{Fabric, Path};
 use super::pair::{Outcome, Reading};
 use kernel_sim::transport::Traffic;
+use measure::metric::Metric;
 use measure::record::sweep::{Matrix, Rail, Symptom};
 use std::collections::{BTreeMap, HashMap};
 
@@ -30,7 +31,8 @@ pub struct Test {
     pub counts: Traffic,
 }
 
-pub struct Evidence {
+pub struct Evidence<'a> {
+    pub fabric: &'a Fabric,
     /// Each path's best results.
     pub rails: Vec<Rail>,
     /// Every test of each path that was tested twice, failed, stalled or needed a retransmission.
@@ -45,14 +47,15 @@ pub struct Evidence {
     pub retests: HashMap<(Stage, Path), usize>,
 }
 
-impl Evidence {
-    pub fn new(fabric: &Fabric) -> Self {
+impl<'a> Evidence<'a> {
+    pub fn new(fabric: &'a Fabric) -> Self {
         let rail = |_| Rail {
             bandwidth: Matrix::new(fabric.members.len()),
             latency: Matrix::new(fabric.members.len()),
             ..Rail::default()
         };
         Self {
+            fabric,
             rails: fabric.rails.iter().map(rail).collect(),
             histories: BTreeMap::new(),
             failures: BTreeMap::new(),
@@ -62,10 +65,9 @@ impl Evidence {
         }
     }
 
-    pub fn add(&mut self, fabric: &Fabric, stage: Stage, rail: usize, outcome: Outcome) {
-        let Outcome(from, to, result) = outcome;
+    pub fn add(&mut self, stage: Stage, rail: usize, Outcome(from, to, result): Outcome) {
         let path = Path { rail, from, to };
-        if fabric.crosses_link(path) {
+        if self.fabric.crosses_link(path) {
             self.scores.entry((rail, to)).or_default()[usize::from(result.is_ok())] += 1;
             self.lacks_counts |= matches!(result, Ok((_, Traffic { packets: 0, .. })));
         }
@@ -125,6 +127,14 @@ impl Evidence {
         let value = |matrix: &Matrix| Some(matrix.get(from, to)? as f32);
         let rail = &self.rails[rail];
         Some([value(&rail.bandwidth)?, value(&rail.latency)?])
+    }
+
+    /// The best value of every path that has passed a test.
+    pub fn values(&self, metric: Metric) -> impl Iterator<Item = (Path, f64)> {
+        self.rails.iter().enumerate().flat_map(move |(rail, all)| {
+            let values = metric.matrix(all).values().filter(|it| it.2 > 0.0);
+            values.map(move |(from, to, value)| (Path { rail, from, to }, value))
+        })
     }
 
     pub fn tests(&self, path: Path) -> impl Iterator<Item = &Test> {

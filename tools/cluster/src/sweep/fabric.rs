@@ -2,11 +2,13 @@
 
 use crate::ports::{self, Port};
 use crate::{nodes, units};
+use itertools::Itertools;
 use kernel_sim::transport::inventory::{Counter, Inventory};
 use kernel_sim::transport::torus::Shape;
 use measure::record::sweep::{self, Culprit, Fault, Member, Sweep, Symptom};
 use measure::record::{Rank, Settings};
-use std::collections::{BTreeMap, HashMap};
+use measure::words::count;
+use std::collections::BTreeMap;
 
 /// One direction between two ranks, on one rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,11 +20,7 @@ pub struct Path {
 
 impl Path {
     pub fn reversed(self) -> Self {
-        let Self {
-            rail,
-            from: to,
-            to: from,
-        } = self;
+        let (rail, from, to) = (self.rail, self.to, self.from);
         Self { rail, from, to }
     }
 
@@ -78,20 +76,16 @@ impl Fabric {
             None if rails.iter().any(|rail| rail[node].is_some()) => None,
             None => Some("other nodes have the same addresses"),
         };
-        if let Some(why) =
-            why_none(0).filter(|_| (0..firsts.len()).all(|it| why_none(it).is_some()))
-        {
+        let problems = Vec::from_iter((0..firsts.len()).map(why_none));
+        if let Some(why) = problems[0].filter(|_| !problems.contains(&None)) {
             let remedy = "choose another --transport, --card or --interface";
             let text = format!("cluster: no node can use {transport}: {why}; {remedy}");
             fabric.blame(Culprit::Cluster, 0, None, Symptom::Missing, text);
             return fabric;
         }
         for (node, &rank) in firsts.iter().enumerate() {
-            if let Some(why) = why_none(node) {
-                let text = format!(
-                    "{}: cannot use {transport}: {why}",
-                    fabric.place(rank, None)
-                );
+            if let Some(why) = problems[node] {
+                let text = fabric.place(rank, None) + &format!(": cannot use {transport}: {why}");
                 fabric.blame(Culprit::Node, rank, None, Symptom::Missing, text);
                 continue;
             }
@@ -111,11 +105,9 @@ impl Fabric {
         let mtus = Vec::from_iter(ports.iter().filter_map(|it| it.1.mtu));
         let usual_mtu = nodes::commonest(&mtus).copied();
         let real_rate = |port: &Port| port.attainable.and(port.rate);
-        let mut best_rates = HashMap::<_, f64>::new();
-        for (_, port) in &ports {
-            let best = best_rates.entry(&port.model).or_default();
-            *best = best.max(real_rate(port).unwrap_or(0.0));
-        }
+        let rate = |port: &Port| real_rate(port).unwrap_or(0.0);
+        let rates = ports.iter().map(|(_, it)| (&it.model, rate(it)));
+        let best_rates = rates.into_grouping_map().max_by(|_, a, b| a.total_cmp(b));
         for (rank, port) in &ports {
             let mtu = port.mtu.zip(usual_mtu).filter(|(own, usual)| own != usual);
             let mtu = mtu.map(|(own, usual)| format!("MTU {own}, where most ports have {usual}"));
@@ -134,31 +126,23 @@ impl Fabric {
     /// Blames the baseline's hosts that are gone. If `all_ports` were asked for, it also blames the
     /// hosts that have fewer than they had.
     pub fn compare_with(&mut self, baseline: &Sweep, all_ports: bool) {
-        let hosts = self.members.iter().enumerate().rev();
-        let hosts =
-            HashMap::<_, _>::from_iter(hosts.map(|(rank, it)| (it.host().to_owned(), rank)));
-        let mut former = BTreeMap::<_, Vec<_>>::new();
-        for (rank, member) in baseline.members.iter().enumerate().rev() {
-            let ports = baseline
-                .rails
-                .iter()
-                .filter_map(|it| it.ports.get(rank)?.as_ref());
-            former.insert(member.host(), ports.map(|it| &*it.name).collect());
-        }
-        for (host, names) in former {
+        let former = baseline.members.iter().map(Member::host).zip(0usize..);
+        for (host, was) in former.unique_by(|it| it.0).sorted() {
+            let ports = baseline.rails.iter().filter_map(|it| it.ports.get(was));
+            let names = ports.flatten().map(|it| &*it.name).collect_vec();
             let host = host.replace(char::is_control, "?");
-            let Some(&rank) = hosts.get(&host) else {
+            let Some(rank) = self.members.iter().position(|it| it.host() == host) else {
                 let text =
                     format!("node {host}: missing: it is in the baseline, but not in the job");
                 self.blame(Culprit::Node, usize::MAX, None, Symptom::Missing, text);
                 continue;
             };
-            let count = self.rails.iter().filter(|it| it[rank].is_some()).count();
+            let ports = self.rails.iter().filter(|it| it[rank].is_some()).count();
             let is_named =
                 |it: &Fault| it.symptom == Symptom::Missing && it.ranks.contains(&(rank as u32));
-            if all_ports && count < names.len() && !self.faults.iter().any(is_named) {
-                let (count, names) = (units::count(count, "port"), names.join(", "));
-                let text = format!("node {host}: has {count}, and in the baseline had {names}");
+            if all_ports && ports < names.len() && !self.faults.iter().any(is_named) {
+                let (ports, names) = (count(ports, "port"), names.join(", "));
+                let text = format!("node {host}: has {ports}, and in the baseline had {names}");
                 let text = text.replace(char::is_control, "?");
                 self.blame(Culprit::Node, rank, None, Symptom::Missing, text);
             }
@@ -185,10 +169,8 @@ impl Fabric {
             }
             Some((name, Some(problem))) => format!("port {name} of {node}: {problem}"),
             Some((name, None)) if rail.len() > 1 && present.next().is_none() => {
-                let note = format!(
-                    "port {name} of {node} has no counterpart on another node to test with"
-                );
-                return self.notes.push(note);
+                let problem = "has no counterpart on another node to test with";
+                return self.notes.push(format!("port {name} of {node} {problem}"));
             }
             _ => return,
         };
@@ -248,40 +230,31 @@ impl Fabric {
         [path.from, path.to].map(|rank| self.rails[path.rail][rank].as_ref().expect("it has one"))
     }
 
-    /// A rail's ports for the record, with their counters then and `now`. Errors that rose are a
+    /// A rank's port for the record, with its counters then and `now`. Errors that rose are a
     /// fault however good the results, since retries hide them.
-    pub fn close(&mut self, rail: usize, now: &[Inventory]) -> Vec<Option<sweep::Port>> {
-        let mut closed = Vec::new();
-        for (rank, port) in self.rails[rail].clone().into_iter().enumerate() {
-            let Some(port) = port else {
-                closed.push(None);
+    pub fn close(&mut self, rail: usize, rank: usize, now: &[Inventory]) -> Option<sweep::Port> {
+        let port = self.rails[rail][rank].clone()?;
+        let mut later = now.get(rank).into_iter().flat_map(|it| &it.ports);
+        let later = later.find(|it| it.name == port.name);
+        let mut counters = BTreeMap::new();
+        for (name, (kind, before)) in port.counters {
+            let Some(&(_, after)) = later.and_then(|it| it.counters.get(&name)) else {
                 continue;
             };
-            let later = now
-                .get(rank)
-                .and_then(|it| it.ports.iter().find(|it| it.name == port.name));
-            let mut counters = BTreeMap::new();
-            for (name, (kind, before)) in port.counters {
-                let Some(&(_, after)) = later.and_then(|it| it.counters.get(&name)) else {
-                    continue;
-                };
-                if let Some(change) = alarm(kind, before, after)
-                    && self.members[rank].node as usize == rank
-                {
-                    let place = self.place(rank, Some(rail));
-                    let text = format!("{place}: {name} {change}: check its cable");
-                    self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
-                }
-                counters.insert(name, [before, after]);
+            if let Some(change) = alarm(kind, before, after)
+                && self.members[rank].node as usize == rank
+            {
+                let place = self.place(rank, Some(rail));
+                let text = format!("{place}: {name} {change}: check its cable");
+                self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
             }
-            let (name, rate) = (port.name, port.rate);
-            closed.push(Some(sweep::Port {
-                name,
-                rate,
-                counters,
-            }));
+            counters.insert(name, [before, after]);
         }
-        closed
+        Some(sweep::Port {
+            name: port.name,
+            rate: port.rate,
+            counters,
+        })
     }
 }
 

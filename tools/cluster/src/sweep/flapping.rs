@@ -4,9 +4,10 @@
 //! shows whoever else is sending. Its bad tests also gather on one node or one pair.
 
 use super::evidence::{Evidence, Stage, Test};
-use super::fabric::{Fabric, Path};
+use super::fabric::Path;
 use super::limits::Limits;
 use super::pair::Reading;
+use itertools::Itertools;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,18 +45,14 @@ pub fn is_dip(evidence: &Evidence, limits: &Limits, path: Path, test: &Test) -> 
 }
 
 /// Puts the dips of `pairs` down to as few nodes as it can, the likeliest first.
-pub fn suspects(
-    fabric: &Fabric,
-    evidence: &Evidence,
-    limits: &Limits,
-    pairs: impl Iterator<Item = Path>,
-) -> Vec<Suspect> {
+pub fn suspects(evidence: &Evidence, limits: &Limits, pairs: Vec<Path>) -> Vec<Suspect> {
+    let fabric = evidence.fabric;
     let ends = |pair: Path| fabric.nodes(pair).map(|node| (pair.rail, node));
     let mut tests_at = BTreeMap::<_, usize>::new();
     let mut pairs_at = BTreeMap::<_, BTreeSet<Path>>::new();
     // The tests alone of each pair that has dips, and the dips among them.
     let mut dipping = BTreeMap::new();
-    for pair in pairs.filter(|&pair| fabric.crosses_link(pair)) {
+    for pair in pairs.into_iter().filter(|&pair| fabric.crosses_link(pair)) {
         let dips = |path: Path, only_alone: bool| {
             let is_alone = |test: &Test| matches!(test.stage, Stage::Alone | Stage::Probe);
             let tests = evidence.tests(path);
@@ -76,11 +73,10 @@ pub fn suspects(
 
     let mut suspects = Vec::new();
     let dips_alone = |pairs: &BTreeSet<Path>| pairs.iter().map(|it| dipping[it][1]).sum::<usize>();
-    let mut order = Vec::from_iter(pairs_at.keys().copied());
-    order.sort_by_cached_key(|end| Reverse((dips_alone(&pairs_at[end]), pairs_at[end].len())));
+    let likelihood = |(_, pairs): &(_, BTreeSet<_>)| Reverse((dips_alone(pairs), pairs.len()));
     let mut left = BTreeSet::from_iter(dipping.keys().copied());
-    for end in order {
-        let pairs = &pairs_at[&end] & &left;
+    for (end, pairs) in pairs_at.into_iter().sorted_by_cached_key(likelihood) {
+        let pairs = &pairs & &left;
         // A dip in company may be congestion, so it cannot widen the blame for one pair's dips alone.
         let is_one_pair = pairs.iter().filter(|it| dipping[it][1] > 0).count() == 1;
         if pairs.len() > 1 && !is_one_pair {

@@ -2,7 +2,11 @@
 
 use measure::record::sweep::Member;
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
+const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Bounds the work of expanding all of a file's ranges: about a million hosts of usual length.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// What a host counts beside its name.
@@ -36,11 +40,7 @@ fn expand(list: &str, room: &mut usize) -> Option<Vec<String>> {
         };
         let (ranges, suffix) = rest.split_once(']')?;
         (suffix.matches('[').count() < MAX_BRACKETS).then_some(())?;
-        let suffixes = if suffix.is_empty() {
-            vec![String::new()]
-        } else {
-            expand(suffix, room)?
-        };
+        let suffixes = expand(suffix, room)?;
         for range in ranges.split(',').map(str::trim) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let width = first.len();
@@ -74,11 +74,8 @@ fn entry<'a>(
     }
     let cells = split(line, &[',', ';', '\t', '|']);
     let mut fields = if cells.len() > 1 { cells } else { words };
-    let column = |names: &[&str]| {
-        fields
-            .iter()
-            .position(|it| names.contains(&&*it.to_lowercase()))
-    };
+    let lower = Vec::from_iter(fields.iter().map(|it| it.to_lowercase()));
+    let column = |names: &[&str]| lower.iter().position(|it| names.contains(&it.as_str()));
     if let [Some(hosts), Some(switch)] = HEADINGS.map(column) {
         let is_plain = hosts < switch && fields.iter().filter(|it| !it.is_empty()).count() == 2;
         *columns = (!is_plain).then_some([hosts, switch]);
@@ -99,8 +96,17 @@ fn short(name: &str) -> String {
     name[..end.unwrap_or(name.len())].to_lowercase()
 }
 
-/// Gives every member its group. Lines about other hosts are passed over.
-pub fn assign(text: &str, members: &mut [Member]) -> Result<(), String> {
+/// Gives every member its group from `file`.
+pub fn load(file: &Path, members: &mut [Member]) -> crate::Result<()> {
+    let text = io::read_to_string(File::open(file)?.take(MAX_FILE_BYTES + 1))?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20).into());
+    }
+    Ok(assign(&text, members)?)
+}
+
+/// Lines about other hosts are passed over.
+fn assign(text: &str, members: &mut [Member]) -> Result<(), String> {
     let mut groups: HashMap<_, _> = members.iter().map(|it| (short(&it.name), None)).collect();
     let lines = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let (mut columns, mut room) = (None, MAX_EXPANDED_BYTES);
@@ -109,6 +115,7 @@ pub fn assign(text: &str, members: &mut [Member]) -> Result<(), String> {
         let Some((list, switch)) = entry(words, &mut columns) else {
             continue;
         };
+        let at = |problem| format!("line {number}: {problem}");
         let hosts = expand(list, &mut room).ok_or_else(|| {
             let start: String = list.chars().take(60).collect();
             format!("line {number}: bad list of hosts, or over a million in all: {start:?}")
@@ -118,15 +125,11 @@ pub fn assign(text: &str, members: &mut [Member]) -> Result<(), String> {
                 continue;
             };
             let Some(switch) = switch.filter(|it| !it.contains(char::is_control)) else {
-                return Err(format!(
-                    "line {number}: expected a host and its switch, not {line:?}"
-                ));
+                return Err(at(format!("expected a host and its switch, not {line:?}")));
             };
             let first = *group.get_or_insert(switch);
             if first != switch {
-                return Err(format!(
-                    "line {number}: {host} is on both {first} and {switch}"
-                ));
+                return Err(at(format!("{host} is on both {first} and {switch}")));
             }
         }
     }

@@ -50,20 +50,16 @@ impl Worker {
         let (members, is_root) = (nodes::members(&ranks), job.rank() == 0);
         let is_one_node = nodes::firsts(&members).len() == 1;
         let usual = default_transport(&network, is_one_node);
-        let choice = (
-            network.transport.take().unwrap_or(usual.into()),
-            is_one_node,
-        );
-        let (transport, is_one_node) = job
-            .exchange("transport", is_root.then_some(&choice), 0..1)?
-            .remove(0);
+        let transport = network.transport.take().unwrap_or(usual.into());
+        let choice = is_root.then_some((transport, is_one_node));
+        let (transport, is_one_node) = job.exchange("transport", choice.as_ref(), 0..1)?.remove(0);
         let row = transports::named(&transport)?;
         network.transport = Some(transport);
         if is_one_node {
             network.interface.get_or_insert("lo".into());
         }
 
-        // The control channel keeps two sockets for each rank that it has met.
+        // The control channel keeps two sockets for each rank that it has connected to.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         // A node that lacks the interface is a fault to report, so the job must still start.
@@ -113,10 +109,8 @@ impl Worker {
     }
 
     fn list_ports(&self) -> Result<Vec<Inventory>> {
-        let (name, ports) = (
-            format!("ports-{}", self.serial),
-            self.row.inventory(&self.network),
-        );
+        let name = format!("ports-{}", self.serial);
+        let ports = self.row.inventory(&self.network);
         Ok(self.job.gather(&name, 0, &ports)?)
     }
 
@@ -144,9 +138,8 @@ impl Worker {
             self.job.fence()?;
             stepped();
         }
-        let outcomes = self
-            .job
-            .gather(&format!("outcomes-{}", self.serial), 0, &outcomes)?;
+        let name = format!("outcomes-{}", self.serial);
+        let outcomes = self.job.gather(&name, 0, &outcomes)?;
         Ok(outcomes.into_iter().flatten().collect())
     }
 
@@ -160,11 +153,8 @@ impl Worker {
         let job = self.job.clone();
         thread::Builder::new().spawn(move || {
             if over.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-                let suspect = suspect.map(|rank| format!(", probably rank {rank}"));
-                let suspect = suspect.unwrap_or_default();
-                complain(format_args!(
-                    "the sweep cannot go on: a rank has frozen{suspect}"
-                ));
+                let suspect = suspect.map_or(String::new(), |it| format!(", probably rank {it}"));
+                complain("the sweep cannot go on: a rank has frozen".to_owned() + &suspect);
                 super::unfinished::show();
                 job.abort(1);
                 std::process::exit(1);
@@ -208,7 +198,7 @@ impl Tester for Worker {
 }
 
 /// Each pair has a connection of its own, so that no failure outlasts its test.
-async fn test(session: &mut Session, plan: &Plan) -> measure::Result<pair::Measured> {
+async fn test(session: &mut Session, plan: &Plan) -> pair::Measurement {
     session.handshake().await?;
     let (mut adapter, limits) = session.adapter(|_| {}).await?;
     plan.test(&mut session.end, adapter.as_mut(), limits).await

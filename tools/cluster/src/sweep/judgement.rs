@@ -1,15 +1,18 @@
 //! The one judgement of the evidence. The faults, the map's marks and the retests all follow it.
 
-use super::blame::{self, Blamed};
+use super::blame::{Finding, Parts};
 use super::evidence::{Evidence, Stage, Test};
 use super::fabric::{Fabric, Path};
 use super::flapping::{self, Suspect};
-use super::limits::{Limits, Metric};
+use super::limits::{self, Limits};
 use super::pair::Reading;
 use crate::units;
+use itertools::Itertools;
 use kernel_sim::transport::Traffic;
+use measure::metric::Metric;
 use measure::record::sweep::{Culprit, Fault, Mark, PathCounts, Rail, Symptom};
-use std::collections::{BTreeSet, HashMap};
+use measure::words::count;
+use std::collections::BTreeSet;
 
 /// The smallest share of packets whose loss is a fault, and the fewest packets.
 const LOSS_SHARE: f64 = 0.001;
@@ -20,15 +23,9 @@ const WORSE_LOSS: f64 = 5.0;
 /// Among fewer pairs than this, a flapping link can pass for congestion by chance.
 const FEW_PAIRS: usize = 64;
 
-/// A part, and what is wrong with its paths.
-pub struct Finding {
-    pub symptom: Symptom,
-    pub blamed: Blamed,
-}
-
 pub struct Judgement<'a> {
     pub fabric: &'a Fabric,
-    pub evidence: &'a Evidence,
+    pub evidence: &'a Evidence<'a>,
     limits: &'a Limits<'a>,
     pub findings: Vec<Finding>,
     /// The pairs that lose packets in either direction.
@@ -40,9 +37,9 @@ pub struct Judgement<'a> {
 }
 
 impl<'a> Judgement<'a> {
-    pub fn new(fabric: &'a Fabric, evidence: &'a Evidence, limits: &'a Limits) -> Self {
+    pub fn new(evidence: &'a Evidence, limits: &'a Limits) -> Self {
         let mut this = Self {
-            fabric,
+            fabric: evidence.fabric,
             evidence,
             limits,
             findings: Vec::new(),
@@ -63,50 +60,46 @@ impl<'a> Judgement<'a> {
     /// Blames the `bad` paths, which are in order. The other paths that `count` clear their parts.
     fn explain(&mut self, symptom: Symptom, mut bad: Vec<Path>, counts: impl Fn(&Path) -> bool) {
         bad.retain(&counts);
-        let passed = Metric::Bandwidth.values(&self.evidence.rails);
-        let good = passed.map(|it| it.0).filter(counts);
-        self.add(symptom, blame::explain(self.fabric, symptom, &bad, good));
+        let good = self.evidence.values(Metric::Bandwidth).map(|it| it.0);
+        let parts = Parts::new(self.fabric, symptom);
+        self.add(&parts, parts.explain(&bad, good.filter(counts)));
     }
 
     /// Adds parts that were blamed together. A wide fault must not hide a narrower one, so each
     /// part's paths are then compared with each other.
-    fn add(&mut self, symptom: Symptom, together: Vec<Blamed>) {
+    fn add(&mut self, parts: &Parts, together: Vec<Finding>) {
         let wide = Vec::from_iter(together.iter().filter(|it| !it.part.is_narrow()));
-        let within = wide.iter().map(|blamed| {
+        let within = Vec::from_iter(wide.iter().map(|finding| {
             // A path that also crosses another faulty part has a reason to be worse.
             let others = wide.iter().map(|it| it.part);
             let others =
-                others.filter(|it| *it != blamed.part && it.culprit >= blamed.part.culprit);
-            let paths = blame::avoiding(self.fabric, symptom, &blamed.paths, others.collect());
-            let worse = self.worse_among(symptom, &paths);
-            blame::explain(self.fabric, symptom, &worse, paths.into_iter())
-        });
-        let within = Vec::from_iter(within);
-        for blamed in together {
-            let is_same = |it: &Finding| it.symptom == symptom && it.blamed.part == blamed.part;
-            if blamed.part.is_narrow() || !self.findings.iter().any(is_same) {
-                self.findings.push(Finding { symptom, blamed });
+                others.filter(|it| *it != finding.part && it.culprit >= finding.part.culprit);
+            let paths = parts.avoiding(&finding.paths, others.collect());
+            parts.explain(&self.worse_among(finding, paths.clone()), paths.into_iter())
+        }));
+        for finding in together {
+            let is_same = |it: &Finding| (it.symptom, it.part) == (finding.symptom, finding.part);
+            if finding.part.is_narrow() || !self.findings.iter().any(is_same) {
+                self.findings.push(finding);
             }
         }
-        within.into_iter().for_each(|it| self.add(symptom, it));
+        within.into_iter().for_each(|it| self.add(parts, it));
     }
 
-    /// Those of the bad `paths` that are much worse than the rest.
-    fn worse_among(&self, symptom: Symptom, paths: &[Path]) -> Vec<Path> {
-        let quality = |&path: &Path| match Metric::of(symptom) {
+    /// Those of a finding's `paths` that are much worse than the rest.
+    fn worse_among(&self, finding: &Finding, mut paths: Vec<Path>) -> Vec<Path> {
+        let quality = |&path: &Path| match finding.metric() {
             Some(metric) => self.limits.quality(metric, path, self.value(metric, path)),
             None => self.loss(path).share_lost().recip(),
         };
-        let share = match Metric::of(symptom) {
+        let share = match finding.metric() {
             Some(metric) => self.limits.tolerated(metric),
-            None if symptom == Symptom::Loss => WORSE_LOSS.recip(),
+            None if finding.symptom == Symptom::Loss => WORSE_LOSS.recip(),
             None => return Vec::new(),
         };
-        let mut qualities = Vec::from_iter(paths.iter().map(quality));
-        let usual = Metric::Bandwidth.quantile(&mut qualities, 0.75);
-        let mut worse = paths.to_vec();
-        worse.retain(|path| usual.is_some_and(|usual| quality(path) < share * usual));
-        worse
+        let usual = Metric::Bandwidth.quantile(&mut paths.iter().map(quality).collect_vec(), 0.75);
+        paths.retain(|path| usual.is_some_and(|usual| quality(path) < share * usual));
+        paths
     }
 
     fn value(&self, metric: Metric, path: Path) -> f64 {
@@ -116,10 +109,8 @@ impl<'a> Judgement<'a> {
     /// What a path's probe counted. Only without one do its streams count: they may have overflowed
     /// a switch's buffers.
     fn loss(&self, path: Path) -> Traffic {
-        let probe = self
-            .evidence
-            .tests(path)
-            .find(|it| matches!(it.reading, Some(Reading::Loss { .. })));
+        let is_probe = |it: &&Test| matches!(it.reading, Some(Reading::Loss { .. }));
+        let probe = self.evidence.tests(path).find(is_probe);
         probe.map_or_else(|| self.evidence.counts(path), |it| it.counts)
     }
 
@@ -141,18 +132,16 @@ impl<'a> Judgement<'a> {
     /// across a switch or the cluster leaves room to find a slow node within it.
     fn judge_speed(&mut self) {
         let local = (self.findings.iter())
-            .filter(|it| it.symptom == Symptom::Loss && it.blamed.part.culprit >= Culprit::Node);
-        let local = BTreeSet::from_iter(local.flat_map(|it| it.blamed.paths.clone()));
+            .filter(|it| it.symptom == Symptom::Loss && it.part.culprit >= Culprit::Node);
+        let local = BTreeSet::from_iter(local.flat_map(|it| it.paths.clone()));
         for metric in Metric::BOTH {
-            let values = metric.values(&self.evidence.rails);
+            let values = self.evidence.values(metric);
             let bad = values.filter(|it| self.limits.missed(metric, it.0, it.1).is_some());
             let bad = bad.map(|it| it.0).collect();
             self.explain(metric.symptom(), bad, |path| !local.contains(path));
         }
-        self.findings.retain(|Finding { symptom, blamed }| {
-            let is_slow_pair = Metric::of(*symptom).is_some() && blamed.part.is_narrow();
-            !is_slow_pair || blamed.pairs().is_disjoint(&self.lossy)
-        });
+        let is_slow_pair = |it: &Finding| it.metric().is_some() && it.part.is_narrow();
+        (self.findings).retain(|it| !is_slow_pair(it) || it.pairs().is_disjoint(&self.lossy));
     }
 
     /// Sorts out the pairs that were bad in some tests and good in others.
@@ -163,18 +152,17 @@ impl<'a> Judgement<'a> {
         let unexplained = pairs.iter().copied().filter(|&pair| {
             !self.is_congested(pair) || self.was_bad(Stage::Alone, pair) || pairs.len() < FEW_PAIRS
         });
-        self.suspects = flapping::suspects(fabric, evidence, self.limits, unexplained);
+        self.suspects = flapping::suspects(evidence, self.limits, unexplained.collect());
+        let parts = Parts::new(fabric, Symptom::Flapping);
         for suspect in self.suspects.iter().filter(|it| it.is_flapping()) {
             let has_dip = |&path: &Path| {
                 let mut tests = evidence.tests(path);
                 tests.any(|test| flapping::is_dip(evidence, self.limits, path, test))
             };
             let paths = suspect.pairs.iter().flat_map(|pair| pair.both());
-            let blamed = blame::assign(fabric, suspect.node, paths.filter(has_dip).collect());
-            let symptom = Symptom::Flapping;
-            self.findings.push(Finding { symptom, blamed });
+            (self.findings).push(parts.assign(suspect.node, paths.filter(has_dip).collect()));
         }
-        let blamed = BTreeSet::from_iter(self.findings.iter().flat_map(|it| it.blamed.pairs()));
+        let blamed = BTreeSet::from_iter(self.findings.iter().flat_map(|it| it.pairs()));
         pairs.retain(|&pair| !blamed.contains(&pair) && self.was_bad(Stage::Round, pair));
         self.recovered = pairs;
     }
@@ -206,13 +194,10 @@ impl<'a> Judgement<'a> {
     /// The rails for the record: each path's best results, its mark and its counts.
     pub fn rails(&self) -> Vec<Rail> {
         let recovered = self.recovered.iter().flat_map(|pair| pair.both());
-        let mut marks = HashMap::<_, _>::from_iter(recovered.map(|path| (path, Mark::Recovered)));
-        for Finding { symptom, blamed } in &self.findings {
-            for &path in &blamed.paths {
-                let mark = marks.entry(path).or_insert(Mark::Good);
-                *mark = Mark::from(*symptom).max(*mark);
-            }
-        }
+        let faulty = self.findings.iter();
+        let faulty = faulty.flat_map(|it| it.paths.iter().map(|&path| (path, it.symptom.into())));
+        let marks = recovered.map(|path| (path, Mark::Recovered)).chain(faulty);
+        let marks = marks.into_grouping_map().max();
         let mut rails = self.evidence.rails.clone();
         for (rail, values) in rails.iter_mut().enumerate() {
             let mark = |from, to| *marks.get(&Path { rail, from, to }).unwrap_or(&Mark::Good);
@@ -227,36 +212,37 @@ impl<'a> Judgement<'a> {
     }
 
     pub fn faults(&self) -> Vec<Fault> {
-        let fault = |finding @ Finding { symptom, blamed }: &Finding| Fault {
-            culprit: blamed.part.culprit,
-            ranks: blamed.part.ranks(self.fabric),
-            rail: blamed.part.rail,
-            symptom: *symptom,
-            text: format!("{}: {}", blamed.name(self.fabric), self.describe(finding)),
+        let fault = |it: &Finding| Fault {
+            culprit: it.part.culprit,
+            ranks: it.part.ranks(self.fabric),
+            rail: it.part.rail,
+            symptom: it.symptom,
+            text: format!("{}: {}", it.name(self.fabric), self.describe(it)),
         };
         self.findings.iter().map(fault).collect()
     }
 
-    fn describe(&self, Finding { symptom, blamed }: &Finding) -> String {
-        let paths = &blamed.paths;
-        let extent = match blamed.part.is_narrow() {
+    fn describe(&self, finding: &Finding) -> String {
+        let Finding { symptom, paths, .. } = finding;
+        let extent = match finding.part.is_narrow() {
             true => String::new(),
-            false => format!(" on {} of {} paths", paths.len(), paths.len() + blamed.good),
+            false => format!(" on {} of {} paths", paths.len(), finding.tested),
         };
         let doubt = |stage, what| {
             let is_unconfirmed = |path: &&Path| self.evidence.retests(stage, **path) == 0;
             match paths.iter().filter(is_unconfirmed).count() {
                 0 => String::new(),
-                count => format!("; {} not {what}", units::count(count, "path")),
+                paths => format!("; {} not {what}", count(paths, "path")),
             }
         };
-        let stalls = |counts: Traffic| units::count(counts.stalls as usize, "stall");
-        if let Some(metric) = Metric::of(*symptom) {
+        let stalls = |counts: Traffic| count(counts.stalls as usize, "stall");
+        if let Some(metric) = finding.metric() {
             let mut values = Vec::from_iter(paths.iter().map(|&it| (self.value(metric, it), it)));
             values.sort_by(|a, b| a.0.total_cmp(&b.0));
             let (median, path) = values[values.len() / 2];
             let limit = self.limits.missed(metric, path, median).expect("it is bad");
-            let (name, median) = (metric.name(), metric.spell(median));
+            let (name, median) = (metric.name(), units::show(metric, median));
+            let limit = limits::describe(metric, limit);
             let doubt = doubt(Stage::Alone, "retested alone");
             format!("{name} {median}{extent}, {limit}{doubt}")
         } else if *symptom == Symptom::Loss {
@@ -279,26 +265,23 @@ impl<'a> Judgement<'a> {
     /// What became of the pairs that were bad at first, and are no fault.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        let (congested, others): (Vec<_>, Vec<_>) = self
-            .recovered
-            .iter()
-            .partition(|&&it| self.is_congested(it));
-        let pairs = |pairs: &[&Path]| units::count(pairs.len(), "pair");
-        if !congested.is_empty() {
+        let is_congested = |pair: &&Path| self.is_congested(**pair);
+        let congested = self.recovered.iter().filter(is_congested).count();
+        if congested > 0 {
             notes.push(format!(
                 "congestion, which is no fault: {} passed with fewer others sending, after a bad \
                  round and a bad repeat of it",
-                pairs(&congested)
+                count(congested, "pair")
             ));
         }
-        if !others.is_empty() {
-            let pairs = pairs(&others);
-            notes.push(format!("{pairs} passed after one bad round"));
+        if let others @ 1.. = self.recovered.len() - congested {
+            notes.push(count(others, "pair") + " passed after one bad round");
         }
+        let parts = Parts::new(self.fabric, Symptom::Flapping);
         for suspect in &self.suspects {
             let (dips, tests) = (suspect.dips_alone, suspect.tests_alone);
             if dips > 0 && !suspect.is_flapping() {
-                let name = blame::assign(self.fabric, suspect.node, suspect.pairs.clone());
+                let name = parts.assign(suspect.node, suspect.pairs.clone());
                 notes.push(format!(
                     "{} was bad in {dips} of {tests} tests alone, too few to call it flapping",
                     name.name(self.fabric)

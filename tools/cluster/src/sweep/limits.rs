@@ -1,12 +1,15 @@
 //! What each path's results must reach.
 
+use super::evidence::Evidence;
 use super::fabric::{Fabric, Path};
 use super::pair::Plan;
 use crate::units;
+use itertools::Itertools;
 use kernel_sim::transport::Traffic;
-use measure::record::sweep::{Mark, Matrix, Rail, Sweep, Symptom};
+use measure::metric::Metric;
+use measure::record::sweep::{Mark, Rail, Sweep};
 use std::collections::HashMap;
-use std::fmt;
+use std::path::PathBuf;
 
 /// The share of its ports' rate that a sound path carries.
 const SHARE_OF_RATE: f64 = 0.8;
@@ -22,90 +25,57 @@ const DIP: f32 = 2.0 / 3.0;
 const WAKING_NS: f64 = 100e3;
 
 /// The user's demands.
-#[derive(Default)]
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Limits")]
 pub struct Demands {
-    pub min_bandwidth: Option<f64>,
-    pub max_latency: Option<f64>,
+    /// The least bandwidth that passes, such as 11GB/s or 90Gb/s
+    #[arg(long, value_name = "RATE", value_parser = units::parse_rate)]
+    pub min_bw: Option<f64>,
+
+    /// The most latency that passes, such as 2us
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+    pub max_lat: Option<f64>,
+
+    /// The rate of which a path must carry 80% [default: what its ports say]
+    #[arg(long, value_name = "RATE", value_parser = units::parse_rate)]
     pub port_rate: Option<f64>,
-    /// The share by which bandwidth may fall short of comparable paths' and of the baseline's.
+
+    /// An earlier sweep's record, which each path must live up to
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+
+    /// How far bandwidth may fall below that of comparable paths, and of the baseline
+    #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = share)]
     pub tolerance: f64,
+}
+
+fn share(percent: &str) -> Result<f64, &'static str> {
+    match percent.trim_end_matches('%').parse::<f64>() {
+        Ok(percent @ 1.0..100.0) => Ok(percent / 100.0),
+        _ => Err("expected a percentage from 1 to 99"),
+    }
+}
+
+/// What to test, how much, and against what.
+#[derive(Default)]
+pub struct Scope {
+    pub plan: Plan,
+    /// The most rounds on each rail.
+    pub rounds: usize,
+    /// The most steps after the rounds.
+    pub retests: usize,
+    pub demands: Demands,
     pub baseline: Option<Sweep>,
 }
 
-/// One of the two things measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Metric {
-    Bandwidth,
-    Latency,
-}
+/// A bound on a metric: a factor, the value that it multiplies, and where that comes from.
+type Limit = (f64, f64, &'static str);
 
-impl Metric {
-    pub const BOTH: [Self; 2] = [Self::Bandwidth, Self::Latency];
-
-    pub fn symptom(self) -> Symptom {
-        [Symptom::Bandwidth, Symptom::Latency][self as usize]
-    }
-
-    pub fn of(symptom: Symptom) -> Option<Self> {
-        Self::BOTH.into_iter().find(|it| it.symptom() == symptom)
-    }
-
-    pub fn name(self) -> &'static str {
-        ["bandwidth", "latency"][self as usize]
-    }
-
-    pub fn spell(self, value: f64) -> String {
-        [units::rate, units::time][self as usize](value)
-    }
-
-    pub fn matrix(self, rail: &Rail) -> &Matrix {
-        [&rail.bandwidth, &rail.latency][self as usize]
-    }
-
-    /// Orders results from bad to good.
-    pub fn merit(self, value: f64) -> f64 {
-        [value, -value][self as usize]
-    }
-
-    /// The value of every path whose test succeeded.
-    pub fn values(self, rails: &[Rail]) -> impl Iterator<Item = (Path, f64)> {
-        rails.iter().enumerate().flat_map(move |(rail, all)| {
-            let values = self.matrix(all).figures().filter(|it| it.2 > 0.0);
-            values.map(move |(from, to, value)| (Path { rail, from, to }, value))
-        })
-    }
-
-    /// The value that `share` of `values` are worse than.
-    pub fn quantile(self, values: &mut [f64], share: f64) -> Option<f64> {
-        let index = ((values.len() as f64 * share) as usize).min(values.len().checked_sub(1)?);
-        let order = |a: &f64, b: &f64| self.merit(*a).total_cmp(&self.merit(*b));
-        Some(*values.select_nth_unstable_by(index, order).1)
-    }
-}
-
-/// A bound on a value, and where it comes from.
-#[derive(Clone, Copy)]
-pub struct Limit {
-    metric: Metric,
-    factor: f64,
-    of: f64,
-    source: &'static str,
-}
-
-impl Limit {
-    fn merit(&self) -> f64 {
-        self.metric.merit(self.factor * self.of)
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["under ", "over "][self.metric as usize])?;
-        if self.factor != 1.0 {
-            write!(f, "{:.0}% of ", self.factor * 100.0)?;
-        }
-        write!(f, "{} {}", self.source, self.metric.spell(self.of))
-    }
+/// How a value misses a limit, in words.
+pub fn describe(metric: Metric, (factor, of, source): Limit) -> String {
+    let share = (factor != 1.0).then(|| format!("{:.0}% of ", factor * 100.0));
+    let (way, of) = (["under", "over"][metric as usize], units::show(metric, of));
+    format!("{way} {}{source} {of}", share.unwrap_or_default())
 }
 
 /// Paths that should be alike: their rail, hardware and, for latency, distance.
@@ -125,10 +95,7 @@ fn class(fabric: &Fabric, metric: Metric, path: Path) -> Option<Class<'_>> {
 
 pub struct Limits<'a> {
     fabric: &'a Fabric,
-    demands: &'a Demands,
-    /// The least latency that is compared with others.
-    telling_ns: f64,
-    is_emulated: bool,
+    scope: &'a Scope,
     /// What the better paths of each class reach.
     usual: HashMap<Class<'a>, f64>,
     /// Each rank's number in the baseline.
@@ -148,45 +115,37 @@ fn former_rail<'a>(baseline: &'a Sweep, index: usize, name: &str) -> Option<&'a 
 }
 
 impl<'a> Limits<'a> {
-    /// `rails` hold the results from the rounds, which were all taken under the same load.
-    pub fn new(fabric: &'a Fabric, demands: &'a Demands, plan: &Plan, rails: &[Rail]) -> Self {
-        let mut classes = HashMap::<_, Vec<f64>>::new();
-        for metric in Metric::BOTH {
-            for (path, value) in metric.values(rails) {
-                if let Some(class) = class(fabric, metric, path) {
-                    classes.entry(class).or_default().push(value);
-                }
+    /// The `evidence` is that of the rounds, which were all taken under the same load.
+    pub fn new(scope: &'a Scope, evidence: &Evidence<'a>) -> Self {
+        let (fabric, mut usual) = (evidence.fabric, HashMap::new());
+        for (metric, share) in Metric::BOTH.into_iter().zip(USUAL_QUANTILES) {
+            let classify = |(path, value)| Some((class(fabric, metric, path)?, value));
+            let classes = evidence.values(metric).filter_map(classify);
+            for (class, mut values) in classes.into_group_map() {
+                usual.extend(metric.quantile(&mut values, share).map(|it| (class, it)));
             }
         }
-        let usual = classes.into_iter().filter_map(|(class, mut values)| {
-            let share = USUAL_QUANTILES[class.0 as usize];
-            Some((class, class.0.quantile(&mut values, share)?))
-        });
-        let former = demands.baseline.iter().flat_map(|it| &it.members);
+        let former = scope.baseline.iter().flat_map(|it| &it.members);
         let former: HashMap<_, _> = former.map(|it| &it.name).zip(0..).collect();
+        let former_ranks = fabric.members.iter().map(|it| former.get(&it.name));
         let with_medians = |index| {
-            let baseline = demands.baseline.as_ref()?;
+            let baseline = scope.baseline.as_ref()?;
             let rail = former_rail(baseline, index, fabric.rail_name(index))?;
-            let median = |metric: Metric| {
-                let values = baseline.over_links(metric.matrix(rail)).map(|it| it.2);
-                metric.quantile(&mut Vec::from_iter(values.filter(|&it| it > 0.0)), 0.5)
-            };
+            let median = |it: Metric| it.quantile(&mut it.passed(baseline, rail), 0.5);
             Some((rail, Metric::BOTH.map(median)))
         };
         Self {
             fabric,
-            demands,
-            telling_ns: if plan.sleeps { WAKING_NS } else { 0.0 },
-            is_emulated: plan.is_emulated,
-            usual: usual.collect(),
-            former_ranks: Vec::from_iter(
-                fabric
-                    .members
-                    .iter()
-                    .map(|it| former.get(&it.name).copied()),
-            ),
-            former_rails: (0..rails.len()).map(with_medians).collect(),
+            scope,
+            usual,
+            former_ranks: former_ranks.map(|it| it.copied()).collect(),
+            former_rails: (0..fabric.rails.len()).map(with_medians).collect(),
         }
+    }
+
+    /// The minimum latency that is compared with others.
+    fn telling_ns(&self) -> f64 {
+        f64::from(self.scope.plan.sleeps) * WAKING_NS
     }
 
     fn baseline(&self, metric: Metric, path: Path) -> Option<f64> {
@@ -204,7 +163,7 @@ impl<'a> Limits<'a> {
     fn port_rate(&self, path: Path) -> Option<f64> {
         let rates = self.fabric.ends(path).map(|port| port.attainable);
         let slower = rates.into_iter().flatten().reduce(f64::min);
-        let rate = self.demands.port_rate.or(slower);
+        let rate = self.scope.demands.port_rate.or(slower);
         rate.filter(|_| self.fabric.crosses_link(path))
     }
 
@@ -217,29 +176,29 @@ impl<'a> Limits<'a> {
         let usual = self.usual(metric, path).unwrap_or(value);
         match metric {
             Metric::Bandwidth => value / usual,
-            Metric::Latency => usual.max(self.telling_ns) / value.max(self.telling_ns),
+            Metric::Latency => usual.max(self.telling_ns()) / value.max(self.telling_ns()),
         }
     }
 
     /// The lowest [`quality`](Self::quality) that passes.
     pub fn tolerated(&self, metric: Metric) -> f64 {
-        [1.0 - self.demands.tolerance, LATENCY_OF_PEERS.recip()][metric as usize]
+        [1.0 - self.scope.demands.tolerance, 1.0 / LATENCY_OF_PEERS][metric as usize]
     }
 
     /// A card made in software also times out whenever its host is busy.
     pub fn has_stalled(&self, counts: Traffic) -> bool {
-        counts.stalls > 0 && !self.is_emulated
+        counts.stalls > 0 && !self.scope.plan.is_emulated
     }
 
     /// Whether one test's bandwidth is both bad and far below the `best` of its path.
     pub fn is_dip(&self, path: Path, rate: f32, best: f32) -> bool {
         let is_bad = self.missed(Metric::Bandwidth, path, rate.into()).is_some();
-        is_bad && rate < DIP * best && !self.is_emulated
+        is_bad && rate < DIP * best && !self.scope.plan.is_emulated
     }
 
     /// The strictest limit that `value` misses.
     pub fn missed(&self, metric: Metric, path: Path, value: f64) -> Option<Limit> {
-        let demands = self.demands;
+        let demands = &self.scope.demands;
         let usual = self.usual(metric, path);
         let (baseline, share) = (self.baseline(metric, path), 1.0 - demands.tolerance);
         let limits: &[_] = match metric {
@@ -247,26 +206,18 @@ impl<'a> Limits<'a> {
                 (share, usual, "comparable paths'"),
                 (share, baseline, "the baseline's"),
                 (SHARE_OF_RATE, self.port_rate(path), "the port's"),
-                (1.0, demands.min_bandwidth, "--min-bw"),
+                (1.0, demands.min_bw, "--min-bw"),
             ],
-            Metric::Latency if value < self.telling_ns => {
-                &[(1.0, demands.max_latency, "--max-lat")]
-            }
+            Metric::Latency if value < self.telling_ns() => &[(1.0, demands.max_lat, "--max-lat")],
             Metric::Latency => &[
                 (LATENCY_OF_PEERS, usual, "comparable paths'"),
                 (LATENCY_OF_BASELINE, baseline, "the baseline's"),
-                (1.0, demands.max_latency, "--max-lat"),
+                (1.0, demands.max_lat, "--max-lat"),
             ],
         };
-        let limits = limits.iter().filter_map(|&(factor, of, source)| {
-            of.map(|of| Limit {
-                metric,
-                factor,
-                of,
-                source,
-            })
-        });
-        let strictest = limits.max_by(|a, b| a.merit().total_cmp(&b.merit()));
-        strictest.filter(|limit| metric.merit(value) < limit.merit())
+        let limits = limits.iter().filter_map(|it| Some((it.0, it.1?, it.2)));
+        let merit = |&(factor, of, _): &Limit| metric.merit(factor * of);
+        let strictest = limits.max_by(|a, b| merit(a).total_cmp(&merit(b)));
+        strictest.filter(|limit| metric.merit(value) < merit(limit))
     }
 }

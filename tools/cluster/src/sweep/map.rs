@@ -1,5 +1,6 @@
 //! The heat map in text. Its marks need no colour, as a launcher's output is seldom a terminal.
 
+use itertools::Itertools;
 use measure::record::sweep::{Mark, Member, Rail};
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -23,7 +24,7 @@ fn draw(members: &[Member], rail: &Rail, in_colour: bool) -> Vec<String> {
     let ranks_per_cell = members.len().div_ceil(MAX_CELLS);
     let cells = members.len().div_ceil(ranks_per_cell);
     let mut worst = vec![vec![None; cells]; cells];
-    for (from, to, _) in rail.bandwidth.figures() {
+    for (from, to, _) in rail.bandwidth.values() {
         let cell = &mut worst[from / ranks_per_cell][to / ranks_per_cell];
         *cell = rail.mark(from, to).max(*cell);
     }
@@ -37,28 +38,18 @@ fn draw(members: &[Member], rail: &Rail, in_colour: bool) -> Vec<String> {
         Some(mark) => format!("{} ", mark.letter()),
         None => "  ".into(),
     };
-    let ruler = (0..cells)
-        .step_by(4)
-        .map(|cell| format!("{:<8}", cell * ranks_per_cell));
-    let mut lines = vec![format!(
-        "{:>NAME_WIDTH$} {}",
-        "to rank",
-        String::from_iter(ruler)
-    )];
-    for (row, member) in worst
-        .into_iter()
-        .zip(members.iter().step_by(ranks_per_cell))
-    {
+    let starts = (0..members.len()).step_by(ranks_per_cell);
+    let ruler = starts.clone().step_by(4).format("");
+    let mut lines = vec![format!("{:>NAME_WIDTH$} {ruler:<8}", "to rank")];
+    for (row, first) in worst.into_iter().zip(starts) {
         // Host names differ at the end of their first label.
-        let name = Vec::from_iter(member.name.chars().take_while(|&it| it != '.'));
+        let name = Vec::from_iter(members[first].name.chars().take_while(|&it| it != '.'));
         let name = String::from_iter(&name[name.len().saturating_sub(NAME_WIDTH)..]);
-        lines.push(format!(
-            "{name:>NAME_WIDTH$} {}",
-            String::from_iter(row.into_iter().map(mark))
-        ));
+        let marks = row.into_iter().map(mark).format("");
+        lines.push(format!("{name:>NAME_WIDTH$} {marks}"));
     }
-    let key = shown.iter().map(|&it| mark(Some(it)) + it.meaning());
-    lines.push(Vec::from_iter(key).join("  "));
+    let mut key = shown.iter().map(|&it| mark(Some(it)) + it.meaning());
+    lines.push(key.join("  "));
     if ranks_per_cell > 1 {
         lines.push(format!(
             "a cell is the worst path among {ranks_per_cell} senders and receivers"
@@ -80,12 +71,9 @@ fn one_bad_path_among_a_million_shows_in_a_map_that_fits_a_terminal() {
         ..Rail::default()
     };
     (0..1 << 20).for_each(|cell| rail.bandwidth.set(cell >> 10, cell & 1023, Some(1e9)));
-    rail.set_marks(1024, |from, to| {
-        if (from, to) == (70, 1000) {
-            Mark::Slow
-        } else {
-            Mark::Good
-        }
+    rail.set_marks(1024, |from, to| match (from, to) {
+        (70, 1000) => Mark::Slow,
+        _ => Mark::Good,
     });
     let lines = draw(&members, &rail, false);
     assert!(lines.len() <= 35 && lines.iter().all(|line| line.len() <= 80));

@@ -21,27 +21,26 @@ mod schedule;
 mod survey;
 mod unfinished;
 
-use crate::{Result, units};
+use crate::Result;
 use fabric::Fabric;
 use job::Worker;
 use kernel_sim::job::{Job, JobError};
-use limits::Demands;
+use limits::{Demands, Scope};
 use measure::cli::{self, refuse};
+use measure::metric::Metric;
 use measure::network::Network;
 use measure::output;
+use measure::record::Record;
 use measure::record::sweep::Sweep;
-use measure::record::{Record, Unit};
 use measure::store::{self, Format, Outcome};
 use pair::Plan;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use survey::{Scope, Tester};
+use survey::Tester;
 
 /// Rank 0 keeps 16 bytes for each directed pair and rail.
 const MAX_RANKS: u32 = 4096;
 const MAX_SIZE: usize = 64 << 20;
-const MAX_GROUPS_BYTES: u64 = 16 << 20;
 /// Some minutes' worth, and in a large job enough to repeat every round in eight parts. A model's
 /// time costs nothing, so it has no such limit.
 const USUAL_RETESTS: usize = 1000;
@@ -51,7 +50,7 @@ const LAUNCHERS: &str = "start it with srun --mpi=pmi2, MPICH's mpiexec or devmp
 /// `sweep`'s command line.
 #[derive(clap::Args)]
 pub struct Options {
-    /// Test only this many of the rounds, so that each rank meets that many others
+    /// Test only this many of the rounds, so that each rank is paired with that many others
     #[arg(long, value_name = "ROUNDS", value_parser = cli::count::<usize>)]
     sample: Option<usize>,
 
@@ -82,39 +81,14 @@ pub struct Options {
     #[command(flatten)]
     repeat: measure::repeat::Repeat,
 
-    /// The least bandwidth that passes, such as 11GB/s or 90Gb/s
-    #[arg(long, value_name = "RATE", value_parser = units::parse_rate, help_heading = "Limits")]
-    min_bw: Option<f64>,
-
-    /// The most latency that passes, such as 2us
-    #[arg(long, value_name = "TIME", value_parser = units::parse_time, help_heading = "Limits")]
-    max_lat: Option<f64>,
-
-    /// The rate of which a path must carry 80% [default: what its ports say]
-    #[arg(long, value_name = "RATE", value_parser = units::parse_rate, help_heading = "Limits")]
-    port_rate: Option<f64>,
-
-    /// An earlier sweep's record, which each path must live up to
-    #[arg(long, value_name = "FILE", help_heading = "Limits")]
-    baseline: Option<PathBuf>,
-
-    /// How far bandwidth may fall below that of comparable paths, and of the baseline
-    #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = share)]
-    #[arg(help_heading = "Limits")]
-    tolerance: f64,
+    #[command(flatten)]
+    demands: Demands,
 
     #[command(flatten)]
     network: Network,
 
     #[command(flatten)]
     model: measure::model::Options,
-}
-
-fn share(percent: &str) -> Result<f64, &'static str> {
-    match percent.trim_end_matches('%').parse::<f64>() {
-        Ok(percent @ 1.0..100.0) => Ok(percent / 100.0),
-        _ => Err("expected a percentage from 1 to 99"),
-    }
 }
 
 /// Returns whether the sweep passed. Only rank 0 can fail it.
@@ -125,7 +99,7 @@ pub fn main(mut options: Options) -> Result<bool> {
     }
     let file = options.json.as_ref().and_then(Option::as_deref);
     options.partial = file.and_then(|file| store::sibling(file, "partial"));
-    let both = file.zip(options.baseline.as_deref());
+    let both = file.zip(options.demands.baseline.as_deref());
     options.repeat.saves_to_baseline = both.is_some_and(|(a, b)| store::is_same_file(a, b));
     options.repeat.launch(&mut options.json);
     let job = match Job::from_environment() {
@@ -186,10 +160,10 @@ impl Options {
             store::check(file, Format::Record)?;
         }
         if let Some(file) = &self.groups {
-            let assigned = read_text(file).and_then(|it| groups::assign(&it, &mut fabric.members));
+            let assigned = groups::load(file, &mut fabric.members);
             assigned.map_err(|problem| format!("--groups {file:?}: {problem}"))?;
         }
-        let baseline = self.baseline.as_ref().map(|file| {
+        let baseline = self.demands.baseline.as_ref().map(|file| {
             let baseline = self.adopt_baseline(file, fabric);
             baseline.map_err(|problem| format!("--baseline {file:?}: {problem}"))
         });
@@ -210,13 +184,8 @@ impl Options {
             },
             rounds: self.sample.unwrap_or(usize::MAX),
             retests: self.retests.unwrap_or(retests),
-            demands: Demands {
-                min_bandwidth: self.min_bw,
-                max_latency: self.max_lat,
-                port_rate: self.port_rate,
-                tolerance: self.tolerance,
-                baseline,
-            },
+            demands: self.demands.clone(),
+            baseline,
         })
     }
 
@@ -225,7 +194,7 @@ impl Options {
         let record = Record::load(file)?;
         let sweep = record.sweep.ok_or("it is no sweep's record")?;
         let mut points = record.points.iter();
-        let point = points.find(|it| it.value("bandwidth", Unit::BytesPerSecond).is_some());
+        let point = points.find(|it| Metric::Bandwidth.of(it).is_some());
         let size = point.ok_or("it has no results")?.size_bytes;
         let transport = record.transport.name;
         if transport != fabric.transport || size != self.size as u64 {
@@ -270,18 +239,5 @@ impl Options {
             let _ = self.partial.as_deref().map(store::discard);
         }
         Ok(has_passed)
-    }
-}
-
-fn read_text(file: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    let file = std::fs::File::open(file).map(|it| it.take(MAX_GROUPS_BYTES + 1));
-    match file.and_then(|mut file| file.read_to_string(&mut text)) {
-        Ok(len) if len as u64 <= MAX_GROUPS_BYTES => Ok(text),
-        Ok(_) => Err(format!(
-            "larger than the limit of {} MiB",
-            MAX_GROUPS_BYTES >> 20
-        )),
-        Err(error) => Err(error.to_string()),
     }
 }

@@ -1,7 +1,7 @@
 //! A sweep of the torus model: one thread steps every end in virtual time.
 
 use super::fabric::Fabric;
-use super::pair::{self, Outcome, Plan};
+use super::pair::{self, Measurement, Outcome, Plan};
 use super::schedule::{Batch, Step};
 use super::survey::Tester;
 use crate::Result;
@@ -50,19 +50,16 @@ impl Model {
             node,
             group: None,
         };
-        let port = Port::named(torus::NAME, Some(options.parameters().payload_rate()));
-        let inventories = vec![
-            Inventory {
-                ports: vec![port],
-                ..Inventory::default()
-            };
-            nodes as usize
-        ];
+        let rate = options.parameters().payload_rate();
+        let inventory = Inventory {
+            ports: vec![Port::named(torus::NAME, Some(rate))],
+            ..Inventory::default()
+        };
         let members = (0..nodes).map(member).collect();
         let fabric = Fabric {
             shape: Some(shape),
             settings,
-            ..Fabric::new(torus::NAME, members, &inventories)
+            ..Fabric::new(torus::NAME, members, &vec![inventory; nodes as usize])
         };
         let time = VirtualTime::new(torus);
         Ok((Self { adapters, time }, fabric))
@@ -79,12 +76,12 @@ impl Model {
                 [channels[rank], channels[partner]] = connect::channel_pair()?.map(Some);
             }
             let channel = channels[rank].take().expect("the lower rank made it");
-            let end = End::new(
-                pair::side(rank, partner),
-                Clock::Virtual(self.time.clone()),
-                channel,
-            );
-            let test = test(end, adapter, [partner, rank], &batch.plan);
+            let clock = Clock::Virtual(self.time.clone());
+            let mut end = End::new(pair::side(rank, partner), clock, channel);
+            let test = async move {
+                let result = test(&mut end, adapter, partner, batch.plan).await;
+                Outcome(partner, rank, pair::conclude(&mut end, result).await)
+            };
             ends.push(([rank as u32, partner as u32], test));
         }
         let mut outcomes = Vec::from_iter(self.time.run(ends).map(|(_, outcome)| outcome));
@@ -93,19 +90,10 @@ impl Model {
     }
 }
 
-async fn test(
-    mut end: End,
-    adapter: &mut Software,
-    [from, to]: [usize; 2],
-    plan: &Plan,
-) -> Outcome {
-    let result = async {
-        adapter.turn_to(from as u32)?;
-        let limits = adapter.limits();
-        plan.test(&mut end, adapter, limits).await
-    };
-    let result = result.await;
-    Outcome(from, to, pair::conclude(&mut end, result).await)
+async fn test(end: &mut End, adapter: &mut Software, partner: usize, plan: Plan) -> Measurement {
+    adapter.turn_to(partner as u32)?;
+    let limits = adapter.limits();
+    plan.test(end, adapter, limits).await
 }
 
 impl Tester for Model {

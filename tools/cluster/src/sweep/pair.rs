@@ -27,7 +27,7 @@ const PROBE_RUNS: u32 = 24;
 const PROBE_ROUND_TRIPS: u64 = 50;
 
 /// How every pair is tested.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub size: usize,
     /// Of the stream in each direction; none in a model.
@@ -52,10 +52,10 @@ pub enum Reading {
 }
 
 /// A reading, with the sender's counts. They have no packets if its network counts none.
-pub type Measured = (Reading, Traffic);
+pub type Measurement<E = Error> = Result<(Reading, Traffic), E>;
 
 /// What was measured, or what went wrong.
-pub type TestResult = Result<Measured, (Symptom, String)>;
+pub type TestResult = Measurement<(Symptom, String)>;
 
 /// The runs of a probe in which one direction lost packets.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -105,71 +105,76 @@ impl Plan {
         self.duration.unwrap_or_default() * 3
     }
 
-    fn trial(&self, shape: Shape, size: usize, from: Side, limits: Limits) -> Trial {
-        let (verb, share) = match shape {
-            Shape::Stream => (Verb::Write, 1),
-            Shape::PingPong => (Verb::Send, 10),
-        };
-        let mut trial = Trial::new(verb, shape, size, MODELLED_MESSAGES, limits);
-        if let Some(total) = self.duration.map(|it| it / share) {
-            let margin = total / 10;
-            trial.length = Length::Time { total, margin };
-        }
-        trial.initiators = from.arrange(true, false);
-        trial.settings.send_depth = trial.settings.send_depth.min(IN_FLIGHT);
-        trial.events = self.sleeps;
-        trial
-    }
-
-    /// A ping-pong in which every byte is checked.
-    fn checked(&self, size: usize, count: u64, limits: Limits) -> Trial {
-        Trial {
-            length: Length::Count(count),
-            seed: Some(self.seed),
-            ..self.trial(Shape::PingPong, size, Side::Client, limits)
-        }
-    }
-
     /// Tests both directions, and returns what it found in the one that ends here.
     pub async fn test(
-        &self,
+        self,
         end: &mut End,
         adapter: &mut dyn Adapter,
         limits: Limits,
-    ) -> measure::Result<Measured> {
+    ) -> Measurement {
         let before = adapter.traffic();
+        let mut test = Test {
+            plan: self,
+            end,
+            adapter,
+            limits,
+        };
         let (reading, is_delayed) = match self.is_probe {
-            true => (self.probe(end, adapter, limits).await?, false),
-            false => self.measure(end, adapter, limits).await?,
+            true => (test.probe().await?, false),
+            false => test.measure().await?,
         };
         let mut counts = end.exchange(&counts_since(before, adapter)).await?;
         // A link can also pause or slow down without losing anything.
         counts.stalls = counts.stalls.max(is_delayed.into());
         Ok((reading, counts))
     }
+}
+
+struct Test<'a> {
+    plan: Plan,
+    end: &'a mut End,
+    adapter: &'a mut dyn Adapter,
+    limits: Limits,
+}
+
+impl Test<'_> {
+    fn trial(&self, shape: Shape, size: usize, from: Side) -> Trial {
+        let (verb, share) = match shape {
+            Shape::Stream => (Verb::Write, 1),
+            Shape::PingPong => (Verb::Send, 10),
+        };
+        let mut trial = Trial::new(verb, shape, size, MODELLED_MESSAGES, self.limits);
+        if let Some(total) = self.plan.duration.map(|it| it / share) {
+            let margin = total / 10;
+            trial.length = Length::Time { total, margin };
+        }
+        trial.initiators = from.arrange(true, false);
+        trial.settings.send_depth = trial.settings.send_depth.min(IN_FLIGHT);
+        trial.events = self.plan.sleeps;
+        trial
+    }
+
+    /// The queues for a ping-pong in which every byte is checked.
+    async fn checked(&mut self, size: usize, count: u64) -> measure::Result<Queues<'_>> {
+        let mut trial = self.trial(Shape::PingPong, size, Side::Client);
+        (trial.length, trial.seed) = (Length::Count(count), Some(self.plan.seed));
+        Queues::open(self.end, self.adapter, trial).await
+    }
 
     /// A stream may overflow a sound switch's buffers. With one message in flight nothing can, so
     /// what is lost here is the path's fault.
-    async fn probe(
-        &self,
-        end: &mut End,
-        adapter: &mut dyn Adapter,
-        limits: Limits,
-    ) -> measure::Result<Reading> {
+    async fn probe(&mut self) -> measure::Result<Reading> {
         let (mut ours, mut theirs) = (LossyRuns::default(), LossyRuns::default());
         for _ in 0..PROBE_RUNS {
-            let before = adapter.traffic();
-            let trial = self.checked(PROBE_BYTES, PROBE_ROUND_TRIPS, limits);
-            Queues::open(end, adapter, trial)
-                .await?
-                .ping_pong(false)
-                .await?;
-            let counts = counts_since(before, adapter);
+            let before = self.adapter.traffic();
+            let queues = self.checked(PROBE_BYTES, PROBE_ROUND_TRIPS);
+            queues.await?.ping_pong(false).await?;
+            let counts = counts_since(before, self.adapter);
             if counts.lost > 0 {
                 ours.all += 1;
                 ours.without_stall += u32::from(counts.stalls == 0);
             }
-            theirs = end.exchange(&ours).await?;
+            theirs = self.end.exchange(&ours).await?;
             if ours.is_settled(theirs) && theirs.is_settled(ours) {
                 break;
             }
@@ -179,22 +184,12 @@ impl Plan {
     }
 
     /// Also says whether the stream towards this end took much longer than its rate explains.
-    async fn measure(
-        &self,
-        end: &mut End,
-        adapter: &mut dyn Adapter,
-        limits: Limits,
-    ) -> measure::Result<(Reading, bool)> {
-        let short = self.checked(LATENCY_BYTES, 1, limits);
-        Queues::open(end, adapter, short)
-            .await?
-            .ping_pong(false)
-            .await?;
-        let long = self.checked(self.size, CHECKED_MESSAGES, limits);
-        let checked = Queues::open(end, adapter, long)
-            .await?
-            .ping_pong(false)
-            .await;
+    async fn measure(&mut self) -> measure::Result<(Reading, bool)> {
+        let size = self.plan.size;
+        let short = self.checked(LATENCY_BYTES, 1);
+        short.await?.ping_pong(false).await?;
+        let long = self.checked(size, CHECKED_MESSAGES);
+        let checked = long.await?.ping_pong(false).await;
         checked.map_err(|error| match error {
             Error::TimedOut(_) | Error::Transport(_) => Error::Transport(format!(
                 "{error}; short messages arrive, so check the MTU along the path"
@@ -204,33 +199,32 @@ impl Plan {
 
         let mut latencies = [0.0; 2];
         for from in [Side::Client, Side::Server] {
-            let trial = self.trial(Shape::PingPong, LATENCY_BYTES, from, limits);
-            let mut queues = Queues::open(end, adapter, trial).await?;
+            let trial = self.trial(Shape::PingPong, LATENCY_BYTES, from);
+            let mut queues = Queues::open(self.end, self.adapter, trial).await?;
             let times = queues.ping_pong(false).await?.distribution;
-            let median = times.percentiles.iter().find(|it| it.percent == 50.0);
             // Where cores are short, most exchanges may have waited for one.
-            let median = median.filter(|_| !self.sleeps);
-            latencies[from as usize] = median.map_or(times.min_ns, |it| it.ns) as f32;
+            let median = times.percentile(50.0).filter(|_| !self.plan.sleeps);
+            latencies[from as usize] = median.unwrap_or(times.min_ns) as f32;
         }
         let mut incoming = None;
         for from in [Side::Client, Side::Server] {
-            let trial = self.trial(Shape::Stream, self.size, from, limits);
-            let clock = end.clock.clone();
-            let mut queues = Queues::open(end, adapter, trial).await?;
+            let trial = self.trial(Shape::Stream, size, from);
+            let clock = self.end.clock.clone();
+            let mut queues = Queues::open(self.end, self.adapter, trial).await?;
             let (start, waited) = (clock.now(), cpu_wait_ns());
             let flow = queues.stream().await?[from as usize].unwrap_or_default();
             let (elapsed, waited) = (clock.now() - start, cpu_wait_ns().saturating_sub(waited));
             let waited = waited.max(queues.conclude(&waited).await?);
             let waited = if clock.is_real() { waited as f64 } else { 0.0 };
 
-            let rate = flow.span.rate() * self.size as f64;
+            let rate = flow.span.rate() * size as f64;
             // The rate covers only the middle of the stream. The time covers all of it.
-            let bytes = (flow.sent + 1) * self.size as u64 + WARM_UP_BYTES;
+            let bytes = (flow.sent + 1) * size as u64 + WARM_UP_BYTES;
             let explained_ns = bytes as f64 / rate * 1e9;
             let running_ns = (elapsed as f64 - waited).max(1.0);
             let unhindered = rate.max(bytes as f64 / running_ns * 1e9);
             let delay_ns = running_ns - explained_ns;
-            if from != end.side {
+            if from != self.end.side {
                 let speed =
                     Reading::Speed([rate as f32, latencies[from as usize]], unhindered as f32);
                 incoming = Some((speed, delay_ns > STALL_NS.max(explained_ns / 2.0)));
@@ -241,7 +235,7 @@ impl Plan {
 }
 
 /// Tells the other end of a failure, and says what it shows.
-pub async fn conclude(end: &mut End, result: measure::Result<Measured>) -> TestResult {
+pub async fn conclude(end: &mut End, result: Measurement) -> TestResult {
     let error = match result {
         Ok(values) => return Ok(values),
         Err(error) => match end.abort(error).await {
@@ -258,8 +252,6 @@ pub async fn conclude(end: &mut End, result: measure::Result<Measured>) -> TestR
         _ => Symptom::Unreachable,
     };
     // The fault's line names the ranks, so a reader has no use for their sides.
-    Err((
-        symptom,
-        error.without_sides().replace(char::is_control, " "),
-    ))
+    let text = error.without_sides().replace(char::is_control, " ");
+    Err((symptom, text))
 }

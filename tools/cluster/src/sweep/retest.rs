@@ -1,11 +1,13 @@
 //! Which tests would settle what the rounds left open.
 
+use super::blame::Finding;
 use super::evidence::Stage;
 use super::fabric::Path;
 use super::flapping::Suspect;
-use super::judgement::{Finding, Judgement};
+use super::judgement::Judgement;
 use super::schedule::{self, Step};
 use crate::nodes;
+use itertools::Itertools;
 use measure::record::sweep::Symptom;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,6 +32,7 @@ const UNLIKELY_TESTS: usize = 8 * WATCH_NODE;
 /// Steps, each with its rail.
 pub type Steps = Vec<(usize, Step)>;
 
+#[derive(Default)]
 pub struct Retests {
     /// The steps that may still be taken.
     pub budget: usize,
@@ -46,9 +49,7 @@ impl Retests {
         Self {
             budget,
             can_vary,
-            thinnings: 0,
-            unlikely_tests: 0,
-            replayed: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -70,11 +71,10 @@ impl Retests {
         let paths = evidence.histories.keys().copied();
         let paths = paths.filter(|&it| evidence.counts(it).lost > 0 && fabric.crosses_link(it));
         let mut pairs = BTreeSet::from_iter(paths.map(Path::pair).filter(|it| !is_probed(it)));
-        let is_narrow_loss =
-            |it: &&Finding| it.symptom == Symptom::Loss && it.blamed.part.is_narrow();
+        let is_narrow_loss = |it: &&Finding| it.symptom == Symptom::Loss && it.part.is_narrow();
         if pairs.is_empty() {
             for finding in judgement.findings.iter().filter(is_narrow_loss) {
-                let Path { rail, from, to } = finding.blamed.paths[0];
+                let Path { rail, from, to } = finding.paths[0];
                 for rank in [from, to] {
                     let (probed, mut others): (Vec<_>, _) =
                         pairs_of(judgement, rail, rank).partition(is_probed);
@@ -85,7 +85,7 @@ impl Retests {
         }
         // Probes do not disturb each other, but ranks that share a port share its counters.
         let steps = match nodes::firsts(&fabric.members).len() == fabric.members.len() {
-            true => in_rounds(judgement, pairs, usize::MAX),
+            true => in_rounds(fabric.members.len(), pairs, usize::MAX),
             false => alone(pairs),
         };
         (Stage::Probe, steps)
@@ -98,15 +98,15 @@ impl Retests {
         let has_flapping = judgement.suspects.iter().any(|it| it.dips_alone > 0);
         // Every finding gets a turn before any has its second.
         let mut turns = BTreeMap::new();
-        for Finding { symptom, blamed } in &judgement.findings {
-            let tries = match (symptom, blamed.part.is_narrow()) {
+        for finding in &judgement.findings {
+            let tries = match (finding.symptom, finding.part.is_narrow()) {
                 (Symptom::Bandwidth | Symptom::Latency, true) => TRIES[usize::from(has_flapping)],
                 (Symptom::Unreachable, true) if has_flapping => TRIES[0],
                 (Symptom::Bandwidth | Symptom::Latency, _) | (Symptom::Unreachable, true) => 1,
                 _ => 0,
             };
             let (mut due, done): (Vec<_>, Vec<_>) =
-                (blamed.pairs().into_iter()).partition(|pair| tests(pair) < tries);
+                (finding.pairs().into_iter()).partition(|pair| tests(pair) < tries);
             // Scattered, so that the first few make a fair sample.
             due.sort_by_key(|pair| schedule::scatter(pair.from << 12 | pair.to));
             if !is_congested {
@@ -116,13 +116,13 @@ impl Retests {
                 turns.entry(pair).or_insert(turn);
             }
         }
-        let mut pairs = Vec::from_iter(turns.keys().copied());
-        pairs.sort_by_key(|pair| turns[pair]);
+        let pairs = Vec::from_iter(turns.keys().copied().sorted_by_key(|pair| turns[pair]));
         if is_congested && pairs.len() > self.budget / 2 && self.thinnings < THINNINGS {
             // There is no time to test them all alone, but a good result in any company counts.
             self.thinnings += 1;
             let together = pairs.len().div_ceil((self.budget / 3).max(1));
-            return (Stage::Thinned, in_rounds(judgement, pairs, together));
+            let ranks = judgement.fabric.members.len();
+            return (Stage::Thinned, in_rounds(ranks, pairs, together));
         }
         (Stage::Alone, alone(pairs))
     }
@@ -179,10 +179,9 @@ impl Retests {
 fn pairs_of(judgement: &Judgement, rail: usize, rank: usize) -> impl Iterator<Item = Path> {
     let (fabric, evidence) = (judgement.fabric, judgement.evidence);
     let ranks = fabric.ranks(|it| it.node == fabric.members[rank].node);
-    let paths = ranks.into_iter().flat_map(move |from| {
-        let from = from as usize;
-        (0..fabric.members.len()).map(move |to| Path { rail, from, to })
-    });
+    let ranks = ranks.into_iter().map(|it| it as usize);
+    let ends = ranks.cartesian_product(0..fabric.members.len());
+    let paths = ends.map(move |(from, to)| Path { rail, from, to });
     let paths = paths.filter(|&path| fabric.crosses_link(path) && evidence.best(path).is_some());
     paths.map(Path::pair)
 }
@@ -194,14 +193,10 @@ fn alone(pairs: impl IntoIterator<Item = Path>) -> Steps {
 
 /// Puts up to `together` pairs of one round in each step. Neighbours, which may share a switch, go
 /// into different steps.
-fn in_rounds(
-    judgement: &Judgement,
-    pairs: impl IntoIterator<Item = Path>,
-    together: usize,
-) -> Steps {
+fn in_rounds(ranks: usize, pairs: impl IntoIterator<Item = Path>, together: usize) -> Steps {
     let mut rounds = BTreeMap::<_, BTreeSet<_>>::new();
     for Path { rail, from, to } in pairs {
-        let round = schedule::round_of(from, to, judgement.fabric.members.len());
+        let round = schedule::round_of(from, to, ranks);
         rounds.entry((rail, round)).or_default().insert([from, to]);
     }
     let steps = rounds.iter().flat_map(|(&(rail, _), pairs)| {

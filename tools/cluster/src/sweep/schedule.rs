@@ -28,7 +28,7 @@ fn round_count(ranks: usize) -> usize {
     ranks - 1 + ranks % 2
 }
 
-/// Rounds in which each rank meets every other once. They are scattered, so that the first few
+/// Rounds in which each rank is paired with every other once. They are scattered, so that the first few
 /// make a fair sample.
 pub fn rounds(ranks: usize) -> Vec<Step> {
     let mut rounds = Vec::from_iter(0..round_count(ranks));
@@ -42,15 +42,15 @@ pub fn scatter(number: usize) -> u32 {
     (number as u32).wrapping_mul(GOLDEN_RATIO)
 }
 
-/// The round in which the `lower` rank meets the `higher`.
+/// The round that pairs the `lower` rank with the `higher`.
 pub fn round_of(lower: usize, higher: usize, ranks: usize) -> usize {
     let modulus = round_count(ranks);
     (lower + if higher == modulus { lower } else { higher }) % modulus
 }
 
 impl Step {
-    /// In a round, two ranks meet if their sum is its number, modulo the number of rounds. The one
-    /// that would meet itself takes the last rank, if that is left over.
+    /// In a round, two ranks are paired if their sum is its number, modulo the number of rounds.
+    /// A rank that would be its own partner takes the last rank, if that is left over.
     fn partner(&self, rank: usize, ranks: usize) -> Option<usize> {
         let modulus = round_count(ranks);
         let partner = match *self {
@@ -87,20 +87,20 @@ impl Batch {
 }
 
 #[test]
-fn every_pair_meets_once_in_rounds_of_disjoint_pairs() {
+fn every_pair_is_tested_once_in_rounds_of_disjoint_pairs() {
     for ranks in 2..40 {
-        let mut met = std::collections::HashSet::new();
+        let mut tested = std::collections::HashSet::new();
         assert_eq!(rounds(ranks).len(), ranks - 1 + ranks % 2);
         for round in rounds(ranks) {
             for rank in 0..ranks {
                 if let Some(partner) = round.partner(rank, ranks) {
                     assert_eq!(round.partner(partner, ranks), Some(rank));
-                    assert!(partner != rank && met.insert((rank, partner)));
+                    assert!(partner != rank && tested.insert((rank, partner)));
                     let again = round_of(rank.min(partner), rank.max(partner), ranks);
                     assert_eq!(Step::Round(again).partner(rank, ranks), Some(partner));
                 }
             }
         }
-        assert_eq!(met.len(), ranks * (ranks - 1));
+        assert_eq!(tested.len(), ranks * (ranks - 1));
     }
 }

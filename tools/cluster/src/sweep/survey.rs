@@ -3,14 +3,16 @@
 use super::evidence::{Evidence, Stage};
 use super::fabric::{Fabric, Path};
 use super::judgement::Judgement;
-use super::limits::{Demands, Limits};
+use super::limits::{Limits, Scope};
 use super::pair::{Outcome, Plan};
 use super::retest::{Retests, Steps};
 use super::schedule::{self, Batch};
-use crate::{Result, nodes, units};
+use crate::{Result, nodes};
+use itertools::Itertools;
 use kernel_sim::transport::inventory::Inventory;
 use measure::progress::Progress;
 use measure::record::sweep::{Culprit, Sweep, Symptom};
+use measure::words::count;
 use std::time::{Duration, Instant};
 
 /// Steps between reports to rank 0. A port that fails so many tests and passes none is given up,
@@ -31,23 +33,12 @@ pub trait Tester {
     fn inventories(&mut self) -> Result<Vec<Inventory>>;
 }
 
-/// What to test, and how much.
-pub struct Scope {
-    pub plan: Plan,
-    /// The most rounds on each rail.
-    pub rounds: usize,
-    /// The most steps after the rounds.
-    pub retests: usize,
-    pub demands: Demands,
-}
-
 struct Survey<'a> {
-    fabric: &'a Fabric,
     scope: &'a Scope,
     tester: &'a mut dyn Tester,
     keep: &'a dyn Fn(Fabric, Sweep),
     keep_at: Instant,
-    evidence: Evidence,
+    evidence: Evidence<'a>,
 }
 
 /// Runs the sweep, and now and then gives `keep` what it would be if it ended there. Returns the
@@ -59,7 +50,6 @@ pub fn run(
     keep: &dyn Fn(Fabric, Sweep),
 ) -> Result<(Fabric, Sweep)> {
     let mut survey = Survey {
-        fabric,
         scope,
         tester,
         keep,
@@ -67,24 +57,23 @@ pub fn run(
         evidence: Evidence::new(fabric),
     };
     let rounds = schedule::rounds(fabric.members.len()).into_iter();
-    let rounds = rounds.take(scope.rounds);
-    let steps = (0..fabric.rails.len()).flat_map(|rail| rounds.clone().map(move |it| (rail, it)));
+    let steps = (0..fabric.rails.len()).cartesian_product(rounds.take(scope.rounds));
     survey.perform(Stage::Round, steps.collect())?;
 
-    let limits = Limits::new(fabric, &scope.demands, &scope.plan, &survey.evidence.rails);
+    let limits = Limits::new(scope, &survey.evidence);
     let mut retests = Retests::new(scope.retests, scope.plan.duration.is_some());
     loop {
-        let judgement = Judgement::new(fabric, &survey.evidence, &limits);
+        let judgement = Judgement::new(&survey.evidence, &limits);
         if let Some((stage, steps)) = retests.next(&judgement) {
             survey.perform(stage, steps)?;
             continue;
         }
         let mut fabric = fabric.clone();
-        let count = units::count(scope.retests - retests.budget, "retest");
+        let done = count(scope.retests - retests.budget, "retest");
         match retests.budget {
             left if left == scope.retests => {}
-            0 => (fabric.notes).push(format!("{count}, all that --retests allows")),
-            _ => fabric.notes.push(count),
+            0 => (fabric.notes).push(format!("{done}, all that --retests allows")),
+            _ => fabric.notes.push(done),
         }
         return Ok(conclude(fabric, &judgement, &survey.tester.inventories()?));
     }
@@ -93,10 +82,9 @@ pub fn run(
 impl Survey<'_> {
     /// Has the tester carry out `steps`, which come rail by rail.
     fn perform(&mut self, stage: Stage, steps: Steps) -> Result<()> {
-        let members = &self.fabric.members;
-        for (rail, step) in steps.iter().filter(|_| stage != Stage::Round) {
+        let Fabric { members, rails, .. } = self.evidence.fabric;
+        for &(rail, ref step) in steps.iter().filter(|_| stage != Stage::Round) {
             for [from, to] in step.pairs(members.len()) {
-                let rail = *rail;
                 let pair = Path { rail, from, to };
                 *self.evidence.retests.entry((stage, pair)).or_default() += 1;
             }
@@ -110,7 +98,7 @@ impl Survey<'_> {
         {
             let rail = steps[0].0;
             let seat = |rank: usize| {
-                let port = self.fabric.rails[rail][rank].as_ref()?;
+                let port = rails[rail][rank].as_ref()?;
                 let score = self.evidence.scores.get(&(rail, rank));
                 let is_given_up = matches!(score, Some([(BATCH..), 0]));
                 (!is_given_up).then(|| (members[rank].node, port.name.clone()))
@@ -130,7 +118,7 @@ impl Survey<'_> {
                 progress.set(done);
             })?;
             for outcome in outcomes {
-                self.evidence.add(self.fabric, stage, rail, outcome);
+                self.evidence.add(stage, rail, outcome);
             }
             self.keep_results();
         }
@@ -142,13 +130,11 @@ impl Survey<'_> {
         if began < self.keep_at {
             return;
         }
-        let (scope, evidence) = (self.scope, &self.evidence);
-        let limits = Limits::new(self.fabric, &scope.demands, &scope.plan, &evidence.rails);
-        let mut fabric = self.fabric.clone();
+        let limits = Limits::new(self.scope, &self.evidence);
+        let mut fabric = self.evidence.fabric.clone();
         let text = "cluster: the sweep did not finish".into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Unreachable, text);
-        let judgement = Judgement::new(self.fabric, evidence, &limits);
-        let (fabric, sweep) = conclude(fabric, &judgement, &[]);
+        let (fabric, sweep) = conclude(fabric, &Judgement::new(&self.evidence, &limits), &[]);
         (self.keep)(fabric, sweep);
         self.keep_at = Instant::now() + began.elapsed() * KEEPING_PAUSE;
     }
@@ -156,21 +142,15 @@ impl Survey<'_> {
 
 /// Adds the ports, with their counters as they are `now`, and the verdict.
 fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fabric, Sweep) {
-    let mut rails = judgement.rails();
+    let (mut rails, ranks) = (judgement.rails(), fabric.members.len());
     for (index, rail) in rails.iter_mut().enumerate() {
-        rail.ports = fabric.close(index, now);
+        rail.ports = (0..ranks).map(|it| fabric.close(index, it, now)).collect();
     }
     fabric.faults.extend(judgement.faults());
     fabric.notes.extend(judgement.notes());
-    let ranks = fabric.members.len();
-    let is_tested = |a, b| {
-        rails
-            .iter()
-            .any(|it| it.bandwidth.get(a, b).or(it.bandwidth.get(b, a)).is_some())
-    };
-    let tested: usize = (0..ranks)
-        .map(|a| (0..a).filter(|&b| is_tested(a, b)).count())
-        .sum();
+    let has_value = |a, b| rails.iter().any(|it| it.bandwidth.get(a, b).is_some());
+    let is_tested = |&(a, b): &_| has_value(a, b) || has_value(b, a);
+    let tested = (0..ranks).tuple_combinations().filter(is_tested).count();
     if tested == 0 && fabric.faults.is_empty() {
         let text = "cluster: no two nodes have matching ports, so nothing was tested".into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Missing, text);
@@ -178,8 +158,8 @@ fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fa
     let mut faults = std::mem::take(&mut fabric.faults);
     faults.sort_by_key(|fault| (fault.culprit, fault.symptom));
     let verdict = match faults.len() {
-        0 => format!("pass: no fault in {}", units::count(tested, "pair")),
-        count => format!("fail: {}", units::count(count, "fault")),
+        0 => format!("pass: no fault in {}", count(tested, "pair")),
+        faults => format!("fail: {}", count(faults, "fault")),
     };
     if faults.len() > MAX_FAULTS {
         faults.truncate(MAX_FAULTS);

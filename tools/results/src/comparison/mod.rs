@@ -4,9 +4,12 @@ mod row;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::MAX_LISTED;
 use crate::input::{Input, OFF, Setting};
-use crate::metrics::{Key, Metric, Series};
-use crate::words;
+use crate::metrics::{Key, Series};
+use itertools::Itertools;
+use measure::metric::Metric;
+use measure::words::{count, list};
 
 pub use row::{Criteria, Row, Verdict};
 
@@ -37,18 +40,16 @@ impl Comparison {
         let [old, new] = inputs;
         let obstacles = old.unread.iter().chain(&new.unread).chain(&new.faults);
         comparison.obstacles.extend(obstacles.cloned());
-        comparison
-            .notes
-            .extend([&old.notes[..], &new.notes].concat());
+        (comparison.notes).extend(old.notes.iter().chain(&new.notes).cloned());
         (!comparison.rows.is_empty()).then_some(comparison)
     }
 
     /// The old and the new series, under one key where they measured the same thing.
     fn pair_up<'a>(&mut self, inputs: [&'a Input; 2]) -> BTreeMap<Key, [Option<&'a Series>; 2]> {
-        let tests = inputs.map(|it| BTreeSet::from_iter(it.metrics.keys().map(|key| &key.test)));
+        let tests = inputs.map(|it| it.metrics.keys().map(|key| &key.test).all_equal_value());
         let mut joint_name = None;
         // With one test on each side there is no doubt what is to be compared.
-        if let [[old], [new]] = tests.map(Vec::from_iter).each_ref().map(Vec::as_slice)
+        if let [Ok(old), Ok(new)] = tests
             && old != new
         {
             let remark = format!("these are different tests: {old} and {new}");
@@ -66,13 +67,10 @@ impl Comparison {
             let theirs = inputs[1 - side].metrics.keys().filter(is_bandwidth);
             let with_bandwidth = BTreeSet::from_iter(theirs.map(name));
             for (key, series) in &inputs[side].metrics {
-                let test = name(key);
+                let mut key = key.clone();
+                key.test = name(&key);
                 // One timing counts once: as a bandwidth, if the other side has those.
-                if !series.has_twin || with_bandwidth.contains(&test) == is_bandwidth(&key) {
-                    let key = Key {
-                        test,
-                        ..key.clone()
-                    };
+                if !series.has_twin || with_bandwidth.contains(&key.test) == is_bandwidth(&&key) {
                     pairs.entry(key).or_default()[side] = Some(series);
                 }
             }
@@ -83,15 +81,10 @@ impl Comparison {
     fn judge(&mut self, pairs: &BTreeMap<Key, [Option<&Series>; 2]>, criteria: Criteria) {
         const AS_MEANS: &str = "means are compared, since a run has no median";
         let runs = |series: Option<&Series>| series.map_or(0, |it| it.sample.values.len());
-        let mut most_runs = BTreeMap::new();
-        for (key, [_, new]) in pairs {
-            let most = most_runs.entry(&key.test).or_insert(0);
-            *most = runs(*new).max(*most);
-        }
-        let count = pairs
-            .values()
-            .filter(|it| it.iter().all(Option::is_some))
-            .count();
+        let new_runs = pairs.iter().map(|(key, [_, new])| (&key.test, runs(*new)));
+        let most_runs = new_runs.into_grouping_map().max();
+        let is_common = |pair: &&[_; 2]| matches!(pair, [Some(_), Some(_)]);
+        let count = pairs.values().filter(is_common).count();
         let mut remarks = BTreeMap::<_, Vec<_>>::new();
         for (key, &pair) in pairs {
             let mut remark = |what| {
@@ -117,7 +110,8 @@ impl Comparison {
             (self.rows).push(Row::judge(key.clone(), samples, count, criteria));
         }
         for ((what, test, metric), places) in remarks {
-            let line = format!("{what}: {test}, {} {}", metric.name(), words::list(places));
+            let places = list(places, MAX_LISTED);
+            let line = format!("{what}: {test}, {} {places}", metric.name());
             match what {
                 AS_MEANS => self.notes.push(line),
                 _ => self.obstacles.push(line),
@@ -128,10 +122,7 @@ impl Comparison {
     /// Adds an obstacle for each changed condition, and a note for each other change.
     fn compare_settings(&mut self, inputs: [&Input; 2]) {
         let [old, new] = inputs.map(|it| &it.settings);
-        let only_new = new
-            .values()
-            .next()
-            .filter(|_| old.len() == 1 && new.len() == 1);
+        let only_new = new.values().exactly_one().ok().filter(|_| old.len() == 1);
         // Another tool's printed table names few settings, so silence there is no change.
         let are_ours = inputs.iter().all(|it| !it.runs[0].tool_version.is_empty());
         for (tool, old) in old {
@@ -141,7 +132,8 @@ impl Comparison {
             for setting in BTreeSet::from_iter(old.keys().chain(new.keys())) {
                 let (Setting::Condition(name) | Setting::Tuning(name)) = setting;
                 let values = [old, new].map(|it| it.get(setting));
-                let [old, new] = values.map(|it| it.map_or("none".into(), words::list));
+                let lists = values.map(|it| it.map(|values| list(values, MAX_LISTED)));
+                let [old, new] = lists.map(|it| it.unwrap_or("none".into()));
                 let change = format!("{tool}: changed {name}: old {old}; new {new}");
                 match (setting, values) {
                     (_, [old, new]) if old == new && old.is_some_and(|it| it.len() == 1) => {}
@@ -166,12 +158,8 @@ impl Comparison {
     /// Why the verdict is what it is, in one line.
     pub fn reason(&self) -> String {
         let (tolerance, verdict) = (self.tolerance, self.verdict());
-        let deciding = || self.rows.iter().filter(move |row| row.verdict == verdict);
-        let share = format!(
-            "{} of {}",
-            deciding().count(),
-            words::count(self.rows.len(), "metric", "metrics")
-        );
+        let deciding = self.rows.iter().filter(|it| it.verdict == verdict).count();
+        let share = format!("{deciding} of {}", count(self.rows.len(), "metric"));
         // Beside a certain regression, a larger one that is not yet certain is still the worst.
         let candidates = self.rows.iter().filter(|row| {
             row.verdict == verdict
@@ -184,12 +172,8 @@ impl Comparison {
         };
         let (key, loss) = (&worst.key, worst.loss() * 100.0);
         let way = if loss > 0.0 { "worse" } else { "better" };
-        let mut example = format!(
-            "{} {} is {:.1}% {way}",
-            key.metric.name(),
-            key.place(),
-            loss.abs()
-        );
+        let (metric, place) = (key.metric.name(), key.place());
+        let mut example = format!("{metric} {place} is {:.1}% {way}", loss.abs());
         if self.rows.iter().any(|row| row.key.test != key.test) {
             example = format!("{}, {example}", key.test);
         }

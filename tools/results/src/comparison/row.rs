@@ -1,7 +1,8 @@
 //! The verdict on one metric.
 
-use crate::metrics::{Key, Metric};
+use crate::metrics::Key;
 use crate::statistics::{Sample, interval};
+use measure::metric::Metric;
 
 /// How often an interval may miss, and how often a whole comparison may raise a false alarm.
 const RISK: f64 = 0.05;
@@ -86,8 +87,7 @@ impl Row {
 
     /// The share by which the new metric is worse.
     pub(super) fn loss(&self) -> f64 {
-        let change = self.means[1] / self.means[0] - 1.0;
-        [-change, change][self.key.metric as usize]
+        -self.key.metric.merit(self.means[1] / self.means[0] - 1.0)
     }
 
     /// How many times longer the same work now takes. Unlike the loss, it ranks both metrics alike.
@@ -149,37 +149,28 @@ mod tests {
             Row::judge(key, samples.each_ref(), ratios.len(), criteria).verdict
         };
         let ends_so = |_: &u32| ratios.iter().map(&mut judge).max() == Some(verdict);
-        let share = (0..500).filter(ends_so).count() as f64 / 500.0;
-        println!(
-            "{verdict:?}, {metric:?}, {} sizes from {}: {share}",
-            ratios.len(),
-            ratios[0]
-        );
-        share
-    }
-
-    fn one_among_23(ratio: f64) -> Vec<f64> {
-        [&[ratio][..], &[1.0; 22]].concat()
+        (0..500).filter(ends_so).count() as f64 / 500.0
     }
 
     #[test]
-    fn false_alarms_stay_rare_with_every_size_at_the_very_limit() {
-        for (metric, limit) in [(Metric::Bandwidth, 0.95), (Metric::Latency, 1.05)] {
-            assert!(share(Verdict::Slower, metric, &[limit]) <= RISK);
-            assert!(share(Verdict::Slower, metric, &[limit; 23]) <= RISK);
+    fn false_alarms_and_false_passes_are_rare_and_a_tenth_is_caught() {
+        use {Metric::*, Verdict::*};
+        let one_among_23 = |ratio| [&[ratio][..], &[1.0; 22]].concat();
+        for (verdict, metric, ratios, expected) in [
+            // Every size is at the very limit.
+            (Slower, Bandwidth, vec![0.95], 0.0..=RISK),
+            (Slower, Bandwidth, vec![0.95; 23], 0.0..=RISK),
+            (Slower, Latency, vec![1.05], 0.0..=RISK),
+            (Slower, Latency, vec![1.05; 23], 0.0..=RISK),
+            // One size is just past it.
+            (Same, Bandwidth, one_among_23(0.949), 0.0..=RISK),
+            (Same, Latency, one_among_23(1.051), 0.0..=RISK),
+            (Same, Bandwidth, vec![1.0; 23], 0.99..=1.0),
+            (Slower, Bandwidth, one_among_23(0.9), 0.9..=1.0),
+            (Slower, Latency, one_among_23(1.11), 0.9..=1.0),
+        ] {
+            let share = share(verdict, metric, &ratios);
+            assert!(expected.contains(&share), "{metric:?} {ratios:?}: {share}");
         }
-    }
-
-    #[test]
-    fn one_size_just_past_the_limit_rarely_passes() {
-        assert!(share(Verdict::Same, Metric::Bandwidth, &one_among_23(0.949)) <= RISK);
-        assert!(share(Verdict::Same, Metric::Latency, &one_among_23(1.051)) <= RISK);
-    }
-
-    #[test]
-    fn no_change_passes_and_one_size_a_tenth_worse_is_caught() {
-        assert!(share(Verdict::Same, Metric::Bandwidth, &[1.0; 23]) >= 0.99);
-        assert!(share(Verdict::Slower, Metric::Bandwidth, &one_among_23(0.9)) >= 0.9);
-        assert!(share(Verdict::Slower, Metric::Latency, &one_among_23(1.11)) >= 0.9);
     }
 }

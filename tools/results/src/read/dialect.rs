@@ -48,7 +48,7 @@ pub struct Dialect {
     /// For a tool that prints no headings: a line's pattern, and the headings of its groups.
     pub sentences: Vec<(Regex, &'static str)>,
     /// Headings in lower case, without their units. The columns of other headings are only checked.
-    pub roles: &'static [(&'static str, Role)],
+    pub roles: &'static [(Role, &'static [&'static str])],
     /// Bytes a second. Where a unit may mean several, the rest of the row must settle it.
     pub bandwidth_units: &'static [(&'static str, &'static [f64])],
     /// Whether a row's time and bandwidth are one measurement.
@@ -111,25 +111,19 @@ fn perftest() -> Dialect {
         ]),
         heading: Some(regex(r"^#bytes (#sl )?#iterations|^MsgSize ")),
         roles: &[
-            ("#bytes", Size),
-            ("msgsize", Size),
-            ("#sl", Condition("service level")),
-            ("#iterations", Iterations),
-            ("n_iterations", Iterations),
-            ("bw peak", Peak),
-            ("bw_peak", Peak),
-            ("bw average", Bandwidth),
-            ("bw_average", Bandwidth),
-            ("msgrate", MessageRate),
-            ("t_avg", Mean),
-            ("t_typical", Median),
-            ("t_min", Min),
-            ("t_max", Max),
-            ("t_stdev", Stdev),
-            ("99% percentile", P99),
-            ("percentile_99", P99),
-            ("99.9% percentile", P999),
-            ("percentile_99.9", P999),
+            (Size, &["#bytes", "msgsize"]),
+            (Condition("service level"), &["#sl"]),
+            (Iterations, &["#iterations", "n_iterations"]),
+            (Peak, &["bw peak", "bw_peak"]),
+            (Bandwidth, &["bw average", "bw_average"]),
+            (MessageRate, &["msgrate"]),
+            (Mean, &["t_avg"]),
+            (Median, &["t_typical"]),
+            (Min, &["t_min"]),
+            (Max, &["t_max"]),
+            (Stdev, &["t_stdev"]),
+            (P99, &["99% percentile", "percentile_99"]),
+            (P999, &["99.9% percentile", "percentile_99.9"]),
         ],
         bandwidth_units: &[
             ("MB/sec", &[MIB]),
@@ -158,18 +152,15 @@ fn osu() -> Dialect {
             "nprocs latency[ms]",
         )],
         roles: &[
-            ("size", Size),
-            ("operation", Condition("operation")),
-            ("nprocs", Condition("number of ranks")),
-            ("bandwidth", Bandwidth),
-            ("bi-bandwidth", Bandwidth),
-            ("mb/s", Bandwidth),
-            ("messages/s", MessageRate),
-            ("latency", Mean),
-            ("avg latency", Mean),
-            ("overall", MeanOf("overall")),
-            ("pure comm.", MeanOf("pure")),
-            ("validation", Check),
+            (Size, &["size"]),
+            (Condition("operation"), &["operation"]),
+            (Condition("number of ranks"), &["nprocs"]),
+            (Bandwidth, &["bandwidth", "bi-bandwidth", "mb/s"]),
+            (MessageRate, &["messages/s"]),
+            (Mean, &["latency", "avg latency"]),
+            (MeanOf("overall"), &["overall"]),
+            (MeanOf("pure"), &["pure comm."]),
+            (Check, &["validation"]),
         ],
         bandwidth_units: &[("MB/s", &[MB]), ("", &[MB])],
         ..Dialect::default()
@@ -190,15 +181,14 @@ fn imb() -> Dialect {
         ]),
         heading: Some(regex(r"^(Group )?(#bytes )?#repetitions ")),
         roles: &[
-            ("group", Condition("group")),
-            ("#bytes", Size),
-            ("#repetitions", Iterations),
-            ("t", Mean),
-            ("t_max", Mean),
-            ("t_ovrl", MeanOf("overall")),
-            ("t_pure", MeanOf("pure")),
-            ("msg/sec", MessageRate),
-            ("defects", Check),
+            (Condition("group"), &["group"]),
+            (Size, &["#bytes"]),
+            (Iterations, &["#repetitions"]),
+            (Mean, &["t", "t_max"]),
+            (MeanOf("overall"), &["t_ovrl"]),
+            (MeanOf("pure"), &["t_pure"]),
+            (MessageRate, &["msg/sec"]),
+            (Check, &["defects"]),
         ],
         ..Dialect::default()
     }
@@ -214,15 +204,15 @@ fn nccl() -> Dialect {
         ]),
         heading: Some(regex(r"^# size count type ")),
         roles: &[
-            ("size", Size),
-            ("type", Condition("datatype")),
-            ("redop", Condition("operation")),
-            ("root", Condition("root")),
-            ("time", MeanOf("out-of-place")),
-            ("cputime", MeanOf("out-of-place on the CPU")),
-            ("in-place-time", MeanOf("in-place")),
-            ("in-place-cputime", MeanOf("in-place on the CPU")),
-            ("#wrong", Check),
+            (Size, &["size"]),
+            (Condition("datatype"), &["type"]),
+            (Condition("operation"), &["redop"]),
+            (Condition("root"), &["root"]),
+            (MeanOf("out-of-place"), &["time"]),
+            (MeanOf("out-of-place on the CPU"), &["cputime"]),
+            (MeanOf("in-place"), &["in-place-time"]),
+            (MeanOf("in-place on the CPU"), &["in-place-cputime"]),
+            (Check, &["#wrong"]),
         ],
         ..Dialect::default()
     }
@@ -243,10 +233,10 @@ fn ucx() -> Dialect {
             r"^\|.* (latency|overhead) \(usec\) \| bandwidth \(MB/s\)|^iterations,.*overall_mr$",
         )),
         roles: &[
-            ("iterations", Iterations),
-            ("latency", Mean),
-            ("bandwidth", Bandwidth),
-            ("msg/s", MessageRate),
+            (Iterations, &["iterations"]),
+            (Mean, &["latency"]),
+            (Bandwidth, &["bandwidth"]),
+            (MessageRate, &["msg/s"]),
         ],
         bandwidth_units: &[("", &[MIB])],
         ..Dialect::default()
@@ -328,12 +318,12 @@ fn netpipe_5() -> Dialect {
     }
 }
 
-const SENTENCE_ROLES: &[(&str, Role)] = &[
-    ("test", Condition("test")),
-    ("direction", Condition("direction")),
-    ("size", Size),
-    ("rate", Bandwidth),
-    ("time", Mean),
+const SENTENCE_ROLES: &[(Role, &[&str])] = &[
+    (Condition("test"), &["test"]),
+    (Condition("direction"), &["direction"]),
+    (Size, &["size"]),
+    (Bandwidth, &["rate"]),
+    (Mean, &["time"]),
 ];
 
 impl Dialect {
@@ -347,6 +337,25 @@ impl Dialect {
         let verb = words.split(|it| ["bidirectional", "post", "bw", "latency"].contains(it));
         let shape = if words.contains(&"bw") { "bw" } else { "lat" };
         format!("{}_{shape}", Vec::from_iter(verb)[0].join("_"))
+    }
+
+    /// What `unit` may stand for in a column with that `role`: in bytes, nanoseconds or bytes a
+    /// second. A time with no unit is in microseconds.
+    pub fn scales(&self, role: Role, unit: &str) -> Option<&'static [f64]> {
+        let is_time = [Mean, Median, Min, Max, Stdev, P99, P999].contains(&role);
+        Some(match (role, unit) {
+            (Bandwidth | Peak, _) => self.bandwidth_units.iter().find(|it| it.0 == unit)?.1,
+            (Size, "" | "B") => &[1.0],
+            (Size, "KB") => &[1e3],
+            (Size, "MB") => &[1e6],
+            (Size, "GB") => &[1e9],
+            (_, "nsecs") if is_time => &[1.0],
+            (_, "" | "us" | "usec" | "usecs") if is_time => &[1e3],
+            (_, "ms" | "msecs") if is_time => &[1e6],
+            (_, "sec" | "secs") if is_time => &[1e9],
+            _ if is_time || role == Size => return None,
+            _ => &[1.0],
+        })
     }
 
     /// A heading line as one heading for each column.

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
+use measure::metric::Metric;
 use measure::record::{Point, ReadError, Record, Unit};
 use regex_lite::Regex;
 use serde::de::IgnoredAny;
@@ -9,7 +11,6 @@ use serde::de::IgnoredAny;
 use super::line::regex;
 use super::text::Reader;
 use super::{Found, Problem};
-use crate::words;
 
 /// What tells our records from other JSON.
 const RECORD_KEY: &str = "\"tool_version\"";
@@ -71,11 +72,9 @@ fn closing_brace(text: &str) -> Option<usize> {
 fn perftest(json: &str, line: usize, found: &mut Found) -> Result<(), Problem> {
     let (mut description, mut tables) = (Vec::new(), Vec::new());
     for object in json.split('}') {
-        let fields = PERFTEST_FIELD
-            .captures_iter(object)
-            .map(|it| it.extract().1);
-        let mut fields = Vec::from_iter(fields.map(|[key, value]| (key, value)));
-        fields.sort_by_key(|&(key, _)| key != "MsgSize" && key != "test");
+        let fields = PERFTEST_FIELD.captures_iter(object);
+        let mut fields = Vec::from_iter(fields.map(|it| it.extract::<2>().1.into()));
+        fields.sort_by_key(|&(key, _): &(&str, &str)| key != "MsgSize" && key != "test");
         match fields.first() {
             Some(("MsgSize", _)) => {
                 let (keys, values): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
@@ -89,7 +88,7 @@ fn perftest(json: &str, line: usize, found: &mut Found) -> Result<(), Problem> {
                     Some((_, decimals)) if decimals.len() == 1 => format!("{it}00"),
                     _ => it.to_string(),
                 };
-                tables.push(Vec::from_iter(values.iter().map(pad)).join(" "));
+                tables.push(values.iter().map(pad).join(" "));
             }
             Some(("test", title)) => {
                 description.push(title.replace('_', " "));
@@ -115,18 +114,13 @@ fn record(json: &str, line: usize, found: &mut Found) -> Result<(), Problem> {
     keep_totals(&mut record, found);
     found.used.points += record.points.len();
     // An endless run prints a record for each interval.
-    let origin = |it: &Record| {
-        (
-            it.unix_time_seconds,
-            it.command_line.clone(),
-            it.host.clone(),
-        )
+    let is_same_run = |it: &Record| {
+        it.unix_time_seconds == record.unix_time_seconds
+            && (&it.command_line, &it.host) == (&record.command_line, &record.host)
     };
     let is_endless = record.settings.contains_key("run_infinitely");
     match found.runs.last_mut() {
-        Some(last) if is_endless && origin(last) == origin(&record) => {
-            last.points.extend(record.points)
-        }
+        Some(last) if is_endless && is_same_run(last) => last.points.extend(record.points),
         _ => found.runs.push(record),
     }
     found.check_limits()
@@ -147,10 +141,8 @@ fn keep_totals(record: &mut Record, found: &mut Found) {
         if let Some((rate, point)) = rates.min_by(|a, b| a.0.total_cmp(&b.0)) {
             let ends = point.pair.as_ref().map(|pair| pair.hosts.join(" to "));
             let ends = ends.map_or(String::new(), |ends| format!(", {ends}"));
-            let note = format!("the worst {kind}: {}{ends}", words::bandwidth(rate));
-            found
-                .stalls
-                .extend((rate == 0.0).then(|| format!("no data moved in {note}")));
+            let note = format!("the worst {kind}: {}{ends}", Metric::Bandwidth.show(rate));
+            (found.stalls).extend((rate == 0.0).then(|| format!("no data moved in {note}")));
             record.notes.push(note);
         }
     }

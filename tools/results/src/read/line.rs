@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex_lite::Regex;
 
 pub fn regex(pattern: &str) -> Regex {
@@ -57,11 +58,10 @@ impl Line {
         }
         // `srun --label --unbuffered` repeats its label inside a line.
         let words = rest.split_whitespace();
-        let words = words.filter(|word| labels.first().is_none_or(|label| label != word));
-        let text = Vec::from_iter(words).join(" ");
+        let mut words = words.filter(|word| labels.first().is_none_or(|label| label != word));
         Line {
+            text: words.join(" "),
             labels,
-            text,
             is_whole,
         }
     }

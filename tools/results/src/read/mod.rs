@@ -20,7 +20,6 @@ use measure::output::complain;
 use measure::record::Record;
 
 use crate::input::{self, Input};
-use crate::words;
 
 /// Limits on all the files of one command together.
 const MAX_BYTES: u64 = 256 << 20;
@@ -141,8 +140,9 @@ fn read_input(path: &Path, used: &mut Used) -> Result<Input, String> {
     }
     input.unread.extend(titles.into_values());
     if copies > 0 {
-        let copies = words::count(copies, "exact copy", "exact copies");
-        (input.notes).push(format!("{}: left out {copies} of another run", input.label));
+        let (label, noun) = (&input.label, if copies == 1 { "copy" } else { "copies" });
+        let note = format!("{label}: left out {copies} exact {noun} of another run");
+        input.notes.push(note);
     }
     Ok(input)
 }

@@ -1,8 +1,9 @@
 //! A printed number, and how much its rounding hides.
 
+use measure::metric::Metric;
 use measure::record::{Point, Unit};
 
-use crate::metrics::{Metric, ROUNDING};
+use crate::metrics::ROUNDING;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Number {
@@ -69,7 +70,7 @@ impl Number {
 
     /// A point with this as its `metric`, and with the other metric that follows from it.
     pub fn ping_pong(self, size: u64, metric: Metric) -> Point {
-        let other = Metric::ALL[1 - metric as usize];
+        let other = Metric::BOTH[1 - metric as usize];
         let point = self.point(size, metric);
         point.with(other.name(), size as f64 * 1e9 / self.value, other.unit())
     }

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use measure::metric::Metric;
 use measure::record::{Point, Record};
-
-use crate::metrics::Metric;
 
 pub const PERTURBATION: u64 = 3;
 /// Smaller sizes are all meant in their own right.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use measure::metric::Metric;
 use measure::record::{Point, Unit};
 use measure::times::{Distribution, Percentile};
 use regex_lite::Regex;
@@ -10,7 +11,6 @@ use regex_lite::Regex;
 use super::dialect::{Dialect, Role};
 use super::line::regex;
 use super::number::Number;
-use crate::metrics::Metric;
 
 /// A name, after any words that never end one, and then perhaps a unit.
 static HEADING: LazyLock<Regex> = LazyLock::new(|| {
@@ -20,27 +20,13 @@ static HEADING: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// In nanoseconds. A time with no unit is in microseconds.
-const TIME_UNITS: [(&str, f64); 9] = [
-    ("nsecs", 1.0),
-    ("", 1e3),
-    ("us", 1e3),
-    ("usec", 1e3),
-    ("usecs", 1e3),
-    ("ms", 1e6),
-    ("msecs", 1e6),
-    ("sec", 1e9),
-    ("secs", 1e9),
-];
-const SIZE_UNITS: [(&str, f64); 5] = [("", 1.0), ("B", 1.0), ("KB", 1e3), ("MB", 1e6), ("GB", 1e9)];
-
 /// From this size on NetPIPE's count of bits overflows, and its rate means nothing.
 const NETPIPE_OVERFLOW: u64 = 256 << 20;
 
 struct Column {
     role: Role,
     /// What its unit may be, in bytes, nanoseconds or a number a second.
-    scales: Vec<f64>,
+    scales: &'static [f64],
     /// Where a row holds several tests, the one that this column belongs to.
     test: Option<String>,
 }
@@ -55,38 +41,24 @@ impl Table {
         let column = |heading: regex_lite::Captures| {
             let name = heading[1].to_lowercase();
             let unit = heading.get(2).map_or("", |it| it.as_str());
-            let role = dialect.roles.iter().find(|it| it.0 == name);
-            let (role, test) = match role.map_or(Role::Other, |it| it.1) {
+            let role = dialect.roles.iter().find(|it| it.1.contains(&&*name));
+            let (role, test) = match role.map_or(Role::Other, |it| it.0) {
                 Role::MeanOf(test) => (Role::Mean, Some(test.into())),
                 _ if name.parse::<u32>().is_ok() => {
                     (Role::Bandwidth, Some(format!("window {name}")))
                 }
                 role => (role, None),
             };
-            let among = |units: &[(&str, f64)]| {
-                Vec::from_iter(units.iter().filter(|it| it.0 == unit).map(|it| it.1))
-            };
             let scales = match role {
-                Role::Bandwidth | Role::Peak => {
-                    let known = dialect.bandwidth_units.iter().find(|it| it.0 == unit);
-                    known.map_or(Vec::new(), |it| it.1.into())
-                }
-                Role::MessageRate if name == "msgrate" => vec![1e6],
-                Role::Size => among(&SIZE_UNITS),
-                Role::Mean | Role::Median | Role::Min | Role::Max => among(&TIME_UNITS),
-                Role::Stdev | Role::P99 | Role::P999 => among(&TIME_UNITS),
-                _ => vec![1.0],
+                Role::MessageRate if name == "msgrate" => Some(&[1e6][..]),
+                _ => dialect.scales(role, unit),
             };
-            match scales.is_empty() {
-                true => Err(format!("the unit of {:?} is ambiguous", &heading[0])),
-                false => Ok(Column { role, scales, test }),
-            }
+            let problem = || format!("the unit of {:?} is ambiguous", &heading[0]);
+            let scales = scales.ok_or_else(problem)?;
+            Ok::<_, String>(Column { role, scales, test })
         };
-        let columns = HEADING
-            .captures_iter(headings)
-            .take(MAX_COLUMNS)
-            .map(column);
-        let columns = columns.collect::<Result<_, _>>()?;
+        let headings = HEADING.captures_iter(headings).take(MAX_COLUMNS);
+        let columns = headings.map(column).collect::<Result<_, _>>()?;
         Ok(Table { dialect, columns })
     }
 

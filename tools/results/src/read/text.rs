@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use measure::host::Host;
 use measure::record::{Point, Record};
 
 use super::dialect::{DIALECTS, Dialect, FAILURES, RESULT_MARKS, Role};
@@ -326,10 +325,9 @@ impl Stream {
     /// Begins an empty description, if the last title was another tool's.
     fn turn_to(&mut self, dialect: &'static Dialect) {
         if !self.is_of(dialect.suite) {
-            *self = Stream {
-                described: Some((dialect, blank_record(dialect.suite))),
-                ..Stream::default()
-            };
+            *self = Stream::default();
+            let (_, record) = self.described.insert((dialect, Record::default()));
+            record.tool = dialect.suite.into();
         }
     }
 
@@ -451,19 +449,4 @@ fn has_failed(text: &str, words: &[&str], is_in_table: bool) -> bool {
     FAILURES.iter().any(|it| text.contains(it))
         || is_in_table && is_result && words.iter().any(is_failure)
         || text.contains(" times ") && matches!(words, [.., count, "failures"] if *count != "0")
-}
-
-/// A record of another tool's run, with all that is not known left empty.
-fn blank_record(tool: &str) -> Record {
-    static BLANK: std::sync::LazyLock<Record> = std::sync::LazyLock::new(|| Record {
-        tool_version: String::new(),
-        command_line: Vec::new(),
-        unix_time_seconds: 0,
-        host: Host::default(),
-        ..Record::new("", "", "")
-    });
-    Record {
-        tool: tool.into(),
-        ..BLANK.clone()
-    }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, PreEscaped, html};
+use measure::metric::Metric;
 use measure::plot::{self, Curve, Dot, Panel};
 use measure::times::Distribution;
 
 use super::{name, table};
 use crate::input::Input;
-use crate::metrics::{Metric, test_name};
-use crate::words;
+use crate::metrics::test_name;
 
 /// The plot has this many colours.
 const CURVES_A_PANEL: usize = 6;
@@ -17,16 +17,12 @@ const CURVES_A_PANEL: usize = 6;
 const SIZES_OPEN: usize = 4;
 
 pub fn curves(inputs: &[Input]) -> Markup {
-    let panels = Vec::from_iter(
-        Metric::ALL
-            .into_iter()
-            .flat_map(|metric| panels(metric, inputs)),
-    );
+    let panels = Metric::BOTH.map(|metric| panels(metric, inputs)).concat();
     html! {
         @if !panels.is_empty() {
             h2 { "By message size" }
             p .aside {
-                "A line is the geometric mean of the runs, and its band inputs from the worst to the best. "
+                "A line is the geometric mean of the runs, and its band runs from the worst to the best. "
                 "For one run the band is that of its own trials, or from its shortest time to its 99th percentile."
             }
             div .panels { @for panel in panels { (PreEscaped(plot::svg(&[panel]))) } }
@@ -42,10 +38,8 @@ fn panels(metric: Metric, inputs: &[Input]) -> Vec<Panel> {
         let mut tests = BTreeMap::<_, Vec<_>>::new();
         for (key, series) in input.metrics.iter().filter(|(key, _)| key.metric == metric) {
             let sample = &series.sample;
-            let range = (sample.values.len() > 1)
-                .then(|| sample.range())
-                .or(series.own_range);
-            let spread = range.map(|ends| ends.map(|end| end * scale));
+            let range = (sample.values.len() > 1).then(|| sample.range());
+            let spread = (range.or(series.own_range)).map(|ends| ends.map(|end| end * scale));
             tests.entry(&key.test).or_default().push(Dot {
                 size: key.size,
                 value: sample.mean() * scale,
@@ -73,25 +67,20 @@ fn panels(metric: Metric, inputs: &[Input]) -> Vec<Panel> {
 pub fn distributions(inputs: &[Input]) -> Markup {
     let of_inputs = Vec::from_iter(inputs.iter().map(|input| {
         let points = input.runs.iter().flat_map(|it| &it.points);
-        BTreeMap::from_iter(
-            points
-                .filter_map(|it| Some(((test_name(it), it.size_bytes), it.distribution.as_ref()?))),
-        )
+        let times = points.filter_map(|it| Some((it, it.distribution.as_ref()?)));
+        BTreeMap::from_iter(times.map(|(it, times)| ((test_name(it), it.size_bytes), times)))
     }));
-    let all = || of_inputs.iter().flat_map(BTreeMap::values);
-    let Some(ends) = all()
-        .map(|it| it.min_ns)
-        .min()
-        .zip(all().map(|it| it.max_ns).max())
-    else {
+    let all = of_inputs.iter().flat_map(BTreeMap::values);
+    let ends = all.map(|it| (it.min_ns, it.max_ns));
+    let Some(ends) = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) else {
         return html! {};
     };
     let headings = ["test", "bytes", "", "min", "median", "99%", "99.9%", "max"];
     html! {
         h2 { "Latency distributions" }
         p .aside {
-            "Each size's last run, on one logarithmic scale from " (words::time(ends.0 as f64)) " to "
-            (words::time(ends.1 as f64)) ". The line spans all times, the pale bar reaches the 99th percentile, "
+            "Each size's last run, on one logarithmic scale from " (Metric::Latency.show(ends.0 as f64)) " to "
+            (Metric::Latency.show(ends.1 as f64)) ". The line spans all times, the pale bar reaches the 99th percentile, "
             "the dark one holds the middle half, and the mark is the median. testring's times are of whole rounds."
         }
         @for (at, (input, sizes)) in inputs.iter().zip(&of_inputs).filter(|it| !it.1.is_empty()).enumerate() {
@@ -103,7 +92,7 @@ pub fn distributions(inputs: &[Input]) -> Markup {
                         td { (size) }
                         td .strip { (strip(times, ends)) }
                         @for ns in [Some(times.min_ns), times.percentile(50.0), times.percentile(99.0), times.percentile(99.9), Some(times.max_ns)] {
-                            td { @if let Some(ns) = ns { (words::time(ns as f64)) } }
+                            td { @if let Some(ns) = ns { (Metric::Latency.show(ns as f64)) } }
                         }
                     }
                 })))

@@ -1,12 +1,14 @@
 //! A sweep's pairs as pixels. A million elements would stall a browser, so the page holds two
 //! letters a pair, and `heat_map.js` paints them on a canvas.
 
+use itertools::Itertools;
 use maud::{Markup, html};
-use measure::record::sweep::{Mark, Matrix, Rail, Sweep};
+use measure::metric::Metric;
+use measure::record::sweep::{Mark, Rail, Sweep};
 use std::collections::BTreeMap;
 
 use super::table;
-use crate::metrics::{Metric, median};
+use crate::metrics::median;
 
 /// Directed pairs on one page: eight rails of 1,024 ranks.
 const MAX_PAIRS: usize = 8 << 20;
@@ -51,8 +53,7 @@ pub fn section(name: &str, sweep: &Sweep) -> Markup {
             @for (number, rail) in sweep.rails.iter().enumerate() {
                 @if sweep.rails.len() > 1 { h3 { "Rail " (number) } }
                 div .panels data-marks=(marks(sweep, rail)) {
-                    (map(sweep, &rail.bandwidth, Metric::Bandwidth))
-                    (map(sweep, &rail.latency, Metric::Latency))
+                    @for metric in Metric::BOTH { (map(sweep, rail, metric)) }
                 }
                 (retransmissions(&names, rail))
                 (counters(&names, rail))
@@ -61,35 +62,30 @@ pub fn section(name: &str, sweep: &Sweep) -> Markup {
     }
 }
 
+/// Each sender and receiver, row by row.
+fn pairs(sweep: &Sweep) -> impl Iterator<Item = (usize, usize)> {
+    (0..sweep.members.len()).cartesian_product(0..sweep.members.len())
+}
+
 /// The sweep's own judgement of each pair, up to the last that is faulty. The page makes none.
 fn marks(sweep: &Sweep, rail: &Rail) -> String {
-    let ranks = 0..sweep.members.len();
-    let fault = |from, to| rail.mark(from, to).filter(|mark| mark.is_fault());
-    let row = |from| (ranks.clone()).map(move |to| fault(from, to).map_or('.', Mark::letter));
-    let letters = String::from_iter(ranks.clone().flat_map(row));
+    let faults = pairs(sweep).map(|(from, to)| rail.mark(from, to).filter(|it| it.is_fault()));
+    let letters = String::from_iter(faults.map(|it| it.map_or('.', Mark::letter)));
     letters.trim_end_matches('.').into()
 }
 
-fn map(sweep: &Sweep, matrix: &Matrix, metric: Metric) -> Markup {
-    let values = sweep.over_links(matrix).map(|(.., value)| value);
-    let median = median(&mut Vec::from_iter(values.filter(|&value| value > 0.0)));
-    let code = |value: Option<f64>| match value
-        .map(|value| median.filter(|_| value > 0.0).zip(Some(value)))
-    {
-        None => *UNTESTED,
-        Some(None) => *FAILED,
-        Some(Some((median, value))) => {
+fn map(sweep: &Sweep, rail: &Rail, metric: Metric) -> Markup {
+    let median = median(metric.passed(sweep, rail));
+    let code = |(from, to)| match (metric.matrix(rail).get(from, to), median) {
+        (None, _) => *UNTESTED,
+        (Some(value), Some(median)) if value > 0.0 => {
             let speed = [value / median, median / value][metric as usize];
             let thousandths = ((speed * 1000.0).round() as usize).min(DIGITS.len().pow(2) - 1);
-            [
-                DIGITS[thousandths / DIGITS.len()],
-                DIGITS[thousandths % DIGITS.len()],
-            ]
+            [thousandths / DIGITS.len(), thousandths % DIGITS.len()].map(|digit| DIGITS[digit])
         }
+        _ => *FAILED,
     };
-    let ranks = 0..sweep.members.len();
-    let row = |from| ranks.clone().flat_map(move |to| code(matrix.get(from, to)));
-    let codes = String::from_iter(ranks.clone().flat_map(row).map(char::from));
+    let codes = String::from_iter(pairs(sweep).flat_map(code).map(char::from));
     html! {
         figure {
             figcaption {
@@ -131,10 +127,8 @@ fn retransmissions(names: &[String], rail: &Rail) -> Markup {
 
 /// The error counters that rose during the sweep.
 fn counters(names: &[String], rail: &Rail) -> Markup {
-    let ports = names
-        .iter()
-        .zip(&rail.ports)
-        .filter_map(|(name, port)| Some((name, port.as_ref()?)));
+    let ports = names.iter().zip(&rail.ports);
+    let ports = ports.filter_map(|(name, port)| Some((name, port.as_ref()?)));
     let rows = Vec::from_iter(ports.flat_map(|(name, port)| {
         let risen = port.counters.iter().filter(|(_, [before, after])| after > before);
         risen.map(move |(counter, [before, after])| html! {

@@ -3,67 +3,43 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, UNIX_EPOCH};
 
+use itertools::Itertools;
 use maud::{Markup, html};
+use measure::metric::Metric;
 use measure::record::{Record, Settings};
+use measure::words;
 
 use super::{name, table};
+use crate::MAX_LISTED;
 use crate::input::Input;
-use crate::words;
 
 /// Later times have no four-digit year.
 const YEAR_10000: u64 = 253_402_300_800;
 
-/// What a run says under one heading. Empty text is not known.
-type Fact = fn(&Record) -> Vec<String>;
-
-const FACTS: [(&str, Fact); 11] = [
-    ("tool", |it| {
-        vec![format!("{} {}", it.tool, it.tool_version)]
-    }),
-    ("command", |it| {
-        let words = it.command_line.iter().map(String::as_str);
-        Vec::from_iter(shlex::try_join(words))
-    }),
-    ("made", |it| {
-        let seconds = Some(it.unix_time_seconds).filter(|it| (1..YEAR_10000).contains(it));
-        let time = seconds.map(|seconds| UNIX_EPOCH + Duration::from_secs(seconds));
-        Vec::from_iter(time.map(|time| humantime::format_rfc3339_seconds(time).to_string()))
-    }),
-    ("transport", |it| vec![it.transport.name.clone()]),
-    ("its settings", |it| settings(&it.transport.settings)),
-    ("memory", |it| vec![it.memory.clone()]),
-    ("settings", |it| settings(&it.settings)),
-    ("hosts", |it| {
-        hosts(it).map(|host| host.name.clone()).collect()
-    }),
-    ("machines", |it| {
-        hosts(it)
-            .filter(|it| !it.cpu.is_empty())
-            .map(|it| format!("{} with Linux {}", it.cpu, it.kernel))
-            .collect()
-    }),
-    ("pinning", |it| {
-        it.ranks
-            .iter()
-            .map(|rank| rank.pinning.to_string())
-            .collect()
-    }),
-    ("notes", |it| it.notes.clone()),
-];
-
-fn hosts(record: &Record) -> impl Iterator<Item = &measure::host::Host> {
-    record
-        .ranks
-        .iter()
-        .map(|rank| &rank.host)
-        .chain([&record.host])
-}
-
-fn settings(settings: &Settings) -> Vec<String> {
-    settings
-        .iter()
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect()
+/// What a run says under each heading. Empty text is not known.
+fn facts(run: &Record) -> [(&'static str, Vec<String>); 11] {
+    let command = shlex::try_join(run.command_line.iter().map(String::as_str));
+    let seconds = Some(run.unix_time_seconds).filter(|it| (1..YEAR_10000).contains(it));
+    let time = seconds.map(|seconds| UNIX_EPOCH + Duration::from_secs(seconds));
+    let time = time.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let settings = |all: &Settings| all.iter().map(|it| format!("{}={}", it.0, it.1)).collect();
+    let hosts = run.ranks.iter().map(|it| &it.host).chain([&run.host]);
+    let machines = hosts.clone().filter(|it| !it.cpu.is_empty());
+    let machines = machines.map(|it| format!("{} with Linux {}", it.cpu, it.kernel));
+    let pinnings = run.ranks.iter().map(|it| it.pinning.to_string());
+    [
+        ("tool", vec![format!("{} {}", run.tool, run.tool_version)]),
+        ("command", Vec::from_iter(command)),
+        ("made", Vec::from_iter(time)),
+        ("transport", vec![run.transport.name.clone()]),
+        ("its settings", settings(&run.transport.settings)),
+        ("memory", vec![run.memory.clone()]),
+        ("settings", settings(&run.settings)),
+        ("hosts", hosts.map(|it| it.name.clone()).collect()),
+        ("machines", machines.collect()),
+        ("pinning", pinnings.collect()),
+        ("notes", run.notes.clone()),
+    ]
 }
 
 pub fn section(inputs: &[Input]) -> Markup {
@@ -73,9 +49,10 @@ pub fn section(inputs: &[Input]) -> Markup {
             h3 { (name(input)) }
             dl {
                 dt { "runs" } dd { (input.runs.len()) }
-                @for (heading, fact) in FACTS {
-                    @let said = BTreeSet::from_iter(input.runs.iter().flat_map(fact).filter(|it| !it.is_empty()));
-                    @if !said.is_empty() { dt { (heading) } dd { (words::list(said)) } }
+                @let runs = input.runs.iter().map(facts).collect_vec();
+                @for (at, (heading, _)) in runs[0].iter().enumerate() {
+                    @let said = BTreeSet::from_iter(runs.iter().flat_map(|it| &it[at].1).filter(|it| !it.is_empty()));
+                    @if !said.is_empty() { dt { (heading) } dd { (words::list(said, MAX_LISTED)) } }
                 }
             }
             @for note in &input.notes { p { (note) } }
@@ -94,12 +71,10 @@ fn numbers(input: &Input) -> Markup {
                 td { (key.size) }
                 @for value in [sample.mean(), min, max] { td { (key.metric.show(value)) } }
                 td { (sample.values.len()) }
-                td { @if let Some(peak) = series.peak { (words::bandwidth(peak)) } }
+                td { @if let Some(peak) = series.peak { (Metric::Bandwidth.show(peak)) } }
             }
         }
     });
-    table(
-        &["test", "bytes", "mean", "min", "max", "runs", "peak"],
-        rows,
-    )
+    let headings = ["test", "bytes", "mean", "min", "max", "runs", "peak"];
+    table(&headings, rows)
 }

@@ -11,14 +11,15 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use measure::metric::Metric;
 use measure::record::sweep::Sweep;
 use measure::store::{self, Format, Outcome};
 
 use crate::comparison::{Comparison, Criteria, Row, Verdict};
 use crate::input::Input;
-use crate::metrics::Metric;
-use crate::{read, words};
+use crate::read;
 
 const MAX_INPUTS: usize = 64;
 /// A longer table or list is cut short, and says so.
@@ -52,10 +53,8 @@ struct Finding {
 
 pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
     if options.files.len() > MAX_INPUTS {
-        return Err(format!(
-            "a page holds at most {MAX_INPUTS} files: put the runs of one test in a directory"
-        )
-        .into());
+        let remedy = "put the runs of one test in a directory";
+        return Err(format!("a page holds at most {MAX_INPUTS} files: {remedy}").into());
     }
     store::check(&options.output, Format::Html)?;
     let inputs = read::inputs(&options.files)?;
@@ -76,15 +75,13 @@ fn name(input: &Input) -> String {
 }
 
 fn page(inputs: &[Input], criteria: Criteria) -> Markup {
-    let tests = |input: &Input| BTreeSet::from_iter(input.metrics.keys().map(|it| it.test.clone()));
     let (mut findings, mut comparisons) = (Vec::new(), Vec::new());
     for (at, new) in inputs.iter().enumerate() {
         findings.push(summary(new));
-        let mut alike = inputs[..at]
-            .iter()
-            .filter(|old| !tests(old).is_disjoint(&tests(new)));
+        let tests = BTreeSet::from_iter(new.metrics.keys().map(|it| &it.test));
+        let is_alike = |old: &&Input| old.metrics.keys().any(|it| tests.contains(&it.test));
         let compare = |old| Some((name(old), Comparison::of([old, new], criteria)?));
-        if let Some((old, comparison)) = alike.find_map(compare) {
+        if let Some((old, comparison)) = inputs[..at].iter().filter(is_alike).find_map(compare) {
             let title = format!("{} against {old}", name(new));
             findings.push(compared(&title, &comparison));
             comparisons.push((title, comparison));
@@ -119,40 +116,28 @@ fn page(inputs: &[Input], criteria: Criteria) -> Markup {
 
 /// What one input shows by itself: a sweep's verdict, or else the best values.
 fn summary(input: &Input) -> Finding {
-    let best = Metric::ALL.into_iter().filter_map(|metric| {
+    let mut best = Metric::BOTH.into_iter().filter_map(|metric| {
         let of_metric = input.metrics.iter().filter(|it| it.0.metric == metric);
         let means = of_metric.map(|(key, series)| (series.sample.mean(), key));
         let (value, key) = match metric {
             Metric::Bandwidth => means.max_by(|a, b| a.0.total_cmp(&b.0)),
             Metric::Latency => means.min_by(|a, b| a.0.total_cmp(&b.0)),
         }?;
-        Some(format!(
-            "best {} {} {}",
-            metric.name(),
-            metric.show(value),
-            key.place()
-        ))
+        let (name, value) = (metric.name(), metric.show(value));
+        Some(format!("best {name} {value} {}", key.place()))
     });
-    let doubts = Vec::from_iter(input.unread.iter().chain(&input.faults).cloned());
-    let doubted = doubts.first().map(|_| Verdict::Inconclusive);
-    let (verdict, headline, lines) = match last_sweep(input) {
-        None => (doubted, words::list(best), doubts),
+    let mut lines = Vec::from_iter(input.unread.iter().chain(&input.faults).cloned());
+    let doubted = lines.first().map(|_| Verdict::Inconclusive);
+    let (verdict, headline) = match last_sweep(input) {
+        None => (doubted, best.join(", ")),
         Some(sweep) if !sweep.faults.is_empty() => {
-            let faults = sweep.faults.iter().map(|it| it.text.clone());
-            (
-                Some(Verdict::Slower),
-                sweep.verdict.clone(),
-                faults.collect(),
-            )
+            lines = sweep.faults.iter().map(|it| it.text.clone()).collect();
+            (Some(Verdict::Slower), sweep.verdict.clone())
         }
-        Some(sweep) => {
-            let doubt = doubted.map_or("", |_| ", but an earlier run failed");
-            (
-                doubted.or(Some(Verdict::Same)),
-                sweep.verdict.clone() + doubt,
-                doubts,
-            )
+        Some(Sweep { verdict, .. }) if doubted.is_some() => {
+            (doubted, format!("{verdict}, but an earlier run failed"))
         }
+        Some(sweep) => (Some(Verdict::Same), sweep.verdict.clone()),
     };
     Finding {
         verdict,
@@ -211,6 +196,6 @@ fn table(headings: &[&str], mut rows: impl Iterator<Item = Markup>) -> Markup {
             }
         }
         @let more = rows.count();
-        @if more > 0 { p .aside { (words::count(more, "more row is", "more rows are")) " not shown." } }
+        @if more > 0 { p .aside { (more) @if more == 1 { " more row is" } @else { " more rows are" } " not shown." } }
     }
 }
