@@ -1,16 +1,23 @@
 //! What a program attaches to a communicator or a datatype: a name, and values by key.
 
-use crate::error::Result;
-use crate::ffi::{Address, CopyFunction, DeleteFunction, Handle, Int};
+use crate::abi::SUCCESS;
+use crate::error::{Failure, Result};
+use crate::ffi::{Address, Handle, Int};
 use crate::library::Mpi;
+use indexmap::IndexMap;
 use std::cell::RefCell;
+
+/// `MPI_Comm_copy_attr_function` and its like. Null copies nothing.
+pub type CopyFunction = extern "C" fn(Handle, Int, Address, Address, &mut Address, &mut Int) -> Int;
+/// `MPI_Comm_delete_attr_function` and its like. Null does nothing.
+pub type DeleteFunction = extern "C" fn(Handle, Int, Address, Address) -> Int;
 
 /// A key stays in its table when it is freed, since attributes may still have it.
 pub struct Key {
     /// The null handle of the kind of object that it is for.
     pub kind: Handle,
-    pub copy: CopyFunction,
-    pub delete: DeleteFunction,
+    pub copy: Option<CopyFunction>,
+    pub delete: Option<DeleteFunction>,
     pub state: Address,
 }
 
@@ -18,39 +25,35 @@ pub struct Key {
 pub struct Attributes {
     pub name: RefCell<Vec<u8>>,
     /// In the order in which they were set.
-    values: RefCell<Vec<(Int, Address)>>,
+    values: RefCell<IndexMap<Int, Address>>,
 }
 
 impl Attributes {
-    pub fn named(name: &str) -> Self {
-        let (name, values) = (RefCell::new(name.into()), RefCell::default());
-        Self { name, values }
-    }
-
     pub fn get(&self, key: Int) -> Option<Address> {
-        let values = self.values.borrow();
-        values.iter().find(|it| it.0 == key).map(|it| it.1)
+        self.values.borrow().get(&key).copied()
     }
 
     pub fn set(&self, mpi: Mpi, owner: Handle, key: Int, value: Address) -> Result {
         self.delete(mpi, owner, key)?;
-        self.values.borrow_mut().push((key, value));
+        self.values.borrow_mut().insert(key, value);
         Ok(())
     }
 
     pub fn delete(&self, mpi: Mpi, owner: Handle, key: Int) -> Result {
         if let Some(value) = self.get(key) {
-            let known = mpi.keys.get(key)?;
-            known.delete.call(mpi, (owner, key, value), known.state)?;
-            self.values.borrow_mut().retain(|it| it.0 != key);
+            let Key { delete, state, .. } = *mpi.keys.get(key)?;
+            if let Some(delete) = delete {
+                call(mpi, "delete", || delete(owner, key, value, state))?;
+            }
+            self.values.borrow_mut().shift_remove(&key);
         }
         Ok(())
     }
 
     /// Deletes them all, the newest first.
     pub fn clear(&self, mpi: Mpi, owner: Handle) -> Result {
-        let newest = || self.values.borrow().last().copied();
-        while let Some((key, _)) = newest() {
+        let newest = || self.values.borrow().keys().last().copied();
+        while let Some(key) = newest() {
             self.delete(mpi, owner, key)?;
         }
         Ok(())
@@ -60,10 +63,22 @@ impl Attributes {
     pub fn copy_to(&self, mpi: Mpi, owner: Handle, duplicate: &Self) -> Result {
         let values = self.values.borrow().clone();
         for (key, value) in values {
-            let known = mpi.keys.get(key)?;
-            let copy = known.copy.call(mpi, (owner, key, value), known.state)?;
-            (duplicate.values.borrow_mut()).extend(copy.map(|copy| (key, copy)));
+            let Key { copy, state, .. } = *mpi.keys.get(key)?;
+            let (mut new, mut keep) = (Address::NULL, 0);
+            if let Some(copy) = copy {
+                let copy = || copy(owner, key, state, value, &mut new, &mut keep);
+                call(mpi, "copy", copy)?;
+            }
+            (duplicate.values.borrow_mut()).extend((keep != 0).then_some((key, new)));
         }
         Ok(())
+    }
+}
+
+fn call(mpi: Mpi, purpose: &str, function: impl FnOnce() -> Int) -> Result {
+    let cause = || format!("an attribute's {purpose} function failed");
+    match mpi.call_back(function) {
+        SUCCESS => Ok(()),
+        code => Err(Failure::new(code, cause)),
     }
 }

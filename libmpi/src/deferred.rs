@@ -2,13 +2,12 @@
 //!
 //! Nothing arrives between calls, so a receive need not be posted before the next call that looks
 //! at messages or requests. If that call waits for these receives in order, they take their messages
-//! straight from the queue pair and never become the driver's requests.
+//! straight from the transport and never become the driver's requests.
 
-use crate::abi::REQUEST_NULL;
-use crate::ffi::{Handle, Statuses};
+use crate::ffi::{Handle, Slice, Status};
 use crate::library::Library;
-use crate::request::SENT;
-use crate::work::{Work, empty_status, status_of};
+use crate::request::pass_sends;
+use crate::work::{Work, status_of};
 use dev_mpi::Envelope;
 use kernel_sim::memory::CallerBytes;
 use std::cell::Cell;
@@ -20,17 +19,6 @@ pub struct Deferred {
     pub handle: Handle,
     pub from: Envelope,
     pub buffer: CallerBytes,
-}
-
-/// Retires the ended sends in `requests` from `index` on, and returns the index after them.
-#[inline(always)]
-fn pass_sends(requests: &[Cell<Handle>], statuses: Statuses, mut index: usize) -> usize {
-    while let Some(request) = requests.get(index).filter(|it| it.get() == SENT) {
-        request.set(REQUEST_NULL);
-        statuses.at(index).set(empty_status);
-        index += 1;
-    }
-    index
 }
 
 impl Library {
@@ -48,7 +36,9 @@ impl Library {
         for it in &deferred[first..] {
             let request =
                 (self.endpoint()).receive(it.from, it.buffer, it.buffer.source().len() as u64);
-            self.requests.set_work(it.handle, Work::Receive(request));
+            self.requests
+                .borrow_mut()
+                .set_work(it.handle, Work::Receive(request));
         }
         deferred.clear();
     }
@@ -56,8 +46,8 @@ impl Library {
     /// Retires the front of `requests` while it is ended sends, and deferred receives whose messages
     /// come at once. Posts the other deferred receives, and counts the retired.
     #[inline(always)]
-    pub fn retire_deferred(&self, requests: &[Cell<Handle>], statuses: Statuses) -> usize {
-        let (deferred, mut retirer) = (self.deferred.borrow(), self.requests.retirer());
+    pub fn retire_deferred(&self, requests: &[Cell<Handle>], statuses: Slice<Status>) -> usize {
+        let (deferred, mut entries) = (self.deferred.borrow(), self.requests.borrow_mut());
         let (mut taken, mut retired) = (0, pass_sends(requests, statuses, 0));
         let all = &deferred[..];
         let is_next = |taken: usize, retired: usize| {
@@ -70,14 +60,16 @@ impl Library {
                 if !from.accepts(envelope) || bytes.len() > buffer.source().len() {
                     return None;
                 }
-                let comm = retirer.free(&requests[retired]);
-                (statuses.at(retired)).set(move || status_of(comm, envelope, bytes.len() as u64));
+                let comm = entries.free(&requests[retired]);
+                statuses
+                    .at(retired)
+                    .report(move || status_of(comm, envelope, bytes.len() as u64));
                 (taken, retired) = (taken + 1, pass_sends(requests, statuses, retired + 1));
                 buffer.sink().part(0, bytes.len()).copy_from(bytes);
                 Some(is_next(taken, retired))
             });
         }
-        drop((deferred, retirer));
+        drop((deferred, entries));
         self.post_deferred_from(taken);
         retired
     }

@@ -2,6 +2,7 @@
 
 use crate::library::Library;
 use crate::scratch::Scratch;
+use crate::work::take;
 use dev_mpi::Request;
 
 pub struct Detached {
@@ -25,7 +26,7 @@ impl Library {
         let ended = std::mem::take(self.endpoint().finished());
         for &key in &ended {
             let Detached { request, copy } = self.detached.borrow_mut().remove(key as usize);
-            self.take(request);
+            take(&mut self.endpoint(), request);
             if let Some((_, share)) = copy {
                 self.attached.used.update(|used| used - share);
             }
@@ -38,6 +39,6 @@ impl Library {
         for (_, detached) in self.detached.borrow().iter() {
             self.endpoint().recall(&detached.request);
         }
-        self.wait_until(|| self.detached.borrow().is_empty());
+        self.wait_until(|| self.detached.borrow().is_empty(), || false);
     }
 }

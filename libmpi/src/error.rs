@@ -1,9 +1,7 @@
 //! Errors, and the codes and strings that C sees of them.
 
 use crate::abi::*;
-use crate::comm::Comm;
-use crate::ffi::Int;
-use std::rc::Rc;
+use std::ffi::c_int as Int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -11,7 +9,7 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 /// An error of a class, with its cause in words. The words are put together off the hot path.
 macro_rules! error {
     ($class:ident, $($words:tt)*) => {
-        $crate::error::Error::new($crate::abi::$class, move || format!($($words)*))
+        $crate::error::Failure::new($crate::abi::$class, move || format!($($words)*))
     };
 }
 
@@ -25,37 +23,26 @@ macro_rules! ensure {
 }
 
 /// One word, so that a result fits in registers.
-#[derive(Clone)]
-pub struct Error(Box<Failure>);
+pub type Error = Box<Failure>;
 
 #[derive(Clone)]
 pub struct Failure {
     /// A class, or a code of the program's own.
     pub class: Int,
     pub cause: String,
-    /// Whose handler hears of it, when the call's arguments do not tell.
-    pub comm: Option<Rc<Comm>>,
+    /// The handles of a communicator and of its error handler, when the call's arguments name none.
+    pub blamed: Option<[Int; 2]>,
 }
 
-impl Error {
+impl Failure {
     #[cold]
     #[inline(never)]
-    pub fn new(class: Int, cause: impl FnOnce() -> String) -> Self {
-        let (cause, comm) = (cause(), None);
-        Self(Box::new(Failure { class, cause, comm }))
-    }
-
-    #[cold]
-    pub fn on(mut self, comm: &Rc<Comm>) -> Self {
-        self.0.comm = Some(comm.clone());
-        self
-    }
-
-    /// The error as one of `class` that has the same cause.
-    pub fn as_class(&self, class: Int) -> Self {
-        let mut error = self.clone();
-        error.0.class = class;
-        error
+    pub fn new(class: Int, cause: impl FnOnce() -> String) -> Error {
+        Box::new(Self {
+            class,
+            cause: cause(),
+            blamed: None,
+        })
     }
 
     /// A code whose string names `call` and the cause.
@@ -64,12 +51,10 @@ impl Error {
     }
 }
 
-impl std::ops::Deref for Error {
-    type Target = Failure;
-
-    fn deref(&self) -> &Failure {
-        &self.0
-    }
+/// A count, which must not be negative.
+#[inline(always)]
+pub fn natural(count: Int) -> Result<usize> {
+    usize::try_from(count).map_err(|_| error!(ERR_COUNT, "the count {count} is negative"))
 }
 
 /// A code of ours is its class, and above these bits the number of its string.

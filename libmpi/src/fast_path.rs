@@ -9,6 +9,7 @@ use crate::datatype::Data;
 use crate::deferred::{Deferred, MAX_DEFERRED_BYTES};
 use crate::ffi::{Choice, Handle, Int};
 use crate::library::Library;
+use crate::request::Kind;
 use crate::work::Work;
 use dev_mpi::{Endpoint, Envelope};
 use kernel_sim::memory::CallerBytes;
@@ -39,7 +40,8 @@ impl Arguments {
 
     #[inline(always)]
     fn source(self, comm: &Comm) -> Option<Envelope> {
-        let exists = ((self.rank as usize) < comm.group.ranks.len() || self.rank == ANY_SOURCE)
+        let exists = ((self.rank as usize) < comm.group.ranks.as_slice().len()
+            || self.rank == ANY_SOURCE)
             && (ANY_TAG..=MAX_TAG).contains(&self.tag);
         exists.then(|| comm.from(self.rank, self.tag as u32))
     }
@@ -80,7 +82,7 @@ impl Arguments {
                 if buffer.source().len() > MAX_DEFERRED_BYTES || mpi.lock.is_needed() {
                     return None;
                 }
-                let handle = mpi.requests.add_plain(Work::None, comm);
+                let handle = mpi.add_request(|| Kind::Plain, Work::None, comm);
                 mpi.deferred.borrow_mut().push(Deferred {
                     handle,
                     from,

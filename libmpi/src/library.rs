@@ -2,20 +2,19 @@
 
 use crate::abi::*;
 use crate::attribute::Key;
-use crate::comm::{Comm, Info};
+use crate::comm::{CONTEXTS, Comm, Info};
 use crate::datatype::{self, Datatype};
 use crate::deferred::Deferred;
 use crate::detached::Detached;
 use crate::error::{Error, Result, codes};
-use crate::ffi::{Allocations, Handle, HandlerFunction, Int, Lock, end_process};
+use crate::ffi::{Allocations, Handle, Int, Lock, end_process};
 use crate::group::Group;
 use crate::op::{self, Op};
 use crate::point::{Attached, Matched};
 use crate::request::Requests;
-use crate::scratch::Pool;
 use crate::table::Table;
 use crate::work::Task;
-use dev_mpi::Endpoint;
+use dev_mpi::{Buffer, Endpoint};
 use kernel_sim::descriptor::above_stdio;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
@@ -30,12 +29,15 @@ use std::time::Duration;
 /// Threads that wait side by side take turns this often, and then nap between turns.
 const QUICK_TURNS: u32 = 1000;
 const NAP: Duration = Duration::from_micros(100);
-/// A program that polls in vain this often lets another rank have its core.
+/// A program that polls this often with no result lets another rank have its core.
 const POLLS_PER_YIELD: u32 = 64;
 
 const FORMAT_KEY: &str = "mpi-format";
 
 pub type Mpi = &'static Library;
+
+/// `MPI_Comm_errhandler_function`. The standard promises it no further arguments.
+pub type HandlerFunction = extern "C" fn(&mut Handle, &mut Int, ...);
 
 /// What happens to an error.
 pub enum Handler {
@@ -62,7 +64,7 @@ pub struct Library {
     pub handlers: Table<Handler>,
     pub keys: Table<Key>,
     pub messages: Table<Matched>,
-    pub requests: Requests,
+    pub requests: RefCell<Requests>,
     pub deferred: RefCell<Vec<Deferred>>,
     /// Unfinished work that goes on whenever the library makes progress.
     pub tasks: RefCell<Vec<Rc<Task>>>,
@@ -71,9 +73,10 @@ pub struct Library {
     /// The last context that this rank gave to a communicator.
     pub last_context: Cell<u32>,
     pub attached: Attached,
-    pub scratch: Pool,
+    /// Temporary buffers that are not in use.
+    pub scratch: RefCell<Vec<Buffer>>,
     pub allocations: RefCell<Allocations>,
-    vain_polls: Cell<u32>,
+    idle_polls: Cell<u32>,
 }
 
 /// How this machine stores the predefined datatypes.
@@ -124,7 +127,8 @@ impl Library {
     pub fn start(thread_level: Int) -> Result<Mpi> {
         let (job, endpoint) = above_stdio(open).map_err(|error| error!(ERR_OTHER, "{error}"))?;
         let (rank, size) = (endpoint.rank(), endpoint.size());
-        let (world, alone) = Comm::predefined(rank, size);
+        let world = Comm::predefined(COMM_WORLD, "MPI_COMM_WORLD", 0..size, rank, 0);
+        let alone = Comm::predefined(COMM_SELF, "MPI_COMM_SELF", rank..rank + 1, rank, CONTEXTS);
         Ok(Box::leak(Box::new(Self {
             lock: Lock::new(thread_level == THREAD_MULTIPLE)
                 .map_err(|error| error!(ERR_OTHER, "{error}"))?,
@@ -137,7 +141,7 @@ impl Library {
             comms: Table::new(COMM_NULL, ERR_COMM, "communicator")
                 .with(COMM_WORLD, world)
                 .with(COMM_SELF, alone),
-            groups: Table::new(GROUP_NULL, ERR_GROUP, "group").with(GROUP_EMPTY, Group::new([])),
+            groups: Table::new(GROUP_NULL, ERR_GROUP, "group").with(GROUP_EMPTY, Group::default()),
             datatypes: datatype::predefined(),
             ops: op::predefined(),
             infos: Table::new(INFO_NULL, ERR_INFO, "info object").with(INFO_ENV, Info::default()),
@@ -147,19 +151,19 @@ impl Library {
                 .with(ERRORS_RETURN, Handler::Return),
             keys: Table::new(KEYVAL_INVALID, ERR_KEYVAL, "attribute key"),
             messages: Table::new(MESSAGE_NULL, ERR_REQUEST, "message"),
-            requests: Requests::default(),
+            requests: RefCell::default(),
             deferred: RefCell::default(),
             tasks: RefCell::default(),
             detached: RefCell::default(),
             has_freed_a_receive: Cell::new(false),
             attached: Attached::default(),
-            scratch: Pool::default(),
+            scratch: RefCell::default(),
             allocations: RefCell::default(),
-            vain_polls: Cell::new(0),
+            idle_polls: Cell::new(0),
         })))
     }
 
-    /// Finishes the freed requests, closes the endpoint, and takes leave of the launcher.
+    /// Finishes the freed requests, closes the endpoint, and disconnects from the launcher.
     pub fn stop(&self) {
         self.finish_detached();
         self.endpoint.take();
@@ -175,24 +179,32 @@ impl Library {
     /// Takes an error in `call` to its handler, and returns its code.
     #[cold]
     #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "entry points then need no drop glue")]
     pub fn raise(&'static self, call: &str, comm: Handle, error: Error) -> Int {
-        let blamed = error.comm.clone().or_else(|| self.comms.get(comm).ok());
+        let comm = self.comms.get(comm).unwrap_or_else(|_| self.world());
         let code = error.code(call);
-        self.handle(&blamed.unwrap_or_else(|| self.world()), code);
+        self.handle(error.blamed.unwrap_or(comm.handles()), code);
         code
     }
 
-    /// Calls the error handler of `comm`.
-    pub fn handle(&'static self, comm: &Comm, code: Int) {
-        match self.handlers.get(comm.handler.get()).as_deref() {
+    /// Calls an error handler on behalf of `comm`.
+    pub fn handle(&self, [mut comm, handler]: [Handle; 2], mut code: Int) {
+        match self.handlers.get(handler).as_deref() {
             Ok(Handler::Return) => {}
-            Ok(Handler::Call(function)) => function.call(self, comm.handle.get(), code),
+            Ok(Handler::Call(function)) => self.call_back(|| function(&mut comm, &mut code)),
             _ => {
                 let known = codes().describe(code).ok().filter(|it| !it.1.is_empty());
                 let (class, why) = known.unwrap_or((code, format!("error {code}")));
                 self.abort(&why, class.max(1))
             }
         }
+    }
+
+    /// Runs a function of the program's, without the lock, since it may make calls of its own.
+    pub fn call_back<R>(&self, function: impl FnOnce() -> R) -> R {
+        let result = self.lock.released(function);
+        self.post_deferred();
+        result
     }
 
     pub fn world(&self) -> Rc<Comm> {
@@ -228,26 +240,20 @@ impl Library {
         if !is_over {
             self.endpoint().keep_waiting();
         }
-        self.vain_polls
+        self.idle_polls
             .update(|polls| if busy || is_over { 0 } else { polls + 1 });
-        if self.vain_polls.get() == POLLS_PER_YIELD {
-            self.vain_polls.set(0);
+        if self.idle_polls.get() == POLLS_PER_YIELD {
+            self.idle_polls.set(0);
             self.fail_deserted(requests);
             self.lock.released(thread::yield_now);
         }
         is_over
     }
 
-    /// Makes progress until `is_over`.
-    #[inline(always)]
-    pub fn wait_until(&self, is_over: impl FnMut() -> bool) {
-        self.wait_or_settle(is_over, || false);
-    }
-
-    /// As [`wait_until`](Self::wait_until). If the wait grows long, `settle` may end it, and says
+    /// Makes progress until `is_over`. If the wait grows long, `settle` may end it, and says
     /// whether it did. It must leave alone what another thread could end.
     #[inline(always)]
-    pub fn wait_or_settle(&self, mut is_over: impl FnMut() -> bool, settle: impl Fn() -> bool) {
+    pub fn wait_until(&self, mut is_over: impl FnMut() -> bool, settle: impl Fn() -> bool) {
         let (mut idle, mut turns) = (Idle::default(), 0);
         while !is_over() {
             if self.progress() {

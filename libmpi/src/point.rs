@@ -122,7 +122,7 @@ impl Library {
             "the send needs {cost} bytes of attached buffer, and {free} are free"
         );
         let mut scratch = data.set_aside(self);
-        if let Some(request) = self.send(to, Data::of(&mut scratch)) {
+        if let Some(request) = self.send(to, Data::of(scratch.bytes())) {
             used.set(used.get() + cost);
             self.detach(request, Some((scratch, cost)));
         }

@@ -4,20 +4,19 @@ use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Elements;
 use crate::error::{Error, Result};
-use crate::ffi::{Handle, Statuses};
+use crate::ffi::{Handle, Out, Slice, Status};
 use crate::library::{Library, Mpi};
 use crate::point::Transfer;
 use crate::table::{handle_of, index_of};
 use crate::work::{Task, Work, empty_status, status_of, take};
-use dev_mpi::Status;
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefMut};
 use std::rc::Rc;
 
 /// The handle of every send that ended as it started. It needs no entry.
 pub const SENT: Handle = 0x6c00_0001;
 
 /// What a request is, besides its work.
-enum Kind {
+pub enum Kind {
     /// There is no request. This is the index of the next free entry, or of the end.
     Free(u32),
     Plain,
@@ -51,7 +50,7 @@ impl Entry {
         };
         of_task
             .unwrap_or(result)
-            .map_err(|error| error.on(&self.comm))
+            .map_err(|error| self.comm.blame(error))
     }
 }
 
@@ -59,8 +58,8 @@ impl Entry {
 /// sending a short message.
 #[derive(Default)]
 pub struct Requests {
-    entries: RefCell<Vec<Entry>>,
-    first_free: Cell<u32>,
+    entries: Vec<Entry>,
+    first_free: u32,
 }
 
 /// How far a request has come.
@@ -74,85 +73,29 @@ pub enum Stage {
 
 impl Requests {
     #[inline(always)]
-    fn entry(&self, handle: Handle) -> Option<RefMut<'_, Entry>> {
-        let index = index_of(REQUEST_NULL, handle);
-        let entry = RefMut::filter_map(self.entries.borrow_mut(), |all| all.get_mut(index));
-        entry
-            .ok()
-            .filter(|entry| !matches!(entry.kind, Kind::Free(_)))
+    pub fn set_work(&mut self, handle: Handle, work: Work) {
+        self.entries[index_of(REQUEST_NULL, handle)].work = work;
     }
 
-    #[inline(always)]
-    fn insert(&self, kind: impl FnOnce() -> Kind, work: Work, comm: &Rc<Comm>) -> Handle {
-        let (mut entries, index) = (self.entries.borrow_mut(), self.first_free.get() as usize);
-        let entry = match entries.get_mut(index) {
-            Some(entry) if Rc::ptr_eq(&entry.comm, comm) => entry,
-            _ => prepare(&mut entries, index, comm),
-        };
-        let Kind::Free(next) = entry.kind else {
-            unreachable!("the list holds free entries");
-        };
-        self.first_free.set(next);
-        // A free entry holds nothing, and dropping that would cost a call.
-        std::mem::forget(std::mem::replace(&mut entry.kind, kind()));
-        entry.work = work;
-        handle_of(REQUEST_NULL, index)
-    }
-
-    #[inline(always)]
-    pub fn retirer(&self) -> Retirer<'_> {
-        Retirer {
-            entries: RefMut::map(self.entries.borrow_mut(), Vec::as_mut_slice),
-            first_free: &self.first_free,
-        }
-    }
-
-    #[inline(always)]
-    pub fn add(&self, work: Work, comm: &Rc<Comm>) -> Handle {
-        match work {
-            Work::None => SENT,
-            _ => self.add_plain(work, comm),
-        }
-    }
-
-    #[inline(always)]
-    pub fn add_plain(&self, work: Work, comm: &Rc<Comm>) -> Handle {
-        self.insert(|| Kind::Plain, work, comm)
-    }
-
-    #[inline(always)]
-    pub fn set_work(&self, handle: Handle, work: Work) {
-        self.entries.borrow_mut()[index_of(REQUEST_NULL, handle)].work = work;
-    }
-
-    pub fn add_task(&self, task: Rc<Task>, comm: Rc<Comm>) -> Handle {
-        self.insert(|| Kind::Task(task), Work::None, &comm)
-    }
-
-    pub fn add_persistent(&self, transfer: Transfer, buffer: Elements, comm: &Rc<Comm>) -> Handle {
-        self.insert(
-            || Kind::Persistent(Rc::new((transfer, buffer)), false),
-            Work::None,
-            comm,
-        )
-    }
-}
-
-/// The requests, borrowed once for a long list of them.
-pub struct Retirer<'a> {
-    entries: RefMut<'a, [Entry]>,
-    first_free: &'a Cell<u32>,
-}
-
-impl Retirer<'_> {
     /// Frees the entry of `request`, whose work has been taken, and gives its communicator.
     #[inline(always)]
     pub fn free(&mut self, request: &Cell<Handle>) -> &Comm {
         let index = index_of(REQUEST_NULL, request.replace(REQUEST_NULL));
         let entry = &mut self.entries[index];
-        entry.kind = Kind::Free(self.first_free.replace(index as u32));
+        entry.kind = Kind::Free(std::mem::replace(&mut self.first_free, index as u32));
         &entry.comm
     }
+}
+
+/// Retires the ended sends in `requests` from `index` on, and returns the index after them.
+#[inline(always)]
+pub fn pass_sends(requests: &[Cell<Handle>], statuses: Slice<Status>, mut index: usize) -> usize {
+    while let Some(request) = requests.get(index).filter(|it| it.get() == SENT) {
+        request.set(REQUEST_NULL);
+        statuses.at(index).report(empty_status);
+        index += 1;
+    }
+    index
 }
 
 /// Gives the free entry at `index`, which may be the end, another communicator.
@@ -173,8 +116,33 @@ fn unknown(handle: Handle) -> Error {
 
 impl Library {
     #[inline(always)]
+    fn entry(&self, handle: Handle) -> Option<RefMut<'_, Entry>> {
+        let index = index_of(REQUEST_NULL, handle);
+        let entry = RefMut::filter_map(self.requests.borrow_mut(), |it| it.entries.get_mut(index));
+        entry.ok().filter(|it| !matches!(it.kind, Kind::Free(_)))
+    }
+
+    #[inline(always)]
+    pub fn add_request(&self, kind: impl FnOnce() -> Kind, work: Work, comm: &Rc<Comm>) -> Handle {
+        let requests = &mut *self.requests.borrow_mut();
+        let index = requests.first_free as usize;
+        let entry = match requests.entries.get_mut(index) {
+            Some(entry) if Rc::ptr_eq(&entry.comm, comm) => entry,
+            _ => prepare(&mut requests.entries, index, comm),
+        };
+        let Kind::Free(next) = entry.kind else {
+            unreachable!("the list holds free entries");
+        };
+        requests.first_free = next;
+        // Skip Drop: a free entry holds nothing, and its glue would cost a call.
+        std::mem::forget(std::mem::replace(&mut entry.kind, kind()));
+        entry.work = work;
+        handle_of(REQUEST_NULL, index)
+    }
+
+    #[inline(always)]
     pub fn stage(&self, handle: Handle) -> Result<Stage> {
-        match (handle, self.requests.entry(handle)) {
+        match (handle, self.entry(handle)) {
             (SENT, _) => Ok(Stage::Over),
             (REQUEST_NULL, _) => Ok(Stage::Inactive),
             (_, None) => Err(unknown(handle)),
@@ -188,125 +156,109 @@ impl Library {
 
     #[inline(always)]
     pub fn is_busy(&self, handle: Handle) -> bool {
-        (self.requests.entry(handle)).is_some_and(|entry| !entry.is_over(self))
+        (self.entry(handle)).is_some_and(|entry| !entry.is_over(self))
     }
 
-    /// Whether only this rank's further calls could end a request.
-    pub fn is_stuck(&self, handle: Handle) -> bool {
-        let entry = self.requests.entry(handle);
-        let request = entry.as_ref().and_then(|entry| entry.work.request());
-        request.is_some_and(|request| self.endpoint().is_stuck(request))
+    /// For a caller that is blocked until one of `requests` ends: ends one if no other rank will,
+    /// and says whether it did.
+    pub fn settle_one_of(&self, requests: &[Cell<Handle>]) -> bool {
+        let entry = |handle| self.entry(handle).expect("it is busy");
+        let is_stuck = |work: &Work| {
+            work.request()
+                .is_some_and(|it| self.endpoint().is_stuck(it))
+        };
+        let busy = requests
+            .iter()
+            .map(Cell::get)
+            .filter(|&it| self.is_busy(it));
+        let are_stuck = busy.clone().all(|it| is_stuck(&entry(it).work));
+        // A send that is copied aside is no failure, so those go first.
+        let first = busy.max_by_key(|&it| matches!(entry(it).work, Work::Send(_)));
+        are_stuck && first.is_some_and(|it| self.settle_request(it))
     }
 
-    pub fn is_send(&self, handle: Handle) -> bool {
-        (self.requests.entry(handle)).is_some_and(|entry| matches!(entry.work, Work::Send(_)))
-    }
-
-    /// Ends a request that [is stuck](Self::is_stuck), and says whether it did.
-    pub fn settle_request(&self, handle: Handle) -> bool {
-        (self.requests.entry(handle)).is_some_and(|entry| self.settle(&entry.work, &entry.comm))
+    fn settle_request(&self, handle: Handle) -> bool {
+        (self.entry(handle)).is_some_and(|entry| self.settle(&entry.work, &entry.comm))
     }
 
     /// Fails the wildcard receives among `requests` that have no sender left, and says whether
     /// there were any.
     pub fn fail_deserted(&self, requests: &[Cell<Handle>]) -> bool {
-        let entries = requests
-            .iter()
-            .filter_map(|it| self.requests.entry(it.get()));
+        let entries = requests.iter().filter_map(|it| self.entry(it.get()));
         let failed = entries.filter(|entry| self.fail_if_deserted(&entry.work, &entry.comm));
         failed.count() > 0
     }
 
-    pub fn wait_for(&self, handle: Handle) {
-        self.wait_or_settle(|| !self.is_busy(handle), || self.settle_request(handle));
-    }
-
     /// Reports on a request that is not busy, and leaves it as it is.
-    pub fn inspect(&self, handle: Handle, status: Statuses) -> Result {
-        let Some(entry) = self.requests.entry(handle) else {
-            status.set(empty_status);
+    pub fn inspect(&self, handle: Handle, status: Out<Status>) -> Result {
+        let Some(entry) = self.entry(handle) else {
+            status.report(empty_status);
             return Ok(());
         };
         entry.verdict(self.report(&entry.work, &entry.comm, status))
     }
 
-    /// Retires the plain requests at the front of `requests` that have ended well, which is most of
-    /// a long list, and counts them.
+    /// Retires `requests` from `index` on while they are plain and have ended well, which is most
+    /// of a long list. Returns the index after them.
     #[inline(never)]
-    pub fn retire_ended(&self, requests: &[Cell<Handle>], statuses: Statuses) -> usize {
-        let (mut retirer, mut endpoint) = (self.requests.retirer(), self.endpoint());
-        for (index, request) in requests.iter().enumerate() {
-            let Some(entry) = retirer
-                .entries
-                .get_mut(index_of(REQUEST_NULL, request.get()))
-            else {
-                if request.get() != SENT {
-                    return index;
-                }
-                request.set(REQUEST_NULL);
-                statuses.at(index).set(empty_status);
-                continue;
-            };
-            let (Kind::Plain, Work::Receive(receive)) = (&entry.kind, &entry.work) else {
-                return index;
-            };
-            if endpoint
-                .outcome(receive)
-                .is_none_or(|it| it.status != Status::Ok)
-            {
-                return index;
-            }
-            if let Work::Receive(receive) = std::mem::take(&mut entry.work) {
-                let (outcome, comm) = (take(&mut endpoint, receive), retirer.free(request));
-                (statuses.at(index)).set(move || status_of(comm, outcome.envelope, outcome.bytes));
-            }
+    pub fn retire_ended(
+        &self,
+        requests: &[Cell<Handle>],
+        statuses: Slice<Status>,
+        mut index: usize,
+    ) -> usize {
+        let (mut all, mut endpoint) = (self.requests.borrow_mut(), self.endpoint());
+        while let Some(request) = requests.get(index)
+            && let Some(entry) = all.entries.get_mut(index_of(REQUEST_NULL, request.get()))
+            && let (Kind::Plain, Work::Receive(receive)) = (&entry.kind, &entry.work)
+            && (endpoint.outcome(receive)).is_some_and(|it| it.status == dev_mpi::Status::Ok)
+            && let Work::Receive(receive) = std::mem::take(&mut entry.work)
+        {
+            let (outcome, comm) = (take(&mut endpoint, receive), all.free(request));
+            (statuses.at(index)).report(move || status_of(comm, outcome.envelope, outcome.bytes));
+            index = pass_sends(requests, statuses, index + 1);
         }
-        requests.len()
+        index
     }
 
     /// Waits for a request, reports on it, and frees it or makes it inactive.
-    pub fn retire(&self, request: &Cell<Handle>, status: Statuses) -> Result {
+    pub fn retire(&self, request: &Cell<Handle>, status: Out<Status>) -> Result {
         let handle = request.get();
-        self.wait_for(handle);
-        if let Some(mut entry) = self.requests.entry(handle) {
+        self.wait_until(|| !self.is_busy(handle), || self.settle_request(handle));
+        if let Some(mut entry) = self.entry(handle) {
             let result = self.conclude(std::mem::take(&mut entry.work), &entry.comm, status);
             let result = entry.verdict(result);
             if let Kind::Persistent(_, is_active) = &mut entry.kind {
                 *is_active = false;
             } else {
                 drop(entry);
-                self.requests.retirer().free(request);
+                self.requests.borrow_mut().free(request);
             }
             return result;
         }
         match handle {
-            REQUEST_NULL => status.set_error(SUCCESS),
+            REQUEST_NULL => status.report_error(SUCCESS),
             SENT => request.set(REQUEST_NULL),
             _ => return Err(unknown(handle)),
         }
-        status.set(empty_status);
+        status.report(empty_status);
         Ok(())
     }
 
     /// Starts a persistent request.
     pub fn restart(self: Mpi, handle: Handle) -> Result {
-        let entry = || self.requests.entry(handle).ok_or_else(|| unknown(handle));
-        let (plan, comm) = match &*entry()? {
-            Entry {
-                kind: Kind::Persistent(plan, false),
-                comm,
-                ..
-            } => (plan.clone(), comm.clone()),
-            other => {
-                return Err(
-                    error!(ERR_REQUEST, "the request is active, or not persistent").on(&other.comm),
-                );
-            }
+        let entry = || self.entry(handle).ok_or_else(|| unknown(handle));
+        let stopped = entry()?;
+        let Kind::Persistent(plan, false) = &stopped.kind else {
+            let error = error!(ERR_REQUEST, "the request is active, or not persistent");
+            return Err(stopped.comm.blame(error));
         };
+        let (plan, comm) = (plan.clone(), stopped.comm.clone());
+        drop(stopped);
         let work = plan.0.start(self, &comm, plan.1.data());
         self.endpoint().release();
         let mut entry = entry()?;
-        entry.work = work.map_err(|error| error.on(&comm))?;
+        entry.work = work.map_err(|error| comm.blame(error))?;
         entry.kind = Kind::Persistent(plan, true);
         Ok(())
     }
@@ -315,7 +267,7 @@ impl Library {
     pub fn cancel(&self, handle: Handle) -> Result {
         let is_active = self.stage(handle)? != Stage::Inactive;
         ensure!(is_active, ERR_REQUEST, "the request is not active");
-        let entry = self.requests.entry(handle);
+        let entry = self.entry(handle);
         if let Some(request) = entry.as_ref().and_then(|entry| entry.work.request()) {
             self.endpoint().recall(request);
         }
@@ -327,7 +279,7 @@ impl Library {
         if request.get() == SENT {
             request.set(REQUEST_NULL);
         } else {
-            let entry = self.requests.entry(request.get());
+            let entry = self.entry(request.get());
             let mut entry = entry.ok_or_else(|| unknown(request.get()))?;
             if matches!(entry.work, Work::Receive(_)) {
                 self.has_freed_a_receive.set(true);
@@ -336,7 +288,7 @@ impl Library {
                 self.detach(it, None);
             }
             drop(entry);
-            self.requests.retirer().free(request);
+            self.requests.borrow_mut().free(request);
         }
         self.endpoint().flush();
         Ok(())

@@ -3,18 +3,13 @@
 use crate::library::Mpi;
 use dev_mpi::{Buffer, Kind};
 use kernel_sim::memory::MIN_DEVICE_BYTES;
-use std::cell::RefCell;
-use std::ops::{Deref, DerefMut};
 
 const MAX_KEPT: usize = 4;
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
-#[derive(Default)]
-pub struct Pool(RefCell<Vec<Buffer>>);
-
 /// Bytes of no particular value, which go back to the pool when dropped.
 pub struct Scratch {
-    pool: &'static Pool,
+    mpi: Mpi,
     buffer: Buffer,
     len: usize,
 }
@@ -23,26 +18,15 @@ impl Scratch {
     /// Running out of memory ends the job, as peers may be waiting.
     #[inline]
     pub fn new(mpi: Mpi, len: usize) -> Self {
-        let pool = &mpi.scratch;
         let suits = |kept: &Buffer| (len..len.saturating_mul(4) + 4096).contains(&kept.len());
-        let mut kept = pool.0.borrow_mut();
+        let mut kept = mpi.scratch.borrow_mut();
         let found = kept.iter().rposition(suits);
         let buffer = found.map_or_else(|| allocate(mpi, len), |index| kept.remove(index));
-        Self { pool, buffer, len }
+        Self { mpi, buffer, len }
     }
-}
 
-impl Deref for Scratch {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.buffer[..self.len]
-    }
-}
-
-impl DerefMut for Scratch {
     #[inline]
-    fn deref_mut(&mut self) -> &mut [u8] {
+    pub fn bytes(&mut self) -> &mut [u8] {
         &mut self.buffer[..self.len]
     }
 }
@@ -64,7 +48,7 @@ fn allocate(mpi: Mpi, len: usize) -> Buffer {
 impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
-        let mut kept = self.pool.0.borrow_mut();
+        let mut kept = self.mpi.scratch.borrow_mut();
         if self.buffer.len() <= MAX_KEPT_BYTES {
             if kept.len() == MAX_KEPT {
                 kept.remove(0);

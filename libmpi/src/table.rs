@@ -1,6 +1,6 @@
 //! Objects by handle.
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Failure, Result};
 use crate::ffi::{Handle, Int};
 use slab::Slab;
 use std::cell::RefCell;
@@ -64,20 +64,10 @@ impl<T> Table<T> {
         )
     }
 
-    /// As [`lend`](Self::lend), but a bad handle is an error.
-    #[inline(always)]
-    pub fn peek<R>(&self, handle: Handle, look: impl FnOnce(&Rc<T>) -> Result<R>) -> Result<R> {
-        let looked = self.lend(
-            handle,
-            #[inline(always)]
-            |object| Some(look(object)),
-        );
-        looked.unwrap_or_else(|| Err(self.unknown(handle)))
-    }
-
     #[inline(always)]
     pub fn get(&self, handle: Handle) -> Result<Rc<T>> {
-        self.peek(handle, |object| Ok(object.clone()))
+        let object = self.lend(handle, |object| Some(object.clone()));
+        object.ok_or_else(|| self.unknown(handle))
     }
 
     pub fn add(&self, object: T) -> Handle {
@@ -93,12 +83,12 @@ impl<T> Table<T> {
         self.get(handle)?;
         let removed = (self.made.borrow_mut()).try_remove(index_of(self.null, handle));
         let cause = || format!("a predefined {} cannot be freed", self.noun);
-        removed.ok_or_else(|| Error::new(self.class, cause))
+        removed.ok_or_else(|| Failure::new(self.class, cause))
     }
 
     #[cold]
     fn unknown(&self, handle: Handle) -> Error {
-        Error::new(self.class, || match handle == self.null {
+        Failure::new(self.class, || match handle == self.null {
             true => format!("the {} is null", self.noun),
             false => format!("{handle:#x} is no {}", self.noun),
         })

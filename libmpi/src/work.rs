@@ -3,7 +3,7 @@
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::error::{Error, Result};
-use crate::ffi::{Int, Status, Statuses};
+use crate::ffi::{Int, Out, Status};
 use crate::library::Library;
 use dev_mpi::{Completion, Endpoint, Outcome, Request};
 use std::cell::{OnceCell, RefCell};
@@ -20,7 +20,7 @@ pub fn step<T>(work: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Option<T> 
     }
 }
 
-/// Work of several steps that goes on behind the program's back.
+/// Work of several steps that goes on in the background, during the program's other calls.
 pub struct Task {
     work: RefCell<Pin<Box<dyn Future<Output = Result>>>>,
     pub result: OnceCell<Result>,
@@ -135,62 +135,43 @@ impl Library {
 
     /// Tells how `work`, which is over, went.
     #[inline(always)]
-    pub fn report(&self, work: &Work, comm: &Comm, status: Statuses) -> Result {
+    pub fn report(&self, work: &Work, comm: &Comm, status: Out<Status>) -> Result {
         let outcome = work.request().and_then(|it| self.endpoint().outcome(it));
-        match (work, outcome.unwrap_or_default()) {
-            (_, outcome) if outcome.status == dev_mpi::Status::Cancelled => {
-                status.set(|| Status::new(ANY_SOURCE, ANY_TAG, 0, true));
-                Ok(())
-            }
-            (Work::Receive(_), outcome) => self.report_receive(outcome, comm, status),
-            (Work::FromNobody, _) => {
-                status.set(status_from_nobody);
-                Ok(())
-            }
-            (Work::None | Work::Send(_), outcome) => {
-                status.set(empty_status);
-                self.verdict(outcome)
-            }
+        let outcome = outcome.unwrap_or_default();
+        if outcome.status == dev_mpi::Status::Cancelled {
+            status.report(|| Status::new(ANY_SOURCE, ANY_TAG, 0, true));
+            return Ok(());
         }
-    }
-
-    #[inline(always)]
-    pub fn report_receive(&self, outcome: Outcome, comm: &Comm, status: Statuses) -> Result {
-        let Outcome {
-            envelope, bytes, ..
-        } = outcome;
-        status.set(
+        status.report(
             #[inline(always)]
-            move || status_of(comm, envelope, bytes),
+            || match work {
+                Work::Receive(_) => status_of(comm, outcome.envelope, outcome.bytes),
+                Work::FromNobody => status_from_nobody(),
+                Work::None | Work::Send(_) => empty_status(),
+            },
         );
         self.verdict(outcome)
     }
 
     /// Reports on `work`, which is over, and forgets it.
     #[inline(always)]
-    pub fn conclude(&self, work: Work, comm: &Comm, status: Statuses) -> Result {
+    pub fn conclude(&self, work: Work, comm: &Comm, status: Out<Status>) -> Result {
         let result = self.report(&work, comm, status);
         if let Work::Send(request) | Work::Receive(request) = work {
-            self.take(request);
+            take(&mut self.endpoint(), request);
         }
         result
     }
 
     /// Waits for work that has no handle.
     #[inline(always)]
-    pub fn complete(&self, work: Work, comm: &Comm, status: Statuses) -> Result {
-        self.wait_or_settle(
+    pub fn complete(&self, work: Work, comm: &Comm, status: Out<Status>) -> Result {
+        self.wait_until(
             #[inline(always)]
             || self.is_over(&work),
             || self.settle(&work, comm),
         );
         self.conclude(work, comm, status)
-    }
-
-    /// See [`take`].
-    #[inline(always)]
-    pub fn take(&self, request: Request) -> Outcome {
-        take(&mut self.endpoint(), request)
     }
 
     #[inline(always)]

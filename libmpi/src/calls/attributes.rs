@@ -1,9 +1,8 @@
 //! Attributes and names of communicators and datatypes.
 
 use super::*;
-use crate::attribute::Key;
+use crate::attribute::{CopyFunction, DeleteFunction, Key};
 use crate::comm::MAX_TAG;
-use crate::ffi::{CopyFunction, DeleteFunction};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 /// The value of a predefined key, if it is one: a pointer to a number, if it is set.
@@ -37,8 +36,8 @@ fn check_key(mpi: Mpi, key: Int, kind: Handle) -> Result<Int> {
 macro_rules! attribute_calls {
     ($table:ident, $kind:ident: $create:ident $free:ident $set:ident $get:ident $delete:ident) => {
         calls! {
-            fn $create(mpi, copy: CopyFunction, delete: DeleteFunction, key: Out<Int>,
-                       state: Address) {
+            fn $create(mpi, copy: Option<CopyFunction>, delete: Option<DeleteFunction>,
+                       key: Out<Int>, state: Address) {
                 key.set(mpi.keys.add(Key { kind: $kind, copy, delete, state }))
             }
 
@@ -83,9 +82,9 @@ macro_rules! name_calls {
                 Ok(())
             }
 
-            fn $get(mpi, owner: Handle, name: Text, len: Out<Int>) on owner {
+            fn $get(mpi, owner: Handle, name: Array<u8>[MAX_OBJECT_NAME], len: Out<Int>) on owner {
                 let object = mpi.$table.get(owner)?;
-                len.set(name.write(MAX_OBJECT_NAME, &*object.attributes.name.borrow())?)
+                len.set(name.write_text(&*object.attributes.name.borrow())?)
             }
         }
     };

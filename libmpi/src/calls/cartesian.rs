@@ -1,23 +1,27 @@
 //! Cartesian topologies. Ranks keep their order.
 
+use super::comms::split;
 use super::*;
-use crate::comm::{Comm, split};
+use crate::comm::Comm;
 use crate::grid::{Axis, coordinates, neighbour, rank_at};
-use std::cmp::Ordering;
+
+fn dimensions(mpi: Mpi, comm: Handle) -> Result<Int> {
+    Ok(mpi.comms.get(comm)?.grid()?.len() as Int)
+}
 
 /// Checks a grid's arguments, and says whether it has a place for this rank.
 fn read_grid(
     comm: &Comm,
     count: Int,
-    lens: Array<Int>,
-    periods: Array<Int>,
+    lens: Slice<Int>,
+    periods: Slice<Int>,
 ) -> Result<(Vec<Axis>, bool)> {
     ensure!(
         count >= 0,
         ERR_DIMS,
         "the number of dimensions, {count}, is negative"
     );
-    let (lens, size) = (lens.read(count)?, comm.group.size());
+    let (lens, size) = (lens.read()?, comm.group.size());
     ensure!(
         lens.iter().all(|&len| len > 0),
         ERR_DIMS,
@@ -31,7 +35,7 @@ fn read_grid(
         ERR_ARG,
         "a grid of {places} does not fit in {size} ranks"
     );
-    let axes = std::iter::zip(lens, periods.read(count)?);
+    let axes = std::iter::zip(lens, periods.read()?);
     let axes = axes.map(|(len, period)| Axis {
         len,
         periodic: period != 0,
@@ -46,53 +50,45 @@ fn balanced(product: Int, count: usize) -> Option<Vec<Int>> {
     let mut divisors = Vec::from_iter(low.flat_map(|divisor| [divisor, product / divisor]));
     divisors.sort_unstable();
     divisors.dedup();
-    let mut best = None;
-    search(&divisors, product, count, &mut Vec::new(), &mut best);
-    best
+    search(&divisors, product, count, &[], None)
 }
 
-/// Tries each way to go on from `chosen` with `count` of `divisors` that make `product`.
+/// Tries each way to extend `chosen` by `count` of `divisors` that make `product`, and returns the
+/// best of those and `best`.
 fn search(
     divisors: &[Int],
     product: Int,
     count: usize,
-    chosen: &mut Vec<Int>,
-    best: &mut Option<Vec<Int>>,
-) {
-    let spread = |factors: &[Int]| {
-        factors
-            .first()
-            .map(|first| first - factors[factors.len() - 1])
-    };
-    if best
-        .as_ref()
-        .is_some_and(|best| spread(chosen) > spread(best))
-    {
-        return;
-    }
+    chosen: &[Int],
+    mut best: Option<Vec<Int>>,
+) -> Option<Vec<Int>> {
+    let spread = |factors: &[Int]| Some(factors.first()? - factors.last()?);
     if product == 1 {
-        let factors = [&chosen[..], &vec![1; count]].concat();
-        let fills_better = |best: &[Int]| factors.iter().rev().gt(best.iter().rev());
-        best.take_if(|best| match spread(&factors).cmp(&spread(best)) {
-            Ordering::Equal => fills_better(best),
-            order => order.is_lt(),
-        });
-        best.get_or_insert(factors);
-        return;
+        let factors = [chosen, &vec![1; count]].concat();
+        let cost = |it: &Vec<Int>| (spread(it), Vec::from_iter(it.iter().rev().map(|it| -it)));
+        return best.into_iter().chain([factors]).min_by_key(cost);
     }
     for (index, &next) in divisors.iter().enumerate() {
         if product % next == 0 && next.saturating_pow(count as u32) >= product {
-            chosen.push(next);
-            search(&divisors[..=index], product / next, count - 1, chosen, best);
-            chosen.pop();
+            let chosen = [chosen, &[next]].concat();
+            if best.as_ref().is_none_or(|it| spread(&chosen) <= spread(it)) {
+                best = search(
+                    &divisors[..=index],
+                    product / next,
+                    count - 1,
+                    &chosen,
+                    best,
+                );
+            }
         }
     }
+    best
 }
 
 calls! {
-    fn Dims_create(_mpi, ranks: Int, count: Int, lens: Array<Int>) {
+    fn Dims_create(_mpi, ranks: Int, count: Int, lens: Array<Int>[count]) {
         ensure!(count >= 0 && ranks > 0, ERR_DIMS, "{ranks} ranks make no {count} dimensions");
-        let lens = lens.cells(count)?;
+        let lens = lens.cells()?;
         let (free, fixed): (Vec<_>, Vec<_>) = lens.iter().partition(|len| len.get() == 0);
         let left = fixed.iter().try_fold(ranks, |left, len| {
             (len.get() > 0 && left % len.get() == 0).then(|| left / len.get())
@@ -103,27 +99,27 @@ calls! {
         Ok(())
     }
 
-    fn Cart_create(mpi, comm: Handle, count: Int, lens: Array<Int>, periods: Array<Int>,
-                   _reorder: Int, out: Out<Handle>) on comm {
+    fn Cart_create(mpi, comm: Handle, count: Int, lens: Array<Int>[count],
+                   periods: Array<Int>[count], _reorder: Int, out: Out<Handle>) on comm {
         let comm = mpi.comms.get(comm)?;
         let (grid, has_place) = read_grid(&comm, count, lens, periods)?;
         out.fill(|| split(mpi, &comm, has_place.then_some(0), 0, Some(grid)))
     }
 
-    fn Cart_map(mpi, comm: Handle, count: Int, lens: Array<Int>, periods: Array<Int>,
+    fn Cart_map(mpi, comm: Handle, count: Int, lens: Array<Int>[count], periods: Array<Int>[count],
                 rank: Out<Int>) on comm {
         let comm = mpi.comms.get(comm)?;
         let (_, has_place) = read_grid(&comm, count, lens, periods)?;
         rank.set(if has_place { comm.rank as Int } else { UNDEFINED })
     }
 
-    fn Cart_sub(mpi, comm: Handle, keep: Array<Int>, out: Out<Handle>) on comm {
+    fn Cart_sub(mpi, comm: Handle, keep: Array<Int>[dimensions(mpi, comm)?],
+                out: Out<Handle>) on comm {
         let comm = mpi.comms.get(comm)?;
         let grid = comm.grid()?;
         let (mut kept, mut colour) = (Vec::new(), 0);
         let place = coordinates(grid, comm.rank as Int);
-        let keep = keep.read(grid.len() as Int)?;
-        for ((axis, coordinate), keep) in grid.iter().zip(place).zip(keep) {
+        for ((axis, coordinate), keep) in grid.iter().zip(place).zip(keep.read()?) {
             match keep {
                 0 => colour = colour * axis.len + coordinate,
                 _ => kept.push(*axis),
@@ -139,29 +135,29 @@ calls! {
     }
 
     fn Cartdim_get(mpi, comm: Handle, count: Out<Int>) on comm {
-        count.set(mpi.comms.get(comm)?.grid()?.len() as Int)
+        count.set(dimensions(mpi, comm)?)
     }
 
-    fn Cart_get(mpi, comm: Handle, room: Int, lens: Array<Int>, periods: Array<Int>,
-                place: Array<Int>) on comm {
+    fn Cart_get(mpi, comm: Handle, room: Int, lens: Array<Int>[room], periods: Array<Int>[room],
+                place: Array<Int>[room]) on comm {
         let comm = mpi.comms.get(comm)?;
         let grid = comm.grid()?;
-        lens.write(room, &Vec::from_iter(grid.iter().map(|axis| axis.len)))?;
-        periods.write(room, &Vec::from_iter(grid.iter().map(|axis| axis.periodic.into())))?;
-        place.write(room, &coordinates(grid, comm.rank as Int))
+        lens.write(&Vec::from_iter(grid.iter().map(|axis| axis.len)))?;
+        periods.write(&Vec::from_iter(grid.iter().map(|axis| axis.periodic.into())))?;
+        place.write(&coordinates(grid, comm.rank as Int))
     }
 
-    fn Cart_coords(mpi, comm: Handle, rank: Int, room: Int, place: Array<Int>) on comm {
+    fn Cart_coords(mpi, comm: Handle, rank: Int, room: Int, place: Array<Int>[room]) on comm {
         let comm = mpi.comms.get(comm)?;
         comm.group.member(rank)?;
-        place.write(room, &coordinates(comm.grid()?, rank))
+        place.write(&coordinates(comm.grid()?, rank))
     }
 
-    fn Cart_rank(mpi, comm: Handle, place: Array<Int>, rank: Out<Int>) on comm {
+    fn Cart_rank(mpi, comm: Handle, place: Array<Int>[dimensions(mpi, comm)?],
+                 rank: Out<Int>) on comm {
         let comm = mpi.comms.get(comm)?;
-        let grid = comm.grid()?;
-        let place = place.read(grid.len() as Int)?;
-        let found = rank_at(grid, place.iter().map(|&coordinate| coordinate.into()));
+        let place = place.read()?;
+        let found = rank_at(comm.grid()?, place.iter().map(|&coordinate| coordinate.into()));
         rank.set(found.ok_or_else(|| error!(ERR_ARG, "{place:?} is outside the grid"))?)
     }
 

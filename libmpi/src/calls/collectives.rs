@@ -3,16 +3,17 @@
 use super::*;
 use crate::collective::{Blocks, Team};
 use crate::datatype::{Data, Elements};
-use crate::ffi::UserFunction;
-use crate::op::{Op, Operands, Reduction};
+use crate::op::{Op, Operands, Reduction, UserFunction};
 
 /// Defines a collective's blocking and non-blocking calls. Their last arguments, the communicator
 /// and the request, are added here. The first block checks the others, and the second is awaited.
 macro_rules! collectives {
-    ($(fn $blocking:ident, $immediate:ident($team:ident $(, $argument:ident: $type:ty)*)
+    ($(fn $blocking:ident, $immediate:ident
+       ($team:ident $(, $argument:ident: $type:ty $([$len:expr])?)*)
        { $($check:tt)* } then $algorithm:block)*) => {$(calls! {
         fn $blocking(mpi $(, $argument: $type)*, comm: Handle) on comm {
             let $team = &Team::new(mpi, mpi.comms.get(comm)?);
+            $($(bind_length!($argument[$len]);)?)*
             $($check)*
             $team.complete($algorithm)
         }
@@ -21,6 +22,7 @@ macro_rules! collectives {
             let team = Team::new(mpi, mpi.comms.get(comm)?);
             #[allow(unused_variables, reason = "a barrier checks nothing")]
             let $team = &team;
+            $($(bind_length!($argument[$len]);)?)*
             $($check)*
             request.fill(|| Ok(team.spawn(async move |$team| $algorithm.await)))
         }
@@ -66,10 +68,7 @@ fn shares(
     let total =
         total.map_err(|_| error!(ERR_COUNT, "the counts add up to more than an int holds"))?;
     let counts = (total, Some(count(team.rank)));
-    Ok((
-        Operands::new(Reduction::new(team.mpi, datatype, op)?, buffers, counts)?,
-        edges,
-    ))
+    Operands::new(team.mpi, datatype, op, buffers, counts).map(|of| (of, edges))
 }
 
 collectives! {
@@ -85,15 +84,16 @@ collectives! {
         let mine = own(team, (input, in_count, in_type), team.rank == root)?;
         let all = || Blocks::even(team.mpi, team.size, (output, out_count, out_type));
         let all = when(team.rank == root, all)?;
-    } then { team.gather(data(&mine), all.as_ref(), root) }
+    } then { team.gather_linear(data(&mine), all.as_ref(), root) }
 
     fn Gatherv, Igatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
-                         counts: Array<Int>, at: Array<Int>, out_type: Handle, root: Int) {
+                         counts: Array<Int>[team.size], at: Array<Int>[team.size], out_type: Handle,
+                         root: Int) {
         let root = team.root(root)?;
         let mine = own(team, (input, in_count, in_type), team.rank == root)?;
-        let all = || Blocks::varied(team.mpi, team.size, (output, counts, at, out_type));
+        let all = || Blocks::varied(team.mpi, (output, counts, at, out_type));
         let all = when(team.rank == root, all)?;
-    } then { team.gather(data(&mine), all.as_ref(), root) }
+    } then { team.gather_linear(data(&mine), all.as_ref(), root) }
 
     fn Scatter, Iscatter(team, input: Choice, in_count: Int, in_type: Handle,
                          output: Choice, out_count: Int, out_type: Handle, root: Int) {
@@ -101,16 +101,16 @@ collectives! {
         let all = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
         let all = when(team.rank == root, all)?;
         let mine = own(team, (output, out_count, out_type), team.rank == root)?;
-    } then { team.scatter(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
+    } then { team.scatter_linear(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
 
-    fn Scatterv, Iscatterv(team, input: Choice, counts: Array<Int>, at: Array<Int>,
-                           in_type: Handle, output: Choice, out_count: Int, out_type: Handle,
-                           root: Int) {
+    fn Scatterv, Iscatterv(team, input: Choice, counts: Array<Int>[team.size],
+                           at: Array<Int>[team.size], in_type: Handle, output: Choice,
+                           out_count: Int, out_type: Handle, root: Int) {
         let root = team.root(root)?;
-        let all = || Blocks::varied(team.mpi, team.size, (input, counts, at, in_type));
+        let all = || Blocks::varied(team.mpi, (input, counts, at, in_type));
         let all = when(team.rank == root, all)?;
         let mine = own(team, (output, out_count, out_type), team.rank == root)?;
-    } then { team.scatter(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
+    } then { team.scatter_linear(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
 
     fn Allgather, Iallgather(team, input: Choice, in_count: Int, in_type: Handle,
                              output: Choice, out_count: Int, out_type: Handle) {
@@ -118,11 +118,11 @@ collectives! {
         let all = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
     } then { team.allgather(data(&mine), |rank| all.of(rank)) }
 
-    fn Allgatherv, Iallgatherv(team, input: Choice, in_count: Int, in_type: Handle,
-                               output: Choice, counts: Array<Int>, at: Array<Int>,
+    fn Allgatherv, Iallgatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
+                               counts: Array<Int>[team.size], at: Array<Int>[team.size],
                                out_type: Handle) {
         let mine = own(team, (input, in_count, in_type), true)?;
-        let all = Blocks::varied(team.mpi, team.size, (output, counts, at, out_type))?;
+        let all = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
     } then { team.allgather(data(&mine), |rank| all.of(rank)) }
 
     fn Alltoall, Ialltoall(team, input: Choice, in_count: Int, in_type: Handle,
@@ -132,20 +132,22 @@ collectives! {
         let incoming = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
     } then { team.alltoall(outgoing.as_ref(), &incoming) }
 
-    fn Alltoallv, Ialltoallv(team, input: Choice, in_counts: Array<Int>, in_at: Array<Int>,
-                             in_type: Handle, output: Choice, out_counts: Array<Int>,
-                             out_at: Array<Int>, out_type: Handle) {
-        let outgoing = || Blocks::varied(team.mpi, team.size, (input, in_counts, in_at, in_type));
+    fn Alltoallv, Ialltoallv(team, input: Choice, in_counts: Array<Int>[team.size],
+                             in_at: Array<Int>[team.size], in_type: Handle, output: Choice,
+                             out_counts: Array<Int>[team.size], out_at: Array<Int>[team.size],
+                             out_type: Handle) {
+        let outgoing = || Blocks::varied(team.mpi, (input, in_counts, in_at, in_type));
         let outgoing = when(!input.is_in_place(), outgoing)?;
-        let incoming = Blocks::varied(team.mpi, team.size, (output, out_counts, out_at, out_type))?;
+        let incoming = Blocks::varied(team.mpi, (output, out_counts, out_at, out_type))?;
     } then { team.alltoall(outgoing.as_ref(), &incoming) }
 
-    fn Alltoallw, Ialltoallw(team, input: Choice, in_counts: Array<Int>, in_at: Array<Int>,
-                             in_types: Array<Handle>, output: Choice, out_counts: Array<Int>,
-                             out_at: Array<Int>, out_types: Array<Handle>) {
-        let outgoing = || Blocks::mixed(team.mpi, team.size, (input, in_counts, in_at, in_types));
+    fn Alltoallw, Ialltoallw(team, input: Choice, in_counts: Array<Int>[team.size],
+                             in_at: Array<Int>[team.size], in_types: Array<Handle>[team.size],
+                             output: Choice, out_counts: Array<Int>[team.size],
+                             out_at: Array<Int>[team.size], out_types: Array<Handle>[team.size]) {
+        let outgoing = || Blocks::mixed(team.mpi, (input, in_counts, in_at, in_types));
         let outgoing = when(!input.is_in_place(), outgoing)?;
-        let incoming = Blocks::mixed(team.mpi, team.size, (output, out_counts, out_at, out_types))?;
+        let incoming = Blocks::mixed(team.mpi, (output, out_counts, out_at, out_types))?;
     } then { team.alltoall(outgoing.as_ref(), &incoming) }
 
     fn Neighbor_allgather, Ineighbor_allgather(team, input: Choice, in_count: Int, in_type: Handle,
@@ -156,10 +158,10 @@ collectives! {
 
     fn Neighbor_allgatherv, Ineighbor_allgatherv(team, input: Choice, in_count: Int,
                                                  in_type: Handle, output: Choice,
-                                                 counts: Array<Int>, at: Array<Int>,
-                                                 out_type: Handle) {
+                                                 counts: Array<Int>[team.degree()?],
+                                                 at: Array<Int>[team.degree()?], out_type: Handle) {
         let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
-        let incoming = Blocks::varied(team.mpi, sides.len(), (output, counts, at, out_type))?;
+        let incoming = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
     } then { team.neighbour_alltoall_linear(&sides, |_| mine.data(), &incoming) }
 
     fn Neighbor_alltoall, Ineighbor_alltoall(team, input: Choice, in_count: Int, in_type: Handle,
@@ -169,41 +171,44 @@ collectives! {
         let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
     } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
 
-    fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Choice, in_counts: Array<Int>,
-                                               in_at: Array<Int>, in_type: Handle, output: Choice,
-                                               counts: Array<Int>, at: Array<Int>,
-                                               out_type: Handle) {
+    fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Choice,
+                                               in_counts: Array<Int>[team.degree()?],
+                                               in_at: Array<Int>[team.degree()?], in_type: Handle,
+                                               output: Choice, counts: Array<Int>[team.degree()?],
+                                               at: Array<Int>[team.degree()?], out_type: Handle) {
         let sides = team.sides()?;
-        let outgoing = Blocks::varied(team.mpi, sides.len(), (input, in_counts, in_at, in_type))?;
-        let incoming = Blocks::varied(team.mpi, sides.len(), (output, counts, at, out_type))?;
+        let outgoing = Blocks::varied(team.mpi, (input, in_counts, in_at, in_type))?;
+        let incoming = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
     } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
 
-    fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Choice, in_counts: Array<Int>,
-                                               in_at: Array<Aint>, in_types: Array<Handle>,
-                                               output: Choice, counts: Array<Int>,
-                                               at: Array<Aint>, out_types: Array<Handle>) {
+    fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Choice,
+                                               in_counts: Array<Int>[team.degree()?],
+                                               in_at: Array<Aint>[team.degree()?],
+                                               in_types: Array<Handle>[team.degree()?],
+                                               output: Choice, counts: Array<Int>[team.degree()?],
+                                               at: Array<Aint>[team.degree()?],
+                                               out_types: Array<Handle>[team.degree()?]) {
         let sides = team.sides()?;
-        let outgoing = Blocks::mixed(team.mpi, sides.len(), (input, in_counts, in_at, in_types))?;
-        let incoming = Blocks::mixed(team.mpi, sides.len(), (output, counts, at, out_types))?;
+        let outgoing = Blocks::mixed(team.mpi, (input, in_counts, in_at, in_types))?;
+        let incoming = Blocks::mixed(team.mpi, (output, counts, at, out_types))?;
     } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
 
     fn Reduce, Ireduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle, root: Int) {
         let root = team.root(root)?;
         let results = (team.rank == root).then_some(count);
-        let reduction = Reduction::new(team.mpi, datatype, op)?;
-        let of = Operands::new(reduction, (input, output), (count, results))?;
+        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, results))?;
     } then { team.reduce(&of, root) }
 
     fn Allreduce, Iallreduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                              op: Handle) {
-        let reduction = Reduction::new(team.mpi, datatype, op)?;
-        let of = Operands::new(reduction, (input, output), (count, Some(count)))?;
+        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
     } then { team.allreduce(&of) }
 
-    fn Reduce_scatter, Ireduce_scatter(team, input: Choice, output: Choice, counts: Array<Int>,
-                                       datatype: Handle, op: Handle) {
-        let counts = counts.cells(team.size as Int)?;
+    fn Reduce_scatter, Ireduce_scatter(team, input: Choice, output: Choice,
+                                       counts: Array<Int>[team.size], datatype: Handle,
+                                       op: Handle) {
+        let counts = counts.cells()?;
         let (of, edges) = shares(team, (input, output), |rank| counts[rank].get(), datatype, op)?;
     } then { team.reduce_scatter(&of, &edges) }
 
@@ -214,16 +219,14 @@ collectives! {
 
     fn Scan, Iscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                    op: Handle) {
-        let reduction = Reduction::new(team.mpi, datatype, op)?;
-        let of = Operands::new(reduction, (input, output), (count, Some(count)))?;
-    } then { team.scan(&of, true) }
+        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
+    } then { team.scan_recursive_doubling(&of, true) }
 
     fn Exscan, Iexscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle) {
         let results = if team.rank == 0 { 0 } else { count };
-        let reduction = Reduction::new(team.mpi, datatype, op)?;
-        let of = Operands::new(reduction, (input, output), (count, Some(results)))?;
-    } then { team.scan(&of, false) }
+        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, Some(results)))?;
+    } then { team.scan_recursive_doubling(&of, false) }
 }
 
 calls! {
@@ -242,8 +245,8 @@ calls! {
     }
 
     fn Reduce_local(mpi, left: Choice, right: Choice, count: Int, datatype: Handle, op: Handle) {
-        let reduction = Reduction::new(mpi, datatype, op)?;
-        let (left, right) = (reduction.check(left, count)?, reduction.check(right, count)?);
+        let (reduction, of) = (Reduction::new(mpi, datatype, op)?, mpi.datatypes.get(datatype)?);
+        let (left, right) = (of.check(left, count)?, of.check(right, count)?);
         reduction.combine(mpi, [&left, &right, &right]);
         Ok(())
     }

@@ -2,16 +2,74 @@
 
 use super::*;
 use crate::collective::Team;
-use crate::comm::{Comm, MAX_TAG, check_tag, create, split};
+use crate::comm::{Comm, MAX_TAG, check_tag};
+use crate::grid::Axis;
+use crate::group::Group;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-/// Makes a duplicate that is still to be introduced, and the team to do that.
+/// Learns the other members' contexts. `team` has the same members in the same order.
+async fn exchange_contexts(comm: &Comm, team: &Team) {
+    let contexts = team.share(comm.context.to_be_bytes()).await;
+    for (known, context) in std::iter::zip(&comm.contexts, contexts) {
+        known.set(u32::from_be_bytes(context));
+    }
+}
+
+/// Makes a communicator of `group`, whose members all call this with one `tag`, and gives its
+/// handle. Other ranks of `parent` get the null handle.
+fn create(
+    mpi: Mpi,
+    parent: &Comm,
+    group: Rc<Group>,
+    tag: u32,
+    grid: Option<Vec<Axis>>,
+) -> Result<Handle> {
+    let is_subgroup = group.ranks.is_subset(&parent.group.ranks);
+    ensure!(
+        is_subgroup,
+        ERR_GROUP,
+        "the group is not within the communicator"
+    );
+    if !group.ranks.contains(&mpi.rank) {
+        return Ok(COMM_NULL);
+    }
+    let team = Team::new(mpi, Rc::new(parent.within(mpi, group.clone(), tag)));
+    let child = parent.child(mpi, group, grid)?;
+    team.complete(exchange_contexts(&child, &team))?;
+    Ok(child.handle.get())
+}
+
+/// Makes a communicator of the ranks that give the same `colour`, in the order of their keys.
+pub fn split(
+    mpi: Mpi,
+    parent: &Rc<Comm>,
+    colour: Option<u64>,
+    key: Int,
+    grid: Option<Vec<Axis>>,
+) -> Result<Handle> {
+    let team = Team::new(mpi, parent.clone());
+    let wish = [colour.is_some().into(), colour.unwrap_or(0), key as u64].map(u64::to_be_bytes);
+    let wishes = team.complete(team.share(wish))?;
+    let is_with_us = |&rank: &usize| colour.is_some() && wishes[rank][..2] == wish[..2];
+    let mut ranks: Vec<_> = (0..parent.size()).filter(is_with_us).collect();
+    ranks.sort_by_key(|&rank| i64::from_be_bytes(wishes[rank][2]));
+    let ranks = ranks.iter().map(|&rank| parent.group.ranks[rank]).collect();
+    create(
+        mpi,
+        parent,
+        Rc::new(Group { ranks }),
+        parent.next_tag(),
+        grid,
+    )
+}
+
+/// Makes a duplicate that has yet to exchange contexts, and the team to do that.
 fn duplicate(mpi: Mpi, comm: Handle, out: Out<Handle>) -> Result<(Rc<Comm>, Team)> {
     let parent = mpi.comms.get(comm)?;
     out.set(COMM_NULL)?;
     let child = parent.child(mpi, parent.group.clone(), parent.grid.clone())?;
     if let Err(error) = parent.attributes.copy_to(mpi, comm, &child.attributes) {
-        free(mpi, child.handle.get())?;
+        free(mpi, &child).map_err(|error| child.blame(error))?;
         return Err(error);
     }
     out.set(child.handle.get())?;
@@ -20,17 +78,15 @@ fn duplicate(mpi: Mpi, comm: Handle, out: Out<Handle>) -> Result<(Rc<Comm>, Team
 
 fn duplicate_now(mpi: Mpi, comm: Handle, out: Out<Handle>) -> Result {
     let (child, team) = duplicate(mpi, comm, out)?;
-    team.complete(child.introduce(&team))
+    team.complete(exchange_contexts(&child, &team))
 }
 
-fn free(mpi: Mpi, handle: Handle) -> Result {
-    let comm = mpi.comms.get(handle)?;
+fn free(mpi: Mpi, comm: &Comm) -> Result {
+    let handle = comm.handle.get();
     if handle != COMM_WORLD && handle != COMM_SELF {
-        comm.attributes
-            .clear(mpi, handle)
-            .map_err(|error| error.on(&comm))?;
+        comm.attributes.clear(mpi, handle)?;
     }
-    mpi.comms.remove(handle).map_err(|error| error.on(&comm))?;
+    mpi.comms.remove(handle)?;
     comm.handle.set(COMM_NULL);
     Ok(())
 }
@@ -67,7 +123,7 @@ calls! {
     fn Comm_idup(mpi, comm: Handle, out: Out<Handle>, request: Out<Handle>) on comm {
         request.fill(|| {
             let (child, team) = duplicate(mpi, comm, out)?;
-            Ok(team.spawn(async move |team| child.introduce(team).await))
+            Ok(team.spawn(async move |team| exchange_contexts(&child, team).await))
         })
     }
 
@@ -95,9 +151,10 @@ calls! {
         out.fill(|| split(mpi, &mpi.comms.get(comm)?, colour, key, None))
     }
 
-    fn Comm_free(mpi, comm: Out<Handle>) {
-        free(mpi, comm.get()?)?;
-        comm.set(COMM_NULL)
+    fn Comm_free(mpi, handle: Out<Handle>) {
+        let comm = mpi.comms.get(handle.get()?)?;
+        free(mpi, &comm).map_err(|error| comm.blame(error))?;
+        handle.set(COMM_NULL)
     }
 
     // There are no inter-communicators, and no job is spawned.

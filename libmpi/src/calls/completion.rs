@@ -2,16 +2,15 @@
 
 use super::*;
 use crate::error::Error;
-use crate::ffi::Status;
-use crate::request::Stage;
+use crate::request::{Stage, pass_sends};
 use crate::work::empty_status;
 use std::cell::Cell;
 
 /// Retires each of `requests`, with the statuses in the same order.
-fn retire_each(mpi: Mpi, requests: &[Cell<Handle>], statuses: Statuses) -> Result {
+fn retire_each(mpi: Mpi, requests: &[Cell<Handle>], statuses: Slice<Status>) -> Result {
     let (mut index, mut failures) = (mpi.retire_deferred(requests, statuses), Vec::new());
     while index < requests.len() {
-        index += mpi.retire_ended(&requests[index..], statuses.at(index));
+        index = mpi.retire_ended(requests, statuses, pass_sends(requests, statuses, index));
         let Some(request) = requests.get(index) else {
             break;
         };
@@ -28,15 +27,16 @@ fn retire_each(mpi: Mpi, requests: &[Cell<Handle>], statuses: Statuses) -> Resul
 }
 
 #[cold]
-fn in_statuses(failures: &[(usize, Error)], statuses: Statuses, count: usize) -> Error {
-    (0..count).for_each(|index| statuses.at(index).set_error(SUCCESS));
+fn in_statuses(failures: &[(usize, Error)], statuses: Slice<Status>, count: usize) -> Error {
+    (0..count).for_each(|index| statuses.at(index).report_error(SUCCESS));
     for (index, error) in failures {
-        statuses.at(*index).set_error(error.code("a request"));
+        statuses.at(*index).report_error(error.code("a request"));
     }
-    match &failures[0].1 {
-        bad_handle if bad_handle.class == ERR_REQUEST => bad_handle.clone(),
-        first => first.as_class(ERR_IN_STATUS),
+    let mut first = failures[0].1.clone();
+    if first.class != ERR_REQUEST {
+        first.class = ERR_IN_STATUS;
     }
+    first
 }
 
 /// The indices of the first `most` requests that are over, after a wait for one or a single poll.
@@ -65,16 +65,8 @@ fn find_over(
         !matches!(&found, Ok(Some(over)) if over.is_empty())
     };
     if wait {
-        let busy = || requests.iter().map(Cell::get).filter(|&it| mpi.is_busy(it));
-        let are_stuck = || busy().all(|it| mpi.is_stuck(it));
-        // A send that is copied aside is no failure, so those go first.
-        let settle = || {
-            are_stuck()
-                && busy()
-                    .max_by_key(|&it| mpi.is_send(it))
-                    .is_some_and(|it| mpi.settle_request(it))
-        };
-        mpi.wait_or_settle(is_over, || mpi.fail_deserted(requests) || settle());
+        let settle = || mpi.fail_deserted(requests) || mpi.settle_one_of(requests);
+        mpi.wait_until(is_over, settle);
     } else {
         mpi.poll(requests, is_over);
     }
@@ -87,7 +79,7 @@ fn any(
     requests: &[Cell<Handle>],
     index: Out<Int>,
     flag: Option<Out<Int>>,
-    status: Statuses,
+    status: Out<Status>,
 ) -> Result {
     status.check()?;
     let over = find_over(mpi, requests, 1, flag.is_none())?;
@@ -98,7 +90,7 @@ fn any(
     })?;
     mpi.endpoint().flush();
     if over.is_none() {
-        status.set(empty_status);
+        status.report(empty_status);
     }
     first.map_or(Ok(()), |first| {
         mpi.retire(&requests[first as usize], status)
@@ -108,16 +100,16 @@ fn any(
 fn some(
     mpi: Mpi,
     requests: &[Cell<Handle>],
-    (count, indices): (Out<Int>, Array<Int>),
-    statuses: Statuses,
+    (count, indices): (Out<Int>, Slice<Int>),
+    statuses: Slice<Status>,
     wait: bool,
 ) -> Result {
     let Some(over) = find_over(mpi, requests, usize::MAX, wait)? else {
         return count.set(UNDEFINED);
     };
-    statuses.check()?;
+    statuses.at(0).check()?;
     count.set(over.len() as Int)?;
-    indices.write(Int::MAX, &over)?;
+    indices.write(&over)?;
     let originals = over.iter().map(|&index| &requests[index as usize]);
     let chosen: Vec<_> = originals.clone().cloned().collect();
     let result = retire_each(mpi, &chosen, statuses);
@@ -134,7 +126,7 @@ fn test(mpi: Mpi, requests: &[Cell<Handle>], flag: Out<Int>) -> Result<bool> {
     flag.set(is_over.into()).map(|()| is_over)
 }
 
-fn elements(mpi: Mpi, status: Statuses, datatype: Handle) -> Result<Count> {
+fn elements(mpi: Mpi, status: Out<Status>, datatype: Handle) -> Result<Count> {
     let elements = mpi
         .datatypes
         .get(datatype)?
@@ -143,34 +135,33 @@ fn elements(mpi: Mpi, status: Statuses, datatype: Handle) -> Result<Count> {
     Ok(elements.map_or(UNDEFINED.into(), |elements| elements as Count))
 }
 
-fn set_elements(mpi: Mpi, status: Statuses, datatype: Handle, elements: Count) -> Result {
+fn set_elements(mpi: Mpi, status: Out<Status>, datatype: Handle, elements: Count) -> Result {
     let (old, datatype) = (status.get()?, mpi.datatypes.get(datatype)?);
     let bytes = u64::try_from(elements)
         .ok()
         .and_then(|count| datatype.form.bytes_in(count));
     let bytes = bytes.ok_or_else(|| error!(ERR_COUNT, "{elements} elements cannot be counted"))?;
-    status.set(|| Status::new(old.source, old.tag, bytes, old.is_cancelled()));
+    status.report(|| Status::new(old.source, old.tag, bytes, old.is_cancelled()));
     Ok(())
 }
 
 deferring_calls! {
-    fn Wait(mpi, request: Out<Handle>, status: Statuses) {
+    fn Wait(mpi, request: Out<Handle>, status: Out<Status>) {
         let request = status.check().and(request.cell())?;
         mpi.endpoint().flush();
-        match mpi.retire_deferred(std::slice::from_ref(request), status) {
+        match mpi.retire_deferred(std::slice::from_ref(request), status.into()) {
             0 => mpi.retire(request, status),
             _ => Ok(()),
         }
     }
 
-    fn Waitall(mpi, count: Int, requests: Array<Handle>, statuses: Statuses) {
-        retire_each(mpi, requests.cells(count)?, statuses)
+    fn Waitall(mpi, count: Int, requests: Array<Handle>[count], statuses: Array<Status>[count]) {
+        retire_each(mpi, requests.cells()?, statuses)
     }
 }
 
 calls! {
-
-    fn Test(mpi, request: Out<Handle>, flag: Out<Int>, status: Statuses) {
+    fn Test(mpi, request: Out<Handle>, flag: Out<Int>, status: Out<Status>) {
         let request = status.check().and(request.cell())?;
         match test(mpi, std::slice::from_ref(request), flag)? {
             true => mpi.retire(request, status),
@@ -178,7 +169,7 @@ calls! {
         }
     }
 
-    fn Request_get_status(mpi, request: Handle, flag: Out<Int>, status: Statuses) {
+    fn Request_get_status(mpi, request: Handle, flag: Out<Int>, status: Out<Status>) {
         status.check().and(mpi.stage(request))?;
         match test(mpi, &[Cell::new(request)], flag)? {
             true => mpi.inspect(request, status),
@@ -186,39 +177,41 @@ calls! {
         }
     }
 
-    fn Testall(mpi, count: Int, requests: Array<Handle>, flag: Out<Int>, statuses: Statuses) {
-        let requests = requests.cells(count)?;
+    fn Testall(mpi, count: Int, requests: Array<Handle>[count], flag: Out<Int>,
+               statuses: Array<Status>[count]) {
+        let requests = requests.cells()?;
         match test(mpi, requests, flag)? {
             true => retire_each(mpi, requests, statuses),
             false => Ok(()),
         }
     }
 
-    fn Waitany(mpi, count: Int, requests: Array<Handle>, index: Out<Int>, status: Statuses) {
-        any(mpi, requests.cells(count)?, index, None, status)
+    fn Waitany(mpi, count: Int, requests: Array<Handle>[count], index: Out<Int>,
+               status: Out<Status>) {
+        any(mpi, requests.cells()?, index, None, status)
     }
 
-    fn Testany(mpi, count: Int, requests: Array<Handle>, index: Out<Int>, flag: Out<Int>,
-               status: Statuses) {
-        any(mpi, requests.cells(count)?, index, Some(flag), status)
+    fn Testany(mpi, count: Int, requests: Array<Handle>[count], index: Out<Int>, flag: Out<Int>,
+               status: Out<Status>) {
+        any(mpi, requests.cells()?, index, Some(flag), status)
     }
 
-    fn Waitsome(mpi, count: Int, requests: Array<Handle>, ended: Out<Int>, indices: Array<Int>,
-                statuses: Statuses) {
-        some(mpi, requests.cells(count)?, (ended, indices), statuses, true)
+    fn Waitsome(mpi, count: Int, requests: Array<Handle>[count], ended: Out<Int>,
+                indices: Array<Int>[count], statuses: Array<Status>[count]) {
+        some(mpi, requests.cells()?, (ended, indices), statuses, true)
     }
 
-    fn Testsome(mpi, count: Int, requests: Array<Handle>, ended: Out<Int>, indices: Array<Int>,
-                statuses: Statuses) {
-        some(mpi, requests.cells(count)?, (ended, indices), statuses, false)
+    fn Testsome(mpi, count: Int, requests: Array<Handle>[count], ended: Out<Int>,
+                indices: Array<Int>[count], statuses: Array<Status>[count]) {
+        some(mpi, requests.cells()?, (ended, indices), statuses, false)
     }
 
     fn Start(mpi, request: Out<Handle>) {
         mpi.restart(request.get()?)
     }
 
-    fn Startall(mpi, count: Int, requests: Array<Handle>) {
-        requests.cells(count)?.iter().try_for_each(|request| mpi.restart(request.get()))
+    fn Startall(mpi, count: Int, requests: Array<Handle>[count]) {
+        requests.cells()?.iter().try_for_each(|request| mpi.restart(request.get()))
     }
 
     fn Cancel(mpi, request: Out<Handle>) {
@@ -229,36 +222,36 @@ calls! {
         mpi.abandon(request.cell()?)
     }
 
-    fn Test_cancelled(_mpi, status: Statuses, flag: Out<Int>) {
+    fn Test_cancelled(_mpi, status: Out<Status>, flag: Out<Int>) {
         flag.set(status.get()?.is_cancelled().into())
     }
 
-    fn Status_set_cancelled(_mpi, status: Statuses, flag: Int) {
+    fn Status_set_cancelled(_mpi, status: Out<Status>, flag: Int) {
         let old = status.get()?;
-        status.set(|| Status::new(old.source, old.tag, old.bytes(), flag != 0));
+        status.report(|| Status::new(old.source, old.tag, old.bytes(), flag != 0));
         Ok(())
     }
 
-    fn Get_count(mpi, status: Statuses, datatype: Handle, count: Out<Int>) {
+    fn Get_count(mpi, status: Out<Status>, datatype: Handle, count: Out<Int>) {
         let size = mpi.datatypes.get(datatype)?.form.size() as u64;
         let bytes = status.get()?.bytes();
         let whole = bytes.is_multiple_of(size).then(|| bytes / size.max(1));
         count.set(whole.map_or(UNDEFINED, narrow))
     }
 
-    fn Get_elements(mpi, status: Statuses, datatype: Handle, count: Out<Int>) {
+    fn Get_elements(mpi, status: Out<Status>, datatype: Handle, count: Out<Int>) {
         count.set(narrow(elements(mpi, status, datatype)?))
     }
 
-    fn Get_elements_x(mpi, status: Statuses, datatype: Handle, count: Out<Count>) {
+    fn Get_elements_x(mpi, status: Out<Status>, datatype: Handle, count: Out<Count>) {
         count.set(elements(mpi, status, datatype)?)
     }
 
-    fn Status_set_elements(mpi, status: Statuses, datatype: Handle, count: Int) {
+    fn Status_set_elements(mpi, status: Out<Status>, datatype: Handle, count: Int) {
         set_elements(mpi, status, datatype, count.into())
     }
 
-    fn Status_set_elements_x(mpi, status: Statuses, datatype: Handle, count: Count) {
+    fn Status_set_elements_x(mpi, status: Out<Status>, datatype: Handle, count: Count) {
         set_elements(mpi, status, datatype, count)
     }
 }

@@ -122,42 +122,42 @@ calls! {
         })
     }
 
-    fn Type_indexed(mpi, count: Int, lens: Array<Int>, at: Array<Int>, old: Handle,
+    fn Type_indexed(mpi, count: Int, lens: Array<Int>[count], at: Array<Int>[count], old: Handle,
                     out: Out<Handle>) {
-        let (lens, at) = (&lens.read(count)?, &at.read(count)?);
+        let (lens, at) = (&lens.read()?, &at.read()?);
         make(mpi, (COMBINER_INDEXED, &[&[count], lens, at], &[], &[old]), out, |of| {
             indexed(of, lens, at)
         })
     }
 
-    fn Type_create_indexed_block(mpi, count: Int, len: Int, at: Array<Int>, old: Handle,
+    fn Type_create_indexed_block(mpi, count: Int, len: Int, at: Array<Int>[count], old: Handle,
                                  out: Out<Handle>) {
-        let at = &at.read(count)?;
+        let at = &at.read()?;
         make(mpi, (COMBINER_INDEXED_BLOCK, &[&[count, len], at], &[], &[old]), out, |of| {
             indexed(of, &[len], at)
         })
     }
 
-    fn Type_create_hindexed(mpi, count: Int, lens: Array<Int>, at: Array<Aint>, old: Handle,
-                            out: Out<Handle>) {
-        let (lens, at) = (&lens.read(count)?, &at.read(count)?);
+    fn Type_create_hindexed(mpi, count: Int, lens: Array<Int>[count], at: Array<Aint>[count],
+                            old: Handle, out: Out<Handle>) {
+        let (lens, at) = (&lens.read()?, &at.read()?);
         make(mpi, (COMBINER_HINDEXED, &[&[count], lens], at, &[old]), out, |of| {
             blocks(of, lens, at)
         })
     }
 
-    fn Type_create_hindexed_block(mpi, count: Int, len: Int, at: Array<Aint>, old: Handle,
+    fn Type_create_hindexed_block(mpi, count: Int, len: Int, at: Array<Aint>[count], old: Handle,
                                   out: Out<Handle>) {
-        let at = &at.read(count)?;
+        let at = &at.read()?;
         make(mpi, (COMBINER_HINDEXED_BLOCK, &[&[count, len]], at, &[old]), out, |of| {
             blocks(of, &[len], at)
         })
     }
 
-    fn Type_create_struct(mpi, count: Int, lens: Array<Int>, at: Array<Aint>, old: Array<Handle>,
-                          out: Out<Handle>) {
-        let (lens, at) = (&lens.read(count)?, &at.read(count)?);
-        make(mpi, (COMBINER_STRUCT, &[&[count], lens], at, &old.read(count)?), out, |of| {
+    fn Type_create_struct(mpi, count: Int, lens: Array<Int>[count], at: Array<Aint>[count],
+                          old: Array<Handle>[count], out: Out<Handle>) {
+        let (lens, at) = (&lens.read()?, &at.read()?);
+        make(mpi, (COMBINER_STRUCT, &[&[count], lens], at, &old.read()?), out, |of| {
             let form = blocks(of, lens, at)?;
             // MPICH takes a struct of one datatype for an indexed one, which has no padding.
             match of.iter().all(|member| std::ptr::eq(original(member), original(&of[0]))) {
@@ -167,9 +167,9 @@ calls! {
         })
     }
 
-    fn Type_create_subarray(mpi, count: Int, sizes: Array<Int>, lens: Array<Int>,
-                            starts: Array<Int>, order: Int, old: Handle, out: Out<Handle>) {
-        let (sizes, lens, starts) = (&sizes.read(count)?, &lens.read(count)?, &starts.read(count)?);
+    fn Type_create_subarray(mpi, count: Int, sizes: Array<Int>[count], lens: Array<Int>[count],
+                            starts: Array<Int>[count], order: Int, old: Handle, out: Out<Handle>) {
+        let (sizes, lens, starts) = (&sizes.read()?, &lens.read()?, &starts.read()?);
         let integers = [&[count][..], sizes, lens, starts, &[order]];
         make(mpi, (COMBINER_SUBARRAY, &integers, &[], &[old]), out, |of| {
             subarray(&of[0].form, [sizes, lens, starts], order)
@@ -240,17 +240,18 @@ calls! {
     }
 
     fn Type_get_contents(mpi, datatype: Handle, integer_room: Int, address_room: Int,
-                         datatype_room: Int, integers: Array<Int>, addresses: Array<Aint>,
-                         datatypes: Array<Handle>) {
+                         datatype_room: Int, integers: Array<Int>[integer_room],
+                         addresses: Array<Aint>[address_room],
+                         datatypes: Array<Handle>[datatype_room]) {
         let recipe = &mpi.datatypes.get(datatype)?.recipe;
         ensure!(recipe.combiner != COMBINER_NAMED, ERR_TYPE, "the datatype is predefined");
-        integers.write(integer_room, &recipe.integers)?;
-        addresses.write(address_room, &recipe.addresses)?;
+        integers.write(&recipe.integers)?;
+        addresses.write(&recipe.addresses)?;
         let handles = recipe.datatypes.iter().map(|part| {
             let renew = || mpi.datatypes.add(part.duplicate(part.recipe.clone()));
             part.predefined.unwrap_or_else(renew)
         });
-        datatypes.write(datatype_room, &Vec::from_iter(handles))
+        datatypes.write(&Vec::from_iter(handles))
     }
 
     fn Type_match_size(_mpi, class: Int, size: Int, datatype: Out<Handle>) {

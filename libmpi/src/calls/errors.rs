@@ -2,16 +2,15 @@
 
 use super::*;
 use crate::error::codes;
-use crate::ffi::HandlerFunction;
-use crate::library::Handler;
+use crate::library::{Handler, HandlerFunction};
 
 calls_at_any_time! {
     fn Error_class(code: Int, class: Out<Int>) {
         class.set(codes().describe(code)?.0)
     }
 
-    fn Error_string(code: Int, string: Text, len: Out<Int>) {
-        len.set(string.write(MAX_ERROR_STRING, codes().describe(code)?.1)?)
+    fn Error_string(code: Int, string: Array<u8>[MAX_ERROR_STRING], len: Out<Int>) {
+        len.set(string.write_text(codes().describe(code)?.1)?)
     }
 
     fn Add_error_class(class: Out<Int>) {
@@ -48,7 +47,7 @@ calls! {
     }
 
     fn Comm_call_errhandler(mpi, comm: Handle, code: Int) on comm {
-        mpi.handle(&*mpi.comms.get(comm)?, code);
+        mpi.handle(mpi.comms.get(comm)?.handles(), code);
         Ok(())
     }
 

@@ -25,11 +25,7 @@ fn read_key(key: Text) -> Result<Vec<u8>> {
 /// The value of `key`. `flag` says whether it has one.
 fn look_up(mpi: Mpi, info: Handle, key: Text, flag: Out<Int>) -> Result<Option<Vec<u8>>> {
     let (info, key) = (mpi.infos.get(info)?, read_key(key)?);
-    let value = info
-        .borrow()
-        .iter()
-        .find(|it| it.0 == key)
-        .map(|it| it.1.clone());
+    let value = info.borrow().get(&key).cloned();
     flag.set(value.is_some().into())?;
     Ok(value)
 }
@@ -52,25 +48,22 @@ calls! {
         let (info, key, value) = (mpi.infos.get(info)?, read_key(key)?, value.read()?);
         let fits = value.len() <= MAX_INFO_VAL as usize;
         ensure!(fits, ERR_INFO_VALUE, "a value has at most {MAX_INFO_VAL} characters");
-        let mut pairs = info.borrow_mut();
-        match pairs.iter_mut().find(|it| it.0 == key) {
-            Some(pair) => pair.1 = value,
-            None => pairs.push((key, value)),
-        }
+        info.borrow_mut().insert(key, value);
         Ok(())
     }
 
     fn Info_delete(mpi, info: Handle, key: Text) {
         let (info, key) = (mpi.infos.get(info)?, read_key(key)?);
-        let deleted = info.borrow_mut().extract_if(.., |it| it.0 == key).count();
-        ensure!(deleted > 0, ERR_INFO_NOKEY, "no key is {:?}", String::from_utf8_lossy(&key));
+        let deleted = info.borrow_mut().shift_remove(&key).is_some();
+        ensure!(deleted, ERR_INFO_NOKEY, "no key is {:?}", String::from_utf8_lossy(&key));
         Ok(())
     }
 
-    fn Info_get(mpi, info: Handle, key: Text, len: Int, value: Text, flag: Out<Int>) {
+    fn Info_get(mpi, info: Handle, key: Text, len: Int, value: Array<u8>[len.saturating_add(1)],
+                flag: Out<Int>) {
         ensure!(len >= 0, ERR_ARG, "the length {len} is negative");
         let found = look_up(mpi, info, key, flag)?;
-        found.map_or(Ok(()), |found| value.write(len.saturating_add(1), found).map(drop))
+        found.map_or(Ok(()), |found| value.write_text(found).map(drop))
     }
 
     fn Info_get_valuelen(mpi, info: Handle, key: Text, len: Out<Int>, flag: Out<Int>) {
@@ -81,10 +74,10 @@ calls! {
         count.set(mpi.infos.get(info)?.borrow().len() as Int)
     }
 
-    fn Info_get_nthkey(mpi, info: Handle, index: Int, key: Text) {
-        let pair = mpi.infos.get(info)?.borrow().get(index as usize).cloned();
-        let pair = pair.ok_or_else(|| error!(ERR_ARG, "there is no key number {index}"))?;
-        key.write(MAX_INFO_KEY + 1, pair.0).map(drop)
+    fn Info_get_nthkey(mpi, info: Handle, index: Int, key: Array<u8>[MAX_INFO_KEY + 1]) {
+        let found = mpi.infos.get(info)?.borrow().keys().nth(index as usize).cloned();
+        let found = found.ok_or_else(|| error!(ERR_ARG, "there is no key number {index}"))?;
+        key.write_text(found).map(drop)
     }
 
     fn Comm_set_info(mpi, comm: Handle, info: Handle) on comm {

@@ -14,15 +14,10 @@ mod point;
 mod setup;
 
 use crate::abi::*;
-use crate::error::Result;
-use crate::ffi::{Address, Aint, Array, Choice, Count, Handle, Int, Out, Statuses, Text};
+use crate::error::{Result, natural};
+use crate::ffi::{Address, Aint, Array, Choice, Count, Handle, Int, Out, Slice, Status, Text};
 use crate::library::Mpi;
 use std::rc::Rc;
-
-/// A count, which must not be negative.
-fn natural(count: Int) -> Result<usize> {
-    usize::try_from(count).map_err(|_| error!(ERR_COUNT, "the count {count} is negative"))
-}
 
 /// A result as an `int`, or `MPI_UNDEFINED` if it does not fit.
 fn narrow(number: impl TryInto<Int>) -> Int {

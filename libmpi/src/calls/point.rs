@@ -5,9 +5,9 @@ use crate::comm::Comm;
 use crate::datatype::{Data, Elements};
 use crate::fast_path::Arguments;
 use crate::point::{Matched, Mode, Transfer};
-use crate::request::SENT;
+use crate::request::{Kind, SENT};
 use crate::work::{Work, status_from_nobody, status_of};
-use dev_mpi::{Endpoint, Envelope};
+use dev_mpi::Endpoint;
 use std::cell::Cell;
 
 /// Begins a call that is off the fast path: checks its arguments, and gives their objects.
@@ -26,7 +26,7 @@ fn check(mpi: Mpi, mode: Mode, of: Arguments) -> Result<(Transfer, Rc<Comm>, Ele
 fn send(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result {
     let (transfer, comm, buffer) = check(mpi, mode, *arguments)?;
     let work = transfer.start(mpi, &comm, buffer.data())?;
-    let result = mpi.complete(work, &comm, Statuses::IGNORE);
+    let result = mpi.complete(work, &comm, Out::IGNORE);
     mpi.endpoint().flush();
     result
 }
@@ -36,7 +36,10 @@ fn start(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result<Handle> {
     let (transfer, comm, buffer) = check(mpi, mode, *arguments)?;
     let work = transfer.start(mpi, &comm, buffer.data())?;
     mpi.endpoint().release();
-    Ok(mpi.requests.add(work, &comm))
+    match work {
+        Work::None => Ok(SENT),
+        _ => Ok(mpi.add_request(|| Kind::Plain, work, &comm)),
+    }
 }
 
 /// Defines the non-blocking and persistent calls of a mode, and the blocking one of a send.
@@ -71,7 +74,8 @@ macro_rules! transfers {
                        comm: Handle, request: Out<Handle>) on comm {
             let arguments = Arguments { buffer, count, datatype, rank, tag, comm };
             let (plan, comm, buffer) = check(mpi, Mode::$mode, arguments)?;
-            request.fill(|| Ok(mpi.requests.add_persistent(plan, buffer, &comm)))
+            let kind = || Kind::Persistent(Rc::new((plan, buffer)), false);
+            request.fill(|| Ok(mpi.add_request(kind, Work::None, &comm)))
         }
     })*};
 }
@@ -87,7 +91,7 @@ transfers! {
 /// A side of `MPI_Sendrecv`: its data, rank and tag.
 type Side<'a> = (Data<'a>, Int, Int);
 
-fn send_and_receive(mpi: Mpi, comm: Handle, out: Side, back: Side, status: Statuses) -> Result {
+fn send_and_receive(mpi: Mpi, comm: Handle, out: Side, back: Side, status: Out<Status>) -> Result {
     let comm = mpi.comms.get(comm)?;
     let send = Transfer::new(Mode::Standard, out.1, out.2);
     let receive = Transfer::new(Mode::Receive, back.1, back.2);
@@ -98,30 +102,28 @@ fn send_and_receive(mpi: Mpi, comm: Handle, out: Side, back: Side, status: Statu
         receive.start(mpi, &comm, back.0)?,
         send.start(mpi, &comm, out.0)?,
     );
-    let sent = mpi.complete(send, &comm, Statuses::IGNORE);
+    let sent = mpi.complete(send, &comm, Out::IGNORE);
     mpi.endpoint().flush();
     mpi.complete(receive, &comm, status).and(sent)
 }
 
-/// Looks for a message with `look`, until there is one or, if there is a `flag` to set, once.
-/// Gives nothing if there is none, and `Some(None)` for `MPI_PROC_NULL`.
-fn probe<T>(
-    mpi: Mpi,
-    (comm, source, tag): (&Comm, Int, Int),
-    (flag, status): (Option<Out<Int>>, Statuses),
-    look: impl Fn(&mut Endpoint, Envelope) -> Option<(Envelope, u64, T)>,
-) -> Result<Option<Option<T>>> {
+/// A probe's flag, unless it blocks, and its status.
+type Report = (Option<Out<Int>>, Out<Status>);
+
+/// Looks for a message until there is one or, if there is a `flag` to set, once. Returns whether
+/// there is.
+fn probe(mpi: Mpi, (comm, source, tag): (&Comm, Int, Int), (flag, status): Report) -> Result<bool> {
     let tell = |found: bool| flag.map_or(Ok(()), |flag| flag.set(found.into()));
     tell(true).and(status.check())?;
     Transfer::new(Mode::Receive, source, tag).check(comm)?;
     if source == PROC_NULL {
-        status.set(status_from_nobody);
-        return Ok(Some(None));
+        status.report(status_from_nobody);
+        return Ok(false);
     }
     let from = comm.from(source, tag as u32);
     let mut found = None;
     let mut is_found = || {
-        found = look(&mut mpi.endpoint(), from);
+        found = mpi.endpoint().probe(from);
         found.is_some()
     };
     let is_from_self = from.peer == mpi.rank || comm.size() == 1;
@@ -135,47 +137,29 @@ fn probe<T>(
         tell(mpi.poll(&[], is_found))?;
     } else {
         let give_up = || is_from_self && !mpi.lock.is_needed() && !is_stuck.replace(true);
-        mpi.wait_or_settle(|| is_found() || is_deserted() || is_stuck.get(), give_up);
+        mpi.wait_until(|| is_found() || is_deserted() || is_stuck.get(), give_up);
     }
     if found.is_none() && is_stuck.get() {
         return Err(mpi.failure(dev_mpi::Status::Invalid, from.peer, 0));
     } else if found.is_none() && is_deserted() {
         return Err(mpi.failure(dev_mpi::Status::PeerLost, from.peer, 0));
     }
-    Ok(found.map(|(envelope, len, message)| {
-        status.set(|| status_of(comm, envelope, len));
-        Some(message)
-    }))
+    if let Some((envelope, len)) = found {
+        status.report(|| status_of(comm, envelope, len));
+    }
+    Ok(found.is_some())
 }
 
-fn peek(
-    mpi: Mpi,
-    comm: Handle,
-    source: Int,
-    tag: Int,
-    out: (Option<Out<Int>>, Statuses),
-) -> Result {
-    let look = |endpoint: &mut Endpoint, from| endpoint.probe(from).map(|it| (it.0, it.1, ()));
-    probe(mpi, (&*mpi.comms.get(comm)?, source, tag), out, look).map(drop)
-}
-
-fn claim(
-    mpi: Mpi,
-    (comm, source, tag): (Handle, Int, Int),
-    out: (Option<Out<Int>>, Statuses),
-    handle: Out<Handle>,
-) -> Result {
+/// Probes, and sets the message aside for `MPI_Mrecv`.
+fn claim(mpi: Mpi, (comm, source, tag): (Handle, Int, Int), report: Report) -> Result<Handle> {
     let comm = mpi.comms.get(comm)?;
-    let look = |endpoint: &mut Endpoint, from| {
-        let message = endpoint.probe_matched(from)?;
-        Some((message.envelope(), message.size(), Cell::new(Some(message))))
-    };
-    handle.fill(|| {
-        Ok(match probe(mpi, (&comm, source, tag), out, look)? {
-            None => MESSAGE_NULL,
-            Some(None) => MESSAGE_NO_PROC,
-            Some(Some(message)) => mpi.messages.add(Matched { message, comm }),
-        })
+    Ok(match probe(mpi, (&comm, source, tag), report)? {
+        false if source == PROC_NULL => MESSAGE_NO_PROC,
+        false => MESSAGE_NULL,
+        true => {
+            let message = Cell::new(mpi.endpoint().probe_matched(comm.from(source, tag as u32)));
+            mpi.messages.add(Matched { message, comm })
+        }
     })
 }
 
@@ -194,7 +178,7 @@ fn receive_matched(mpi: Mpi, buffer: Elements, handle: Out<Handle>) -> Result<(W
 
 calls! {
     fn Recv(mpi, buffer: Choice, count: Int, datatype: Handle, source: Int, tag: Int,
-            comm: Handle, status: Statuses) on comm {
+            comm: Handle, status: Out<Status>) on comm {
         status.check()?;
         let (comm, buffer) = (mpi.comms.get(comm)?, mpi.elements(buffer, count, datatype)?);
         let receive = Transfer::new(Mode::Receive, source, tag);
@@ -202,50 +186,52 @@ calls! {
         if source != PROC_NULL
             && let Some(outcome) = mpi.try_receive(comm.from(source, tag as u32), buffer.data())
         {
-            return mpi.report_receive(outcome, &comm, status);
+            status.report(#[inline(always)] || status_of(&comm, outcome.envelope, outcome.bytes));
+            return mpi.verdict(outcome);
         }
         mpi.complete(receive.start(mpi, &comm, buffer.data())?, &comm, status)
     }
 
     fn Sendrecv(mpi, outgoing: Choice, out_count: Int, out_type: Handle, to: Int, out_tag: Int,
                 incoming: Choice, in_count: Int, in_type: Handle, from: Int, in_tag: Int,
-                comm: Handle, status: Statuses) on comm {
+                comm: Handle, status: Out<Status>) on comm {
         let out = mpi.elements(outgoing, out_count, out_type)?;
         let back = mpi.elements(incoming, in_count, in_type)?;
         send_and_receive(mpi, comm, (out.data(), to, out_tag), (back.data(), from, in_tag), status)
     }
 
     fn Sendrecv_replace(mpi, buffer: Choice, count: Int, datatype: Handle, to: Int, out_tag: Int,
-                        from: Int, in_tag: Int, comm: Handle, status: Statuses) on comm {
+                        from: Int, in_tag: Int, comm: Handle, status: Out<Status>) on comm {
         let buffer = mpi.elements(buffer, count, datatype)?;
         let mut copy = buffer.data().set_aside(mpi);
-        let copy = Data::of(&mut copy);
+        let copy = Data::of(copy.bytes());
         send_and_receive(mpi, comm, (copy, to, out_tag), (buffer.data(), from, in_tag), status)
     }
 
-    fn Probe(mpi, source: Int, tag: Int, comm: Handle, status: Statuses) on comm {
-        peek(mpi, comm, source, tag, (None, status))
+    fn Probe(mpi, source: Int, tag: Int, comm: Handle, status: Out<Status>) on comm {
+        probe(mpi, (&*mpi.comms.get(comm)?, source, tag), (None, status)).map(drop)
     }
 
-    fn Iprobe(mpi, source: Int, tag: Int, comm: Handle, flag: Out<Int>, status: Statuses) on comm {
-        peek(mpi, comm, source, tag, (Some(flag), status))
+    fn Iprobe(mpi, source: Int, tag: Int, comm: Handle, flag: Out<Int>,
+              status: Out<Status>) on comm {
+        probe(mpi, (&*mpi.comms.get(comm)?, source, tag), (Some(flag), status)).map(drop)
     }
 
     fn Mprobe(mpi, source: Int, tag: Int, comm: Handle, message: Out<Handle>,
-              status: Statuses) on comm {
-        claim(mpi, (comm, source, tag), (None, status), message)
+              status: Out<Status>) on comm {
+        message.fill(|| claim(mpi, (comm, source, tag), (None, status)))
     }
 
     fn Improbe(mpi, source: Int, tag: Int, comm: Handle, flag: Out<Int>, message: Out<Handle>,
-               status: Statuses) on comm {
-        claim(mpi, (comm, source, tag), (Some(flag), status), message)
+               status: Out<Status>) on comm {
+        message.fill(|| claim(mpi, (comm, source, tag), (Some(flag), status)))
     }
 
     fn Mrecv(mpi, buffer: Choice, count: Int, datatype: Handle, message: Out<Handle>,
-             status: Statuses) {
+             status: Out<Status>) {
         status.check()?;
         let (work, comm) = receive_matched(mpi, mpi.elements(buffer, count, datatype)?, message)?;
-        mpi.complete(work, &comm, status).map_err(|error| error.on(&comm))
+        mpi.complete(work, &comm, status).map_err(|error| comm.blame(error))
     }
 
     fn Imrecv(mpi, buffer: Choice, count: Int, datatype: Handle, message: Out<Handle>,
@@ -254,7 +240,7 @@ calls! {
             let buffer = mpi.elements(buffer, count, datatype)?;
             let (work, comm) = receive_matched(mpi, buffer, message)?;
             mpi.endpoint().release();
-            Ok(mpi.requests.add(work, &comm))
+            Ok(mpi.add_request(|| Kind::Plain, work, &comm))
         })
     }
 
@@ -267,7 +253,7 @@ calls! {
 
     fn Buffer_detach(mpi, buffer: Out<Address>, size: Out<Int>) {
         let (buffer, size) = (buffer.cell()?, size.cell()?);
-        mpi.wait_until(|| mpi.attached.used.get() == 0);
+        mpi.wait_until(|| mpi.attached.used.get() == 0, || false);
         let attached = mpi.attached.buffer.take().unwrap_or((Address::NULL, 0));
         buffer.set(attached.0);
         size.set(attached.1);

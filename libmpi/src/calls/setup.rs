@@ -24,7 +24,7 @@ fn initialize(level: Int) -> Result<Int> {
 #[cold]
 fn asks_for_alignment(mpi: Mpi, info: Handle) -> Result<bool> {
     let hints = mpi.infos.get(info)?;
-    Ok((hints.borrow().iter()).any(|(key, _)| key == b"mpi_minimum_memory_alignment"))
+    Ok((hints.borrow()).contains_key(&b"mpi_minimum_memory_alignment"[..]))
 }
 
 calls_at_any_time! {
@@ -49,15 +49,15 @@ calls_at_any_time! {
         subversion.set(SUBVERSION)
     }
 
-    fn Get_library_version(version: Text, len: Out<Int>) {
+    fn Get_library_version(version: Array<u8>[MAX_LIBRARY_VERSION_STRING], len: Out<Int>) {
         let text = concat!("devmpi ", env!("CARGO_PKG_VERSION"));
-        len.set(version.write(MAX_LIBRARY_VERSION_STRING, text)?)
+        len.set(version.write_text(text)?)
     }
 
-    fn Get_processor_name(name: Text, len: Out<Int>) {
+    fn Get_processor_name(name: Array<u8>[MAX_PROCESSOR_NAME], len: Out<Int>) {
         let host = nix::unistd::gethostname();
         let host = host.map_err(|error| error!(ERR_OTHER, "the host has no name: {error}"))?;
-        len.set(name.write(MAX_PROCESSOR_NAME, host.as_encoded_bytes())?)
+        len.set(name.write_text(host.as_encoded_bytes())?)
     }
 
     fn Get_address(location: Address, address: Out<Aint>) {
@@ -80,7 +80,7 @@ calls! {
         let have_freed = team.complete(team.share(u8::from(mpi.has_freed_a_receive.get())))?;
         if have_freed.contains(&1) {
             // Nobody has waited for its message, which may still be with the sender.
-            team.complete(team.barrier_alltoall())?;
+            team.complete(team.barrier_k_dissemination(&mut vec![0; team.size]))?;
         }
         install(None);
         mpi.stop();

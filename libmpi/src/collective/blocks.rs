@@ -4,7 +4,7 @@
 use crate::abi::BYTE;
 use crate::datatype::{Data, Elements};
 use crate::error::Result;
-use crate::ffi::{Array, Choice, Handle, Int};
+use crate::ffi::{Choice, Handle, Int, Slice};
 use crate::library::Mpi;
 
 pub enum Blocks {
@@ -26,32 +26,29 @@ impl Blocks {
         Ok(Self::Even(mpi.elements(array, count, datatype)?, Len(len)))
     }
 
-    /// `len` blocks whose displacements count elements.
+    /// Blocks whose displacements count elements.
     pub fn varied(
         mpi: Mpi,
-        len: usize,
-        (array, counts, at, datatype): (Choice, Array<Int>, Array<Int>, Handle),
+        (array, counts, at, datatype): (Choice, Slice<Int>, Slice<Int>, Handle),
     ) -> Result<Self> {
-        let (counts, at) = (counts.cells(len as Int)?, at.cells(len as Int)?);
-        Self::listed(len, |index| {
+        let (counts, at) = (counts.cells()?, at.cells()?);
+        Self::listed(counts.len(), |index| {
             let block = mpi.elements(array, counts[index].get(), datatype)?;
             // SAFETY: the program gave it.
             Ok(unsafe { block.displaced(at[index].get() as isize) })
         })
     }
 
-    /// `len` blocks with a datatype each, whose displacements count bytes.
+    /// Blocks with a datatype each, whose displacements count bytes.
     pub fn mixed<D: Copy + TryInto<isize>>(
         mpi: Mpi,
-        len: usize,
-        (array, counts, at, datatypes): (Choice, Array<Int>, Array<D>, Array<Handle>),
+        (array, counts, at, datatypes): (Choice, Slice<Int>, Slice<D>, Slice<Handle>),
     ) -> Result<Self> {
-        let (counts, at) = (counts.cells(len as Int)?, at.cells(len as Int)?);
-        let datatypes = datatypes.cells(len as Int)?;
+        let (counts, at, datatypes) = (counts.cells()?, at.cells()?, datatypes.cells()?);
         let bytes = |index: usize| at[index].get().try_into().ok().expect("an int fits");
         // SAFETY: the program gave it.
         let start = |index| unsafe { array.displaced(bytes(index)) };
-        Self::listed(len, |index| match counts[index].get() {
+        Self::listed(counts.len(), |index| match counts[index].get() {
             // Programs give the null datatype for a rank that gets nothing.
             0 => mpi.elements(array, 0, BYTE),
             count => mpi.elements(start(index), count, datatypes[index].get()),

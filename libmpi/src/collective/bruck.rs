@@ -23,7 +23,7 @@ impl Team {
     pub(super) async fn alltoall_bruck(&self, outgoing: &Blocks, incoming: &Blocks) {
         let (size, len) = (self.size, incoming.of(0).len());
         let mut scratch = Scratch::new(self.mpi, 3 * size * len);
-        let all = Data::of(&mut scratch);
+        let all = Data::of(scratch.bytes());
         let run = |at: usize, count: usize| all.part(at * len..(at + count) * len);
         // Three areas: the blocks by their distance, the messages that leave, and those that arrive.
         let (held, leaving, arriving) = (|distance| run(distance, 1), size, 2 * size);

@@ -22,12 +22,13 @@ mod tree;
 
 pub use blocks::Blocks;
 
-use crate::comm::Comm;
+use crate::comm::{CONTEXTS, Comm};
 use crate::datatype::Data;
 use crate::error::{Error, Result};
 use crate::ffi::{Handle, Int, end_process};
 use crate::library::Mpi;
-use crate::work::step;
+use crate::request::Kind;
+use crate::work::{Work, step, take};
 use dev_mpi::{ANY, Envelope, Outcome, Payload, Request};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -50,14 +51,7 @@ pub enum Variant {
     Rabenseifner,
 }
 
-impl Variant {
-    pub const ALL: [Self; 4] = [
-        Self::Direct,
-        Self::Tree,
-        Self::NarrowTree,
-        Self::Rabenseifner,
-    ];
-}
+const _: () = assert!(Variant::Rabenseifner as u32 + 1 == CONTEXTS);
 
 /// This rank's part in one collective.
 pub struct Team {
@@ -95,13 +89,7 @@ impl Team {
     /// For the next collective on `comm`.
     #[inline(always)]
     pub fn new(mpi: Mpi, comm: Rc<Comm>) -> Self {
-        let tag = comm.next_tag();
-        Self::tagged(mpi, comm, tag)
-    }
-
-    #[inline(always)]
-    pub fn tagged(mpi: Mpi, comm: Rc<Comm>, tag: u32) -> Self {
-        let (rank, size) = (comm.rank, comm.size());
+        let (rank, size, tag) = (comm.rank, comm.size(), comm.next_tag());
         Self {
             mpi,
             comm,
@@ -141,7 +129,7 @@ impl Team {
             algorithm(&self).await;
             self.verdict()
         });
-        mpi.requests.add_task(task, comm)
+        mpi.add_request(|| Kind::Task(task), Work::None, &comm)
     }
 
     #[inline(always)]
@@ -262,7 +250,7 @@ impl Team {
             self.check_agreement();
             return is_over();
         }
-        self.mpi.wait_or_settle(is_over, || self.settle());
+        self.mpi.wait_until(is_over, || self.settle());
         true
     }
 
@@ -280,11 +268,8 @@ impl Team {
 
     /// Ends the job if a rank runs another algorithm. An error would leave the others waiting.
     fn check_agreement(&self) {
-        for variant in Variant::ALL
-            .into_iter()
-            .filter(|&it| it != self.variant.get())
-        {
-            let (peer, tag, comm) = (ANY, self.tag, self.comm.context + variant as u32);
+        for variant in (1..CONTEXTS).filter(|&it| it != self.variant.get() as u32) {
+            let (peer, tag, comm) = (ANY, self.tag, self.comm.context + variant);
             let foreign = self.mpi.endpoint().peek(Envelope { peer, tag, comm });
             if let Some((Envelope { peer, .. }, _)) = foreign {
                 let why = format!("rank {peer} gave a collective another count than this rank did");
@@ -296,13 +281,14 @@ impl Team {
     #[inline(always)]
     fn collect(&self) {
         let is_done = |request: &Request| self.mpi.endpoint().is_done(request);
+        let finish = |request| take(&mut self.mpi.endpoint(), request);
         let pending = self.pending();
         let (mut sends, mut receives) = (pending.sends.borrow_mut(), pending.receives.borrow_mut());
         while let Some((request, expects_bytes)) = receives.pop_if(|last| is_done(&last.0)) {
-            self.judge(self.mpi.take(request), expects_bytes);
+            self.judge(finish(request), expects_bytes);
         }
         while let Some(request) = sends.pop_if(|last| is_done(last)) {
-            self.judge(self.mpi.take(request), false);
+            self.judge(finish(request), false);
         }
     }
 

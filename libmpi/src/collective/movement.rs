@@ -16,24 +16,18 @@ const WINDOW: usize = 32;
 const MIN_BLOCK_BYTES: usize = 2 << 10;
 
 impl Team {
-    /// Direct among a few ranks, and otherwise up and down a k-nomial tree. Its messages hold a
-    /// byte, because an empty one tells of an error.
+    /// K-dissemination among a few ranks, and otherwise up and down a k-nomial tree. Its messages
+    /// hold a byte, because an empty one tells of an error.
     #[inline(always)]
     pub fn barrier(&self) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
             let mut bytes = [0_u8; FEW];
-            let tokens = Data::of(&mut bytes);
-            let token = |rank: usize| tokens.part(rank..rank + 1);
             if self.size <= FEW {
-                for to in self.others() {
-                    self.send(to, token(self.rank));
-                }
-                for from in self.others() {
-                    self.receive(from, token(from));
-                }
-                return self.finish().await;
+                return self.barrier_k_dissemination(&mut bytes).await;
             }
+            let tokens = Data::of(&mut bytes);
+            let token = |index: usize| tokens.part(index..index + 1);
             let tree = Tree::new(self, 0, Radix::Wide);
             for (child, _) in tree.children() {
                 self.receive(child, token(0));
@@ -46,12 +40,13 @@ impl Team {
         }
     }
 
-    /// A barrier after which all that any rank sent before it has arrived, as no message overtakes.
-    pub async fn barrier_alltoall(&self) {
-        let mut bytes = vec![0_u8; self.size];
-        let tokens = Data::of(&mut bytes);
-        let token = |rank: usize| tokens.part(rank..rank + 1);
-        self.alltoall_scattered(|_| token(self.rank), token).await;
+    /// A k-dissemination barrier of one round, with a byte for each rank. As no message overtakes
+    /// another, all that any rank sent before the barrier has arrived after it.
+    #[inline(always)]
+    pub fn barrier_k_dissemination(&self, bytes: &mut [u8]) -> impl Future<Output = ()> {
+        let tokens = Data::of(bytes);
+        let token = move |rank: usize| tokens.part(rank..rank + 1);
+        self.alltoall_scattered(move |_| token(self.rank), token)
     }
 
     /// The tree is the same at every length, so ranks that disagree on that fail and do not hang.
@@ -83,7 +78,7 @@ impl Team {
     }
 
     /// Only the root has `all`.
-    pub async fn gather(&self, mine: Option<Data<'_>>, all: Option<&Blocks>, root: usize) {
+    pub async fn gather_linear(&self, mine: Option<Data<'_>>, all: Option<&Blocks>, root: usize) {
         if let Some(all) = all {
             self.others()
                 .for_each(|rank| self.receive(rank, all.of(rank)));
@@ -95,7 +90,7 @@ impl Team {
     }
 
     /// Only the root has `all`.
-    pub async fn scatter<'a>(
+    pub async fn scatter_linear<'a>(
         &self,
         all: Option<impl Fn(usize) -> Data<'a>>,
         mine: Option<Data<'_>>,
@@ -136,7 +131,7 @@ impl Team {
         let mut edges = vec![0];
         (0..self.size).for_each(|rank| edges.push(edges[rank] + all(rank).len()));
         let mut scratch = Scratch::new(self.mpi, edges[self.size]);
-        let blocks = Data::of(&mut scratch);
+        let blocks = Data::of(scratch.bytes());
         let packed = |ranks: Range<usize>| blocks.part(edges[ranks.start]..edges[ranks.end]);
         let (tree, rank) = (Tree::new(self, 0, Radix::Wide), self.rank);
         self.copy(Some(packed(rank..rank + 1)), Some(mine));
@@ -225,10 +220,15 @@ impl Team {
         let partners = (0..self.size).map(|round| (round + self.size - self.rank) % self.size);
         for partner in partners.filter(|&partner| partner != self.rank) {
             let mut copy = blocks.of(partner).set_aside(self.mpi);
-            self.send(partner, Data::of(&mut copy));
+            self.send(partner, Data::of(copy.bytes()));
             self.receive(partner, blocks.of(partner));
             self.finish().await;
         }
+    }
+
+    /// How many [sides](Self::sides) there are.
+    pub fn degree(&self) -> Result<usize> {
+        Ok(2 * self.comm.grid()?.len())
     }
 
     /// The neighbour below and the one above, along each axis of the topology.

@@ -7,7 +7,8 @@
 use super::tree::{Radix, Tree};
 use super::{FEW, Team, Variant};
 use crate::datatype::{Data, Items, Spare};
-use crate::op::{Fold, Operands, Reduction};
+use crate::op::Operands;
+use crate::op::Side::{self, Left, Right};
 use std::cell::OnceCell;
 use std::ops::Range;
 
@@ -25,28 +26,28 @@ const MAX_LINEAR_SCAN_RANKS: usize = 8;
 const MIN_RABENSEIFNER_BYTES: usize = 8 << 10;
 
 impl Team {
-    /// Folds in the array that `rank` sends.
+    /// Combines `mine` with the array that `rank` sends, into `out`.
     #[inline(always)]
     fn fold(
         &self,
-        reduction: &Reduction,
-        rank: usize,
-        fold: Fold<&Items<'_>>,
+        of: &Operands,
+        (rank, side): (usize, Side),
+        [mine, out]: [&Items<'_>; 2],
     ) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
-            let (len, mut spare) = (fold.out.data().len(), None);
+            let (reduction, len, mut spare) = (of.reduction(), out.data().len(), None);
             let theirs = match reduction.chunk_kernel() {
                 Some(_) if len >= MIN_FOLDED_BYTES => {
-                    self.receive_into(rank, reduction.folding(fold), len);
+                    self.receive_into(rank, reduction.folding(side, [mine, out]), len);
                     return self.arrivals().await;
                 }
-                Some(_) if fold.out != fold.mine => *fold.out,
-                _ => spare.insert(fold.out.spare(self.mpi)).items(),
+                Some(_) if out != mine => *out,
+                _ => spare.insert(out.spare(self.mpi)).items(),
             };
             self.receive(rank, theirs.data());
             self.arrivals().await;
-            reduction.combine(self.mpi, fold.with(&theirs));
+            reduction.combine(self.mpi, side.arrange(&theirs, [mine, out]));
         }
     }
 
@@ -57,8 +58,7 @@ impl Team {
         for (child, _) in tree.children() {
             let out =
                 sum.unwrap_or_else(|| spare.get_or_init(|| of.input().spare(self.mpi)).items());
-            self.fold(of.reduction(), child, Fold::append(&partial, &out))
-                .await;
+            self.fold(of, (child, Right), [&partial, &out]).await;
             partial = out;
         }
         match (tree.parent(), sum) {
@@ -100,17 +100,21 @@ impl Team {
         async move {
             let len = of.input().data().len();
             if self.size == 2 && len <= MAX_DIRECT_BYTES_FOR_TWO {
-                self.allreduce_direct(of, 2).await;
+                self.allreduce_recursive_multiplying(of, 2).await;
             } else {
                 Box::pin(self.allreduce_auto(of, len)).await;
             }
         }
     }
 
-    /// Every rank gets every array, and combines them from the last one down. `size` is the
-    /// team's, given apart so that a constant can remove the loops.
+    /// Recursive multiplying in one round: every rank gets every array, and combines them from the
+    /// last one down. `size` is the team's, given apart so that a constant can remove the loops.
     #[inline(always)]
-    fn allreduce_direct(&self, of: &Operands, size: usize) -> impl Future<Output = ()> {
+    fn allreduce_recursive_multiplying(
+        &self,
+        of: &Operands,
+        size: usize,
+    ) -> impl Future<Output = ()> {
         #[inline(always)]
         async move {
             let (mut mine, mut spare) = (of.input(), None);
@@ -122,21 +126,21 @@ impl Team {
                 self.send(self.above(distance), mine.data());
             }
             let (reduction, out, last) = (of.reduction(), of.output(), size - 1);
-            let (partner, fold) = if self.rank == last {
-                (last - 1, Fold::prepend(&mine, &out))
+            let (partner, first) = if self.rank == last {
+                ((last - 1, Left), &mine)
             } else if self.rank >= last - 1 {
-                (last, Fold::append(&mine, &out))
+                ((last, Right), &mine)
             } else {
                 self.receive(last, out.data());
                 self.arrivals().await;
-                (last - 1, Fold::prepend(&out, &out))
+                ((last - 1, Left), &out)
             };
-            self.fold(reduction, partner, fold).await;
+            self.fold(of, partner, [first, &out]).await;
             for rank in (0..last - 1).rev() {
                 if rank == self.rank {
                     reduction.combine(self.mpi, [&mine, &out, &out]);
                 } else {
-                    (self.fold(reduction, rank, Fold::prepend(&out, &out))).await;
+                    self.fold(of, (rank, Left), [&out, &out]).await;
                 }
             }
             self.finish().await;
@@ -146,7 +150,7 @@ impl Team {
     /// Chooses the algorithm for all but the shortest case, which `allreduce` keeps inline.
     async fn allreduce_auto(&self, of: &Operands, len: usize) {
         if (3..=FEW).contains(&self.size) && len <= MAX_DIRECT_BYTES_FOR_FEW {
-            self.allreduce_direct(of, self.size).await;
+            self.allreduce_recursive_multiplying(of, self.size).await;
         } else if len >= MIN_RABENSEIFNER_BYTES * self.size && of.reduction().commutes {
             self.allreduce_rabenseifner(of).await;
         } else {
@@ -192,7 +196,7 @@ impl Team {
         let mut partial = of.input().part(share(self.rank));
         (self.others()).for_each(|to| self.send(to, of.input().part(share(to)).data()));
         for from in (1..self.size).map(|distance| self.below(distance)) {
-            (self.fold(of.reduction(), from, Fold::append(&partial, &out))).await;
+            self.fold(of, (from, Right), [&partial, &out]).await;
             partial = out;
         }
         self.finish().await;
@@ -213,7 +217,7 @@ impl Team {
             let shares = sum
                 .as_ref()
                 .map(|sum| |rank| sum.items().part(share(rank)).data());
-            self.scatter(shares, Some(output), 0).await;
+            self.scatter_linear(shares, Some(output), 0).await;
         } else if of.input() == of.output() {
             let sum = of.output().spare(self.mpi);
             self.reduce_scatter_pairwise(of, share, sum.items()).await;
@@ -225,7 +229,7 @@ impl Team {
 
     /// Recursive doubling: each round doubles the stretch of lower ranks that a rank has combined.
     /// A linear scan is one round, in which each rank sends after it has received.
-    pub async fn scan(&self, of: &Operands, inclusive: bool) {
+    pub async fn scan_recursive_doubling(&self, of: &Operands, inclusive: bool) {
         let is_linear = self.size <= MAX_LINEAR_SCAN_RANKS;
         let spare = of.input().spare(self.mpi);
         let scratch = (!inclusive).then(|| of.input().spare(self.mpi));

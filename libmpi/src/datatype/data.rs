@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Form;
-use super::layout::{Layout, Places};
+use super::layout::Places;
 use crate::ffi::Address;
 use crate::library::Mpi;
 use crate::scratch::Scratch;
@@ -114,7 +114,7 @@ impl<'a> Data<'a> {
     #[inline]
     pub fn set_aside(self, mpi: Mpi) -> Scratch {
         let mut scratch = Scratch::new(mpi, self.len);
-        Data::of(&mut scratch).copy_from(self);
+        Data::of(scratch.bytes()).copy_from(self);
         scratch
     }
 }
@@ -130,7 +130,7 @@ impl From<CallerBytes> for Data<'_> {
 
 impl Form {
     /// # Safety
-    /// As for [`Layout::copy_many`].
+    /// As for [`copy_many`](super::layout::Layout::copy_many).
     #[inline]
     unsafe fn copy<const PACK: bool>(
         &self,
@@ -161,30 +161,26 @@ fn in_pieces(len: usize, copy: impl Fn(usize, Address, usize)) {
 /// An array with holes, as the driver packs and unpacks it.
 struct Spread {
     array: Address,
-    element: Layout,
-    extent: isize,
+    form: Form,
     len: usize,
 }
 
 impl Spread {
     #[inline(never)]
     fn new(array: Address, form: &Form, len: usize) -> Box<Self> {
-        let (element, extent) = (form.layout.clone(), form.extent());
-        Box::new(Self {
-            array,
-            element,
-            extent,
-            len,
-        })
+        let form = form.clone();
+        Box::new(Self { array, form, len })
     }
 
     /// # Safety
     /// `packed` has `len` bytes, which can be written if `PACK`.
     unsafe fn copy<const PACK: bool>(&self, skip: u64, packed: Address, len: usize) {
         assert!(skip.saturating_add(len as u64) <= self.len as u64);
-        let places = &Places::Every(self.extent);
         // SAFETY: the array has those bytes, and outlives its request.
-        unsafe { (self.element).copy_many::<PACK>(places, self.array, skip as usize, packed, len) }
+        unsafe {
+            self.form
+                .copy::<PACK>(self.array, skip as usize, packed, len)
+        }
     }
 }
 
@@ -195,7 +191,7 @@ impl Chunks for Spread {
         unsafe {
             // A part of a message goes where a peer has just read, and a long copy gets those lines
             // quickest. But single numbers are so slow to pack that a second copy would not pay.
-            if len == self.len || self.element.is_of_single_numbers() {
+            if len == self.len || self.form.layout.is_of_single_numbers() {
                 self.copy::<true>(offset, start, len);
             } else {
                 in_pieces(len, |done, piece, len| {

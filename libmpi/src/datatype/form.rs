@@ -3,7 +3,7 @@
 
 use super::layout::Layout;
 use crate::error::{Error, Result};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// From a lower bound to an upper one, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -13,12 +13,12 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The bounds of two copies, moved by `least` and by `most`.
-    fn spread(self, least: isize, most: isize) -> Result<Self> {
+    /// The bounds of two copies, moved by `low` and by `high`.
+    fn spread(self, low: isize, high: isize) -> Result<Self> {
         let bounds = self
             .lower
-            .checked_add(least)
-            .zip(self.upper.checked_add(most));
+            .checked_add(low)
+            .zip(self.upper.checked_add(high));
         let fits = |(lower, upper): &(isize, isize)| upper.checked_sub(*lower).is_some();
         let (lower, upper) = bounds.filter(fits).ok_or_else(too_large)?;
         Ok(Self { lower, upper })
@@ -44,7 +44,7 @@ pub fn too_large() -> Error {
 enum Signature {
     Uniform(u64),
     /// Stretches of so many bytes and elements.
-    Mixed(Rc<[([u64; 2], Signature)]>),
+    Mixed(Arc<[([u64; 2], Signature)]>),
 }
 
 const BYTES: usize = 0;
@@ -131,12 +131,12 @@ impl Form {
         self.moved(self.layout.clone().shifted(by), by, by)
     }
 
-    fn moved(&self, layout: Layout, least: isize, most: isize) -> Result<Self> {
+    fn moved(&self, layout: Layout, low: isize, high: isize) -> Result<Self> {
         Ok(Self {
-            bounds: self.bounds.spread(least, most)?,
+            bounds: self.bounds.spread(low, high)?,
             true_bounds: match layout.size {
                 0 => Bounds::default(),
-                _ => self.true_bounds.spread(least, most)?,
+                _ => self.true_bounds.spread(low, high)?,
             },
             layout,
             signature: self.signature.clone(),

@@ -4,7 +4,7 @@
 
 use super::form::too_large;
 use super::{Data, Datatype};
-use crate::error::Result;
+use crate::error::{Result, natural};
 use crate::ffi::{Address, Choice, Handle, Int};
 use crate::library::{Library, Mpi};
 use crate::scratch::Scratch;
@@ -83,7 +83,7 @@ impl<'a> Items<'a> {
         let lower = one.lower.saturating_add(last.min(0)) & !15;
         let len = one.upper.saturating_add(last.max(0)).saturating_sub(lower);
         let mut _scratch = Scratch::new(mpi, len as usize);
-        let address = Address::of(_scratch.as_mut_ptr()).offset(-lower);
+        let address = Address::of(_scratch.bytes().as_mut_ptr()).offset(-lower);
         let items = Self { address, ..self };
         Spare { items, _scratch }
     }
@@ -160,7 +160,7 @@ impl Datatype {
     /// Checks a buffer argument with the count that came with it.
     #[inline(always)]
     pub fn check(&self, buffer: Choice, count: Int) -> Result<Items<'_>> {
-        ensure!(count >= 0, ERR_COUNT, "the count {count} is negative");
+        let count = natural(count)?;
         ensure!(
             self.is_committed.get(),
             ERR_TYPE,
@@ -180,7 +180,7 @@ impl Datatype {
             );
         }
         // SAFETY: see `Choice`.
-        Ok(unsafe { Items::new(self, buffer.address(), count as usize) })
+        Ok(unsafe { Items::new(self, buffer.address(), count) })
     }
 
     /// A quicker [`check`](Self::check) for a predefined datatype. It gives nothing if the elements

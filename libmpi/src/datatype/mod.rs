@@ -13,7 +13,7 @@ pub use predefined::predefined;
 
 use crate::attribute::Attributes;
 use crate::ffi::{Aint, Handle, Int};
-use crate::op::Kernels;
+use crate::op::kernel::Kernels;
 use std::cell::Cell;
 use std::rc::Rc;
 

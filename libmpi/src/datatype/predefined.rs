@@ -2,11 +2,9 @@
 
 use super::{Datatype, Form, Recipe};
 use crate::abi::{self, COMBINER_NAMED, DATATYPE_NULL, ERR_TYPE};
-use crate::attribute::Attributes;
 use crate::ffi::{Aint, Count, Handle, Int};
-use crate::op::Kernels;
 use crate::op::float::{Half, LongDouble, Quad};
-use crate::op::kernel::{Pair, bits, complex, integer, located, logical, none, real};
+use crate::op::kernel::{Kernels, Pair, bits, complex, integer, located, logical, real};
 use crate::table::Table;
 use std::cell::Cell;
 use std::ffi::{c_char, c_long, c_ulong};
@@ -50,9 +48,9 @@ fn add(
         is_committed: Cell::new(true),
         predefined: Some(handle),
         kernels,
-        attributes: Attributes::named(&name),
         ..Datatype::new(form, Rc::new(recipe))
     };
+    datatype.attributes.name.replace(name.into());
     if !is_made {
         return table.with(handle, datatype);
     }
@@ -67,6 +65,7 @@ pub fn predefined() -> Table<Datatype> {
             let (form, kernels) = define!(@ $form $kernels $parts);
             table = add(table, abi::$name, stringify!($name), form, kernels);
         )*)*};
+        (@ basic none [$type:ty]) => { (basic::<$type>(), |_| None) };
         (@ complex $kernels:ident [$part:ty]) => { (basic::<[$part; 2]>(), $kernels::<$part>) };
         (@ $form:ident $kernels:ident [$($part:ty),*]) => {
             ($form::<$($part),*>(), $kernels::<$($part),*>)

@@ -1,8 +1,9 @@
 //! The blocks that `MPI_Alloc_mem` has given out.
 
 use super::Address;
+use indexmap::IndexMap;
 use kernel_sim::memory::{Extent, MIN_DEVICE_BYTES};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::Arc;
 
 /// Every `malloc` aligns to this.
@@ -16,68 +17,35 @@ const PAGE: usize = 4096;
 pub struct Allocations {
     /// By address.
     device: FxHashMap<usize, Arc<Extent>>,
-    /// The blocks from `malloc`. A header would be simpler, but could not be read safely before a
-    /// pointer that is not ours.
-    starts: Starts,
-}
-
-/// A set of addresses: a bit for each granule, in bitmaps that stay for later blocks.
-#[derive(Default)]
-struct Starts {
-    bitmaps: Vec<[u8; BITMAP_SPAN / GRANULE / 8]>,
-    /// The index of each span's bitmap.
-    spans: FxHashMap<usize, usize>,
-    /// The last entry of `spans` that was used. Hashing takes as long as `malloc` does.
-    recent: Option<(usize, usize)>,
-}
-
-impl Starts {
-    /// The byte and the bit that stand for `address`, if its span has a bitmap.
-    #[inline(always)]
-    fn bit(&mut self, address: usize) -> Option<(&mut u8, u8)> {
-        let (span, granule) = (address / BITMAP_SPAN, address % BITMAP_SPAN / GRANULE);
-        let index = match self.recent {
-            Some((recent, index)) if recent == span => index,
-            _ => self.look_up(span)?,
-        };
-        Some((&mut self.bitmaps[index][granule / 8], 1 << (granule % 8)))
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, span: usize) -> Option<usize> {
-        let index = *self.spans.get(&span)?;
-        self.recent = Some((span, index));
-        Some(index)
-    }
-
-    #[inline(always)]
-    fn insert(&mut self, address: usize) {
-        match self.bit(address) {
-            Some((byte, bit)) => *byte |= bit,
-            None => self.insert_in_new_span(address),
-        }
-    }
-
-    #[cold]
-    fn insert_in_new_span(&mut self, address: usize) {
-        self.spans.insert(address / BITMAP_SPAN, self.bitmaps.len());
-        self.bitmaps.push([0; _]);
-        self.insert(address);
-    }
-
-    #[inline(always)]
-    fn remove(&mut self, address: usize) -> bool {
-        match self.bit(address) {
-            Some((byte, bit)) if *byte & bit != 0 && address.is_multiple_of(GRANULE) => {
-                *byte &= !bit;
-                true
-            }
-            _ => false,
-        }
-    }
+    /// A bit for each granule, set where a block from `malloc` starts. A header would be simpler,
+    /// but could not be read safely before a pointer that is not ours.
+    bitmaps: IndexMap<usize, [u8; BITMAP_SPAN / GRANULE / 8], FxBuildHasher>,
+    /// The index of the bitmap that was used last. Hashing takes as long as `malloc` does.
+    recent: usize,
 }
 
 impl Allocations {
+    /// Records whether a block from `malloc` starts at `address`, and returns whether one did.
+    #[inline(always)]
+    fn mark(&mut self, address: usize, is_start: bool) -> bool {
+        let (span, granule) = (address / BITMAP_SPAN, address % BITMAP_SPAN / GRANULE);
+        if self.bitmaps.get_index(self.recent).map(|it| *it.0) != Some(span) {
+            self.recent = self.find_bitmap(span);
+        }
+        let (byte, bit) = (
+            &mut self.bitmaps[self.recent][granule / 8],
+            1 << (granule % 8),
+        );
+        let old = std::mem::replace(byte, if is_start { *byte | bit } else { *byte & !bit });
+        old & bit != 0
+    }
+
+    #[inline(never)]
+    fn find_bitmap(&mut self, span: usize) -> usize {
+        let known = self.bitmaps.get_index_of(&span);
+        known.unwrap_or_else(|| self.bitmaps.insert_full(span, [0; _]).0)
+    }
+
     /// `len` bytes of any value, or `None` if memory has run out.
     #[inline(always)]
     pub fn allocate(&mut self, len: usize, is_page_aligned: bool) -> Option<Address> {
@@ -105,7 +73,7 @@ impl Allocations {
         if block.is_null() {
             return None;
         }
-        self.starts.insert(block.expose_provenance());
+        self.mark(block.expose_provenance(), true);
         Some(Address::of(block))
     }
 
@@ -113,16 +81,14 @@ impl Allocations {
     #[inline(always)]
     pub fn free(&mut self, base: Address) -> bool {
         let address = base.number() as usize;
-        if !self.starts.remove(address) {
-            return self.free_device(address);
+        if address.is_multiple_of(PAGE) && self.device.remove(&address).is_some() {
+            return true;
         }
-        // SAFETY: it came from `malloc`, and has not been freed.
-        unsafe { libc::free(std::ptr::with_exposed_provenance_mut(address)) };
-        true
-    }
-
-    #[inline(never)]
-    fn free_device(&mut self, address: usize) -> bool {
-        self.device.remove(&address).is_some()
+        let is_ours = address.is_multiple_of(GRANULE) && self.mark(address, false);
+        if is_ours {
+            // SAFETY: it came from `malloc`, and has not been freed.
+            unsafe { libc::free(std::ptr::with_exposed_provenance_mut(address)) };
+        }
+        is_ours
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Handle, Int};
 use crate::abi::{COMM_WORLD, SUCCESS};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::library::{Library, Mpi};
 use nix::sys::eventfd::EventFd;
 use std::cell::Cell;
@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Null before `MPI_Init` and after `MPI_Finalize`. What it pointed to is never freed.
 static LIBRARY: AtomicPtr<Library> = AtomicPtr::new(std::ptr::null_mut());
@@ -30,50 +30,46 @@ fn installed() -> Option<Mpi> {
 }
 
 /// Keeps threads apart, if the program asked for `MPI_THREAD_MULTIPLE`.
+#[derive(Default)]
 pub struct Lock {
-    needed: bool,
+    /// Wakes the lock's holder. There is none unless the lock is needed.
+    bell: Option<EventFd>,
+    holder_sleeps: AtomicBool,
+    /// Threads that are in a call, with the lock or without.
+    callers: AtomicU32,
     guard: Cell<Option<MutexGuard<'static, ()>>>,
 }
 
-static MUTEX: Mutex<()> = Mutex::new(());
-/// Threads that are in a call, with the lock or without.
-static CALLERS: AtomicU32 = AtomicU32::new(0);
-
-/// Whether the lock's holder may be asleep, and what wakes it then.
-static HOLDER_SLEEPS: AtomicBool = AtomicBool::new(false);
-static BELL: OnceLock<EventFd> = OnceLock::new();
-
 impl Lock {
-    pub fn new(needed: bool) -> nix::Result<Self> {
-        if needed {
-            let bell = kernel_sim::descriptor::event()?;
-            BELL.get_or_init(|| bell);
-        }
-        let guard = Cell::new(None);
-        Ok(Self { needed, guard })
+    pub fn new(is_needed: bool) -> nix::Result<Self> {
+        let bell = is_needed.then(kernel_sim::descriptor::event).transpose()?;
+        Ok(Self {
+            bell,
+            ..Self::default()
+        })
     }
 
     /// Runs `sleep` with a descriptor that becomes readable when another thread wants the lock,
     /// unless one does already.
     pub fn sleep_until_wanted(&self, sleep: impl FnOnce(BorrowedFd)) {
-        let bell = BELL.get().expect("the lock is needed");
-        HOLDER_SLEEPS.store(true, SeqCst);
+        let bell = self.bell.as_ref().expect("the lock is needed");
+        self.holder_sleeps.store(true, SeqCst);
         if !self.is_wanted() {
             sleep(bell.as_fd());
         }
-        HOLDER_SLEEPS.store(false, SeqCst);
+        self.holder_sleeps.store(false, SeqCst);
         // It may not have been rung.
         let _ = bell.read();
     }
 
     #[inline(always)]
     pub fn is_needed(&self) -> bool {
-        self.needed
+        self.bell.is_some()
     }
 
     /// Whether another thread is in a call.
     pub fn is_wanted(&self) -> bool {
-        CALLERS.load(SeqCst) > 1
+        self.callers.load(SeqCst) > 1
     }
 
     /// Runs `work` without the lock, so that it or other threads can make calls. The caller must
@@ -81,29 +77,30 @@ impl Lock {
     pub fn released<R>(&self, work: impl FnOnce() -> R) -> R {
         drop(self.guard.take());
         let result = work();
-        if self.needed {
+        if self.is_needed() {
             self.take();
         }
         result
     }
 
     fn take(&self) {
+        static MUTEX: Mutex<()> = Mutex::new(());
         let guard = MUTEX.lock().unwrap_or_else(PoisonError::into_inner);
         self.guard.set(Some(guard));
     }
 
     #[inline(never)]
     fn arrive(&self) {
-        CALLERS.fetch_add(1, SeqCst);
-        if HOLDER_SLEEPS.load(SeqCst) {
-            BELL.get().map(|bell| bell.write(1));
+        self.callers.fetch_add(1, SeqCst);
+        if self.holder_sleeps.load(SeqCst) {
+            self.bell.as_ref().map(|bell| bell.write(1));
         }
         self.take();
     }
 
     #[inline(never)]
     fn leave(&self) {
-        CALLERS.fetch_sub(1, Relaxed);
+        self.callers.fetch_sub(1, Relaxed);
         drop(self.guard.take());
     }
 }
@@ -114,7 +111,7 @@ pub fn enter(name: &'static str, comm: Handle, body: impl FnOnce(Mpi) -> Result)
     let Some(mpi) = installed() else {
         die(name, "called before MPI_Init or after MPI_Finalize");
     };
-    if mpi.lock.needed {
+    if mpi.lock.is_needed() {
         mpi.lock.arrive();
     }
     let code = match without_panic(
@@ -124,7 +121,7 @@ pub fn enter(name: &'static str, comm: Handle, body: impl FnOnce(Mpi) -> Result)
         Ok(()) => SUCCESS,
         Err(error) => mpi.raise(name, comm, error),
     };
-    if mpi.lock.needed {
+    if mpi.lock.is_needed() {
         mpi.lock.leave();
     }
     code
@@ -141,12 +138,8 @@ pub fn enter_any_time(name: &'static str, body: impl FnOnce() -> Result) -> Int 
 
 #[inline(always)]
 fn without_panic(body: impl FnOnce() -> Result) -> Result {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked)
-}
-
-#[cold]
-fn panicked(_: Box<dyn std::any::Any + Send>) -> Result {
-    Err::<(), Error>(error!(ERR_INTERN, "the library panicked"))
+    let result = catch_unwind(AssertUnwindSafe(body));
+    result.unwrap_or_else(|_| Err(error!(ERR_INTERN, "the library panicked")))
 }
 
 #[cold]

@@ -1,21 +1,20 @@
-//! The C boundary: entry points, pointers and callbacks.
+//! The C boundary: entry points and pointers.
 //!
 //! Apart from [`Address`], only C can make the pointer types of this module, by passing them to an
-//! entry point. They are safe to use because the MPI standard binds the caller: each is null, which is checked, or good
-//! for the length and the time that the standard gives.
+//! entry point. They are safe to use because the MPI standard binds the caller: each is null, which
+//! is checked, or valid for the length and the time that the standard gives. An entry point's
+//! signature states each array's length, as in `ranks: Array<Int>[count]`.
 #![allow(unsafe_code)]
 
 mod address;
 mod allocations;
-mod callback;
 mod entry;
 mod pointer;
 
 pub use address::{Address, Choice};
 pub use allocations::Allocations;
-pub use callback::{CopyFunction, DeleteFunction, HandlerFunction, UserFunction};
 pub use entry::{Lock, end_process, enter, enter_any_time, install};
-pub use pointer::{Array, Out, Status, Statuses, Text};
+pub use pointer::{Array, Out, Slice, Status, Text};
 
 pub type Int = std::ffi::c_int;
 pub type Handle = Int;
@@ -47,13 +46,23 @@ macro_rules! export {
     };
 }
 
+/// Turns an entry point's [`Array`] into a [`Slice`] of the length in its signature.
+macro_rules! bind_length {
+    ($array:ident[$len:expr]) => {
+        let len = $len as Int;
+        #[allow(unsafe_code)]
+        // SAFETY: the signature is the standard's.
+        let $array = unsafe { $array.with_len(len) };
+    };
+}
+
 /// Defines calls that need the library. A body gets it as its first argument and gives a `Result`.
 /// An error goes to the handler of the communicator after `on`, or else to the world's.
 macro_rules! calls {
-    ($(fn $name:ident($mpi:ident $(, $argument:ident: $type:ty)*)
+    ($(fn $name:ident($mpi:ident $(, $argument:ident: $type:ty $([$len:expr])?)*)
        $(on $comm:ident)? $body:block)*) => {
         deferring_calls! {$(
-            fn $name($mpi $(, $argument: $type)*) $(on $comm)? {
+            fn $name($mpi $(, $argument: $type $([$len])?)*) $(on $comm)? {
                 $mpi.post_deferred();
                 $body
             }
@@ -63,20 +72,24 @@ macro_rules! calls {
 
 /// As `calls`, for bodies that see to the [deferred](crate::deferred) receives themselves.
 macro_rules! deferring_calls {
-    ($(fn $name:ident($mpi:ident $(, $argument:ident: $type:ty)*)
+    ($(fn $name:ident($mpi:ident $(, $argument:ident: $type:ty $([$len:expr])?)*)
        $(on $comm:ident)? $body:block)*) => {$(
         export!($name($($argument: $type),*) -> Int {
             let comm = [$($comm,)? $crate::abi::COMM_WORLD][0];
             let name = concat!("MPI_", stringify!($name));
-            $crate::ffi::enter(name, comm, #[inline(always)] move |$mpi| $body)
+            $crate::ffi::enter(name, comm, #[inline(always)] move |$mpi| {
+                $($(bind_length!($argument[$len]);)?)*
+                $body
+            })
         });
     )*};
 }
 
 /// Defines calls that also work before `MPI_Init` and after `MPI_Finalize`.
 macro_rules! calls_at_any_time {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+    ($(fn $name:ident($($argument:ident: $type:ty $([$len:expr])?),*) $body:block)*) => {$(
         export!($name($($argument: $type),*) -> Int {
+            $($(bind_length!($argument[$len]);)?)*
             $crate::ffi::enter_any_time(concat!("MPI_", stringify!($name)), move || $body)
         });
     )*};

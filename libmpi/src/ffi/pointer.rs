@@ -1,13 +1,17 @@
 //! Pointers to a call's small arguments and results.
 
 use super::Int;
-use crate::error::{Error, Result};
+use crate::abi::{STATUS_IGNORE, SUCCESS};
+use crate::error::{Error, Result, natural};
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
 #[cold]
-fn null() -> Error {
-    error!(ERR_ARG, "a pointer argument is null")
+fn missing(address: usize) -> Error {
+    match address {
+        0 => error!(ERR_ARG, "a pointer argument is null"),
+        _ => error!(ERR_ARG, "the status is ignored"),
+    }
 }
 
 /// Points to one value: a result, or a handle that the call changes.
@@ -16,10 +20,17 @@ fn null() -> Error {
 pub struct Out<T>(*mut T);
 
 impl<T: Copy> Out<T> {
+    /// Whether it is neither null nor `MPI_STATUS_IGNORE`, which is 1.
+    #[inline(always)]
+    fn is_given(self) -> bool {
+        self.0.addr() > STATUS_IGNORE as usize
+    }
+
     #[inline(always)]
     pub fn cell(&self) -> Result<&Cell<T>> {
         // SAFETY: see the module. A cell, because two arguments may point to one variable.
-        unsafe { self.0.cast::<Cell<T>>().as_ref() }.ok_or_else(null)
+        let cell = self.is_given().then(|| unsafe { &*self.0.cast() });
+        cell.ok_or_else(|| missing(self.0.addr()))
     }
 
     #[inline(always)]
@@ -46,51 +57,83 @@ impl<T: Copy> Out<T> {
 #[repr(transparent)]
 pub struct Array<T>(*mut T);
 
-impl<T: Copy> Array<T> {
-    #[inline]
-    pub fn cells(&self, len: Int) -> Result<&[Cell<T>]> {
-        ensure!(len >= 0, ERR_COUNT, "the count {len} is negative");
-        if len == 0 {
-            return Ok(&[]);
-        }
-        let first = std::ptr::NonNull::new(self.0.cast::<Cell<T>>()).ok_or_else(null)?;
-        // SAFETY: as in `Out::cell`.
-        Ok(unsafe { std::slice::from_raw_parts(first.as_ptr(), len as usize) })
-    }
-
-    pub fn read(self, len: Int) -> Result<Vec<T>> {
-        Ok(self.cells(len)?.iter().map(Cell::get).collect())
-    }
-
-    /// Stores `values`, which must fit in `room` elements.
-    pub fn write(self, room: Int, values: &[T]) -> Result {
-        let len = values.len() as Int;
-        ensure!(len <= room, ERR_ARG, "{len} values do not fit in {room}");
-        std::iter::zip(self.cells(len)?, values).for_each(|(cell, value)| cell.set(*value));
-        Ok(())
+impl<T> Array<T> {
+    /// # Safety
+    /// The standard promises `len` values, if the call uses the array at all.
+    #[inline(always)]
+    pub unsafe fn with_len(self, len: Int) -> Slice<T> {
+        let first = Out(self.0);
+        Slice { first, len }
     }
 }
 
-/// A C string, or room for one.
+/// An [`Array`] with its length. Both are checked only when it is used.
+#[derive(Clone, Copy)]
+pub struct Slice<T> {
+    first: Out<T>,
+    len: Int,
+}
+
+impl<T: Copy> Slice<T> {
+    #[inline]
+    pub fn cells(&self) -> Result<&[Cell<T>]> {
+        match natural(self.len)? {
+            0 => Ok(&[]),
+            _ if !self.first.is_given() => Err(missing(self.first.0.addr())),
+            // SAFETY: promised to `with_len`. Cells, as in `Out::cell`.
+            len => Ok(unsafe { std::slice::from_raw_parts(self.first.0.cast(), len) }),
+        }
+    }
+
+    pub fn read(self) -> Result<Vec<T>> {
+        Ok(self.cells()?.iter().map(Cell::get).collect())
+    }
+
+    /// Stores `values` at the front.
+    pub fn write(self, values: &[T]) -> Result {
+        let (len, room) = (values.len() as Int, self.len);
+        ensure!(len <= room, ERR_ARG, "{len} values do not fit in {room}");
+        let front = Self { len, ..self };
+        std::iter::zip(front.cells()?, values).for_each(|(cell, value)| cell.set(*value));
+        Ok(())
+    }
+
+    /// Points to one value, unless the whole array is null or ignored. Panics past the end.
+    #[inline(always)]
+    pub fn at(self, index: usize) -> Out<T> {
+        if !self.first.is_given() {
+            return self.first;
+        }
+        assert!(index < self.len.max(0) as usize);
+        Out(self.first.0.wrapping_add(index))
+    }
+}
+
+impl<T> From<Out<T>> for Slice<T> {
+    fn from(first: Out<T>) -> Self {
+        Self { first, len: 1 }
+    }
+}
+
+impl Slice<u8> {
+    /// Stores as much of `text` as fits before a terminating null, and returns its length.
+    pub fn write_text(self, text: impl AsRef<[u8]>) -> Result<Int> {
+        let fits = text.as_ref().iter().take(self.len.max(1) as usize - 1);
+        let bytes: Vec<u8> = fits.copied().chain([0]).collect();
+        self.write(&bytes).map(|()| bytes.len() as Int - 1)
+    }
+}
+
+/// A C string.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Text(*mut c_char);
+pub struct Text(Out<c_char>);
 
 impl Text {
     pub fn read(self) -> Result<Vec<u8>> {
-        if self.0.is_null() {
-            return Err(null());
-        }
+        self.0.cell()?;
         // SAFETY: see the module.
-        Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes().to_vec())
-    }
-
-    /// Stores as much of `text` as fits in `room` bytes with its end mark, and returns its length.
-    pub fn write(self, room: Int, text: impl AsRef<[u8]>) -> Result<Int> {
-        let fits = text.as_ref().iter().take(room.max(1) as usize - 1);
-        let bytes: Vec<u8> = fits.copied().chain([0]).collect();
-        Array(self.0.cast()).write(room, &bytes)?;
-        Ok(bytes.len() as Int - 1)
+        Ok(unsafe { CStr::from_ptr(self.0.0) }.to_bytes().to_vec())
     }
 }
 
@@ -114,7 +157,7 @@ impl Status {
             bytes_high: ((bytes >> 32) as u32) << 1 | u32::from(cancelled),
             source,
             tag,
-            error: crate::abi::SUCCESS,
+            error: SUCCESS,
         }
     }
 
@@ -127,62 +170,31 @@ impl Status {
     }
 }
 
-/// Points to one status or several, unless the program ignores them.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Statuses(*mut Status);
+impl Out<Status> {
+    pub const IGNORE: Self = Self(std::ptr::without_provenance_mut(STATUS_IGNORE as usize));
 
-impl Statuses {
-    pub const IGNORE: Self = Self(std::ptr::without_provenance_mut(
-        crate::abi::STATUS_IGNORE as usize,
-    ));
-
-    #[inline(always)]
-    fn is_ignored(self) -> bool {
-        self.0 == Self::IGNORE.0
-    }
-
+    /// A status may be ignored, but not null.
     #[inline(always)]
     pub fn check(self) -> Result {
-        if self.0.is_null() {
-            Err(null())
-        } else {
-            Ok(())
-        }
-    }
-
-    #[inline(always)]
-    pub fn at(self, index: usize) -> Self {
-        match self.is_ignored() || self.0.is_null() {
-            true => self,
-            false => Self(self.0.wrapping_add(index)),
-        }
-    }
-
-    pub fn get(self) -> Result<Status> {
-        ensure!(!self.is_ignored(), ERR_ARG, "the status is ignored");
-        Out(self.0).get()
+        ensure!(!self.0.is_null(), ERR_ARG, "a pointer argument is null");
+        Ok(())
     }
 
     /// Sets all but the error, which the standard leaves to the calls that end several requests.
     #[inline(always)]
-    pub fn set(self, status: impl FnOnce() -> Status) {
-        self.update(|old| Status {
-            error: old.error,
-            ..status()
-        });
-    }
-
-    pub fn set_error(self, error: Int) {
-        self.update(|old| Status { error, ..old });
-    }
-
-    #[inline(always)]
-    fn update(self, change: impl FnOnce(Status) -> Status) {
-        if !self.is_ignored()
-            && let Ok(cell) = Out(self.0).cell()
+    pub fn report(self, status: impl FnOnce() -> Status) {
+        if self.is_given()
+            && let Ok(Status { error, .. }) = self.get()
         {
-            cell.set(change(cell.get()));
+            let _ = self.set(Status { error, ..status() });
+        }
+    }
+
+    pub fn report_error(self, error: Int) {
+        if self.is_given()
+            && let Ok(old) = self.get()
+        {
+            let _ = self.set(Status { error, ..old });
         }
     }
 }

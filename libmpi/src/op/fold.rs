@@ -8,59 +8,32 @@ use crate::ffi::Address;
 use dev_mpi::{Chunks, Fault, Payload};
 use kernel_sim::memory::Source;
 
-/// This rank's array, the result's, and on which side of the operation the arriving one goes.
+/// On which side of the operation the arriving array goes.
 #[derive(Clone, Copy)]
-pub struct Fold<A> {
-    pub mine: A,
-    pub out: A,
-    theirs_is_left: bool,
+pub enum Side {
+    Left,
+    Right,
 }
 
-impl<A> Fold<A> {
-    /// With the arriving array on the right.
-    #[inline(always)]
-    pub fn append(mine: A, out: A) -> Self {
-        let theirs_is_left = false;
-        Self {
-            mine,
-            out,
-            theirs_is_left,
-        }
-    }
-
-    #[inline(always)]
-    pub fn prepend(mine: A, out: A) -> Self {
-        Self {
-            theirs_is_left: true,
-            ..Self::append(mine, out)
-        }
-    }
-
+impl Side {
     /// The left, right and resulting arrays.
     #[inline(always)]
-    pub fn with(self, theirs: A) -> [A; 3] {
-        match self.theirs_is_left {
-            true => [theirs, self.mine, self.out],
-            false => [self.mine, theirs, self.out],
-        }
-    }
-
-    fn map<B>(self, change: impl Fn(A) -> B) -> Fold<B> {
-        Fold {
-            mine: change(self.mine),
-            out: change(self.out),
-            theirs_is_left: self.theirs_is_left,
+    pub fn arrange<A>(self, theirs: A, [mine, out]: [A; 2]) -> [A; 3] {
+        match self {
+            Self::Left => [theirs, mine, out],
+            Self::Right => [mine, theirs, out],
         }
     }
 }
 
 impl Reduction {
-    /// A sink that does `fold` as the chunks arrive. Panics without a [kernel](Self::chunk_kernel).
-    pub fn folding(&self, fold: Fold<&Items>) -> Payload {
-        self.check_arrays([fold.mine, fold.out]);
+    /// A sink that combines arriving chunks with the first of `arrays`, into the second. Panics
+    /// without a [kernel](Self::chunk_kernel).
+    pub fn folding(&self, side: Side, arrays: [&Items; 2]) -> Payload {
         let folding = Folding {
-            fold: fold.map(|array| array.address()),
-            len: fold.out.data().len(),
+            side,
+            len: self.check_arrays(arrays) * self.datatype.form.size(),
+            arrays: arrays.map(|array| array.address()),
             kernel: self.chunk_kernel().expect("the caller asked"),
         };
         Box::new(folding).into()
@@ -68,7 +41,8 @@ impl Reduction {
 }
 
 struct Folding {
-    fold: Fold<Address>,
+    side: Side,
+    arrays: [Address; 2],
     len: usize,
     kernel: Kernel,
 }
@@ -84,8 +58,8 @@ impl Chunks for Folding {
 
     fn consume_from(&mut self, offset: u64, from: Source) -> Result<(), Fault> {
         assert!(offset.saturating_add(from.len() as u64) <= self.len as u64);
-        let fold = self.fold.map(|array| array.offset(offset as isize));
-        let [left, right, out] = fold.with(Address::of(from.as_ptr()));
+        let arrays = self.arrays.map(|array| array.offset(offset as isize));
+        let [left, right, out] = self.side.arrange(Address::of(from.as_ptr()), arrays);
         // SAFETY: all three have those bytes, and ours outlive the request: see `Data::payload`.
         unsafe { (self.kernel)(left, right, out, from.len()) };
         Ok(())

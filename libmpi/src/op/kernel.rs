@@ -6,13 +6,16 @@
 
 use crate::abi::*;
 use crate::ffi::{Address, Handle};
+use num_traits::PrimInt;
 use std::cmp::Ordering::{self, Greater, Less};
 use std::mem::offset_of;
-use std::ops::{BitAnd, BitOr, BitXor};
 
 /// Sets `len` bytes of elements at `out` to those at `left` combined with those at `right`. `out`
 /// may be either of them.
 pub type Kernel = unsafe fn(left: Address, right: Address, out: Address, len: usize);
+
+/// A datatype's kernel for each predefined operation that it has.
+pub type Kernels = fn(op: Handle) -> Option<Kernel>;
 
 pub trait Number: Copy + PartialOrd {
     fn plus(self, other: Self) -> Self;
@@ -32,15 +35,6 @@ macro_rules! numbers {
 numbers!(Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul:
     i8 u8 i16 u16 i32 u32 i64 u64 isize);
 numbers!(std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul: f32 f64);
-
-pub trait Bits: Number + From<bool> + Masks {}
-impl<T: Number + From<bool> + Masks> Bits for T {}
-
-pub trait Masks:
-    BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> + Sized
-{
-}
-impl<T: BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>> Masks for T {}
 
 /// A value and where it was found, for `MPI_MINLOC` and `MPI_MAXLOC`.
 #[repr(C)]
@@ -102,15 +96,7 @@ macro_rules! choose {
     };
 }
 
-#[expect(
-    clippy::extra_unused_type_parameters,
-    reason = "it is named like the others"
-)]
-pub fn none<T>(_: Handle) -> Option<Kernel> {
-    None
-}
-
-pub fn bits<T: Bits>(op: Handle) -> Option<Kernel> {
+pub fn bits<T: PrimInt>(op: Handle) -> Option<Kernel> {
     choose!(op, T, {
         BAND => |a, b| a & b,
         BOR => |a, b| a | b,
@@ -118,9 +104,9 @@ pub fn bits<T: Bits>(op: Handle) -> Option<Kernel> {
     } else None)
 }
 
-pub fn logical<T: Bits>(op: Handle) -> Option<Kernel> {
-    fn truth<T: Bits>(value: T) -> T {
-        (value != false.into()).into()
+pub fn logical<T: PrimInt>(op: Handle) -> Option<Kernel> {
+    fn truth<T: PrimInt>(value: T) -> T {
+        if value.is_zero() { value } else { T::one() }
     }
     choose!(op, T, {
         LAND => |a, b| truth(a) & truth(b),
@@ -138,7 +124,7 @@ pub fn real<T: Number>(op: Handle) -> Option<Kernel> {
     } else None)
 }
 
-pub fn integer<T: Bits>(op: Handle) -> Option<Kernel> {
+pub fn integer<T: Number + PrimInt>(op: Handle) -> Option<Kernel> {
     real::<T>(op)
         .or_else(|| logical::<T>(op))
         .or_else(|| bits::<T>(op))

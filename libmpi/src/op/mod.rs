@@ -5,19 +5,19 @@ pub mod float;
 mod fold;
 pub mod kernel;
 
-pub use fold::Fold;
+pub use fold::Side;
 
 use crate::abi::{ERR_OP, MAX, NO_OP, OP_NULL};
 use crate::datatype::{Datatype, Items};
 use crate::error::Result;
-use crate::ffi::{Address, Choice, Handle, Int, UserFunction};
+use crate::ffi::{Address, Choice, Handle, Int};
 use crate::library::Mpi;
 use crate::table::Table;
 use kernel::Kernel;
 use std::rc::Rc;
 
-/// A datatype's kernel for each predefined operation that it has.
-pub type Kernels = fn(op: Handle) -> Option<Kernel>;
+/// `MPI_User_function`. It sets its second array to the first combined with it.
+pub type UserFunction = unsafe extern "C" fn(Address, Address, &mut Int, &mut Handle);
 
 pub struct Op {
     /// None if it is predefined.
@@ -49,25 +49,17 @@ impl Reduction {
     #[inline(always)]
     pub fn new(mpi: Mpi, handle: Handle, op: Handle) -> Result<Self> {
         let datatype = mpi.datatypes.get(handle)?;
-        let (function, commutes) = mpi.ops.peek(op, |op| Ok((op.function, op.commutes)))?;
-        let method =
-            match function {
-                Some(function) => Method::User(function, handle),
-                None => Method::Kernel((datatype.kernels)(op).ok_or_else(|| {
-                    error!(ERR_OP, "the operation is not defined for the datatype")
-                })?),
-            };
+        let Op { function, commutes } = *mpi.ops.get(op)?;
+        let undefined = || error!(ERR_OP, "the operation is not defined for the datatype");
+        let method = match function {
+            Some(function) => Method::User(function, handle),
+            None => Method::Kernel((datatype.kernels)(op).ok_or_else(undefined)?),
+        };
         Ok(Self {
             datatype,
             commutes,
             method,
         })
-    }
-
-    /// Checks a buffer argument.
-    #[inline(always)]
-    pub fn check(&self, buffer: Choice, count: Int) -> Result<Items<'_>> {
-        self.datatype.check(buffer, count)
     }
 
     /// The kernel, if it can work on the chunks of a packed stream.
@@ -117,9 +109,11 @@ impl Reduction {
             let is_same = |known| Rc::ptr_eq(&known, &self.datatype);
             let is_freed = !mpi.datatypes.get(datatype).is_ok_and(is_same);
             let lent = is_freed.then(|| mpi.datatypes.share(self.datatype.clone()));
-            let (arrays, count) = ([left, result].map(Items::address), out.count() as Int);
+            let (mut count, mut datatype) = (out.count() as Int, lent.unwrap_or(datatype));
             // SAFETY: both arrays have that many elements of the datatype.
-            unsafe { function.call(mpi, arrays, count, lent.unwrap_or(datatype)) };
+            mpi.lock.released(|| unsafe {
+                function(left.address(), result.address(), &mut count, &mut datatype)
+            });
             drop(lent.map(|lent| mpi.datatypes.remove(lent)));
         }
         out.data().copy_from(result.data());
@@ -137,13 +131,16 @@ impl Operands {
     /// Checks a reduction of `count` elements. `results` is how many this rank gets, if it gets any.
     #[inline(always)]
     pub fn new(
-        reduction: Reduction,
+        mpi: Mpi,
+        datatype: Handle,
+        op: Handle,
         (mut input, output): (Choice, Choice),
         (count, results): (Int, Option<Int>),
     ) -> Result<Self> {
+        let reduction = Reduction::new(mpi, datatype, op)?;
         if let Some(results) = results {
             let differ = input != output || input.address() == Address::NULL;
-            reduction.check(output, results)?;
+            reduction.datatype.check(output, results)?;
             ensure!(
                 differ || results == 0,
                 ERR_BUFFER,
@@ -153,7 +150,7 @@ impl Operands {
                 input = output;
             }
         }
-        let count = reduction.check(input, count)?.count();
+        let count = reduction.datatype.check(input, count)?.count();
         Ok(Self {
             reduction,
             input: (input.address(), count),
