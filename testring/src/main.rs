@@ -37,7 +37,7 @@ fn main() -> ExitCode {
     if let Err(problem) = options.network.options() {
         cli::refuse(problem);
     }
-    (options.json).launch(options.local || options.device.is_some());
+    (options.json).start_runs(options.local || options.device.is_some());
     run(&options).unwrap_or_else(|failure| die(failure))
 }
 

@@ -261,7 +261,7 @@ fn rank_0_prints_each_pair_and_the_total() {
     let mut reports = launch(&["2 3"; 4]).into_iter().map(success);
     let report = reports.next().unwrap();
     assert!(reports.all(|other| other.is_empty()));
-    let host = measure::host::name();
+    let host = measure::host::Host::this().name;
     for line in [
         &format!("rank 0 on {host} "),
         &format!("-> rank 3 on {host} "),

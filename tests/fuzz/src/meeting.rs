@@ -64,7 +64,7 @@ pub fn record() -> Vec<Vec<u8>> {
             }
         });
         assert!(client.join().unwrap() && server.join().unwrap());
-        let lines = said.windows(8).position(|it| it == b"{\"Value\"").unwrap();
+        let lines = said.windows(6).position(|it| it == b"{\"Ok\":").unwrap();
         // A server takes no more at once.
         let first = said[lines..].split_inclusive(|&it| it == b'\n').take(8);
         let first = Vec::from_iter(first).concat();

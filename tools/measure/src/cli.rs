@@ -14,27 +14,11 @@ use crate::output;
 pub const USAGE_STATUS: u8 = 2;
 
 /// The longest time that [`seconds`] accepts, a year, so that deadlines cannot overflow.
-const MAX_SECONDS: f64 = 365.0 * 86_400.0;
+pub const MAX_SECONDS: f64 = 365.0 * 86_400.0;
 
-/// Why a value was refused.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadValue {
-    /// Not a number.
-    #[error("expected a whole number without a sign: decimal, 0x hexadecimal or 0 octal")]
-    Number,
-    /// Not a size.
-    #[error("expected a number of bytes, with an optional K, M or G")]
-    Size,
-    /// Not a time.
-    #[error("expected a number of seconds, above zero and at most a year")]
-    Seconds,
-    /// It does not fit its type.
-    #[error("too large")]
-    TooLarge,
-    /// Zero, where it makes no sense.
-    #[error("must be at least 1")]
-    Zero,
-}
+const NOT_A_NUMBER: &str =
+    "expected a whole number without a sign: decimal, 0x hexadecimal or 0 octal";
+const TOO_LARGE: &str = "too large";
 
 /// The value of `--buffers`.
 #[derive(
@@ -56,7 +40,7 @@ impl Memory {
 }
 
 /// A number as C's `strtoul` reads it in base 0, but refusing junk, signs and overflow.
-pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, BadValue> {
+pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     let (digits, radix) = match text.as_bytes() {
         [b'0', b'x' | b'X', ..] => (&text[2..], 16),
         [b'0', ..] => (text, 8),
@@ -64,22 +48,22 @@ pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, BadValue> {
     };
     match u64::from_str_radix(digits, radix) {
         Ok(value) if !digits.starts_with('+') => narrow(value),
-        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err(BadValue::TooLarge),
-        _ => Err(BadValue::Number),
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err(TOO_LARGE),
+        _ => Err(NOT_A_NUMBER),
     }
 }
 
 /// A [`number`] above zero.
-pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, BadValue> {
+pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     match number(text)? {
-        0 => Err(BadValue::Zero),
+        0 => Err("must be at least 1"),
         value => narrow(value),
     }
 }
 
 /// A [`number`] of bytes, zero included, with an optional binary `K`, `M` or `G` in either case,
 /// which may be spelled `KiB`, `MiB` or `GiB`.
-pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, BadValue> {
+pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     let lower = text.to_ascii_lowercase();
     let short = lower.strip_suffix("ib").unwrap_or(&lower);
     let (digits, shift) = [('k', 10), ('m', 20), ('g', 30)]
@@ -87,17 +71,17 @@ pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, BadValue> {
         .find_map(|(suffix, shift)| Some((short.strip_suffix(suffix)?, shift)))
         .unwrap_or((text, 0));
     match number::<u64>(digits) {
-        Ok(value) => narrow(value.checked_mul(1 << shift).ok_or(BadValue::TooLarge)?),
-        Err(BadValue::Number) => Err(BadValue::Size),
+        Ok(value) => narrow(value.checked_mul(1 << shift).ok_or(TOO_LARGE)?),
+        Err(NOT_A_NUMBER) => Err("expected a number of bytes, with an optional K, M or G"),
         Err(other) => Err(other),
     }
 }
 
 /// A time above zero in seconds, which may have a fraction.
-pub fn seconds(text: &str) -> Result<Duration, BadValue> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     match text.parse() {
         Ok(value @ 1e-9..=MAX_SECONDS) => Ok(Duration::from_secs_f64(value)),
-        _ => Err(BadValue::Seconds),
+        _ => Err("expected a number of seconds, above zero and at most a year"),
     }
 }
 
@@ -109,8 +93,8 @@ pub fn amount(text: &str) -> Result<f64, &'static str> {
     }
 }
 
-fn narrow<T: TryFrom<u64>>(value: u64) -> Result<T, BadValue> {
-    T::try_from(value).map_err(|_| BadValue::TooLarge)
+fn narrow<T: TryFrom<u64>>(value: u64) -> Result<T, &'static str> {
+    T::try_from(value).map_err(|_| TOO_LARGE)
 }
 
 /// Parses this process's arguments; see [`parse_from`].
@@ -132,7 +116,7 @@ pub fn parse_from<T: clap::Parser>(arguments: impl IntoIterator<Item = OsString>
 }
 
 /// Refuses `--json FILE.json`, whose file would be taken for a host or a number.
-pub fn refuse_detached_file() {
+pub(crate) fn refuse_detached_file() {
     let mut after = std::env::args_os().skip_while(|word| word != "--json");
     if let Some(file) = after.nth(1).filter(|it| {
         it.as_encoded_bytes().ends_with(b".json") && !it.as_encoded_bytes().starts_with(b"-")

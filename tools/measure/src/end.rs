@@ -6,8 +6,8 @@ use crate::clock::{self, Clock};
 use crate::error::{Error, Result, forbid};
 use crate::side::Side;
 use kernel_sim::wait::{self, Idle, Waiter};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
@@ -23,12 +23,6 @@ const LINGER: Duration = Duration::from_millis(500);
 pub trait Channel: Read + Write {}
 
 impl<T: Read + Write> Channel for T {}
-
-#[derive(Serialize, Deserialize)]
-enum Message<T, E = Error> {
-    Value(T),
-    Failure(E),
-}
 
 /// One end of a measurement.
 pub struct End {
@@ -85,11 +79,11 @@ impl End {
 
     /// Sends a message, without waiting.
     pub fn send(&mut self, value: &impl Serialize) {
-        self.write(&Message::<_>::Value(value));
+        self.write(Ok(value));
     }
 
-    fn write(&mut self, message: &impl Serialize) {
-        serde_json::to_writer(&mut self.unsent, message).expect("our messages have text keys");
+    fn write(&mut self, message: Result<&impl Serialize, &Error>) {
+        serde_json::to_writer(&mut self.unsent, &message).expect("our messages have text keys");
         self.unsent.push(b'\n');
         self.flush();
     }
@@ -127,7 +121,7 @@ impl End {
             self.unread.extend(part);
             if part.ends_with(b"\n") {
                 let message = std::mem::take(&mut self.unread);
-                if let Ok(Message::<()>::Failure(why)) = serde_json::from_slice(&message) {
+                if let Ok(Err(why)) = serde_json::from_slice::<Result<()>>(&message) {
                     return Err(Error::Remote(other, why.into()));
                 }
                 self.received.push_back(message);
@@ -143,9 +137,9 @@ impl End {
         let Some(message) = self.received.pop_front() else {
             return Ok(None);
         };
-        match serde_json::from_slice::<Message<T>>(&message) {
-            Ok(Message::Value(value)) => Ok(Some(value)),
-            Ok(Message::Failure(why)) => Err(Error::Remote(self.side.other(), why.into())),
+        match serde_json::from_slice::<Result<T>>(&message) {
+            Ok(Ok(value)) => Ok(Some(value)),
+            Ok(Err(why)) => Err(Error::Remote(self.side.other(), why.into())),
             Err(error) => Err(self.misunderstood(error)),
         }
     }
@@ -237,7 +231,7 @@ impl End {
         if matches!(error, Error::Remote(..)) {
             return error;
         }
-        self.write(&Message::<(), _>::Failure(&error));
+        self.write(Err::<&(), _>(&error));
         self.time_limit = self.time_limit.min(self.age() + LINGER);
         loop {
             match (self.receive::<IgnoredAny>().await, &error) {

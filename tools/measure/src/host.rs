@@ -23,21 +23,16 @@ pub struct Host {
 impl Host {
     /// Describes this machine.
     pub fn this() -> Host {
+        let name = nix::unistd::gethostname().unwrap_or_default();
         let release = uname().map(|names| names.release().to_string_lossy().into_owned());
         Host {
-            name: name(),
+            name: name.to_string_lossy().into_owned(),
             // PowerPC calls it "cpu".
             cpu: cpu_info(["model name", "cpu"]).unwrap_or(std::env::consts::ARCH.into()),
             kernel: release.unwrap_or_default(),
             cache_bytes: cache_bytes(),
         }
     }
-}
-
-/// This machine's host name.
-pub fn name() -> String {
-    let name = nix::unistd::gethostname().unwrap_or_default();
-    name.to_string_lossy().into_owned()
 }
 
 /// The first field of `/proc/cpuinfo` that has one of these `names`.
@@ -73,52 +68,26 @@ pub fn available_memory() -> u64 {
         .fold(usize::MAX as u64, u64::min)
 }
 
-/// Where one version of cgroups keeps its memory counters.
-struct CgroupFiles {
-    directory: &'static str,
-    limit: &'static str,
-    usage: &'static str,
-    /// The lines of `memory.stat` for cached files, which count as used but give way.
-    cached: [&'static str; 2],
-}
-
-const CGROUP_V2: CgroupFiles = CgroupFiles {
-    directory: "",
-    limit: "memory.max",
-    usage: "memory.current",
-    cached: ["inactive_file ", "active_file "],
-};
-
-const CGROUP_V1: CgroupFiles = CgroupFiles {
-    directory: "memory",
-    limit: "memory.limit_in_bytes",
-    usage: "memory.usage_in_bytes",
-    cached: ["total_inactive_file ", "total_active_file "],
-};
-
-impl CgroupFiles {
-    /// `None` for a cgroup with no limit.
-    fn room(&self, cgroup: &Path) -> Option<u64> {
-        let limit = number_in(&cgroup.join(self.limit), "")?;
-        let usage = number_in(&cgroup.join(self.usage), "")?;
-        let stat = cgroup.join("memory.stat");
-        let cached = self.cached.iter().filter_map(|name| number_in(&stat, name));
-        Some(limit.saturating_sub(usage.saturating_sub(cached.sum())))
-    }
+/// The room in one cgroup of either version; `None` if it has no limit on memory.
+fn room_in(cgroup: &Path) -> Option<u64> {
+    let number = |file: &str, prefix: &str| number_in(&cgroup.join(file), prefix);
+    let limit = number("memory.max", "").or_else(|| number("memory.limit_in_bytes", ""))?;
+    let usage = number("memory.current", "").or_else(|| number("memory.usage_in_bytes", ""))?;
+    // Cached files count as used, but give way. In version 1 only the totals include descendants.
+    let cached = ["inactive_file ", "active_file "].map(|name| {
+        let total = number("memory.stat", &format!("total_{name}"));
+        total.or_else(|| number("memory.stat", name)).unwrap_or(0)
+    });
+    Some(limit.saturating_sub(usage.saturating_sub(cached.iter().sum())))
 }
 
 /// The smallest room in any cgroup that encloses those of `memberships`, as `/proc/self/cgroup` lists them.
 fn cgroup_room(mount: &Path, memberships: &str) -> Option<u64> {
     let room = |line: &str| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        let files = match controllers {
-            "" => CGROUP_V2,
-            "memory" => CGROUP_V1,
-            _ => return None,
-        };
-        let root = mount.join(files.directory);
-        let enclosing = Path::new(path).ancestors();
-        enclosing.filter_map(|up| files.room(&root.join(up))).min()
+        // Version 1 has a directory for each controller. Version 2 names none.
+        let (controller, path) = line.split_once(':')?.1.split_once(":/")?;
+        let (root, enclosing) = (mount.join(controller), Path::new(path).ancestors());
+        enclosing.filter_map(|up| room_in(&root.join(up))).min()
     };
     memberships.lines().filter_map(room).min()
 }

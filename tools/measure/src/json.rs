@@ -1,10 +1,10 @@
 //! `--json` and `--repeat`: where a tool's result record goes.
 
-use crate::cli::refuse;
+use crate::cli::{self, refuse};
 use crate::record::Record;
-use crate::repeat::Repeat;
+use crate::repeat;
 use crate::store::{self, Format, Outcome, WriteError};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The options, to flatten into a tool's own.
 #[derive(Debug, clap::Args)]
@@ -14,18 +14,34 @@ pub struct Options {
     #[arg(long, value_name = "FILE", require_equals = true)]
     json: Option<Option<PathBuf>>,
 
-    #[command(flatten)]
-    repeat: Repeat,
+    /// Run the test N times, as `devmpi compare` needs; --json then gives a record a line
+    #[arg(long, value_name = "N", value_parser = repeat::run_count)]
+    repeat: Option<u32>,
+
+    /// Whether the runs are judged against the file that they save to. Only passes replace it.
+    #[arg(skip)]
+    pub saves_to_baseline: bool,
 }
 
 impl Options {
     /// With `--repeat`, returns only in the processes that are to measure. If each of a launcher's
     /// tasks `reports_alone`, each gets a file of its own.
-    pub fn launch(&mut self, reports_alone: bool) {
+    ///
+    /// Call it before starting a thread or joining a job.
+    pub fn start_runs(&mut self, reports_alone: bool) {
+        cli::refuse_detached_file();
         if let (Some(Some(file)), true) = (&mut self.json, reports_alone) {
             store::make_own(file);
         }
-        self.repeat.launch(&mut self.json);
+        if let Some(count) = self.repeat {
+            let file = self.json.as_mut().and_then(Option::as_mut);
+            repeat::start(count, file, self.saves_to_baseline);
+        }
+    }
+
+    /// Where the record is saved.
+    pub fn file(&self) -> Option<&Path> {
+        self.json.as_ref()?.as_deref()
     }
 
     /// Whether the record is printed or saved.
@@ -40,7 +56,7 @@ impl Options {
 
     /// Refuses now a file that could not be written later.
     pub fn check(&self) {
-        if let Some(Some(file)) = &self.json {
+        if let Some(file) = self.file() {
             store::check(file, Format::Record).unwrap_or_else(|problem| refuse(problem));
         }
     }

@@ -41,7 +41,7 @@ impl Length {
     }
 }
 
-/// Some messages, and the time that they took.
+/// Some messages, and the time that they took. Counted from time 0, it marks a point in a stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// How many.
@@ -51,9 +51,18 @@ pub struct Span {
 }
 
 impl Span {
+    fn new(messages: u64, ns: u64) -> Span {
+        Span { messages, ns }
+    }
+
     /// Messages a second.
     pub fn rate(self) -> f64 {
         self.messages as f64 * 1e9 / self.ns as f64
+    }
+
+    /// From this point to a later one.
+    fn to(self, later: Span) -> Span {
+        Span::new(later.messages - self.messages, later.ns - self.ns)
     }
 
     /// Compares rates exactly.
@@ -127,22 +136,6 @@ impl Flow {
     }
 }
 
-/// A count of messages at a time.
-#[derive(Clone, Copy, Debug)]
-struct Mark {
-    count: u64,
-    at: u64,
-}
-
-impl Mark {
-    fn to(self, later: Mark) -> Span {
-        Span {
-            messages: later.count - self.count,
-            ns: later.at - self.at,
-        }
-    }
-}
-
 /// Measures a [`Flow`]. The margins and the intervals are widened to the nearest completions, so
 /// only whole messages count, and a stall is never divided between two intervals.
 #[derive(Clone, Debug)]
@@ -157,10 +150,10 @@ pub struct Meter {
     pub peak: Peak,
     /// When the average is to begin and end, and the completions at which it does.
     window: [u64; 2],
-    averaged: [Mark; 2],
+    averaged: [Span; 2],
     /// An interval has at least this time and these messages.
     shortest: Span,
-    interval_start: Mark,
+    interval_start: Span,
     worst: Option<Span>,
 }
 
@@ -168,13 +161,7 @@ impl Meter {
     /// For a stream that begins at `start`. Up to `bunch` of its messages may complete together,
     /// after a silence in which the link was busy.
     pub fn new(start: u64, length: Length, bunch: u64) -> Meter {
-        let (first, ns) = (
-            Mark {
-                count: 0,
-                at: start,
-            },
-            length.bounds().1,
-        );
+        let (first, ns) = (Span::new(0, start), length.bounds().1);
         let stops_at = matches!(length, Length::Time { .. }).then(|| start + ns);
         Meter {
             count: 0,
@@ -183,10 +170,10 @@ impl Meter {
             peak: Peak::default(),
             window: length.counted().map(|ns| start.saturating_add(ns)),
             averaged: [first; 2],
-            shortest: Span {
-                messages: bunch,
-                ns: stops_at.map_or(u64::MAX, |_| INTERVAL_NS.min(ns / 10)),
-            },
+            shortest: Span::new(
+                bunch,
+                stops_at.map_or(u64::MAX, |_| INTERVAL_NS.min(ns / 10)),
+            ),
             interval_start: first,
             worst: None,
         }
@@ -195,12 +182,12 @@ impl Meter {
     /// By time `at`, `count` messages in all have completed.
     #[inline]
     pub fn completed(&mut self, count: u64, at: u64) {
-        let (now, [first, last]) = (Mark { count, at }, &mut self.averaged);
+        let (now, [first, last]) = (Span::new(count, at), &mut self.averaged);
         (self.count, self.at) = (count, at);
         if at < self.window[0] {
             *first = now;
         }
-        if last.at < self.window[1] {
+        if last.ns < self.window[1] {
             *last = now;
         }
         self.peak.completed(count, at);
@@ -217,7 +204,7 @@ impl Meter {
         self.completed(self.count, self.at.max(self.stops_at.unwrap_or(0)));
         Flow {
             span: self.averaged[0].to(self.averaged[1]),
-            peak: self.peak.best(),
+            peak: self.peak.best,
             worst: self.worst,
             sent: self.count,
             lost: 0,
@@ -234,22 +221,23 @@ impl Meter {
 /// goes once, in linear time, and memory is the hull's.
 #[derive(Clone, Debug, Default)]
 pub struct Peak {
-    in_flight: VecDeque<Mark>,
-    hull: VecDeque<Mark>,
-    best: Option<Span>,
+    in_flight: VecDeque<Span>,
+    hull: VecDeque<Span>,
+    /// The fastest run so far.
+    pub best: Option<Span>,
 }
 
 impl Peak {
     /// The messages after the first `count`, up to the next call's, were posted at `at`.
     #[inline]
     pub fn posted(&mut self, count: u64, at: u64) {
-        self.in_flight.push_back(Mark { count, at });
+        self.in_flight.push_back(Span::new(count, at));
     }
 
     /// By time `at`, `count` messages in all have completed.
     pub fn completed(&mut self, count: u64, at: u64) {
-        let (end, hull) = (Mark { count, at }, &mut self.hull);
-        while let Some(post) = self.in_flight.pop_front_if(|post| post.count < count) {
+        let (end, hull) = (Span::new(count, at), &mut self.hull);
+        while let Some(post) = self.in_flight.pop_front_if(|post| post.messages < count) {
             while let Some(before) = hull.iter().nth_back(1)
                 && let Some(last) = hull.back()
                 && before.to(*last).is_as_fast_as(last.to(post))
@@ -266,10 +254,5 @@ impl Peak {
         {
             self.best = Some(span);
         }
-    }
-
-    /// The fastest run so far.
-    pub fn best(&self) -> Option<Span> {
-        self.best
     }
 }

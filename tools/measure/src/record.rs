@@ -22,7 +22,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
 use crate::pinning::Pinning;
-use crate::store::{self, Format, Outcome, WriteError};
 use crate::times::Distribution;
 
 #[path = "sweep.rs"]
@@ -248,11 +247,6 @@ impl Record {
     /// The record as one line of JSON.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every map in a record has text keys")
-    }
-
-    /// Saves the record in `path`, without losing what that holds: see [`store`].
-    pub fn save(&self, path: &Path, outcome: Outcome) -> Result<(), WriteError> {
-        store::save(path, Format::Record, outcome, &(self.to_json() + "\n"))
     }
 
     /// Reads a record of this [`VERSION`].

@@ -18,13 +18,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use kernel_sim::job;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::conditions::{FLAGS, OUR_FLAGS, WORKLOAD};
 use crate::output::complain;
+use crate::record::{Point, Record};
 
 /// This much of a file shows its format.
 const HEAD_BYTES: u64 = 4096;
@@ -69,13 +67,6 @@ pub enum Outcome {
     Partial,
     /// It failed against the very file that it would replace. It is saved as `run.failed.json`.
     Failed,
-}
-
-impl Outcome {
-    /// Complete, unless the run ended in an error.
-    pub fn of<T, E>(run: &Result<T, E>) -> Outcome {
-        run.as_ref().map_or(Outcome::Partial, |_| Outcome::Complete)
-    }
 }
 
 /// A result file that could not be written.
@@ -240,9 +231,9 @@ impl Format {
     fn contents(self, text: &str) -> Option<BTreeSet<String>> {
         match self {
             Format::Record => {
-                let runs = serde_json::Deserializer::from_str(text).into_iter::<Run>();
+                let runs = serde_json::Deserializer::from_str(text).into_iter::<Record>();
                 let runs = runs.collect::<Result<Vec<_>, _>>().ok()?;
-                Some(runs.iter().zip(0..).flat_map(Run::contents).collect())
+                Some(runs.iter().zip(0..).flat_map(measurements).collect())
             }
             Format::PerftestJson => {
                 let keys = ["_Test", "MsgSize", "Number_of_qps", "_type"];
@@ -256,52 +247,36 @@ impl Format {
     }
 }
 
-/// The fields of a record that say what it measured.
-#[derive(Deserialize)]
-struct Run {
-    version: u32,
-    tool: String,
-    transport: Value,
-    memory: String,
-    simulated: bool,
-    #[serde(default)]
-    settings: BTreeMap<String, String>,
-    ranks: Vec<IgnoredAny>,
-    points: Vec<Value>,
-    sweep: Option<Sweep>,
+/// A name for each measurement in `run`, which has this `number` among the runs of its file.
+fn measurements((run, number): (&Record, u32)) -> Vec<String> {
+    let conditions = WORKLOAD.iter().chain(&OUR_FLAGS).chain(&FLAGS);
+    let conditions = Vec::from_iter(conditions.map(|&name| run.settings.get(name)));
+    let test = (
+        (number, run.version, &run.tool, run.ranks.len(), conditions),
+        (&run.transport.name, &run.memory, run.simulated),
+        run.sweep.as_ref().map(|it| (it.coverage, it.members.len())),
+    );
+    let point = |point: &Point| {
+        let part = ["test", "interval"].map(|name| point.settings.get(name));
+        format!("{test:?}{}{part:?}", point.size_bytes)
+    };
+    let mut contents = Vec::from_iter(run.points.iter().map(point));
+    if let Some(sweep) = &run.sweep {
+        let hosts = sweep.members.iter().map(|it| format!("{:?}", it.name));
+        let ports = run.settings.get("ports").into_iter();
+        let ports = ports.flat_map(|names| names.split(' ').map(String::from));
+        // A sweep that passed may be somebody's baseline.
+        let passed = sweep.faults.is_empty().then(|| "passed".into());
+        let parts = hosts.chain(ports).chain(passed);
+        contents.extend(parts.map(|part| format!("{number} {part}")));
+    }
+    contents
 }
 
-#[derive(Deserialize)]
-struct Sweep {
-    members: Vec<Value>,
-    coverage: f64,
-    faults: Vec<IgnoredAny>,
-}
-
-impl Run {
-    fn contents((run, number): (&Run, u32)) -> Vec<String> {
-        let conditions = WORKLOAD.iter().chain(&OUR_FLAGS).chain(&FLAGS);
-        let conditions = Vec::from_iter(conditions.map(|&name| run.settings.get(name)));
-        let test = (
-            (number, run.version, &run.tool, run.ranks.len(), conditions),
-            (&run.transport["name"], &run.memory, run.simulated),
-            run.sweep.as_ref().map(|it| (it.coverage, it.members.len())),
-        );
-        let point = |point: &Value| {
-            let (size, settings) = (&point["size_bytes"], &point["settings"]);
-            format!("{test:?}{size}{}{}", settings["test"], settings["interval"])
-        };
-        let mut contents = Vec::from_iter(run.points.iter().map(point));
-        if let Some(sweep) = &run.sweep {
-            let hosts = sweep.members.iter().map(|it| it["name"].to_string());
-            let ports = run.settings.get("ports").into_iter();
-            let ports = ports.flat_map(|names| names.split(' ').map(String::from));
-            // A sweep that passed may be somebody's baseline.
-            let passed = sweep.faults.is_empty().then(|| "passed".into());
-            let parts = hosts.chain(ports).chain(passed);
-            contents.extend(parts.map(|part| format!("{number} {part}")));
-        }
-        contents
+impl Record {
+    /// Saves the record in `path`, by the rules of [`store`](self).
+    pub fn save(&self, path: &Path, outcome: Outcome) -> Result<(), WriteError> {
+        save(path, Format::Record, outcome, &(self.to_json() + "\n"))
     }
 }
 
@@ -324,13 +299,9 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
 /// device or directory has none.
 pub fn sibling(path: &Path, mark: impl Display) -> Option<PathBuf> {
     let is_other = names_a_descriptor(path) || fs::metadata(path).is_ok_and(|it| !it.is_file());
-    let mut name = path.file_stem().filter(|_| !is_other)?.to_owned();
-    name.push(format!(".{mark}"));
-    if let Some(extension) = path.extension() {
-        name.push(".");
-        name.push(extension);
-    }
-    Some(path.with_file_name(name))
+    path.file_stem().filter(|_| !is_other)?;
+    let marked = path.with_extension(mark.to_string());
+    Some(marked.with_added_extension(path.extension().unwrap_or_default()))
 }
 
 /// Where each of a launcher's tasks reports by itself, makes `path` this task's [`sibling`], so that

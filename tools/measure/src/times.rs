@@ -63,50 +63,44 @@ impl Times {
 
     /// The summary for a result record, or `None` if nothing was recorded.
     pub fn distribution(&self) -> Option<Distribution> {
-        let (count, [min_ns, max_ns], mean_ns, stdev_ns, values) = match self {
+        match self {
             Times::Every(times) => {
                 let (mut sorted, count) = (times.clone(), times.len() as u64);
                 sorted.sort_unstable();
-                let extremes = [*sorted.first()?, *sorted.last()?];
-                let mean = sorted.iter().map(|&ns| ns as f64).sum::<f64>() / count as f64;
-                let squares = sorted.iter().map(|&ns| (ns as f64 - mean).powi(2));
-                let stdev = (squares.sum::<f64>() / count as f64).sqrt();
+                let mean_ns = sorted.iter().map(|&ns| ns as f64).sum::<f64>() / count as f64;
+                let squares = sorted.iter().map(|&ns| (ns as f64 - mean_ns).powi(2));
                 // In whole thousandths, as 99.9% of 1000 is above 999 in floating point.
                 let rank =
                     |percent: f64| ((percent * 1e3).round() as u64 * count).div_ceil(100_000);
-                let values = PERCENTS.map(|percent| sorted[rank(percent) as usize - 1]);
-                (count, extremes, mean, stdev, values)
+                Some(Distribution {
+                    count,
+                    min_ns: *sorted.first()?,
+                    max_ns: *sorted.last()?,
+                    mean_ns,
+                    stdev_ns: (squares.sum::<f64>() / count as f64).sqrt(),
+                    percentiles: percentiles(|percent| sorted[rank(percent) as usize - 1]),
+                })
             }
             Times::Summarised {
                 histogram,
-                extremes,
+                extremes: [min, max],
                 sum,
-            } => {
-                let count = Some(histogram.len()).filter(|&count| count > 0)?;
-                let values = PERCENTS.map(|percent| histogram.value_at_percentile(percent));
-                (
-                    count,
-                    *extremes,
-                    *sum as f64 / count as f64,
-                    histogram.stdev(),
-                    values,
-                )
-            }
-        };
-        // A histogram gives the end of a bucket, which may lie past the longest time.
-        let values = values.into_iter().map(|ns| ns.clamp(min_ns, max_ns));
-        let percentiles = values
-            .zip(PERCENTS)
-            .map(|(ns, percent)| Percentile { percent, ns });
-        Some(Distribution {
-            count,
-            min_ns,
-            max_ns,
-            mean_ns,
-            stdev_ns,
-            percentiles: percentiles.collect(),
-        })
+            } => Some(Distribution {
+                count: Some(histogram.len()).filter(|&count| count > 0)?,
+                min_ns: *min,
+                max_ns: *max,
+                mean_ns: *sum as f64 / histogram.len() as f64,
+                stdev_ns: histogram.stdev(),
+                // A histogram gives the end of a bucket, which may lie past the longest time.
+                percentiles: percentiles(|it| histogram.value_at_percentile(it).clamp(*min, *max)),
+            }),
+        }
     }
+}
+
+fn percentiles(time_at: impl Fn(f64) -> u64) -> Vec<Percentile> {
+    let times = PERCENTS.into_iter().zip(PERCENTS.map(time_at));
+    Vec::from_iter(times.map(|(percent, ns)| Percentile { percent, ns }))
 }
 
 /// A summary of [`Times`].

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use measure::cli::{self, BadValue};
+use measure::cli;
 use measure::host::{self, Host};
 use measure::pinning::Pinning;
 use measure::record::{self, Pair, Point, Rank, ReadError, Record, Unit};
@@ -25,11 +25,12 @@ fn numbers_read_as_in_c_but_strictly() {
     for junk in [
         "", "-1", "+1", " 1", "4x", "08", "0x", "0x+1", "1.5", "1K", "é",
     ] {
-        assert_eq!(cli::number::<u64>(junk), Err(BadValue::Number), "{junk}");
+        let problem = cli::number::<u64>(junk).unwrap_err();
+        assert!(problem.starts_with("expected a whole number"), "{junk}");
     }
-    assert_eq!(cli::number::<u32>("4294967296"), Err(BadValue::TooLarge));
-    assert_eq!(cli::number::<u64>(&"9".repeat(20)), Err(BadValue::TooLarge));
-    assert_eq!(cli::count::<u32>("0x0"), Err(BadValue::Zero));
+    assert_eq!(cli::number::<u32>("4294967296"), Err("too large"));
+    assert_eq!(cli::number::<u64>(&"9".repeat(20)), Err("too large"));
+    assert_eq!(cli::count::<u32>("0x0"), Err("must be at least 1"));
 }
 
 #[test]
@@ -43,16 +44,21 @@ fn sizes_take_binary_suffixes() {
         assert_eq!(cli::size(text), Ok(value));
     }
     for junk in ["K", "1KK", "1.5M", "-1K", "1iB", "1MB"] {
-        assert_eq!(cli::size::<u64>(junk), Err(BadValue::Size), "{junk}");
+        let problem = cli::size::<u64>(junk).unwrap_err();
+        assert!(problem.starts_with("expected a number of bytes"), "{junk}");
     }
-    assert_eq!(cli::size::<u64>("17179869184G"), Err(BadValue::TooLarge));
+    assert_eq!(cli::size::<u64>("17179869184G"), Err("too large"));
 }
 
 #[test]
 fn seconds_are_positive_and_finite() {
     assert_eq!(cli::seconds("0.25"), Ok(Duration::from_millis(250)));
     for junk in ["0", "-1", "nan", "inf", "1e30", "1s", ""] {
-        assert_eq!(cli::seconds(junk), Err(BadValue::Seconds), "{junk}");
+        let problem = cli::seconds(junk).unwrap_err();
+        assert!(
+            problem.starts_with("expected a number of seconds"),
+            "{junk}"
+        );
     }
 }
 
@@ -111,8 +117,8 @@ fn a_saved_record_reads_back_the_same() {
             .with("bandwidth", 1.5e9, Unit::BytesPerSecond)
             .with("latency", f64::INFINITY, Unit::Nanoseconds)
     });
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("run.json");
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("run.json");
     record.save(&path, Outcome::Complete).unwrap();
     assert_eq!(Record::load(&path).unwrap(), record);
     assert_eq!(record.points[0].notes, ["latency could not be measured"]);

@@ -26,12 +26,12 @@ proptest! {
             (any::<bool>(), 1..6usize, prop_oneof![0..4u64, 50..60u64, 1..5000u64]),
             1..80,
         ),
-        least_gap in 0..3u64,
+        min_gap in 0..3u64,
     ) {
         let (mut peak, mut now) = (Peak::default(), 1 << 60);
         let (mut posted, mut completed) = (Vec::new(), Vec::new());
         for (is_post, count, gap) in events {
-            now += gap + least_gap;
+            now += gap + min_gap;
             if is_post {
                 peak.posted(posted.len() as u64, now);
                 posted.resize(posted.len() + count, now);
@@ -39,7 +39,7 @@ proptest! {
                 completed.resize(posted.len().min(completed.len() + count), now);
                 peak.completed(completed.len() as u64, now);
             }
-            let best = peak.best().map_or(f64::INFINITY, |it| it.ns as f64 / it.messages as f64);
+            let best = peak.best.map_or(f64::INFINITY, |it| it.ns as f64 / it.messages as f64);
             prop_assert_eq!(best, quadratic(&posted, &completed));
         }
     }
@@ -58,7 +58,7 @@ fn a_million_messages_have_a_peak() {
         peak.posted(count, now);
     }
     let (messages, ns) = (1000 - 15, 1000 * 50);
-    assert_eq!(peak.best(), Some(Span { messages, ns }));
+    assert_eq!(peak.best, Some(Span { messages, ns }));
 }
 
 #[test]

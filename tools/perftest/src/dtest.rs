@@ -4,15 +4,14 @@ use crate::plan::{Check, agree};
 use crate::results;
 use kernel_sim::queue_pair::Limits;
 use measure::cli::{self, refuse};
-use measure::connect::{self, Connector, Session, Test};
+use measure::connect::{self, Connector, Session};
 use measure::network::default_transport;
 use measure::output::complain;
 use measure::record::{Point, Unit};
-use measure::store::Outcome;
 use measure::trial::{Flow, Queues, Shape, Trial, Verb};
 use measure::{Result, Side, forbid, say};
 use serde::{Deserialize, Serialize};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -210,7 +209,7 @@ pub fn main(mut options: Options) -> Result<ExitCode> {
     // A server's options need only be part of the client's.
     plan.ping_pong |= options.server;
     plan.validate().unwrap_or_else(|it| refuse(it));
-    options.results.launch(options.connect.local, None);
+    options.results.start_runs(options.connect.local);
     let mut connector = Connector::new("dtest", &options.connect);
     (connector.host, connector.serves) = (options.host.as_deref(), options.server);
     let network = &mut connector.network;
@@ -222,14 +221,24 @@ pub fn main(mut options: Options) -> Result<ExitCode> {
         }
         None => {}
     }
-    connector.run(&options)
+    let waiting = format!("{} Server is waiting for client connection", process::id());
+    connector.waiting = options.results.json.prints_text().then_some(waiting);
+    let test = async |session: &mut Session| {
+        let result = options.test(session).await;
+        let result = options.results.finish(session, "", result);
+        let verdict = if result.is_ok() { "PASSED" } else { "FAILED" };
+        let line = format!(": DAPL Test Complete. {verdict}");
+        options.say(session.end.reports, &line);
+        result
+    };
+    connector.run(|side| options.results.check(side), &test)
 }
 
 /// Runs one trial. Returns its line and its point.
 async fn measure(queues: &mut Queues<'_>) -> Result<(String, Point)> {
-    let Trial { verb, size, .. } = *queues.trial();
+    let Trial { verb, size, .. } = queues.trial;
     let name = ["Message", "RDMA write", "RDMA read"][verb as usize];
-    let (line, mut point) = if queues.trial().shape == Shape::PingPong {
+    let (line, mut point) = if queues.trial.shape == Shape::PingPong {
         let latency = queues.ping_pong(false).await?;
         let (count, us) = (latency.sent, latency.distribution.mean_ns / 1e3);
         let (total, rate) = (us * 2.0 * count as f64, size as f64 / us);
@@ -262,7 +271,7 @@ impl Options {
     /// Prints a line after this process's id, as the original does.
     fn say(&self, reports: bool, text: &str) {
         if reports && self.results.json.prints_text() {
-            say!("{}{text}", std::process::id());
+            say!("{}{text}", process::id());
         }
     }
 
@@ -293,7 +302,11 @@ impl Options {
             let mut queues = Queues::open(&mut session.end, &mut *adapter, trial).await?;
             connecting += start.elapsed();
             if reports && self.verbose {
-                complain(format_args!("{:?} {:?}", queues.trial(), queues.settings()));
+                complain(format_args!(
+                    "{:?} {:?}",
+                    &queues.trial,
+                    queues.adapter.settings()
+                ));
             }
             let (line, point) = measure(&mut queues).await?;
             say(line);
@@ -309,26 +322,6 @@ impl Options {
             }
         }
         Ok(())
-    }
-}
-
-impl Test for Options {
-    fn prepare(&self, _: Side) {
-        self.results.check(None);
-    }
-
-    fn listening(&self) {
-        self.say(true, " Server is waiting for client connection");
-    }
-
-    async fn run(&self, session: &mut Session) -> Result<()> {
-        let result = self.test(session).await;
-        let saved = (self.results).save(&session.record, None, Outcome::of(&result));
-        let result = result.and(saved);
-        let verdict = if result.is_ok() { "PASSED" } else { "FAILED" };
-        let line = format!(": DAPL Test Complete. {verdict}");
-        self.say(session.end.reports, &line);
-        result
     }
 }
 

@@ -70,16 +70,12 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
 
-    /// Print the result record instead of the report, or save it in FILE as well
-    #[arg(long, value_name = "FILE", require_equals = true)]
-    json: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    json: measure::json::Options,
 
     /// Where the record stands until the sweep has finished, beside that file.
     #[arg(skip)]
     partial: Option<PathBuf>,
-
-    #[command(flatten)]
-    repeat: measure::repeat::Repeat,
 
     #[command(flatten)]
     demands: Demands,
@@ -97,11 +93,11 @@ pub fn main(mut options: Options) -> Result<bool> {
     if !(1..=MAX_SIZE).contains(&options.size) {
         refuse(format_args!("--size must be from 1 to {}M", MAX_SIZE >> 20));
     }
-    let file = options.json.as_ref().and_then(Option::as_deref);
+    let file = options.json.file();
     options.partial = file.and_then(|file| store::sibling(file, "partial"));
     let both = file.zip(options.demands.baseline.as_deref());
-    options.repeat.saves_to_baseline = both.is_some_and(|(a, b)| store::is_same_file(a, b));
-    options.repeat.launch(&mut options.json);
+    options.json.saves_to_baseline = both.is_some_and(|(a, b)| store::is_same_file(a, b));
+    options.json.start_runs(false);
     let job = match Job::from_environment() {
         Err(JobError::ForeignLauncher(launcher)) => refuse(format_args!(
             "started by {launcher}, which offers no PMI-1 connection: {LAUNCHERS}"
@@ -156,7 +152,7 @@ impl Options {
 
     /// Reads the user's files. An error is a usage error.
     fn scope(&self, fabric: &mut Fabric) -> Result<Scope> {
-        if let Some(Some(file)) = &self.json {
+        if let Some(file) = self.json.file() {
             store::check(file, Format::Record)?;
         }
         if let Some(file) = &self.groups {
@@ -206,14 +202,14 @@ impl Options {
         let rounds = schedule::rounds(fabric.members.len()).len() as f64;
         let coverage = self.sample.map_or(1.0, |it| it as f64 / rounds);
         let has_fewer_ports = !all_ports && fabric.rails.len() < sweep.rails.len();
-        if self.repeat.saves_to_baseline && (has_fewer_ports || coverage + 1e-9 < sweep.coverage) {
+        if self.json.saves_to_baseline && (has_fewer_ports || coverage + 1e-9 < sweep.coverage) {
             return Err("this sweep tests less, and may not replace it: change --json".into());
         }
         Ok(sweep)
     }
 
     fn conduct(&self, fabric: &Fabric, scope: &Scope, tester: &mut dyn Tester) -> Result<bool> {
-        let as_json = self.json == Some(None);
+        let as_json = !self.json.prints_text();
         // A launcher may kill us without warning, so the record is saved as it grows.
         let keep = |fabric: Fabric, sweep| {
             let record = report::record(fabric, &scope.plan, sweep);
@@ -230,8 +226,8 @@ impl Options {
         let mut latest = unfinished::latest();
         *latest = None;
         report::print(&record, as_json);
-        if let Some(Some(file)) = &self.json {
-            match self.repeat.saves_to_baseline && !has_passed {
+        if let Some(file) = self.json.file() {
+            match self.json.saves_to_baseline && !has_passed {
                 true => record.save(file, Outcome::Failed)?,
                 false => record.save(file, Outcome::Complete)?,
             }

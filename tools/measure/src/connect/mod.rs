@@ -64,17 +64,10 @@ pub struct Options {
     network: Network,
 }
 
-/// What is run at each end.
-pub trait Test: Sync {
-    /// Called before an end that will report waits for the other: the moment to refuse.
-    fn prepare(&self, side: Side);
+/// What is run at each end, after the handshake.
+pub trait Test: AsyncFn(&mut Session) -> Result<()> + Sync {}
 
-    /// Called once a server can accept its client.
-    fn listening(&self);
-
-    /// Measures, after the handshake.
-    fn run(&self, session: &mut Session) -> impl Future<Output = Result<()>>;
-}
+impl<T: AsyncFn(&mut Session) -> Result<()> + Sync> Test for T {}
 
 /// How a tool wants its ends connected.
 pub struct Connector<'a> {
@@ -90,6 +83,8 @@ pub struct Connector<'a> {
     pub by_route: bool,
     /// Whether the tool uses the driver, which takes the best transport, and not queue pairs.
     pub uses_driver: bool,
+    /// What a server prints once it can accept its client.
+    pub waiting: Option<String>,
 }
 
 /// The two ends of a control channel within this process.
@@ -104,7 +99,7 @@ pub fn channel_pair() -> Result<[UnixStream; 2]> {
 /// Shakes hands and runs `test`. If either fails, the other end is told why.
 async fn run_end(test: &impl Test, mut session: Session) -> Result<()> {
     let result = match session.handshake().await {
-        Ok(()) => test.run(&mut session).await,
+        Ok(()) => test(&mut session).await,
         failure => failure,
     };
     match result {
@@ -124,11 +119,13 @@ impl<'a> Connector<'a> {
             serves: false,
             by_route: false,
             uses_driver: false,
+            waiting: None,
         }
     }
 
-    /// Runs `test` at whichever ends this process has.
-    pub fn run(&self, test: &impl Test) -> Result<ExitCode> {
+    /// Runs `test` at whichever ends this process has. An end that will report calls `prepare` before
+    /// it waits for the other: the moment to refuse.
+    pub fn run(&self, prepare: impl Fn(Side), test: &impl Test) -> Result<ExitCode> {
         let options = self.options;
         let is_modelled = self.network.transport.as_deref() == Some(torus::NAME);
         let serves = self.serves || options.bind.is_some();
@@ -144,19 +141,24 @@ impl<'a> Connector<'a> {
             1 => None,
             _ => Job::from_environment().map_err(Error::local)?,
         };
-        let result = match job.as_ref().map(|job| (job, job.size())) {
+        match job.as_ref().map(|job| (job, job.size())) {
             Some((_, 2)) if self.by_route => {
                 refuse("--rdma_cm goes by the route to a host, and ranks name none: use --ib-dev")
             }
-            Some((job, 2)) => return self.as_rank(test, job),
+            Some((job, 2)) => return self.as_rank(prepare, test, job),
             // A launcher is also a common way to start one server.
             Some((_, size)) if size > 2 || self.uses_driver => {
                 let tool = self.tool;
                 refuse(format!("{tool} needs 2 ranks, and this job has {size}"))
             }
-            _ if is_modelled => self.in_model(test),
-            _ if options.local => self.as_threads(test),
-            _ => self.by_socket(test),
+            _ => {}
+        }
+        let side = Side::BOTH[usize::from(self.host.is_none() && !options.local)];
+        prepare(side);
+        let result = match options.local {
+            true if is_modelled => self.in_model(test),
+            true => self.as_threads(test),
+            false => self.by_socket(side, test),
         };
         job.iter()
             .try_for_each(Job::finalize)
@@ -186,21 +188,19 @@ impl<'a> Connector<'a> {
     }
 
     /// Neither end is pinned to one core: several pairs are often run side by side.
-    fn by_socket(&self, test: &impl Test) -> Result<()> {
+    fn by_socket(&self, side: Side, test: &impl Test) -> Result<()> {
         let Options { bind, port, .. } = *self.options;
-        let side = self.host.map_or(Side::Server, |_| Side::Client);
-        test.prepare(side);
         let key = socket::key(self.options.key_file.as_deref()).unwrap_or_else(|it| refuse(it));
         let stream = match self.host {
             Some(host) => socket::connect(host, port, &key)?,
             None => {
                 let listener = socket::listen(bind, port)?;
-                test.listening();
+                self.waiting.iter().for_each(|line| crate::say!("{line}"));
                 socket::accept(listener, &key)?
             }
         };
         let address = stream.local_addr().map_err(Error::local)?;
-        socket::make_channel(&stream, self.network.peer_timeout).map_err(Error::local)?;
+        socket::limit_silence(&stream, self.network.peer_timeout).map_err(Error::local)?;
         let mut session = self.session(side, Clock::Real, stream, false);
         session.address = Some(address.ip().to_canonical());
         if side == Side::Server {
@@ -210,7 +210,6 @@ impl<'a> Connector<'a> {
     }
 
     fn as_threads(&self, test: &impl Test) -> Result<()> {
-        test.prepare(Side::Client);
         let run = |side, channel| {
             let session = self.session(side, Clock::Real, channel, true);
             clock::run(run_end(test, session))
@@ -224,7 +223,6 @@ impl<'a> Connector<'a> {
     }
 
     fn in_model(&self, test: &impl Test) -> Result<()> {
-        test.prepare(Side::Client);
         let model = self.options.model.unwrap_or(Parameters::BLUE_GENE_P);
         let (torus, ports) = Torus::new("2".parse().map_err(Error::local)?, model, 0);
         for &fault in &self.options.fault {
@@ -241,10 +239,10 @@ impl<'a> Connector<'a> {
         BTreeMap::from_iter(time.run(ends)).into_values().collect()
     }
 
-    fn as_rank(&self, test: &impl Test, job: &Job) -> Result<ExitCode> {
+    fn as_rank(&self, prepare: impl Fn(Side), test: &impl Test, job: &Job) -> Result<ExitCode> {
         let side = Side::BOTH[job.rank() as usize];
         if side == Side::Client {
-            test.prepare(side);
+            prepare(side);
         }
         let role = find_role(job, 0, "").map_err(Error::local)?;
         let channel = PortChannel::join(job, &self.network, role.partner_is_on_node)?;

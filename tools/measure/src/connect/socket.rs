@@ -10,6 +10,7 @@ use crate::error::{Error, Result, forbid};
 use crate::output::complain;
 use crate::side::Side;
 use hmac_sha256::HMAC;
+use kernel_sim::wait;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind, Read, Write};
@@ -25,7 +26,6 @@ const GREETING: &[u8; 16] = b"devmpi measure 2";
 const GREETING_TIME: Duration = Duration::from_millis(1800);
 /// How long a client waits for its server to start.
 const CONNECT_TIME: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(20);
 const MAX_CLIENTS: usize = 64;
 const SHORTEST_KEY: usize = 16;
 
@@ -36,15 +36,9 @@ enum Mismatch {
     #[error("is another version of devmpi: run the same at both ends")]
     Version,
     #[error("did not greet us as devmpi does: both ends must be devmpi's")]
-    Unknown,
+    Unknown(#[from] io::Error),
     #[error("has another key: give both ends the same --key-file or DEVMPI_KEY")]
     Key,
-}
-
-impl From<io::Error> for Mismatch {
-    fn from(_: io::Error) -> Self {
-        Self::Unknown
-    }
 }
 
 /// The key in `file`, or else in the environment.
@@ -64,29 +58,28 @@ pub fn key(file: Option<&Path>) -> Result<Vec<u8>> {
     forbid(is_wanted && key.len() < SHORTEST_KEY, guessable).map(|()| key.to_vec())
 }
 
-fn read<const N: usize>(mut stream: &TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
-    let (mut bytes, mut len) = ([0; N], 0);
-    while len < N {
-        // No time left is refused as invalid, which ends the greeting as well.
-        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        match stream.read(&mut bytes[len..]) {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            result => len += result?,
-        }
-    }
-    Ok(bytes)
+/// Fails unless all the bytes come by the `deadline`. The stream must not block.
+fn read<const N: usize>(stream: &TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
+    let (mut rest, mut bytes) = (stream.take(N as u64), Vec::new());
+    let whole = || match rest.read_to_end(&mut bytes) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+        ended => Some(ended),
+    };
+    wait::retry(deadline.saturating_duration_since(Instant::now()), whole).transpose()?;
+    bytes.try_into().or(Err(ErrorKind::UnexpectedEof.into()))
 }
 
 fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Mismatch> {
     let deadline = Instant::now() + GREETING_TIME;
     stream.set_nodelay(true)?;
+    // The few bytes that we write always have room.
+    stream.set_nonblocking(true)?;
     stream.write_all(GREETING)?;
     match read::<16>(stream, deadline)? {
         theirs if theirs == *GREETING => {}
         theirs if theirs[..15] == GREETING[..15] => return Err(Mismatch::Version),
         [b'0'..=b'9', b'.', ..] => return Err(Mismatch::Stock),
-        _ => return Err(Mismatch::Unknown),
+        _ => return Err(Mismatch::Unknown(ErrorKind::InvalidData.into())),
     }
     let mut ours = [0; 16];
     getrandom::fill(&mut ours).map_err(io::Error::from)?;
@@ -104,13 +97,12 @@ fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Mismatch>
     is_proof.then_some(()).ok_or(Mismatch::Key)
 }
 
-/// Makes a stream a control channel, which fails once the other host has been silent for `timeout`.
-pub fn make_channel(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
+/// Makes a connection fail once the other host has been silent for `timeout`.
+pub fn limit_silence(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     let probe = (timeout / 4).max(Duration::from_secs(1));
     let socket = SockRef::from(stream);
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
-    socket.set_tcp_user_timeout(Some(timeout))?;
-    stream.set_nonblocking(true)
+    socket.set_tcp_user_timeout(Some(timeout))
 }
 
 /// Connects to a server, which may start a little later.
@@ -118,24 +110,19 @@ pub fn connect(host: &str, port: u16, key: &[u8]) -> Result<TcpStream> {
     let addresses = (host, port).to_socket_addrs();
     let addresses =
         addresses.map_err(|error| Error::Local(format!("cannot find {host}: {error}")))?;
-    let start = Instant::now();
-    for address in addresses.collect::<Vec<_>>().iter().cycle() {
-        match TcpStream::connect_timeout(address, CONNECT_TIME / 2) {
-            // On one host, the kernel may give the client the very port that it connects to.
-            Ok(stream) if stream.local_addr().ok() == Some(*address) => {}
-            Ok(stream) => {
-                let greeted = greet(&stream, Side::Client, key).map(|()| stream);
-                return greeted.map_err(|it| Error::Local(format!("the server at {address} {it}")));
-            }
-            Err(_) if start.elapsed() < CONNECT_TIME => thread::sleep(RETRY),
-            Err(error) => {
-                return Err(Error::Local(format!(
-                    "cannot connect to {host} port {port}: {error}"
-                )));
-            }
-        }
-    }
-    Err(Error::Local(format!("{host} has no address")))
+    let mut addresses = Vec::from_iter(addresses).into_iter().cycle();
+    let mut failure = io::Error::other("it has no address");
+    let attempt = || {
+        let address = addresses.next()?;
+        let stream = TcpStream::connect_timeout(&address, CONNECT_TIME / 2);
+        let stream = stream.map_err(|error| failure = error).ok()?;
+        // On one host, the kernel may give the client the very port that it connects to.
+        (stream.local_addr().ok() != Some(address)).then_some((stream, address))
+    };
+    let (stream, address) = wait::retry(CONNECT_TIME, attempt)
+        .ok_or_else(|| Error::Local(format!("cannot connect to {host} port {port}: {failure}")))?;
+    let greeted = greet(&stream, Side::Client, key).map(|()| stream);
+    greeted.map_err(|it| Error::Local(format!("the server at {address} {it}")))
 }
 
 /// Listens on one address, or on all of IPv6 and IPv4.

@@ -8,12 +8,12 @@ pub use options::Options;
 
 use kernel_sim::queue_pair::{Adapter, Limits};
 use measure::cli::refuse;
-use measure::connect::{Connector, Session, Test};
+use measure::connect::{Connector, Session};
 use measure::output::{complain, reader_gone};
 use measure::record::{Point, Transport};
 use measure::store::Outcome;
 use measure::trial::{Queues, Shape, Trial, Verb};
-use measure::{Result, Side, forbid, say};
+use measure::{Result, Side, forbid};
 use options::Metric;
 use plan::{Plan, TUNING};
 use report::Table;
@@ -22,10 +22,10 @@ use std::process::ExitCode;
 /// An endless run keeps this many of its latest rows for its files.
 const ROWS_KEPT: usize = 1000;
 
-struct Family {
+struct Family<'a> {
     verb: Verb,
     shape: Shape,
-    options: Options,
+    options: &'a Options,
 }
 
 pub fn main(verb: Verb, shape: Shape, mut options: Options) -> Result<ExitCode> {
@@ -34,18 +34,27 @@ pub fn main(verb: Verb, shape: Shape, mut options: Options) -> Result<ExitCode> 
     let plan = options.plan.clone().with_defaults(verb, shape);
     let valid = plan.validate(verb, shape);
     (valid.and(validate_report(&options, shape, &plan))).unwrap_or_else(|it| refuse(it));
-    let own = options.report.json_file_mut();
-    options.results.launch(options.connect.local, own);
+    options.results.own = Side::BOTH.map(|_| options.report.json_file());
+    options.results.start_runs(options.connect.local);
+    let (options, results) = (&options, &options.results);
+    let mut connector = Connector::new(&name, &options.connect);
+    (connector.host, connector.by_route) = (options.host.as_deref(), options.rdma_cm);
+    connector.network.card_port = options.ib_port.or(connector.network.card_port);
+    let prints_report = results.json.prints_text() && options.report.output.is_none();
+    connector.waiting = prints_report.then(|| report::WAITING.into());
     let family = Family {
         verb,
         shape,
         options,
     };
-    let options = &family.options;
-    let mut connector = Connector::new(&name, &options.connect);
-    (connector.host, connector.by_route) = (options.host.as_deref(), options.rdma_cm);
-    connector.network.card_port = options.ib_port.or(connector.network.card_port);
-    connector.run(&family)
+    let test = async |session: &mut Session| {
+        let is_printed = session.end.reports && results.json.prints_text();
+        let mut table = Table::new(&options.report, session.end.side, is_printed)?;
+        let result = family.measure(session, &mut table).await;
+        results.finish(session, &table.json(), result)?;
+        table.close()
+    };
+    connector.run(|side| results.check(side), &test)
 }
 
 fn validate_report(Options { report, .. }: &Options, shape: Shape, plan: &Plan) -> Result<()> {
@@ -65,14 +74,14 @@ fn keep_last<T>(rows: &mut Vec<T>, count: usize) {
     rows.drain(..rows.len().saturating_sub(count));
 }
 
-impl Family {
+impl Family<'_> {
     /// Opens the adapter, and makes the trials.
     async fn open(
         &self,
         session: &mut Session,
         plan: &Plan,
     ) -> Result<(Box<dyn Adapter>, Vec<Trial>)> {
-        let options = &self.options;
+        let options = self.options;
         let lower = |limits: &mut Limits| {
             limits.mtu = limits.mtu.min(options.mtu.unwrap_or(u32::MAX));
             limits.reads = limits.reads.min(options.outs.unwrap_or(u8::MAX));
@@ -112,13 +121,13 @@ impl Family {
         if self.shape == Shape::PingPong {
             let keep = table.is_some() && self.options.report.lists_samples();
             let latency = queues.ping_pong(keep).await?;
-            return Ok(table.map(|table| table.latency(queues.trial(), latency)));
+            return Ok(table.map(|table| table.latency(&queues.trial, latency)));
         }
         let mut flows = queues.stream().await?;
         for flow in flows.iter_mut().flatten().filter(|_| plan.no_peak) {
             flow.peak = None;
         }
-        Ok(table.map(|table| table.bandwidth(queues.trial().size, flows)))
+        Ok(table.map(|table| table.bandwidth(queues.trial.size, flows)))
     }
 
     async fn measure(&self, session: &mut Session, table: &mut Table<'_>) -> Result<()> {
@@ -132,11 +141,12 @@ impl Family {
         plan.validate(*verb, *shape)?;
         validate_report(options, *shape, &plan)?;
         let (mut adapter, trials) = self.open(session, &plan).await?;
-        let (record, reports) = (&mut session.record, session.end.reports);
+        let (record, side, reports) = (&mut session.record, session.end.side, session.end.reports);
         for (index, trial) in trials.into_iter().enumerate() {
             let mut queues = Queues::open(&mut session.end, &mut *adapter, trial).await?;
             if index == 0 {
-                record.transport = Transport::new(&record.transport.name, queues.settings());
+                record.transport =
+                    Transport::new(&record.transport.name, queues.adapter.settings());
                 table.heading(&queues, record);
             }
             loop {
@@ -149,7 +159,7 @@ impl Family {
                     break;
                 }
                 // It may be ended by a signal. Printed, each record is one row's.
-                (options.results).save(record, table.json(), Outcome::Partial)?;
+                (options.results).save(record, side, &table.json(), Outcome::Partial)?;
                 let prints_text = options.results.json.prints_text();
                 keep_last(
                     &mut record.points,
@@ -159,29 +169,5 @@ impl Family {
             }
         }
         Ok(())
-    }
-}
-
-impl Test for Family {
-    fn prepare(&self, _: Side) {
-        self.options.results.check(self.options.report.json_file());
-    }
-
-    fn listening(&self) {
-        if self.options.results.json.prints_text() && self.options.report.output.is_none() {
-            say!("{}", report::WAITING);
-        }
-    }
-
-    async fn run(&self, session: &mut Session) -> Result<()> {
-        let Options {
-            results, report, ..
-        } = &self.options;
-        let is_printed = session.end.reports && results.json.prints_text();
-        let mut table = Table::new(report, session.end.side, is_printed)?;
-        let result = self.measure(session, &mut table).await;
-        // The sizes before a failure are kept.
-        let saved = results.save(&session.record, table.json(), Outcome::of(&result));
-        result.and(saved).and_then(|()| table.close())
     }
 }

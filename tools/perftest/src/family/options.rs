@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use measure::cli::{self, amount};
 use measure::connect;
 use measure::store::Format;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -119,14 +119,9 @@ pub enum Metric {
 }
 
 impl Report {
-    pub fn json_file(&self) -> Option<(&Path, Format)> {
-        let default = self.out_json.then_some(Path::new("perftest_out.json"));
-        (self.out_json_file.as_deref().or(default)).zip(Some(Format::PerftestJson))
-    }
-
-    pub fn json_file_mut(&mut self) -> Option<&mut PathBuf> {
-        self.out_json_file = self.json_file().map(|(file, _)| file.into());
-        self.out_json_file.as_mut()
+    pub fn json_file(&self) -> Option<(PathBuf, Format)> {
+        let default = self.out_json.then(|| "perftest_out.json".into());
+        (self.out_json_file.clone().or(default)).zip(Some(Format::PerftestJson))
     }
 
     pub fn lists_samples(&self) -> bool {

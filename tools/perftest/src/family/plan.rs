@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 const MAX_PAIRS: u32 = 1024;
-const MAX_SECONDS: f64 = 365.0 * 86_400.0;
 /// `-a` runs from 2 to 2 to this power.
 const LAST_POWER: u32 = 23;
 
@@ -190,7 +189,7 @@ impl Plan {
         let endless_sweep = "--run_infinitely measures one size, and not --all";
         forbid(self.run_infinitely && self.all, endless_sweep)?;
         if let Some(total) = self.duration {
-            let is_sensible = (1e-6..=MAX_SECONDS).contains(&total);
+            let is_sensible = (1e-6..=cli::MAX_SECONDS).contains(&total);
             forbid(
                 !is_sensible,
                 "--duration must be above zero and at most a year",

@@ -3,12 +3,10 @@
 use super::options::{Metric, Report};
 use measure::output::{self, complain};
 use measure::record::{Point, Record, Unit};
-use measure::store::Format;
 use measure::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
 use measure::{Error, Result, Side};
 use serde_json::{Map, Value, json};
 use std::fmt::Arguments;
-use std::path::Path;
 
 const RULE: &str =
     "---------------------------------------------------------------------------------------";
@@ -103,7 +101,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn heading(&mut self, queues: &Queues, record: &Record) {
-        let (trial, transport) = (queues.trial(), &record.transport);
+        let (trial, transport) = (&queues.trial, &record.transport);
         let (settings, title) = (&trial.settings, title(trial));
         let setting = |name: &str| transport.settings.get(name).map(String::as_str);
         let (is_send, is_read) = (trial.verb == Verb::Send, trial.verb == Verb::Read);
@@ -134,7 +132,10 @@ impl<'a> Table<'a> {
         for note in &record.notes {
             self.line(format_args!(" Note            : {note}"));
         }
-        let [ours, theirs] = queues.addresses().map(|it| it.escape_debug().to_string());
+        let [ours, theirs] = queues
+            .addresses
+            .each_ref()
+            .map(|it| it.escape_debug().to_string());
         self.line(format_args!(
             "{RULE}\n local address: {ours:.120}\n remote address: {theirs:.120}"
         ));
@@ -299,15 +300,14 @@ impl<'a> Table<'a> {
         self.results.push(metrics);
     }
 
-    /// The file of `--out_json`, and its text.
-    pub fn json(&self) -> Option<((&'a Path, Format), String)> {
-        let file = self.options.json_file()?;
+    /// The text for `--out_json`.
+    pub fn json(&self) -> String {
         let results = match &self.results[..] {
             [only] => only.clone(),
             several => several.into(),
         };
         let report = json!({ "test_info": self.test_info, "results": results });
-        Some((file, format!("{report:#}\n")))
+        format!("{report:#}\n")
     }
 
     /// Ends the report, and fails if a metric fell below its limit.

@@ -8,14 +8,14 @@ use crate::results;
 use dev_mpi::Endpoint;
 use exchange::{Exchange, memory_for};
 use measure::cli::refuse;
-use measure::connect::{self, Connector, Session, Test};
+use measure::connect::{self, Connector, Session};
 use measure::output::complain;
 use measure::record::{Point, Record, Unit};
-use measure::store::{Format, Outcome};
-use measure::{Result, Side, forbid, say};
+use measure::store::Format;
+use measure::{Result, forbid, say};
 use plan::Plan;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 const TRIALS: usize = 3;
@@ -66,14 +66,14 @@ pub fn double_the_dash(argument: &mut OsString) {
 pub fn main(mut options: Options) -> Result<ExitCode> {
     let plan = options.plan.clone().with_defaults();
     plan.validate().unwrap_or_else(|it| refuse(it));
-    let is_local = options.connect.local;
-    if is_local {
-        options.out = options.file(Side::Client).map(|(file, _)| file.into());
-    }
-    options.results.launch(is_local, options.out.as_mut());
+    let clients = options.out.clone().or(Some("Netpipe.out".into()));
+    options.results.own = [clients, options.out.take()].map(|it| it.zip(Some(Format::Netpipe)));
+    options.results.start_runs(options.connect.local);
     let mut connector = Connector::new("netpipe", &options.connect);
     (connector.host, connector.uses_driver) = (options.host.as_deref(), true);
-    connector.run(&options)
+    connector.waiting = (options.prints()).then(|| "Waiting for client to connect".into());
+    let test = async |session: &mut Session| options.test(session).await;
+    connector.run(|side| options.results.check(side), &test)
 }
 
 /// One size's trials.
@@ -123,15 +123,14 @@ impl Row {
 }
 
 impl Options {
-    fn say(&self, reports: bool, text: &str) {
-        if reports && !self.noprint && self.results.json.prints_text() {
-            say!("{text}");
-        }
+    fn prints(&self) -> bool {
+        !self.noprint && self.results.json.prints_text()
     }
 
-    fn file(&self, side: Side) -> Option<(&Path, Format)> {
-        let default = (side == Side::Client).then_some(Path::new("Netpipe.out"));
-        self.out.as_deref().or(default).zip(Some(Format::Netpipe))
+    fn say(&self, reports: bool, text: &str) {
+        if reports && self.prints() {
+            say!("{text}");
+        }
     }
 
     /// In Mbps, or with `-mb` in MBps.
@@ -220,18 +219,8 @@ impl Options {
         }
         Ok(())
     }
-}
 
-impl Test for Options {
-    fn prepare(&self, side: Side) {
-        self.results.check(self.file(side));
-    }
-
-    fn listening(&self) {
-        self.say(true, "Waiting for client to connect");
-    }
-
-    async fn run(&self, session: &mut Session) -> Result<()> {
+    async fn test(&self, session: &mut Session) -> Result<()> {
         let plan = agree(session, &self.plan, Plan::with_defaults, &[]).await?;
         plan.validate()?;
         let endpoint = Endpoint::new(session.port().await?);
@@ -254,12 +243,6 @@ impl Test for Options {
 
         let (exchange, mut text) = (Exchange::new(end, endpoint, &plan), String::new());
         let result = self.sweep(exchange, record, &mut text).await;
-        if !end.reports {
-            return result;
-        }
-        // The sizes before a failure are kept.
-        let own = self.file(end.side).zip((!text.is_empty()).then_some(text));
-        let saved = self.results.save(record, own, Outcome::of(&result));
-        result.and(saved)
+        self.results.finish(session, &text, result)
     }
 }

@@ -62,7 +62,7 @@ pub struct Plan {
     pub check: Check,
 }
 
-fn seconds(text: &str) -> Result<f64, cli::BadValue> {
+fn seconds(text: &str) -> Result<f64, &'static str> {
     cli::seconds(text).map(|time| time.as_secs_f64())
 }
 

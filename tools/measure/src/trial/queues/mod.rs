@@ -27,9 +27,12 @@ pub(super) struct Counts {
 /// One end of a trial, connected and ready to measure.
 pub struct Queues<'a> {
     pub(super) end: &'a mut End,
-    adapter: &'a mut dyn Adapter,
-    pub(super) trial: Trial,
-    addresses: [String; 2],
+    /// The adapter, which is open.
+    pub adapter: &'a mut dyn Adapter,
+    /// The trial, with its depths as they were fitted to a check.
+    pub trial: Trial,
+    /// The address of our queue pairs, and of the other end's.
+    pub addresses: [String; 2],
     pub(super) layout: Layout,
     source: Region,
     sink: Region,
@@ -155,21 +158,6 @@ impl<'a> Queues<'a> {
             }
         }
         Ok(())
-    }
-
-    /// The trial, with its depths as they were fitted to a check.
-    pub fn trial(&self) -> &Trial {
-        &self.trial
-    }
-
-    /// The adapter's settings now that it is open.
-    pub fn settings(&self) -> Vec<(&'static str, String)> {
-        self.adapter.settings()
-    }
-
-    /// The address of our queue pairs, and of the other end's.
-    pub fn addresses(&self) -> [&String; 2] {
-        self.addresses.each_ref()
     }
 
     /// The work that carries message `number`.
