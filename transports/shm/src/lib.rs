@@ -159,6 +159,9 @@ impl Shm {
                 peer => self.read_sockets(peer as Rank),
             }
         }
+        if self.listener.acceptor.is_due() {
+            self.admit();
+        }
         let busy =
             ready > 0 || !self.to_tear_down.is_empty() || self.unconnected.len() < unconnected;
         if !self.to_tear_down.is_empty() {
@@ -282,7 +285,9 @@ impl Transport for Shm {
             for_frames.into_iter().chain(for_room)
         });
         let limit = self.arming.arm(flags);
-        retry.then_some(RETRY).or(limit)
+        let handshakes = self.listener.acceptor.longest_sleep();
+        let limit = retry.then_some(RETRY).or(limit);
+        limit.into_iter().chain(handshakes).min()
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -8,8 +8,9 @@ use kernel_sim::Rank;
 use kernel_sim::memory::locate;
 use kernel_sim::transport::{Completions, Header, TransferError};
 
+#[derive(Default)]
 pub struct Link {
-    pub peer: Rank,
+    peer: Rank,
     pub inbound: Option<Inbound>,
     pub outbound: Option<Outbound>,
     pub transfers: Transfers,
@@ -21,22 +22,19 @@ pub struct Link {
 
 impl Link {
     pub fn new(peer: Rank) -> Self {
-        Self {
-            peer,
-            inbound: None,
-            outbound: None,
-            transfers: Transfers::new(),
-            lost: false,
-            refusal: None,
-        }
+        let mut link = Self::default();
+        link.peer = peer;
+        link
+    }
+
+    #[inline]
+    fn has_frames(&self) -> bool {
+        (self.inbound.as_ref()).is_some_and(|it| !it.consumer.is_empty())
     }
 
     #[inline]
     pub fn poll(&mut self, completions: &mut dyn Completions) -> bool {
-        let arrived = self
-            .inbound
-            .as_ref()
-            .is_some_and(|it| !it.consumer.is_empty());
+        let arrived = self.has_frames();
         if arrived {
             self.read_frames(completions);
             if let Some(outbound) = &mut self.outbound {
@@ -82,30 +80,21 @@ impl Link {
 
     pub fn say_last(&self, header: Header) {
         if let Some(inbound) = &self.inbound {
-            inbound.consumer.leave_exit_header(false, header);
+            inbound.consumer.channel().leave_exit_header(false, header);
         }
         if let Some(outbound) = &self.outbound {
-            outbound.producer.leave_exit_header(true, header);
+            outbound.producer.channel().leave_exit_header(true, header);
         }
     }
 
     /// Delivers what a dead peer left in the channel, fails the rest, and frees everything.
     pub fn tear_down(&mut self, why: &str, completions: &mut dyn Completions) {
-        while self
-            .inbound
-            .as_ref()
-            .is_some_and(|it| !it.consumer.is_empty())
-        {
+        while self.has_frames() {
             self.read_frames(completions);
         }
-        let by_its_channel = self
-            .inbound
-            .take()
-            .and_then(|it| it.consumer.exit_header(true));
-        let by_ours = self
-            .outbound
-            .take()
-            .and_then(|it| it.producer.exit_header(false));
+        let (inbound, outbound) = (self.inbound.take(), self.outbound.take());
+        let by_its_channel = inbound.and_then(|it| it.consumer.channel().exit_header(true));
+        let by_ours = outbound.and_then(|it| it.producer.channel().exit_header(false));
         if let Some(header) = by_its_channel.or(by_ours) {
             completions.received(self.peer, header, &[]);
         }

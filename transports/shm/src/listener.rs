@@ -2,7 +2,7 @@
 
 use super::channel::Shared;
 use super::pipe::Inbound;
-use super::socket::{HELLO, Key, Socket};
+use super::socket::{HELLO, Socket};
 use kernel_sim::transport::Acceptor;
 use kernel_sim::{Rank, job};
 use nix::errno::Errno;
@@ -23,7 +23,7 @@ pub struct Address {
     /// Equal for ranks that can share a channel: on one node, with one version and byte order.
     pub domain: String,
     pub name: String,
-    pub key: Key,
+    pub key: u128,
 }
 
 impl Address {
@@ -33,15 +33,14 @@ impl Address {
         Some(Self {
             domain: domain.into(),
             name: name.into(),
-            key: u128::from_str_radix(key, 16).ok()?.to_be_bytes(),
+            key: u128::from_str_radix(key, 16).ok()?,
         })
     }
 }
 
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let key = u128::from_be_bytes(self.key);
-        write!(f, "{}/{}/{key:x}", self.domain, self.name)
+        write!(f, "{}/{}/{:x}", self.domain, self.name, self.key)
     }
 }
 
@@ -49,12 +48,12 @@ pub struct Listener {
     pub address: Address,
     /// Closed once accepting fails, so that connecting peers get an error and do not hang.
     socket: Option<Socket>,
-    acceptor: Acceptor<Socket>,
+    pub acceptor: Acceptor<Socket>,
 }
 
 impl Listener {
     pub fn open(epoll: &Epoll, size: u32) -> io::Result<Self> {
-        let mut key = Key::default();
+        let mut key = [0; 16];
         getrandom::fill(&mut key)?;
         let order = if cfg!(target_endian = "big") {
             "be"
@@ -64,7 +63,7 @@ impl Listener {
         let address = Address {
             domain: format!("{VERSION}{order}-{}", job::node_id()),
             name: format!("devmpi-{:x}", getrandom::u64()?),
-            key,
+            key: u128::from_be_bytes(key),
         };
         let listener = Socket::listen(&address.name)?;
         epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
@@ -90,7 +89,7 @@ impl Listener {
                 let Some((control, file)) = socket.receive().ok()? else {
                     return Some(socket);
                 };
-                if control.kind == HELLO && control.key == self.address.key {
+                if control.kind == HELLO && control.key.get() == self.address.key {
                     let process = socket.own_users_process()?;
                     let channel = file.ok_or(Errno::EMFILE.into());
                     let channel = channel.and_then(|file| Shared::new(&file));

@@ -15,8 +15,8 @@ impl OneSided for Shm {
         if access == Access::All && !AtomicOp::IS_LOCK_FREE {
             return None;
         }
-        let place = self.link(peer).outbound.as_mut()?.export(region.source())?;
-        Some([place.segment, place.offset])
+        let [segment, offset, _] = self.link(peer).outbound.as_mut()?.export(region.source())?;
+        Some([segment, offset])
     }
 
     fn attach(

@@ -1,7 +1,7 @@
 //! A channel with its control socket, from each end, and the frames that it carries.
 
 use super::channel::{Channel, Consumer, INLINE, Producer, Ring, Shared};
-use super::socket::{Control, FORGET, HELLO, Key, SEGMENT, Socket};
+use super::socket::{Control, FORGET, HELLO, SEGMENT, Socket};
 use kernel_sim::Rank;
 use kernel_sim::memory::{Segment, SharedBytes, Source, locate, sealed_memfd};
 use kernel_sim::transport::Header;
@@ -9,7 +9,6 @@ use nix::unistd::Pid;
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Weak};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// From this length on, a burst of messages would soon fill the payload ring.
 const LONG_BYTES: usize = 1024;
@@ -18,7 +17,7 @@ const LONG_BYTES: usize = 1024;
 pub mod kind {
     /// The caller's header and bytes.
     pub const MESSAGE: u8 = 0;
-    /// The caller's header; an [`Offered`](super::Offered).
+    /// The caller's header; the offer's length, and then its token.
     pub const OFFER: u8 = 1;
     /// `[offer]`: the receiver took what it wanted by itself.
     pub const TAKEN: u8 = 2;
@@ -38,25 +37,8 @@ pub mod kind {
     pub const PULLED: u8 = 9;
 }
 
-/// Bytes in a segment that the peer has been given. Segment 0 is none.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Place {
-    pub segment: u64,
-    pub offset: u64,
-    pub len: u64,
-}
-
-/// All the ways to reach an offered source.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Offered {
-    pub place: Place,
-    /// Its address in the sender, or 0.
-    pub address: u64,
-    /// The sender's number for it.
-    pub number: u64,
-}
+/// Bytes in a segment that the peer has been given: `[segment, offset, length]`. Segment 0 is none.
+pub type Place = [u64; 3];
 
 /// The sending end, made by the sender. With one for each direction, two ranks that connect at
 /// once have nothing to agree on.
@@ -67,11 +49,11 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn open(name: &str, key: Key, rank: Rank) -> io::Result<Self> {
+    pub fn open(name: &str, key: u128, rank: Rank) -> io::Result<Self> {
         let file = sealed_memfd("devmpi-channel", size_of::<Channel>())?;
         let producer = Producer::new(Shared::new(&file)?);
         let socket = Socket::connect(name)?;
-        let (kind, number) = (HELLO, rank);
+        let (kind, number, key) = (HELLO, rank, key.into());
         socket.send(&Control { kind, number, key }, Some(&file))?;
         Ok(Self {
             producer,
@@ -150,11 +132,8 @@ impl Outbound {
             self.socket.send(&control, Some(file)).ok()?;
             self.exported.insert(segment.id(), Arc::downgrade(segment));
         }
-        Some(Place {
-            segment: segment.id().into(),
-            offset: extent.offset_in_segment(bytes) as u64,
-            len: bytes.len() as u64,
-        })
+        let offset = extent.offset_in_segment(bytes);
+        Some([segment.id().into(), offset as u64, bytes.len() as u64])
     }
 
     fn forget_freed_segments(&mut self) {
@@ -213,8 +192,8 @@ impl Sender {
         self.imported.get(&id)?.as_ref()
     }
 
-    /// The sender's bytes at `place`, if they are mapped here.
-    pub fn bytes(&mut self, place: Place) -> Option<SharedBytes> {
-        (self.segment(place.segment)?).part(place.offset as usize, place.len as usize)
+    /// The sender's bytes at a place, if they are mapped here.
+    pub fn bytes(&mut self, [segment, offset, len]: Place) -> Option<SharedBytes> {
+        self.segment(segment)?.part(offset as usize, len as usize)
     }
 }

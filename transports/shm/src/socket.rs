@@ -13,10 +13,8 @@ use nix::unistd::{Pid, geteuid};
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use zerocopy::big_endian::U128;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
-
-/// A listener's secret.
-pub type Key = [u8; 16];
 
 /// Opens a socket: `number` is the sender's rank, and the file is its channel.
 pub const HELLO: u32 = 1;
@@ -33,12 +31,13 @@ pub const DOORBELL: u32 = 4;
 pub struct Control {
     pub kind: u32,
     pub number: u32,
-    pub key: Key,
+    /// In a hello: the listener's secret.
+    pub key: U128,
 }
 
 impl Control {
     pub fn new(kind: u32, number: u32) -> Self {
-        let key = Key::default();
+        let key = U128::ZERO;
         Self { kind, number, key }
     }
 }

@@ -78,21 +78,17 @@ pub fn claim(counter: &AtomicU32, piece: u32) -> bool {
 }
 
 /// One side's view of the split transfers in one direction, oldest first.
+#[derive(Default)]
 pub struct Splits {
-    side: Side,
     pub active: VecDeque<Split>,
 }
 
 impl Splits {
-    pub fn new(side: Side) -> Self {
-        let active = VecDeque::new();
-        Self { side, active }
-    }
-
     /// Copies one piece of our half, or with `take_over` of the peer's. The counters are in the
     /// receiver's outbound channel.
     pub fn copy_piece(
         &mut self,
+        side: Side,
         take_over: bool,
         inbound: &Channel,
         outbound: &mut Outbound,
@@ -101,20 +97,18 @@ impl Splits {
         if self.active.is_empty() || !outbound.producer.has_room() {
             return false;
         }
-        let (channel, report) = match self.side {
+        let (channel, report) = match side {
             Side::Sender => (inbound, kind::PUSHED),
-            Side::Receiver => (&*outbound.producer, kind::PULLED),
+            Side::Receiver => (outbound.producer.channel(), kind::PULLED),
         };
-        let half = self.side as usize ^ usize::from(take_over);
+        let half = side as usize ^ usize::from(take_over);
         let piece = channel.claims(half).load(Relaxed);
-        let Some(at) = self.find(piece) else {
+        let is_mapped = |&at: &usize| self.active[at].theirs.is_some();
+        let Some(at) = self.find(piece).filter(is_mapped) else {
             return false;
         };
-        if self.active[at].theirs.is_none() {
-            return false;
-        }
         if claim(channel.claims(half), piece) {
-            self.active[at].copy(self.side, half, piece);
+            self.active[at].copy(side, half, piece);
             outbound.tell(report, [piece, 0, 0], &[]);
             self.copied(piece, completions);
         }

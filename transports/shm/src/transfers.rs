@@ -1,7 +1,7 @@
 //! The large messages between this rank and one peer, and the choice of how each is copied.
 
 use super::channel::Frame;
-use super::pipe::{Inbound, Offered, Outbound, Place, Sender, kind};
+use super::pipe::{Inbound, Outbound, Place, Sender, kind};
 use super::split::{Side, Split, Splits};
 use super::staged::Staging;
 use kernel_sim::memory::SharedBytes;
@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_micros(30);
 /// Further pulls wait, which leaves the channel room for the control frames that end these.
 const MAX_STARTED: usize = 64;
 const SINGLE: Path = "single copy";
+const SIDES: [Side; 2] = [Side::Sender, Side::Receiver];
 
 /// A pull that the receiver does alone, from a source that it has mapped.
 struct Single {
@@ -29,12 +30,14 @@ struct Single {
     offer: u32,
 }
 
+#[derive(Default)]
 pub struct Transfers {
     /// Sources that the peer has not asked for yet.
     offers: Slab<Transfer>,
     /// Pulls that wait for room to tell the peer.
-    unstarted: VecDeque<(Offered, Transfer)>,
+    unstarted: VecDeque<(Offer, Transfer)>,
     singles: ChunkQueue<Single>,
+    /// By our [`Side`] in them.
     splits: [Splits; 2],
     staging_out: Staging,
     staging_in: Staging,
@@ -47,21 +50,6 @@ pub struct Transfers {
 }
 
 impl Transfers {
-    pub fn new() -> Self {
-        Self {
-            offers: Slab::new(),
-            unstarted: VecDeque::new(),
-            singles: ChunkQueue::default(),
-            splits: [Side::Sender, Side::Receiver].map(Splits::new),
-            staging_out: Staging::default(),
-            staging_in: Staging::default(),
-            next_ticket: 0,
-            next_piece: 0,
-            waiting_since: None,
-            active: false,
-        }
-    }
-
     pub fn offer(
         &mut self,
         outbound: &mut Outbound,
@@ -74,30 +62,17 @@ impl Transfers {
         let len = source.len;
         let bytes = source.payload.source().map(|all| all.part(0, len as usize));
         let place = bytes.and_then(|bytes| outbound.export(bytes));
-        let offered = Offered {
-            place: Place {
-                len,
-                ..place.unwrap_or_default()
-            },
-            address: bytes.map_or(0, |bytes| bytes.as_ptr().expose_provenance() as u64),
-            number: self.offers.insert(source) as u64,
-        };
-        outbound.tell(kind::OFFER, header, offered.as_bytes());
+        let [segment, offset, _] = place.unwrap_or_default();
+        // The token has every way to reach the source. Its segment and address may be 0, for none.
+        let address = bytes.map_or(0, |bytes| bytes.as_ptr().expose_provenance() as u64);
+        let number = self.offers.insert(source) as u64;
+        let words = [len, segment, offset, address, number];
+        outbound.tell(kind::OFFER, header, words.as_bytes());
         Ok(())
     }
 
-    pub fn pull(&mut self, Offer { len, token }: Offer, sink: Transfer) {
-        let [segment, offset, address, number] = token;
-        let offered = Offered {
-            place: Place {
-                segment,
-                offset,
-                len,
-            },
-            address,
-            number,
-        };
-        self.unstarted.push_back((offered, sink));
+    pub fn pull(&mut self, offer: Offer, sink: Transfer) {
+        self.unstarted.push_back((offer, sink));
         self.active = true;
     }
 
@@ -108,8 +83,8 @@ impl Transfers {
             && self.started_pulls() < MAX_STARTED
             && outbound.producer.has_room()
         {
-            let (offered, sink) = self.unstarted.pop_front().expect("not empty");
-            self.start_pull(offered, sink, sender, outbound);
+            let (offer, sink) = self.unstarted.pop_front().expect("not empty");
+            self.start_pull(offer, sink, sender, outbound);
             started = true;
         }
         started
@@ -119,19 +94,14 @@ impl Transfers {
         self.splits[Side::Receiver as usize].active.len() + self.staging_in.active.len()
     }
 
-    fn start_pull(
-        &mut self,
-        from: Offered,
-        sink: Transfer,
-        sender: &mut Sender,
-        out: &mut Outbound,
-    ) {
-        let (offer, source) = (from.number as u32, sender.bytes(from.place));
+    fn start_pull(&mut self, from: Offer, sink: Transfer, sender: &mut Sender, out: &mut Outbound) {
+        let [segment, offset, address, number] = from.token;
+        let (offer, source) = (number as u32, sender.bytes([segment, offset, from.len]));
         if source.is_none() && sink.len > 0 {
             let ticket = self.next_ticket;
             self.next_ticket = ticket.wrapping_add(1);
             out.tell(kind::STAGE, [offer, ticket, 0], sink.len.as_bytes());
-            return self.staging_in.start(sink, ticket, from.address);
+            return self.staging_in.start(sink, ticket, address);
         }
         let worth_splitting = sink
             .payload
@@ -164,9 +134,7 @@ impl Transfers {
         };
         match frame.kind {
             kind::OFFER => {
-                let from: Offered = decode(frame.bytes);
-                let (place, len) = (from.place, from.place.len);
-                let token = [place.segment, place.offset, from.address, from.number];
+                let [len, token @ ..]: [u64; 5] = decode(frame.bytes);
                 return completions.offered(peer, frame.header, Offer { len, token });
             }
             kind::TAKEN => completions.transferred(source(decode(frame.bytes)), Ok(SINGLE)),
@@ -174,8 +142,8 @@ impl Transfers {
                 (self.staging_out).start(source(decode(frame.bytes)), second, 0);
             }
             kind::SPLIT => {
-                let sink: Place = decode(frame.bytes);
-                let split = Split::new(source(sink.len), sender.bytes(sink), second);
+                let sink @ [.., len]: Place = decode(frame.bytes);
+                let split = Split::new(source(len), sender.bytes(sink), second);
                 sending.active.push_back(split);
             }
             kind::CHUNK => self
@@ -200,8 +168,9 @@ impl Transfers {
         let mut busy = self.start_pulls(&mut inbound.sender, outbound);
         busy |= self.staging_out.push(outbound, completions);
         busy |= self.copy_single(outbound, completions);
-        for splits in &mut self.splits {
-            busy |= splits.copy_piece(false, &inbound.consumer, outbound, completions);
+        let channel = inbound.consumer.channel();
+        for (splits, side) in self.splits.iter_mut().zip(SIDES) {
+            busy |= splits.copy_piece(side, false, channel, outbound, completions);
         }
         if !self.could_take_over() {
             self.waiting_since = None;
@@ -209,8 +178,8 @@ impl Transfers {
                 && self.singles.is_empty()
                 && self.staging_out.active.is_empty());
         } else if !busy && self.peer_is_away() {
-            for splits in &mut self.splits {
-                busy |= splits.copy_piece(true, &inbound.consumer, outbound, completions);
+            for (splits, side) in self.splits.iter_mut().zip(SIDES) {
+                busy |= splits.copy_piece(side, true, channel, outbound, completions);
             }
             busy |= self.staging_in.read_by_cma(inbound, outbound, completions);
         }
@@ -245,7 +214,7 @@ impl Transfers {
 
     /// Gives up every transfer.
     pub fn take_all(&mut self) -> impl Iterator<Item = Transfer> {
-        let mut all = std::mem::replace(self, Self::new());
+        let mut all = std::mem::take(self);
         let splits = all.splits.into_iter().flat_map(|splits| splits.active);
         let staged = (all.staging_out.active.drain()).chain(all.staging_in.active.drain());
         (all.offers.into_iter().map(|(_, source)| source))

@@ -69,6 +69,19 @@ impl fmt::Display for Address {
     }
 }
 
+/// The IP address in one of an interface's entries, if it holds one.
+pub fn ip(entry: Option<SockaddrStorage>) -> Option<IpAddr> {
+    match entry?.as_sockaddr_in() {
+        Some(v4) => Some(v4.ip().into()),
+        None => Some(entry?.as_sockaddr_in6()?.ip().into()),
+    }
+}
+
+/// An IPv6 link-local address means nothing without the caller's own interface.
+pub(crate) fn is_unscoped(ip: &IpAddr) -> bool {
+    !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local())
+}
+
 /// One of this node's addresses.
 pub struct Local {
     pub interface: String,
@@ -77,24 +90,18 @@ pub struct Local {
 }
 
 impl Local {
-    /// The addresses of the interfaces that are up, but for IPv6's link-local ones, which mean
-    /// nothing without the caller's own interface.
+    /// The unscoped addresses of the interfaces that are up.
     pub fn all() -> io::Result<Vec<Self>> {
-        let ip = |socket: SockaddrStorage| match socket.as_sockaddr_in() {
-            Some(v4) => Some(IpAddr::V4(v4.ip())),
-            None => Some(IpAddr::V6(socket.as_sockaddr_in6()?.ip())),
-        };
         let entries = nix::ifaddrs::getifaddrs()?;
         let up = entries.filter(|it| it.flags.contains(InterfaceFlags::IFF_UP));
         let locals = up.filter_map(|entry| {
             Some(Self {
-                ip: ip(entry.address?)?,
-                mask: ip(entry.netmask?)?,
+                ip: ip(entry.address).filter(is_unscoped)?,
+                mask: ip(entry.netmask)?,
                 interface: entry.interface_name,
             })
         });
-        let is_scoped = |it: &Self| matches!(it.ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
-        Ok(locals.filter(|it| !is_scoped(it)).collect())
+        Ok(locals.collect())
     }
 
     /// Those to listen at: the named interface's or else all, and loopback only by itself.

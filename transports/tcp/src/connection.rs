@@ -9,40 +9,39 @@
 //! with a full window its probes come minutes apart, and `TCP_USER_TIMEOUT` would take a peer
 //! that merely reads nothing for a dead one.
 
-use super::address::Address;
-use super::connector::{Connector, Pair};
+use super::connector::Connector;
 use super::listener::Accepted;
-use super::socket::{Socket, Sockets, Token, is_transient};
+use super::socket::{Socket, Sockets, is_transient, token};
 use super::wire::{Awaited, hostile, out_of_descriptors, role};
-use kernel_sim::memory::{Sink, Source, read_socket};
+use kernel_sim::memory::{Sink, Source, read_socket, write_socket};
 use kernel_sim::{Rank, clock};
 use std::io::{self, ErrorKind, Read};
-use std::net::{Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Longer than the peer's kernel takes to answer within a cluster.
 const ROUND_TRIP: Duration = Duration::from_millis(5);
 
 /// What must come before the frames on the stream can be read.
+#[derive(Default)]
 enum Stage {
     /// We opened it: the answer.
     Asked(Awaited),
     /// The answer came at `since`: `earlier` bytes on the losing socket.
-    Behind {
-        earlier: u64,
-        since: u64,
-    },
+    Behind { earlier: u64, since: u64 },
+    #[default]
     Open,
 }
 
+#[derive(Default)]
 pub struct Connection {
-    set: Arc<Sockets>,
     peer: Rank,
-    /// With the keys to give and to expect.
-    connector: Option<(Connector, u128, u128)>,
-    stream: Option<Socket>,
+    /// Whether our rank is below the peer's.
+    is_lower: bool,
+    peer_timeout: Duration,
+    connector: Option<Connector>,
+    pub stream: Option<Socket>,
     stage: Stage,
     keepalive: Option<Socket>,
     /// The higher rank's stream, when both connected.
@@ -57,46 +56,21 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(set: Arc<Sockets>, peer: Rank) -> Self {
+    pub fn new(set: &Sockets, peer: Rank) -> Self {
         Self {
-            set,
             peer,
-            connector: None,
-            stream: None,
-            stage: Stage::Open,
-            keepalive: None,
-            loser: None,
-            has_accepted: false,
-            wakes_for_room: false,
-            has_nagle: false,
-            written: 0,
-            read_from_loser: 0,
-            failure: None,
+            is_lower: set.rank < peer,
+            peer_timeout: set.peer_timeout,
+            ..Self::default()
         }
     }
 
-    fn is_lower(&self) -> bool {
-        self.set.rank < self.peer
-    }
-
-    pub fn has_stream(&self) -> bool {
-        self.stream.is_some()
-    }
-
-    pub fn stream(&self) -> Option<&Socket> {
-        self.stream.as_ref()
-    }
-
     pub fn is_writable(&self) -> bool {
-        self.has_stream() && self.failure.is_none()
+        self.stream.is_some() && self.failure.is_none()
     }
 
-    pub fn connect(&mut self, address: &Address, routes: Vec<SocketAddr>) {
-        self.connector = Some((
-            Connector::new(self.peer, routes),
-            address.caller_key,
-            address.answer,
-        ));
+    pub fn connect(&mut self, connector: Connector) {
+        self.connector = Some(connector);
         // Otherwise the first message would wait for the caller's next call, however far off.
         kernel_sim::wait::retry(ROUND_TRIP, || {
             self.tend();
@@ -106,46 +80,32 @@ impl Connection {
 
     /// Looks at every socket that carries no frames.
     pub fn tend(&mut self) {
-        let is_lower = self.is_lower();
-        let outcome = self
-            .advance_connector()
-            .and_then(|()| reap(&mut self.keepalive));
-        let outcome = outcome.and_then(|()| match is_lower {
+        self.try_tend().unwrap_or_else(|error| self.fail(error));
+    }
+
+    fn try_tend(&mut self) -> io::Result<()> {
+        if let Some(connector) = &mut self.connector
+            && let Some([stream, keepalive]) = connector.advance()?
+        {
+            let address = self.connector.take().expect("it has connected").address;
+            stream.greet(role::STREAM, address.caller_key, 0)?;
+            keepalive.greet(role::KEEPALIVE, address.caller_key, 0)?;
+            stream.wake(token::STREAM, self.peer, false)?;
+            (self.stream, self.stage) = (Some(stream), Stage::Asked(Awaited::new(address.answer)));
+            self.set_keepalive(keepalive, self.is_lower)?;
+        }
+        reap(&mut self.keepalive)?;
+        match self.is_lower {
             true => Ok(()),
             false => reap(&mut self.loser),
-        });
-        outcome.unwrap_or_else(|error| self.fail(error));
-    }
-
-    fn advance_connector(&mut self) -> io::Result<()> {
-        let Some((mut connector, caller_key, answer)) = self.connector.take() else {
-            return Ok(());
-        };
-        match connector.advance(&self.set)? {
-            Some(pair) => return self.start_handshake(pair, caller_key, answer),
-            None => self.connector = Some((connector, caller_key, answer)),
         }
-        Ok(())
-    }
-
-    fn start_handshake(
-        &mut self,
-        [stream, keepalive]: Pair,
-        caller_key: u128,
-        answer: u128,
-    ) -> io::Result<()> {
-        stream.greet(role::STREAM, caller_key, 0)?;
-        keepalive.greet(role::KEEPALIVE, caller_key, 0)?;
-        stream.wake(Token::Stream(self.peer), false)?;
-        (self.stream, self.stage) = (Some(stream), Stage::Asked(Awaited::new(answer)));
-        self.set_keepalive(keepalive, self.is_lower())
     }
 
     fn set_keepalive(&mut self, keepalive: Socket, is_lowers: bool) -> io::Result<()> {
         if self.keepalive.is_none() || is_lowers {
             // Keepalive does not start while the greeting is unacknowledged.
-            keepalive.set_tcp_user_timeout(Some(self.set.peer_timeout))?;
-            keepalive.wake(Token::Aside(self.peer), false)?;
+            keepalive.set_tcp_user_timeout(Some(self.peer_timeout))?;
+            keepalive.wake(token::ASIDE, self.peer, false)?;
             self.keepalive = Some(keepalive);
         }
         Ok(())
@@ -153,14 +113,15 @@ impl Connection {
 
     /// Takes a socket that the peer opened. Returns whether there may be more to read.
     pub fn adopt(&mut self, caller: Accepted, answer: u128) -> bool {
-        let is_wanted = !(self.has_accepted || self.has_stream() && self.is_open());
+        let is_open = self.stream.is_some() && matches!(self.stage, Stage::Open);
+        let is_wanted = !(self.has_accepted || is_open);
         let is_stream = caller.role == role::STREAM && is_wanted;
         let Some(socket) = caller.socket else {
             self.fail(out_of_descriptors("this rank"));
             return false;
         };
         let outcome = match caller.role {
-            role::KEEPALIVE => self.set_keepalive(socket, !self.is_lower()),
+            role::KEEPALIVE => self.set_keepalive(socket, !self.is_lower),
             _ if is_stream => self.adopt_stream(socket, answer),
             _ => Ok(()),
         };
@@ -170,8 +131,8 @@ impl Connection {
 
     fn adopt_stream(&mut self, socket: Socket, answer: u128) -> io::Result<()> {
         (self.has_accepted, self.connector) = (true, None);
-        socket.wake(Token::Stream(self.peer), false)?;
-        if self.has_stream() && self.is_lower() {
+        socket.wake(token::STREAM, self.peer, false)?;
+        if self.stream.is_some() && self.is_lower {
             self.loser = Some(socket);
             return Ok(());
         }
@@ -183,17 +144,13 @@ impl Connection {
         match &self.loser {
             // It stays open until the peer has read it, since the kernel gives up on orphans.
             Some(loser) => {
-                loser.wake(Token::Aside(self.peer), false)?;
+                loser.wake(token::ASIDE, self.peer, false)?;
                 loser.shutdown(Shutdown::Write)?;
             }
             // A failure to connect no longer matters.
             None => self.failure = None,
         }
         answered
-    }
-
-    fn is_open(&self) -> bool {
-        matches!(self.stage, Stage::Open)
     }
 
     /// Makes the stream end after the bytes that are already here.
@@ -221,7 +178,7 @@ impl Connection {
     }
 
     fn read_in_order(&mut self, parts: &[Sink]) -> io::Result<usize> {
-        if let Some(loser) = self.loser.as_ref().filter(|_| self.is_lower()) {
+        if let Some(loser) = self.loser.as_ref().filter(|_| self.is_lower) {
             match read(loser, parts) {
                 Err(error) if !is_transient(&error) => self.loser = None,
                 count => return count.inspect(|&count| self.read_from_loser += count as u64),
@@ -238,7 +195,7 @@ impl Connection {
         }
         if let Stage::Behind { earlier, since } = self.stage {
             if earlier != self.read_from_loser {
-                let may_come = !self.has_accepted && clock::since(since) < self.set.peer_timeout;
+                let may_come = !self.has_accepted && clock::since(since) < self.peer_timeout;
                 return Err(match may_come {
                     true => ErrorKind::WouldBlock.into(),
                     false => hostile("a stream with a gap"),
@@ -254,7 +211,7 @@ impl Connection {
         let Some(stream) = self.stream.as_ref().filter(|_| self.failure.is_none()) else {
             return 0;
         };
-        match stream.write(parts) {
+        match write_socket(stream.as_fd(), parts) {
             Ok(count) => {
                 self.written += count as u64;
                 return count;
@@ -267,13 +224,11 @@ impl Connection {
 
     /// Says whether room for output should end a sleep.
     pub fn wake_for_room(&mut self, wanted: bool) {
-        if let Some(stream) = self
-            .stream
-            .as_ref()
-            .filter(|_| self.wakes_for_room != wanted)
+        if self.wakes_for_room != wanted
+            && let Some(stream) = &self.stream
         {
             self.wakes_for_room = wanted;
-            let outcome = stream.wake(Token::Stream(self.peer), wanted);
+            let outcome = stream.wake(token::STREAM, self.peer, wanted);
             outcome.unwrap_or_else(|error| self.fail(error));
         }
     }

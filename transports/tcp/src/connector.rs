@@ -1,5 +1,6 @@
 //! Finding an address at which the peer's kernel answers.
 
+use super::address::Address;
 use super::socket::{Socket, Sockets, is_transient, lacks_descriptor};
 use super::wire::out_of_descriptors;
 use kernel_sim::{Rank, clock};
@@ -16,10 +17,12 @@ pub const HEAD_START: Duration = Duration::from_millis(250);
 const RECONNECTS: u32 = 3;
 
 /// A stream and its keepalive socket.
-pub type Pair = [Socket; 2];
+type Pair = [Socket; 2];
 
 pub struct Connector {
+    set: Arc<Sockets>,
     peer: Rank,
+    pub address: Address,
     untried: VecDeque<SocketAddr>,
     attempts: Vec<(SocketAddr, Pair)>,
     /// When the latest attempt began.
@@ -29,9 +32,11 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(peer: Rank, routes: Vec<SocketAddr>) -> Self {
+    pub fn new(set: Arc<Sockets>, peer: Rank, address: Address, routes: Vec<SocketAddr>) -> Self {
         Self {
+            set,
             peer,
+            address,
             untried: routes.into(),
             attempts: Vec::new(),
             began: 0,
@@ -41,12 +46,12 @@ impl Connector {
     }
 
     /// The connected sockets, once there are any.
-    pub fn advance(&mut self, set: &Arc<Sockets>) -> io::Result<Option<Pair>> {
+    pub fn advance(&mut self) -> io::Result<Option<Pair>> {
         loop {
             for (to, pair) in std::mem::take(&mut self.attempts) {
                 match is_connected(&pair[0]).and_then(|it| Ok(it & is_connected(&pair[1])?)) {
                     Ok(true) => return Ok(Some(pair)),
-                    Ok(false) if clock::since(self.began) < set.peer_timeout => {
+                    Ok(false) if clock::since(self.began) < self.set.peer_timeout => {
                         self.attempts.push((to, pair));
                     }
                     Ok(false) => self.fail(to, io::ErrorKind::TimedOut.into()),
@@ -58,7 +63,7 @@ impl Connector {
                 break;
             };
             self.began = clock::now();
-            let connect = || Socket::connect(set, self.peer, to);
+            let connect = || Socket::connect(&self.set, self.peer, to);
             match connect().and_then(|stream| Ok([stream, connect()?])) {
                 Ok(pair) => self.attempts.push((to, pair)),
                 Err(error) if lacks_descriptor(&error) => {

@@ -17,6 +17,7 @@ const LOOK_AHEAD: usize = 2 << 10;
 /// pulls that it has not read.
 const MAX_UNWRITTEN: usize = MAX_OFFERS * (FRAME + size_of::<Span>()) + (4 << 20);
 
+#[derive(Default)]
 pub struct Incoming {
     peer: Rank,
     buffer: Box<[u8]>,
@@ -37,12 +38,7 @@ impl Incoming {
         Self {
             peer,
             buffer: vec![0; BUFFER].into(),
-            held: 0,
-            used: 0,
-            is_paused: false,
-            data_left: 0,
-            pulls: ChunkQueue::default(),
-            unpulled: 0,
+            ..Self::default()
         }
     }
 

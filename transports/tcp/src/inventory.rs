@@ -1,5 +1,6 @@
 //! This node's network interfaces, for `sweep` and `doctor`.
 
+use super::address::{ip, is_unscoped};
 use kernel_sim::open::Options;
 use kernel_sim::transport::inventory::{INTERFACE_COUNTERS, Inventory, NetworkPort, read_sysfs};
 use nix::net::if_::InterfaceFlags;
@@ -18,19 +19,14 @@ pub fn inventory(options: &Options) -> Inventory {
     for entry in nix::ifaddrs::getifaddrs().into_iter().flatten() {
         // Loopback and idle tunnels cannot broadcast.
         is_expected |= entry.flags.contains(InterfaceFlags::IFF_BROADCAST);
-        let address = entry.address.and_then(|it| match it.as_sockaddr_in6() {
-            Some(v6) => (!v6.ip().is_unicast_link_local()).then(|| v6.ip().into()),
-            None => Some(it.as_sockaddr_in()?.ip().into()),
-        });
+        let address = ip(entry.address).filter(is_unscoped);
         let is_wanted = match &options.interface {
             Some(name) => *name == entry.interface_name,
             None => !entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
         };
         if let Some(address) = address.filter(|_| is_wanted) {
-            let key = (
-                entry.interface_name,
-                entry.flags.contains(InterfaceFlags::IFF_RUNNING),
-            );
+            let is_active = entry.flags.contains(InterfaceFlags::IFF_RUNNING);
+            let key = (entry.interface_name, is_active);
             found.entry(key).or_default().push(address);
         }
     }

@@ -5,7 +5,7 @@
 //! them. A large one goes between the socket and the user's buffer with no copy of ours, in frames
 //! that let other messages pass. `connection` has how two ranks connect, and how a dead node is noticed.
 
-#[doc(hidden)] // For the fuzzer.
+#[doc(hidden)] // For the verbs transport and the fuzzer.
 pub mod address;
 pub mod closing;
 mod connection;
@@ -22,6 +22,7 @@ pub use inventory::inventory;
 
 use address::{Address, Local};
 use connection::Connection;
+use connector::Connector;
 use incoming::Incoming;
 use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
@@ -30,7 +31,7 @@ use kernel_sim::{PeerMap, Rank};
 use listener::Listener;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use outgoing::Outgoing;
-use socket::{Sockets, Token};
+use socket::{Sockets, token};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -50,6 +51,7 @@ fn path(transfer: &Transfer) -> Path {
 }
 
 /// The queue pair to one peer.
+#[derive(Default)]
 struct Link {
     connection: Connection,
     incoming: Incoming,
@@ -117,12 +119,9 @@ impl Tcp {
         let new = || {
             self.live.push(peer);
             Some(Link {
-                connection: Connection::new(self.set.clone(), peer),
+                connection: Connection::new(&self.set, peer),
                 incoming: Incoming::new(peer),
-                outgoing: Outgoing::default(),
-                is_bursting: false,
-                is_writer: false,
-                owes_acknowledgement: false,
+                ..Link::default()
             })
         };
         self.links.get_or_insert_with(peer, new).as_mut()
@@ -230,11 +229,12 @@ impl Tcp {
         let ready = self.set.epoll.wait(&mut events, EpollTimeout::ZERO);
         let (mut busy, mut has_callers) = (false, false);
         for event in &events[..ready.unwrap_or(0)] {
-            match Token::of(event) {
-                Token::Listener => has_callers = true,
-                Token::Stream(_) if event.events() == EpollFlags::EPOLLOUT => {}
-                Token::Stream(peer) => busy |= self.read(peer, completions),
-                Token::Aside(peer) => {
+            let peer = event.data() as Rank;
+            match event.data() - u64::from(peer) {
+                token::LISTENER => has_callers = true,
+                token::STREAM if event.events() == EpollFlags::EPOLLOUT => {}
+                token::STREAM => busy |= self.read(peer, completions),
+                _ => {
                     self.tend_link(peer, completions);
                     busy = true;
                 }
@@ -249,12 +249,9 @@ impl Tcp {
         let mut busy = false;
         for peer in std::mem::take(&mut self.connecting) {
             self.tend_link(peer, completions);
-            match self
-                .link(peer)
-                .is_some_and(|it| !it.connection.has_stream())
-            {
-                true => self.connecting.push(peer),
-                false => busy = true,
+            match self.link(peer) {
+                Some(link) if link.connection.stream.is_none() => self.connecting.push(peer),
+                _ => busy = true,
             }
         }
         busy | (self.listener.acceptor.is_due() && self.admit())
@@ -340,15 +337,15 @@ impl Transport for Tcp {
                     "it listens at {}, which from here is this node: choose another --interface",
                     address.places()
                 )),
-                routes => Ok((address, routes)),
+                routes => Ok(Connector::new(self.set.clone(), peer, address, routes)),
             }
         });
         let link = self.link_or_new(peer);
-        let Some(link) = link.filter(|it| !it.connection.has_stream()) else {
+        let Some(link) = link.filter(|it| it.connection.stream.is_none()) else {
             return;
         };
         match found {
-            Ok((address, routes)) => link.connection.connect(&address, routes),
+            Ok(connector) => link.connection.connect(connector),
             Err(why) => link.connection.fail(io::Error::other(why)),
         }
         self.connecting.push(peer);
@@ -460,7 +457,8 @@ impl Transport for Tcp {
     }
 
     fn traffic(&self, peer: Rank) -> Option<kernel_sim::transport::Traffic> {
-        traffic::of(self.links.get(peer)?.as_ref()?.connection.stream()?)
+        let link = self.links.get(peer)?.as_ref()?;
+        traffic::of(link.connection.stream.as_ref()?)
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {

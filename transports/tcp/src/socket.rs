@@ -4,7 +4,7 @@
 use super::wire::Greeting;
 use kernel_sim::Rank;
 use kernel_sim::descriptor::Private;
-use kernel_sim::memory::{Source, write_socket};
+use kernel_sim::memory::write_socket;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use socket2::{Domain, TcpKeepalive, Type};
 use std::io;
@@ -18,34 +18,14 @@ use zerocopy::IntoBytes;
 /// Linux refuses a longer wait before the first keepalive probe.
 const MAX_IDLE_SECONDS: u64 = 32_767;
 
-/// Whom an event is for.
-#[derive(Clone, Copy)]
-pub enum Token {
+/// The top half of an event's data. The bottom half is the peer.
+pub mod token {
     /// A listener, or a socket that has not said who it is.
-    Listener,
+    pub const LISTENER: u64 = 0;
     /// A socket that carries the peer's frames.
-    Stream(Rank),
+    pub const STREAM: u64 = 1 << 32;
     /// Any other socket to the peer.
-    Aside(Rank),
-}
-
-impl Token {
-    fn event(self, flags: EpollFlags) -> EpollEvent {
-        let data = match self {
-            Self::Listener => 0,
-            Self::Stream(peer) => 1 << 32 | u64::from(peer),
-            Self::Aside(peer) => 2 << 32 | u64::from(peer),
-        };
-        EpollEvent::new(flags, data)
-    }
-
-    pub fn of(event: &EpollEvent) -> Self {
-        match event.data() >> 32 {
-            0 => Self::Listener,
-            1 => Self::Stream(event.data() as Rank),
-            _ => Self::Aside(event.data() as Rank),
-        }
-    }
+    pub const ASIDE: u64 = 2 << 32;
 }
 
 /// What all of a transport's sockets have in common.
@@ -92,13 +72,14 @@ impl Socket {
         inner.listen(i32::MAX)?;
         // One event for each caller, so that one who cannot be accepted yet lets us sleep.
         let once = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
-        Self::new(set, inner, Token::Listener.event(once))
+        Self::new(set, inner, EpollEvent::new(once, token::LISTENER))
     }
 
     pub fn accept(&self) -> io::Result<Self> {
         let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         let inner = Private::new(|| self.inner.accept4(flags).map(|it| it.0))?;
-        Self::new(&self.set, inner, Token::Listener.event(EpollFlags::EPOLLIN))
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, token::LISTENER);
+        Self::new(&self.set, inner, event)
     }
 
     /// Starts to connect. There is one event when that ends.
@@ -108,27 +89,24 @@ impl Socket {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => {
                 let once = EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
-                Self::new(set, inner, Token::Aside(peer).event(once))
+                let data = token::ASIDE | u64::from(peer);
+                Self::new(set, inner, EpollEvent::new(once, data))
             }
         }
     }
 
     /// From now on input is an event for `token`, and so is room for output if that is wanted.
-    pub fn wake(&self, token: Token, for_room: bool) -> io::Result<()> {
+    pub fn wake(&self, token: u64, peer: Rank, for_room: bool) -> io::Result<()> {
         let mut flags = EpollFlags::EPOLLIN;
         flags.set(EpollFlags::EPOLLOUT, for_room);
-        Ok((self.set.epoll).modify(&self.inner, &mut token.event(flags))?)
-    }
-
-    /// Writes without `SIGPIPE`, which a C caller would die of.
-    pub fn write(&self, parts: &[Source]) -> io::Result<usize> {
-        write_socket(self.as_fd(), parts)
+        let mut event = EpollEvent::new(flags, token | u64::from(peer));
+        Ok(self.set.epoll.modify(&self.inner, &mut event)?)
     }
 
     /// A new socket has room for a whole greeting.
     pub fn greet(&self, role: u32, key: u128, earlier: u64) -> io::Result<()> {
         let greeting = Greeting::new(role, self.set.rank, key, earlier);
-        self.write(&[greeting.as_bytes().into()]).map(drop)
+        write_socket(self.as_fd(), &[greeting.as_bytes().into()]).map(drop)
     }
 
     /// The bytes written that the peer's kernel has not acknowledged.

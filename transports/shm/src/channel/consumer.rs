@@ -3,7 +3,6 @@
 use super::{Channel, INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, fetch_early};
 use kernel_sim::transport::Header;
-use std::ops::Deref;
 
 /// A frame, lent where it lies.
 pub struct Frame<'a> {
@@ -112,12 +111,8 @@ impl Consumer {
     pub fn sleep_flag(&self) -> &SleepFlag {
         &self.channel.consumer_sleeps.0
     }
-}
 
-impl Deref for Consumer {
-    type Target = Channel;
-
-    fn deref(&self) -> &Channel {
+    pub fn channel(&self) -> &Channel {
         &self.channel
     }
 }

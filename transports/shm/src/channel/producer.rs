@@ -3,7 +3,6 @@
 use super::{Channel, FRAMES, INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, claim_early};
 use kernel_sim::transport::Header;
-use std::ops::Deref;
 
 /// A short lap's part of the staging ring. The whole ring is longer than a core's own cache, which
 /// makes it a quarter faster between two cores.
@@ -184,12 +183,8 @@ impl Producer {
     pub fn sleep_flag(&mut self) -> Option<&SleepFlag> {
         std::mem::take(&mut self.refused).then_some(&self.channel.producer_sleeps.0)
     }
-}
 
-impl Deref for Producer {
-    type Target = Channel;
-
-    fn deref(&self) -> &Channel {
+    pub fn channel(&self) -> &Channel {
         &self.channel
     }
 }
