@@ -199,7 +199,11 @@ pub fn addresses(input: &[u8]) -> bool {
 }
 
 pub fn verbs_seeds() -> Vec<Vec<u8>> {
-    texts(&["\0\x01\0control 7,1024,16,1073741824,false,1/1/::ffff:192.0.2.1,0/0/fe80::1 17 99"])
+    let hello = r#"{"control":"control","number":17,"first_packet":99,"port":{
+        "lid":7,"mtu":1024,"reads":16,"message":1073741824,"needs_route_header":false,"gids":[
+        {"kind":"Ipv4","index":1,"value":"::ffff:192.0.2.1"},
+        {"kind":"InfiniBand","index":0,"value":"fe80::1"}]}}"#;
+    texts(&[&format!("\0\x02\0{hello}")])
 }
 
 /// A message on the control connection: a byte for each word of its header, and then its bytes.
@@ -213,7 +217,7 @@ pub fn verbs(input: &[u8]) -> bool {
         PeerEvent::Hello(hello) => {
             let (port, mut other) = (&hello.port, hello.port.clone());
             other.gids.drain(..other.gids.len() / 2);
-            drop((port.agree(&other), port.to_string()));
+            drop(port.agree(&other));
             true
         }
         PeerEvent::Lost(why) => {

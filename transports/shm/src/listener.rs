@@ -11,7 +11,7 @@ use std::io;
 use std::time::Duration;
 
 /// Changes whenever the frames or the channel's layout do.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 /// A peer says hello as it connects; a socket that is silent for this long is closed.
 const HELLO_DEADLINE: Duration = Duration::from_secs(30);
 /// The epoll data of the listener and of handshakes. A link's sockets have its peer's rank.

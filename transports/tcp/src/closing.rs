@@ -10,16 +10,16 @@ use std::time::Duration;
 /// There is no deadline. A peer that is stopped looks like one that computes, and giving up on
 /// either would lose sends that were reported as done. So after `patience` the wait is explained.
 pub fn linger(rank: Rank, patience: Duration, mut deliver: impl FnMut() -> Vec<(Rank, usize)>) {
-    let (mut least, mut peer, mut has_explained) = (usize::MAX, 0, false);
-    while least > 0 && !std::thread::panicking() {
+    let (mut minimum, mut peer, mut has_explained) = (usize::MAX, 0, false);
+    while minimum > 0 && !std::thread::panicking() {
         // No event says that bytes were acknowledged.
         let progress = wait::retry(patience, || {
             let owed = deliver();
             peer = owed.first().map_or(peer, |it| it.0);
-            Some(owed.iter().map(|it| it.1).sum()).filter(|&left| left < least)
+            Some(owed.iter().map(|it| it.1).sum()).filter(|&left| left < minimum)
         });
         if let Some(left) = progress {
-            least = left;
+            minimum = left;
         } else if !std::mem::replace(&mut has_explained, true) {
             let line = format!(
                 "devmpi: rank {rank} is closing, and waits for rank {peer} to take its last \

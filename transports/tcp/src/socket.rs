@@ -1,7 +1,7 @@
 //! Non-blocking sockets that are in the transport's epoll set for as long as they live.
 #![allow(unsafe_code)]
 
-use super::wire::Greeting;
+use super::wire::{Greeting, VERSION};
 use kernel_sim::Rank;
 use kernel_sim::descriptor::Private;
 use kernel_sim::memory::write_socket;
@@ -105,7 +105,13 @@ impl Socket {
 
     /// A new socket has room for a whole greeting.
     pub fn greet(&self, role: u32, key: u128, earlier: u64) -> io::Result<()> {
-        let greeting = Greeting::new(role, self.set.rank, key, earlier);
+        let greeting = Greeting {
+            version: VERSION.into(),
+            role: role.into(),
+            rank: self.set.rank.into(),
+            key: key.into(),
+            earlier: earlier.into(),
+        };
         write_socket(self.as_fd(), &[greeting.as_bytes().into()]).map(drop)
     }
 

@@ -1,6 +1,5 @@
 //! The bytes on a socket: one greeting, then frames. Numbers are big-endian.
 
-use kernel_sim::Rank;
 use kernel_sim::transport::Header;
 use std::io::{self, Read};
 use zerocopy::big_endian::{U32, U64, U128};
@@ -32,24 +31,12 @@ pub mod role {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Greeting {
-    version: U32,
+    pub version: U32,
     pub role: U32,
     pub rank: U32,
-    key: U128,
+    pub key: U128,
     /// In an answer: the bytes that its sender had already put on a stream of its own.
     pub earlier: U64,
-}
-
-impl Greeting {
-    pub fn new(role: u32, rank: Rank, key: u128, earlier: u64) -> Self {
-        Self {
-            version: VERSION.into(),
-            role: role.into(),
-            rank: rank.into(),
-            key: key.into(),
-            earlier: earlier.into(),
-        }
-    }
 }
 
 /// A greeting that has not all arrived.

@@ -1,12 +1,15 @@
 //! What a port tells a peer about itself, and how the two agree on a GID.
 
-use super::device::GidEntry;
 use super::{Error, Result};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::Ipv6Addr;
 
+/// Packet sequence numbers and queue pair numbers have 24 bits.
+pub const NUMBER_MASK: u32 = 0xff_ffff;
+
 /// The kinds of GID, best first. Two GIDs reach each other only if they are of one kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum GidKind {
     InfiniBand,
     Ipv4,
@@ -15,15 +18,7 @@ pub enum GidKind {
     RoceV1,
 }
 
-const KINDS: [(GidKind, &str); 5] = [
-    (GidKind::InfiniBand, "InfiniBand"),
-    (GidKind::Ipv4, "RoCE v2 over IPv4"),
-    (GidKind::Ipv6, "RoCE v2 over IPv6"),
-    (GidKind::LinkLocal, "RoCE v2 over link-local IPv6"),
-    (GidKind::RoceV1, "RoCE v1"),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gid {
     pub kind: GidKind,
     pub index: u8,
@@ -31,25 +26,15 @@ pub struct Gid {
 }
 
 impl Gid {
-    pub fn new(entry: GidEntry, is_ethernet: bool) -> Self {
-        let kind = match entry.gid {
+    pub fn new(index: u8, value: Ipv6Addr, is_ethernet: bool, is_roce_v2: bool) -> Self {
+        let kind = match value {
             _ if !is_ethernet => GidKind::InfiniBand,
-            _ if !entry.is_roce_v2 => GidKind::RoceV1,
+            _ if !is_roce_v2 => GidKind::RoceV1,
             gid if gid.to_ipv4_mapped().is_some() => GidKind::Ipv4,
             gid if gid.is_unicast_link_local() => GidKind::LinkLocal,
             _ => GidKind::Ipv6,
         };
-        let (index, value) = (entry.index, entry.gid);
         Self { kind, index, value }
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.splitn(3, '/');
-        Some(Self {
-            kind: KINDS.get(fields.next()?.parse::<usize>().ok()?)?.0,
-            index: fields.next()?.parse().ok()?,
-            value: fields.next()?.parse().ok()?,
-        })
     }
 
     fn subnet(self) -> u128 {
@@ -69,16 +54,19 @@ impl Gid {
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "GID {} ({}, {})",
-            self.index, self.value, KINDS[self.kind as usize].1
-        )
+        let kind = match self.kind {
+            GidKind::InfiniBand => "InfiniBand",
+            GidKind::Ipv4 => "RoCE v2 over IPv4",
+            GidKind::Ipv6 => "RoCE v2 over IPv6",
+            GidKind::LinkLocal => "RoCE v2 over link-local IPv6",
+            GidKind::RoceV1 => "RoCE v1",
+        };
+        write!(f, "GID {} ({}, {kind})", self.index, self.value)
     }
 }
 
-/// A port, as text with no white space or semicolon.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub lid: u16,
     pub mtu: u32,
@@ -93,18 +81,11 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.split(',');
-        let address = Self {
-            lid: fields.next()?.parse().ok()?,
-            mtu: fields.next()?.parse().ok()?,
-            reads: fields.next()?.parse().ok()?,
-            message: fields.next()?.parse().ok()?,
-            needs_route_header: fields.next()?.parse().ok()?,
-            gids: fields.map(Gid::parse).collect::<Option<_>>()?,
-        };
-        let is_sane = is_mtu(address.mtu) && address.reads > 0 && address.message >= address.mtu;
-        is_sane.then_some(address)
+    /// Whether a peer could have this port, and queue pairs with these `numbers` on it.
+    pub fn is_possible(&self, numbers: &[u32]) -> bool {
+        let is_mtu = self.mtu.is_power_of_two() && (256..=4096).contains(&self.mtu);
+        let are_numbers = numbers.iter().all(|&it| it <= NUMBER_MASK);
+        is_mtu && are_numbers && self.reads > 0 && self.message >= self.mtu
     }
 
     /// Our GID and theirs, of the best kind that both have, and whether packets name them.
@@ -133,25 +114,6 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            lid,
-            mtu,
-            reads,
-            message,
-            needs_route_header,
-            gids,
-        } = self;
-        write!(f, "{lid},{mtu},{reads},{message},{needs_route_header}")?;
-        (gids.iter()).try_for_each(|it| write!(f, ",{}/{}/{}", it.kind as u8, it.index, it.value))
-    }
-}
-
-pub fn is_mtu(bytes: u32) -> bool {
-    bytes.is_power_of_two() && (256..=4096).contains(&bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,16 +122,7 @@ mod tests {
     fn port(is_ethernet: bool, gids: &[&str]) -> Address {
         let gid = |(text, index): (&&str, u8)| {
             let gid = text.trim_end_matches("v1").parse().unwrap();
-            let (is_roce_v2, interface) = (!text.ends_with("v1"), 0);
-            Gid::new(
-                GidEntry {
-                    index,
-                    gid,
-                    is_roce_v2,
-                    interface,
-                },
-                is_ethernet,
-            )
+            Gid::new(index, gid, is_ethernet, !text.ends_with("v1"))
         };
         let mut gids: Vec<_> = gids.iter().zip(0..).map(gid).collect();
         gids.sort_by_key(|gid| gid.kind);
@@ -223,16 +176,13 @@ mod tests {
 
     #[test]
     fn an_address_survives_as_text_and_impossible_ones_are_refused() {
-        let address = port(true, &["fe80::1v1", "::ffff:192.0.2.1"]);
-        assert_eq!(Address::parse(&address.to_string()), Some(address));
-        for junk in [
-            "",
-            "1,1000,1,4096,true",
-            "1,256,0,4096,true",
-            "1,256,1,0,true",
-            "1,256,1,256,true,9/0/::1",
-        ] {
-            assert_eq!(Address::parse(junk), None, "{junk}");
+        let mut address = port(true, &["fe80::1v1", "::ffff:192.0.2.1"]);
+        let text = serde_json::to_string(&address).unwrap();
+        assert_eq!(serde_json::from_str::<Address>(&text).unwrap(), address);
+        assert!(address.is_possible(&[NUMBER_MASK]) && !address.is_possible(&[1 << 24]));
+        for limits in [(1000, 1, 4096), (256, 0, 4096), (256, 1, 0)] {
+            (address.mtu, address.reads, address.message) = limits;
+            assert!(!address.is_possible(&[]), "{limits:?}");
         }
     }
 }

@@ -1,12 +1,14 @@
 //! A card's own queue pairs, for the tools that measure it. Each operation is exactly one verb.
+#![allow(unsafe_code)]
 
-use super::abi::{IBV_WC_RECV, IBV_WC_WITH_IMM, ibv_wc};
+use super::abi::{IBV_WC_RECV, IBV_WC_WITH_IMM, ibv_sge, ibv_wc};
 use super::address::{Address, Gid, GidKind};
 use super::completion::CompletionQueue;
+use super::control::to_json;
 use super::device::Event;
-use super::memory::{Exposed, Remote, Span};
+use super::memory::{Exposed, Remote};
 use super::pair::{self, MULTICAST, QueuePair, Verb};
-use super::site::{NUMBER_MASK, Site, random};
+use super::site::{Site, random};
 use super::{Error, Result};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{
@@ -14,6 +16,7 @@ use kernel_sim::queue_pair::{
     Work,
 };
 use kernel_sim::rma::Key;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -44,7 +47,10 @@ struct Set {
     settings: Settings,
     /// Numbers our first packet and our multicast group.
     nonce: u32,
-    peer: Option<Peer>,
+    /// Our GID, once we are connected.
+    gid: Option<Gid>,
+    /// Those of the peer's regions.
+    keys: Vec<Key>,
     /// The socket that keeps us in the IP group under a RoCE v2 multicast group.
     membership: Option<UdpSocket>,
 }
@@ -57,9 +63,13 @@ struct Pair {
     unsignalled: u64,
 }
 
-struct Peer {
-    our_gid: Gid,
-    keys: Vec<Key>,
+/// What an end tells its peer, as JSON.
+#[derive(Serialize, Deserialize)]
+struct Published {
+    port: Address,
+    nonce: u32,
+    numbers: Vec<u32>,
+    keys: Vec<String>,
 }
 
 impl Card {
@@ -113,7 +123,6 @@ impl Adapter for Card {
         }
     }
 
-    /// The address is the port's, the nonce, the queue pairs' numbers, and each region's key.
     fn open(&mut self, settings: &Settings, regions: &[(Region, Access)]) -> Result<String> {
         self.set = None;
         let device = &self.site.device;
@@ -124,13 +133,13 @@ impl Adapter for Card {
             queue: CompletionQueue::new(device, self.admit(settings)?)?,
             settings: settings.clone(),
             nonce: random()?,
-            peer: None,
+            gid: None,
+            keys: Vec::new(),
             membership: None,
         };
-        let mut address = format!("{};{}", self.site.address, set.nonce);
+        let mut keys = Vec::new();
         for index in 0..settings.count {
             let pair = QueuePair::new(&set.queue, None, self.site.port, settings)?;
-            address += &format!(",{}", pair.number());
             set.indices.insert(pair.number(), index);
             set.pairs.push(Pair {
                 pair,
@@ -148,19 +157,27 @@ impl Adapter for Card {
                 access,
                 token,
             };
-            address += &format!(";{key}");
+            keys.push(key.to_string());
             set.regions.push(exposed);
         }
-        self.set = Some(set);
-        Ok(address)
+        let set = self.set.insert(set);
+        Ok(to_json(&Published {
+            port: self.site.address.clone(),
+            nonce: set.nonce,
+            numbers: set.pairs.iter().map(|it| it.pair.number()).collect(),
+            keys,
+        }))
     }
 
     fn connect(&mut self, address: &str) -> Result<()> {
-        let (theirs, nonce, numbers, keys) =
-            parse(address).ok_or_else(|| Error("the peer's address is not a card's".into()))?;
-        let first_packets = [self.set()?.nonce, nonce];
-        let mut route = self.site.route(&theirs, first_packets)?;
-        let our_entry = self.site.device.gid(route.port, route.ours.index);
+        let junk = || Error("the peer's address is not a card's".into());
+        let theirs = serde_json::from_str::<Published>(address).ok();
+        let theirs = (theirs.filter(|it| it.port.is_possible(&it.numbers))).ok_or_else(junk)?;
+        let keys =
+            Option::from_iter(theirs.keys.iter().map(|it| Key::parse(it))).ok_or_else(junk)?;
+        let (mut numbers, first_packets) = (theirs.numbers, [self.set()?.nonce, theirs.nonce]);
+        let mut route = self.site.route(&theirs.port, first_packets)?;
+        let our_entry = self.site.device.gid(self.site.port, route.ours.index);
         let set = self.set()?;
         if numbers.len() != set.pairs.len() {
             let (ours, theirs) = (set.pairs.len(), numbers.len());
@@ -169,21 +186,14 @@ impl Adapter for Card {
             ));
         }
         if set.settings.multicast {
-            route.gid = group(route.ours.kind, nonce);
-            set.join(route.ours, our_entry.map_or(0, |entry| entry.interface))?;
+            route.gid = group(route.ours.kind, theirs.nonce);
+            numbers.fill(MULTICAST);
+            set.join(route.ours, our_entry.map_or(0, |it| it.1.ndev_ifindex))?;
         }
         for (Pair { pair, .. }, number) in set.pairs.iter_mut().zip(numbers) {
-            let number = if set.settings.multicast {
-                MULTICAST
-            } else {
-                number
-            };
             pair.connect(&route, number, &set.settings)?;
         }
-        set.peer = Some(Peer {
-            our_gid: route.ours,
-            keys,
-        });
+        (set.gid, set.keys) = (Some(route.ours), keys);
         Ok(())
     }
 
@@ -191,7 +201,7 @@ impl Adapter for Card {
         let longest = self.site.address.message as usize;
         let set = self.set()?;
         let (regions, settings) = (&set.regions, &set.settings);
-        let (Some(pair), Some(peer)) = (set.pairs.get_mut(pair as usize), &set.peer) else {
+        let (Some(pair), Some(_)) = (set.pairs.get_mut(pair as usize), set.gid) else {
             return Error::refuse(format!("queue pair {pair} is not connected"));
         };
         if pair.works + batch.len() > settings.send_depth as usize {
@@ -199,7 +209,7 @@ impl Adapter for Card {
         }
         let mut translate = |work: &Work| {
             settings.check_work(work, longest)?;
-            let verb = peer.verb(work)?;
+            let verb = verb(&set.keys, work)?;
             let local = span(regions, work.local, work.len)?;
             (pair.works, pair.unsignalled) = (pair.works + 1, pair.unsignalled + 1);
             let id = work.id & ID_MASK | pair.unsignalled << ID_BITS;
@@ -217,7 +227,8 @@ impl Adapter for Card {
         let works = batch
             .iter()
             .map_while(|it| translate(it).map_err(|why| checked = Err(why)).ok());
-        pair.pair.post(works).and(checked)
+        // SAFETY: a region is never lent as a slice.
+        unsafe { pair.pair.post(works) }.and(checked)
     }
 
     fn post_receives(&mut self, pair: u32, batch: &[Receive]) -> Result<()> {
@@ -234,7 +245,8 @@ impl Adapter for Card {
             let local = span(&set.regions, it.local, it.len).map_err(|why| checked = Err(why));
             Some((it.id, local.ok()?))
         });
-        pair.pair.post_receives(receives).and(checked)
+        // SAFETY: as in `post`.
+        unsafe { pair.pair.post_receives(receives) }.and(checked)
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<bool> {
@@ -298,9 +310,8 @@ impl Adapter for Card {
 
     fn settings(&self) -> Vec<(&'static str, String)> {
         let set = self.set.as_ref();
-        let agreed = set.and_then(|set| Some(set.peer.as_ref()?.our_gid));
-        let mut settings = self.site.settings(agreed);
-        settings.extend(set.map(|set| ("inline", set.pairs[0].pair.inline().to_string())));
+        let mut settings = self.site.settings(set.and_then(|set| set.gid));
+        settings.extend(set.map(|set| ("inline", set.pairs[0].pair.inline.to_string())));
         settings
     }
 }
@@ -326,30 +337,28 @@ impl Set {
     }
 }
 
-impl Peer {
-    #[inline]
-    fn verb(&self, work: &Work) -> Result<Verb> {
-        let Some((place, access)) = work.operation.remote() else {
-            return Ok(Verb::Send);
-        };
-        let (key, offset) = (self.keys.get(place.region as usize), place.offset as u64);
-        let key = key.filter(|it| it.allows(access, offset, work.len));
-        let Some([address, key]) = key.and_then(|it| it.token) else {
-            return Error::refuse("the peer has not exposed these bytes");
-        };
-        let key = key as u32;
-        let remote = Remote { address, key }.at(offset);
-        match work.operation {
-            Operation::Read(_) => Ok(Verb::Read(remote)),
-            Operation::Write(_) => Ok(Verb::Write(remote)),
-            Operation::WriteImmediate(_, number) => Ok(Verb::WriteImmediate(remote, number)),
-            _ => Error::refuse("a card's queue pairs have no atomics"),
-        }
+#[inline]
+fn verb(keys: &[Key], work: &Work) -> Result<Verb> {
+    let Some((place, access)) = work.operation.remote() else {
+        return Ok(Verb::Send);
+    };
+    let (key, offset) = (keys.get(place.region as usize), place.offset as u64);
+    let key = key.filter(|it| it.allows(access, offset, work.len));
+    let Some([address, key]) = key.and_then(|it| it.token) else {
+        return Error::refuse("the peer has not exposed these bytes");
+    };
+    let key = key as u32;
+    let remote = Remote { address, key }.at(offset);
+    match work.operation {
+        Operation::Read(_) => Ok(Verb::Read(remote)),
+        Operation::Write(_) => Ok(Verb::Write(remote)),
+        Operation::WriteImmediate(_, number) => Ok(Verb::WriteImmediate(remote, number)),
+        _ => Error::refuse("a card's queue pairs have no atomics"),
     }
 }
 
 #[inline]
-fn span(regions: &[Exposed], place: Place, len: usize) -> Result<Span<'_>> {
+fn span(regions: &[Exposed], place: Place, len: usize) -> Result<ibv_sge> {
     let region = regions.get(place.region as usize);
     let span = region.and_then(|region| region.span(place.offset, len));
     span.ok_or_else(|| Error("these bytes are outside our regions".into()))
@@ -361,15 +370,4 @@ fn group(kind: GidKind, nonce: u32) -> Ipv6Addr {
         GidKind::Ipv4 => Ipv4Addr::from_bits(0xefc0_0000 | nonce >> 14).to_ipv6_mapped(),
         _ => Ipv6Addr::from_bits(0xff18 << 112 | u128::from(nonce)),
     }
-}
-
-fn parse(address: &str) -> Option<(Address, u32, Vec<u32>, Vec<Key>)> {
-    let mut parts = address.split(';');
-    let (port, numbers) = (Address::parse(parts.next()?)?, parts.next()?.split(','));
-    let mut pairs: Vec<u32> = numbers.map(|it| it.parse().ok()).collect::<Option<_>>()?;
-    let (nonce, keys) = (
-        pairs.remove(0),
-        parts.map(Key::parse).collect::<Option<_>>()?,
-    );
-    (pairs.iter().all(|&number| number <= NUMBER_MASK)).then_some((port, nonce, pairs, keys))
 }

@@ -5,50 +5,33 @@
 //! that closes before the handshake has ended sends its last message here.
 
 use super::address::Address;
-use super::site::NUMBER_MASK;
 use super::{Error, Result};
 use kernel_sim::Rank;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use tcp::Tcp;
-use zerocopy::big_endian::U32;
-use zerocopy::{FromBytes, IntoBytes};
 
 /// Of the control messages and of the frames.
-const VERSION: u32 = 1;
-/// `[HELLO, version, 0]`, and a [`Hello`] as text.
-const HELLO: u32 = 0;
-/// `[READY, 0, 0]`: our queue pair takes packets.
-const READY: u32 = 1;
-/// `[LAST, 0, 0]`, and the header of our last words.
-const LAST: u32 = 2;
-/// `[FAILED, 0, 0]`, and why we give up.
-const FAILED: u32 = 3;
+const VERSION: u32 = 2;
+/// A header is `[kind, version, 0]`. This kind has a [`Hello`], as JSON.
+pub const HELLO: u32 = 0;
+/// Our queue pair takes packets.
+pub const READY: u32 = 1;
+/// Has the header of our last message, as JSON.
+pub const LAST: u32 = 2;
+/// Says why we give up.
+pub const FAILED: u32 = 3;
 /// Bounds the polls that take in what a peer had left to say.
 const MAX_POLLS: usize = 64;
 
 /// What a peer needs in order to answer us.
+#[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub control: String,
     pub port: Address,
     pub number: u32,
     pub first_packet: u32,
-}
-
-impl Hello {
-    fn parse(text: &[u8]) -> Option<Self> {
-        let mut fields = str::from_utf8(text).ok()?.split(' ');
-        Some(Self {
-            control: fields.next()?.into(),
-            port: Address::parse(fields.next()?)?,
-            number: fields
-                .next()?
-                .parse()
-                .ok()
-                .filter(|&it| it <= NUMBER_MASK)?,
-            first_packet: fields.next()?.parse().ok()?,
-        })
-    }
 }
 
 /// A peer's control message, or a failure of our own with that peer.
@@ -80,6 +63,10 @@ impl PeerEvents {
     }
 }
 
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("it has no maps")
+}
+
 pub fn broken_protocol() -> Error {
     Error("the verbs protocol was broken".into())
 }
@@ -87,16 +74,15 @@ pub fn broken_protocol() -> Error {
 impl Completions for PeerEvents {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
         let event = match header {
-            [HELLO, VERSION, _] => Hello::parse(bytes).map(PeerEvent::Hello),
+            [HELLO, VERSION, _] => (serde_json::from_slice(bytes).ok())
+                .filter(|it: &Hello| it.port.is_possible(&[it.number]))
+                .map(PeerEvent::Hello),
             [HELLO, version, _] => Some(PeerEvent::Failed(Error(format!(
                 "the two ranks speak versions {VERSION} and {version} of the verbs protocol: run \
                  the same build on every node"
             )))),
             [READY, ..] => Some(PeerEvent::Ready),
-            [LAST, ..] => {
-                let words = <[U32; 3]>::read_from_bytes(bytes).ok();
-                words.map(|words| PeerEvent::Last(words.map(U32::get)))
-            }
+            [LAST, ..] => serde_json::from_slice(bytes).ok().map(PeerEvent::Last),
             [FAILED, ..] => {
                 let why = String::from_utf8_lossy(bytes).replace(char::is_control, " ");
                 Some(PeerEvent::Lost(format!("it gave up: {why}")))
@@ -124,7 +110,7 @@ impl Completions for PeerEvents {
 pub struct Control {
     pub tcp: Tcp,
     pub events: PeerEvents,
-    /// Final control messages that have found no room yet: the peer, the kind and the body.
+    /// Control messages that have found no room yet: the peer, the kind and the body.
     unsent: Vec<(Rank, u32, Vec<u8>)>,
 }
 
@@ -146,47 +132,32 @@ impl Control {
         busy
     }
 
-    /// Tells `peer` why we give up, as soon as there is room. Unless told, it waits for ever.
-    pub fn give_up(&mut self, peer: Rank, why: &str) {
-        self.unsent.push((peer, FAILED, why.into()));
+    /// Sends a message as soon as there is room.
+    pub fn send(&mut self, peer: Rank, kind: u32, body: impl Into<Vec<u8>>) {
+        self.unsent.push((peer, kind, body.into()));
         self.send_unsent();
     }
 
-    /// Gives `peer` our last words, likewise.
-    pub fn say_last(&mut self, peer: Rank, header: Header) {
-        let words = header.map(U32::new);
-        self.unsent.push((peer, LAST, words.as_bytes().into()));
-        self.send_unsent();
-    }
-
-    /// The peers that are yet to be told either.
+    /// The peers that lack our last message or our reason for giving up. Unless told, they wait
+    /// for ever.
     pub fn unsent(&self) -> impl Iterator<Item = Rank> {
-        self.unsent.iter().map(|it| it.0)
+        let is_final = |it: &&(Rank, u32, _)| matches!(it.1, LAST | FAILED);
+        self.unsent.iter().filter(is_final).map(|it| it.0)
     }
 
     fn send_unsent(&mut self) {
         self.unsent.retain(|(peer, kind, body)| {
-            !(self.events.has_lost(*peer) || self.tcp.send(*peer, [*kind, 0, 0], body))
+            !(self.events.has_lost(*peer) || self.tcp.send(*peer, [*kind, VERSION, 0], body))
         });
         self.tcp.flush();
-    }
-
-    /// Each returns whether there was room.
-    pub fn hello(&mut self, peer: Rank, port: &Address, number: u32, first_packet: u32) -> bool {
-        let text = format!("{} {port} {number} {first_packet}", self.tcp.address());
-        self.tcp.send(peer, [HELLO, VERSION, 0], text.as_bytes())
-    }
-
-    pub fn ready(&mut self, peer: Rank) -> bool {
-        self.tcp.send(peer, [READY, 0, 0], &[])
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use kernel_sim::open::Options;
-    use std::time::Instant;
+    use kernel_sim::{open::Options, wait};
+    use std::time::Duration;
 
     fn pair() -> [Control; 2] {
         let options = Options {
@@ -197,17 +168,14 @@ mod tests {
     }
 
     fn until(mut has_happened: impl FnMut() -> bool) {
-        let start = Instant::now();
-        while !has_happened() {
-            assert!(start.elapsed().as_secs() < 60, "it never happened");
-            std::thread::yield_now();
-        }
+        let happened = wait::retry(Duration::from_secs(60), || has_happened().then_some(()));
+        happened.expect("it never happened");
     }
 
     #[test]
     fn a_rank_that_fails_before_it_is_connected_still_says_why() {
         let [mut failing, mut peer] = pair();
-        failing.give_up(1, "no locked memory");
+        failing.send(1, FAILED, "no locked memory");
         failing.tcp.connect(1, &peer.tcp.address());
         until(|| {
             failing.poll();
@@ -220,7 +188,7 @@ mod tests {
     #[test]
     fn a_peer_that_cannot_be_reached_is_owed_no_reason() {
         let [mut failing, _] = pair();
-        failing.give_up(1, "no locked memory");
+        failing.send(1, FAILED, "no locked memory");
         failing.tcp.connect(1, "damaged");
         until(|| failing.poll() && failing.unsent().count() == 0);
     }

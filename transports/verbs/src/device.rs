@@ -11,14 +11,11 @@ use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-/// One entry of a port's GID table.
-#[derive(Clone, Copy, Debug)]
-pub struct GidEntry {
-    pub index: u8,
-    pub gid: Ipv6Addr,
-    pub is_roce_v2: bool,
-    /// The index of its network interface, or 0.
-    pub interface: u32,
+/// Whether this node has a verbs card, usable or not. This loads nothing.
+pub fn has_card() -> bool {
+    let entries = std::fs::read_dir("/sys/class/infiniband_verbs").into_iter();
+    let mut entries = entries.flatten().flatten();
+    entries.any(|entry| entry.file_name().as_encoded_bytes().starts_with(b"uverbs"))
 }
 
 /// News from the card that comes with no completion. Queue pairs go by their numbers.
@@ -72,7 +69,7 @@ impl Device {
                     names.join(", ")
                 )
             }
-            _ if super::has_card() => "libibverbs cannot reach this node's card: install its \
+            _ if has_card() => "libibverbs cannot reach this node's card: install its \
                 provider (on Debian, ibverbs-providers) and give access to /dev/infiniband"
                 .into(),
             _ => "this node has no verbs card".into(),
@@ -154,8 +151,8 @@ impl Device {
         check(&format!("query {}:{port}", self.name), status).map(|()| state)
     }
 
-    /// The entry at `index`, unless it is empty.
-    pub fn gid(&self, port: u8, index: u8) -> Option<GidEntry> {
+    /// The GID at `index` and its entry, unless that is empty.
+    pub fn gid(&self, port: u8, index: u8) -> Option<(Ipv6Addr, ibv_gid_entry)> {
         let (mut entry, query) = (zeroed!(ibv_gid_entry), self.library._ibv_query_gid_ex);
         let (context, size) = (self.context.raw(), size_of_val(&entry));
         // SAFETY: the context is live, and any bytes are a GID.
@@ -164,12 +161,7 @@ impl Device {
             (status, Ipv6Addr::from(entry.gid.raw))
         };
         // An unassigned InfiniBand entry has the subnet's prefix and no GUID.
-        (status == 0 && gid.to_bits() as u64 != 0).then_some(GidEntry {
-            index,
-            gid,
-            is_roce_v2: entry.gid_type == IBV_GID_TYPE_ROCE_V2,
-            interface: entry.ndev_ifindex,
-        })
+        (status == 0 && gid.to_bits() as u64 != 0).then_some((gid, entry))
     }
 }
 

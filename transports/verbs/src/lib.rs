@@ -5,11 +5,13 @@
 
 // The library, and the safe layer over it.
 mod abi;
+mod chain;
 mod completion;
 mod device;
 mod library;
 mod memory;
 mod pair;
+mod pool;
 
 // Where we are, and the way to a peer.
 mod address;
@@ -24,15 +26,22 @@ mod traffic;
 pub mod control;
 mod link;
 mod outbox;
-mod pool;
 mod transfers;
 mod transport;
 
 pub use card::Card;
+pub use device::has_card;
 pub use inventory::{inventory, select};
-pub use site::{card_for, has_card};
+pub use site::card_for;
 pub use transport::Verbs;
 
 use kernel_sim::queue_pair::Error;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The most bytes after a frame's head.
+const BODY: usize = 8 << 10;
+/// Frames start on cache lines.
+const LINE: usize = 64;
+/// Room for any frame.
+const SLOT: usize = BODY + LINE;

@@ -1,15 +1,19 @@
 //! The RC queue pair to one peer, from its handshake to its end.
+#![allow(unsafe_code)]
 
+use super::abi::IBV_ACCESS_REMOTE_READ;
 use super::completion::CompletionQueue;
-use super::control::{Control, Hello, broken_protocol};
+use super::control::{Control, HELLO, Hello, PeerEvents, broken_protocol, to_json};
+use super::memory::Registry;
 use super::outbox::{self, Outbox, RING_FRAMES, kind};
-use super::pair::{QueuePair, SharedReceives};
+use super::pair::QueuePair;
+use super::pool::Pool;
 use super::site::{Site, random};
 use super::transfers::{READ_BYTES, READS, Transfers};
 use super::{Result, address::Gid};
 use kernel_sim::Rank;
 use kernel_sim::queue_pair::Settings;
-use kernel_sim::transport::{Completions, Transport};
+use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,19 +27,11 @@ pub mod work {
     pub const READ: u64 = 2;
 }
 
-/// What we have done towards the handshake.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    Made,
-    SaidHello,
-    SaidReady,
-}
-
 pub struct Link {
     /// First, so that the card has stopped before any memory is let go.
     pair: QueuePair,
     pub outbox: Outbox,
-    pub transfers: Transfers,
+    transfers: Transfers,
     /// Whether it is on the list of links that may have work.
     pub is_active: bool,
     /// Whether the peer's queue pair takes packets.
@@ -43,9 +39,8 @@ pub struct Link {
     /// Whether the card has said that the queue pair holds no receive, and will take none.
     pub is_flushed: bool,
     peer: Rank,
-    step: Step,
     /// Our GID, once the peer has said hello.
-    gid: Option<Gid>,
+    pub gid: Option<Gid>,
     settings: Settings,
     first_packet: u32,
     longest_read: u32,
@@ -56,7 +51,7 @@ impl Link {
         peer: Rank,
         site: &Site,
         queue: &Arc<CompletionQueue>,
-        receives: &SharedReceives,
+        pool: &Pool,
         peer_timeout: Duration,
     ) -> Result<Self> {
         let settings = Settings {
@@ -66,14 +61,13 @@ impl Link {
             ..Settings::default()
         };
         Ok(Self {
-            pair: QueuePair::new(queue, Some(receives), site.port, &settings)?,
+            pair: QueuePair::new(queue, Some(pool), site.port, &settings)?,
             outbox: Outbox::new(&site.device)?,
             transfers: Transfers::default(),
             is_active: false,
             peer_is_ready: false,
             is_flushed: false,
             peer,
-            step: Step::Made,
             gid: None,
             settings,
             first_packet: random()?,
@@ -85,20 +79,49 @@ impl Link {
         &self.pair
     }
 
-    pub fn gid(&self) -> Option<Gid> {
-        self.gid
+    /// Starts the handshake.
+    pub fn say_hello(&self, site: &Site, control: &mut Control) {
+        let hello = Hello {
+            control: control.tcp.address(),
+            port: site.address.clone(),
+            number: self.pair.number(),
+            first_packet: self.first_packet,
+        };
+        control.send(self.peer, HELLO, to_json(&hello));
     }
 
     /// Whether the handshake is over, so that frames go by the card.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.step == Step::SaidReady && self.peer_is_ready
+        self.gid.is_some() && self.peer_is_ready
     }
 
-    /// Whether it takes a message or an offer.
+    /// Makes an offer if there is room.
+    pub fn offer(
+        &mut self,
+        registry: &mut Registry,
+        header: Header,
+        source: Transfer,
+    ) -> Result<(), Transfer> {
+        if !(self.is_open() && self.outbox.has_room(1)) {
+            return Err(source);
+        }
+        let source = registry.hold(source, IBV_ACCESS_REMOTE_READ);
+        self.transfers.offer(&mut self.outbox, header, source);
+        Ok(())
+    }
+
+    pub fn pull(&mut self, registry: &mut Registry, offer: Offer, sink: Transfer) {
+        self.transfers.pull(registry, offer, sink);
+        self.transfers.request(&mut self.outbox);
+    }
+
+    /// Goes on with the transfers, and posts. Returns whether a pull ended.
     #[inline]
-    pub fn has_room(&self) -> bool {
-        self.is_open() && self.outbox.has_room(1)
+    pub fn advance(&mut self, events: &mut PeerEvents, completions: &mut dyn Completions) -> bool {
+        let ended = self.transfers.advance(&mut self.outbox, completions);
+        self.post(events);
+        ended
     }
 
     /// Joins the peer's queue pair, within the limits of both ports.
@@ -116,57 +139,22 @@ impl Link {
         Ok(())
     }
 
-    /// Goes on with the handshake, or posts. Returns `false` if it must be called again because
-    /// the control connection had no room.
-    #[inline]
-    pub fn flush(&mut self, site: &Site, control: &mut Control) -> bool {
-        self.transfers.request(&mut self.outbox);
-        if !self.is_open() {
-            let said_all = self.handshake(site, control);
-            control.tcp.flush();
-            if !self.is_open() {
-                return said_all;
-            }
-        }
-        self.post(control);
-        true
-    }
-
     /// Posts all that waits, with one doorbell.
     #[inline]
-    pub fn post(&mut self, control: &mut Control) {
+    pub fn post(&mut self, events: &mut PeerEvents) {
         let id = |kind: u64| kind << 32 | u64::from(self.peer);
         let frames = self.outbox.take_work(id(work::FRAMES));
         let reads = self.transfers.take_reads(id(work::READ), self.longest_read);
-        (control.events).check(self.peer, self.pair.post(frames.chain(reads)));
-    }
-
-    /// Says what is next in the handshake. Returns whether there was room for it.
-    #[cold]
-    fn handshake(&mut self, site: &Site, control: &mut Control) -> bool {
-        if self.step == Step::Made {
-            if !control.hello(
-                self.peer,
-                &site.address,
-                self.pair.number(),
-                self.first_packet,
-            ) {
-                return false;
-            }
-            self.step = Step::SaidHello;
-        }
-        if self.step == Step::SaidHello && self.gid.is_some() {
-            if !control.ready(self.peer) {
-                return false;
-            }
-            self.step = Step::SaidReady;
-        }
-        true
+        // SAFETY: a sink leaves `transfers` only once its reads have completed or the pair is gone.
+        events.check(self.peer, unsafe { self.pair.post(frames.chain(reads)) });
     }
 
     /// Takes the completion of some work of this kind.
+    ///
+    /// # Safety
+    /// The card has reported it as a success, and it is taken only once.
     #[inline]
-    pub fn completed(&mut self, kind: u64) {
+    pub unsafe fn completed(&mut self, kind: u64) {
         match kind {
             work::READ => self.transfers.read_completed(self.longest_read),
             _ => self.outbox.retire(),

@@ -5,29 +5,15 @@
 use super::abi::*;
 use super::device::Device;
 use super::library::Handle;
-use super::{Error, Result};
+use super::{BODY, Error, Result};
 use kernel_sim::memory::{Buffer, Extent, Kind, Source, locate};
 use kernel_sim::queue_pair::{Access, Region};
 use kernel_sim::transport::Transfer;
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
-use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 /// Ordinary memory shorter than this is cheaper to copy than to register and release.
 const WORTH_REGISTERING: usize = 512 << 10;
-
-/// Registered bytes, as work names them.
-#[derive(Clone, Copy)]
-pub struct Span<'a>(ibv_sge, PhantomData<&'a Registration>);
-
-impl Span<'_> {
-    #[inline]
-    pub fn entry(self) -> ibv_sge {
-        self.0
-    }
-}
 
 /// A byte of a peer's registered memory.
 #[derive(Clone, Copy, Debug)]
@@ -65,14 +51,13 @@ impl Registration {
     }
 
     #[inline]
-    fn span(&self, start: *const u8, len: usize) -> Span<'_> {
-        let entry = ibv_sge {
-            addr: start.expose_provenance() as u64,
-            length: len.try_into().expect("no card moves 4 GiB at once"),
+    fn span(&self, bytes: Source) -> ibv_sge {
+        ibv_sge {
+            addr: bytes.as_ptr().expose_provenance() as u64,
+            length: bytes.len().try_into().expect("no card moves 4 GiB at once"),
             // SAFETY: the region is live.
             lkey: unsafe { (*self.region.raw()).lkey },
-        };
-        Span(entry, PhantomData)
+        }
     }
 
     fn remote(&self, start: *const u8) -> Remote {
@@ -109,9 +94,9 @@ impl Exposed {
     }
 
     #[inline]
-    pub fn span(&self, offset: usize, len: usize) -> Option<Span<'_>> {
-        let start = || self.region.source().part(offset, len).as_ptr();
-        (self.region.holds(offset, len)).then(|| self.registration.span(start(), len))
+    pub fn span(&self, offset: usize, len: usize) -> Option<ibv_sge> {
+        let bytes = || self.region.source().part(offset, len);
+        (self.region.holds(offset, len)).then(|| self.registration.span(bytes()))
     }
 
     pub fn remote(&self) -> Remote {
@@ -119,67 +104,49 @@ impl Exposed {
     }
 }
 
-/// The transport's own registered memory. A range belongs to the card from its post to its
-/// completion, and to us otherwise.
+/// The transport's own registered memory.
 pub struct Pinned {
     registration: Registration,
-    bytes: NonNull<[u8]>,
-    _owner: Buffer,
+    buffer: Buffer,
 }
-
-// SAFETY: the pointer is into the buffer, which moves with it.
-unsafe impl Send for Pinned {}
 
 impl Pinned {
     pub fn new(device: &Arc<Device>, len: usize) -> Result<Self> {
         // Device memory is shared, so a fork cannot take its pages from under the card.
-        let owner = Buffer::new(Kind::Device, len);
-        let mut owner = owner.map_err(|error| Error(format!("cannot allocate memory: {error}")))?;
-        let (bytes, access) = (NonNull::from(&mut *owner), IBV_ACCESS_LOCAL_WRITE);
-        // SAFETY: we keep the buffer, and only posted receives write to it.
-        let registration =
-            unsafe { Registration::new(device, bytes.cast().as_ptr(), len, access)? };
+        let failure = |error| Error(format!("cannot allocate memory: {error}"));
+        let mut buffer = Buffer::new(Kind::Device, len).map_err(failure)?;
+        let (start, access) = (buffer.sink().as_ptr(), IBV_ACCESS_LOCAL_WRITE);
+        // SAFETY: we keep the buffer, and whoever posts work that writes to it lends no slice.
+        let registration = unsafe { Registration::new(device, start, len, access)? };
         Ok(Self {
             registration,
-            bytes,
-            _owner: owner,
+            buffer,
         })
     }
 
     #[inline]
-    fn at(&self, range: Range<usize>) -> NonNull<[u8]> {
-        assert!(range.start <= range.end && range.end <= self.bytes.len());
-        // SAFETY: just checked.
-        let start = unsafe { self.bytes.cast::<u8>().add(range.start) };
-        NonNull::slice_from_raw_parts(start, range.len())
+    pub fn span(&self, offset: usize, len: usize) -> ibv_sge {
+        self.registration.span(self.source().part(offset, len))
     }
 
     #[inline]
-    pub fn span(&self, range: Range<usize>) -> Span<'_> {
-        let bytes = self.at(range);
-        self.registration.span(bytes.cast().as_ptr(), bytes.len())
+    pub fn source(&self) -> Source<'_> {
+        self.buffer.source()
     }
 
     #[inline]
-    pub fn bytes(&self, range: Range<usize>) -> &[u8] {
-        // SAFETY: no receive is posted on a range that is ours.
-        unsafe { self.at(range).as_ref() }
-    }
-
-    #[inline]
-    pub fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
-        // SAFETY: as in `bytes`.
-        unsafe { self.at(range).as_mut() }
+    pub fn bytes_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        &mut self.buffer[offset..offset + len]
     }
 }
 
-/// Why a transfer's bytes are not registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a transfer's bytes are not registered. Its offer has this number in place of an address.
+#[derive(Clone, Copy, Debug)]
 pub enum Unregistered {
     /// They are chunks, or cheaper or safer to copy.
-    ByChoice,
+    ByChoice = 0,
     /// The kernel or the card refused.
-    Refused,
+    Refused = 1,
 }
 
 type Attempt = Result<Arc<Registration>, Unregistered>;
@@ -202,12 +169,9 @@ impl Held {
     }
 
     /// Panics unless the bytes are registered.
-    pub fn span(&self, range: Range<usize>) -> Span<'_> {
-        let (registration, bytes) = (
-            self.registration.as_ref(),
-            self.bytes().part(range.start, range.len()),
-        );
-        (registration.expect("it is registered")).span(bytes.as_ptr(), bytes.len())
+    pub fn span(&self, offset: usize, len: usize) -> ibv_sge {
+        let registration = self.registration.as_ref().expect("it is registered");
+        registration.span(self.bytes().part(offset, len))
     }
 
     fn bytes(&self) -> Source<'_> {
@@ -226,31 +190,20 @@ pub struct Registry {
     /// By the extent's own address, which the weak reference keeps from being reused.
     extents: BTreeMap<usize, (Attempt, Weak<Extent>)>,
     device: Arc<Device>,
-    /// What fits in one frame never pins a page, however many such offers wait.
-    frame_bytes: usize,
 }
 
 impl Registry {
-    pub fn new(device: Arc<Device>, frame_bytes: usize) -> Self {
-        Self {
-            extents: BTreeMap::new(),
-            device,
-            frame_bytes,
-        }
+    pub fn new(device: Arc<Device>) -> Self {
+        let extents = BTreeMap::new();
+        Self { extents, device }
     }
 
-    pub fn source(&mut self, transfer: Transfer) -> Held {
-        self.hold(transfer, IBV_ACCESS_REMOTE_READ)
-    }
-
-    pub fn sink(&mut self, transfer: Transfer) -> Held {
-        self.hold(transfer, IBV_ACCESS_LOCAL_WRITE)
-    }
-
-    fn hold(&mut self, transfer: Transfer, access: u32) -> Held {
+    /// `access` is what a source or a sink needs.
+    pub fn hold(&mut self, transfer: Transfer, access: u32) -> Held {
         let bytes = transfer.payload.source();
         let bytes = bytes.map_or(Source::from(&[]), |all| all.part(0, transfer.len as usize));
-        let is_long = bytes.len() > self.frame_bytes;
+        // What fits in one frame never pins a page, however many such offers wait.
+        let is_long = bytes.len() > BODY;
         let registration = match is_long.then(|| locate(bytes)).flatten() {
             Some(extent) => self.once(&extent),
             None if bytes.len() < WORTH_REGISTERING || !self.device.survives_fork => {

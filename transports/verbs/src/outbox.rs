@@ -1,9 +1,9 @@
 //! Frames, and the registered ring that holds those for one peer until its card has them.
 
-use super::Result;
 use super::device::Device;
 use super::memory::Pinned;
 use super::pair::{Verb, Work};
+use super::{BODY, LINE, Result, SLOT};
 use kernel_sim::memory::Source;
 use kernel_sim::transport::Header;
 use std::collections::VecDeque;
@@ -12,14 +12,8 @@ use std::sync::Arc;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// The most bytes after a frame's head.
-pub const BODY: usize = 8 << 10;
 /// A frame's kind and three words.
 const HEAD: usize = 16;
-/// Frames start on cache lines.
-const LINE: usize = 64;
-/// Room for any frame.
-pub const SLOT: usize = BODY + LINE;
 const RING_BYTES: usize = 128 << 10;
 pub const RING_FRAMES: usize = 128;
 /// A frame is signalled each time that this part of the ring has gone unsignalled. So a full ring
@@ -106,14 +100,14 @@ impl Outbox {
     pub fn body(&mut self, len: usize) -> &mut [u8] {
         assert!(len <= BODY && self.has_room(1));
         let start = self.start() + HEAD;
-        self.ring.bytes_mut(start..start + len)
+        self.ring.bytes_mut(start, len)
     }
 
     /// Adds the frame whose body has been filled.
     #[inline]
     pub fn seal(&mut self, kind: u32, [a, b, c]: Header, len: usize) {
         let (start, head) = (self.start(), [kind, a, b, c].map(U32::new));
-        (self.ring.bytes_mut(start..start + HEAD)).copy_from_slice(head.as_bytes());
+        (self.ring.bytes_mut(start, HEAD)).copy_from_slice(head.as_bytes());
         self.used.end += (HEAD + len).next_multiple_of(LINE) as u64;
         let (next, end) = (self.next() + 1, self.used.end);
         let signalled = next - self.signalled.0 >= (RING_FRAMES / SIGNAL_PART) as u64
@@ -161,14 +155,14 @@ impl Outbox {
 
     /// The frames that are not yet posted, as work with this `id`, which the caller must post.
     #[inline]
-    pub fn take_work(&mut self, id: u64) -> impl Iterator<Item = Work<'_>> {
+    pub fn take_work(&mut self, id: u64) -> impl Iterator<Item = Work> {
         let from = (self.posted - self.first) as usize;
         self.posted = self.next();
         let ring = &self.ring;
         self.frames.range(from..).map(move |frame| Work {
             id,
             verb: Verb::Send,
-            local: ring.span(frame.bytes.clone()),
+            local: ring.span(frame.bytes.start, frame.bytes.len()),
             signalled: frame.signalled,
         })
     }

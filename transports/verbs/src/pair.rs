@@ -1,11 +1,12 @@
-//! Queue pairs and the shared receive queue: making them, connecting them and posting to them.
+//! Queue pairs: making them, connecting them and posting to them.
 #![allow(unsafe_code)]
 
 use super::abi::*;
+use super::chain::{Chain, receive};
 use super::completion::CompletionQueue;
-use super::device::Device;
 use super::library::{Handle, check, zeroed};
-use super::memory::{Remote, Span};
+use super::memory::Remote;
+use super::pool::Pool;
 use super::site::Route;
 use super::{Error, Result};
 use kernel_sim::queue_pair::{Service, Settings};
@@ -35,109 +36,11 @@ pub enum Verb {
     Read(Remote),
 }
 
-pub struct Work<'a> {
+pub struct Work {
     pub id: u64,
     pub verb: Verb,
-    pub local: Span<'a>,
+    pub local: ibv_sge,
     pub signalled: bool,
-}
-
-/// Work requests with their one span each, kept so that posting allocates nothing.
-struct Chain<W>(Vec<(W, ibv_sge)>);
-
-// SAFETY: its pointers are used only within the call that sets them.
-unsafe impl<W> Send for Chain<W> {}
-
-impl<W> Chain<W> {
-    /// Links the requests with `link(request, span, next)`, and posts them with one call.
-    ///
-    /// # Safety
-    /// `queue` is live and is what `post` takes.
-    #[inline]
-    unsafe fn post<Q>(
-        &mut self,
-        post: Post<Q, W>,
-        queue: *mut Q,
-        link: impl Fn(&mut W, *mut ibv_sge, *mut W),
-    ) -> Result<()> {
-        let mut first = null_mut();
-        for (request, span) in self.0.iter_mut().rev() {
-            link(request, span, first);
-            first = request;
-        }
-        if first.is_null() {
-            return Ok(());
-        }
-        // SAFETY: the list is whole, and its spans are still borrowed by our caller.
-        check("post work", unsafe { post(queue, first, &mut null_mut()) })
-    }
-}
-
-/// Some cards take a length of zero for 2 GiB, so an empty span is left out.
-#[inline]
-fn spans(span: ibv_sge) -> i32 {
-    (span.length > 0).into()
-}
-
-impl Chain<ibv_recv_wr> {
-    /// # Safety
-    /// As for [`post`](Self::post).
-    #[inline]
-    unsafe fn receive<'a, Q>(
-        &mut self,
-        post: Post<Q, ibv_recv_wr>,
-        queue: *mut Q,
-        batch: impl Iterator<Item = (u64, Span<'a>)>,
-    ) -> Result<()> {
-        self.0.clear();
-        self.0.extend(batch.map(|(id, span)| {
-            let mut request = zeroed!(ibv_recv_wr);
-            (request.wr_id, request.num_sge) = (id, spans(span.entry()));
-            (request, span.entry())
-        }));
-        // SAFETY: passed on.
-        unsafe {
-            self.post(post, queue, |it, span, next| {
-                (it.sg_list, it.next) = (span, next)
-            })
-        }
-    }
-}
-
-/// Receives for any number of RC queue pairs, which must be dropped before it.
-pub struct SharedReceives {
-    queue: Handle<c_void>,
-    chain: Chain<ibv_recv_wr>,
-    device: Arc<Device>,
-}
-
-impl SharedReceives {
-    pub fn new(device: &Arc<Device>, depth: u32) -> Result<Self> {
-        let (library, mut wanted) = (device.library, zeroed!(ibv_srq_init_attr));
-        (wanted.attr.max_wr, wanted.attr.max_sge) = (depth, 1);
-        // SAFETY: the domain outlives the queue.
-        let queue = unsafe {
-            let queue = (library.ibv_create_srq)(device.domain.raw(), &mut wanted);
-            Handle::new(
-                "create a shared receive queue",
-                queue,
-                library.ibv_destroy_srq,
-            )?
-        };
-        let (chain, device) = (Chain(Vec::with_capacity(depth as usize)), device.clone());
-        Ok(Self {
-            queue,
-            chain,
-            device,
-        })
-    }
-
-    #[inline]
-    pub fn post<'a>(&mut self, batch: impl Iterator<Item = (u64, Span<'a>)>) -> Result<()> {
-        let post = self.device.operations().post_srq_recv;
-        // SAFETY: the queue is live.
-        unsafe { self.chain.receive(post, self.queue.raw(), batch) }
-    }
 }
 
 pub struct QueuePair {
@@ -145,8 +48,8 @@ pub struct QueuePair {
     /// UD only: the address handle and the queue pair that sends go to.
     destination: Option<(Handle<c_void>, u32)>,
     group: Option<ibv_gid>,
-    service: Service,
-    inline: u32,
+    /// Sends and writes of at most this many bytes are posted inline.
+    pub inline: u32,
     sends: Chain<ibv_send_wr>,
     receives: Chain<ibv_recv_wr>,
     queue: Arc<CompletionQueue>,
@@ -156,7 +59,7 @@ impl QueuePair {
     /// Makes a queue pair on `port` that takes posted receives, and no packets yet.
     pub fn new(
         queue: &Arc<CompletionQueue>,
-        shared: Option<&SharedReceives>,
+        shared: Option<&Pool>,
         port: u8,
         settings: &Settings,
     ) -> Result<Self> {
@@ -193,7 +96,7 @@ impl QueuePair {
 
     fn create(
         queue: &Arc<CompletionQueue>,
-        shared: Option<&SharedReceives>,
+        shared: Option<&Pool>,
         settings: &Settings,
         inline: u32,
     ) -> Result<Self> {
@@ -224,7 +127,6 @@ impl QueuePair {
             pair,
             destination: None,
             group: None,
-            service,
             inline,
             sends: Chain(Vec::new()),
             receives: Chain(Vec::new()),
@@ -246,24 +148,20 @@ impl QueuePair {
         unsafe { (*self.pair.raw()).qp_num }
     }
 
-    /// Sends and writes of at most this many bytes are posted inline.
-    pub fn inline(&self) -> u32 {
-        self.inline
-    }
-
     /// Joins the peer's queue pair `number`. It must have done likewise before we post work.
     pub fn connect(&mut self, route: &Route, number: u32, settings: &Settings) -> Result<()> {
         let mut change = zeroed!(ibv_qp_attr);
-        change.ah_attr = address_vector(route);
+        change.ah_attr = route.vector;
+        change.ah_attr.grh.dgid.raw = route.gid.octets();
         change.path_mtu = IBV_MTU_256 + (settings.mtu / 256).ilog2();
         change.dest_qp_num = number;
-        (change.rq_psn, change.sq_psn) = (route.their_first_packet, route.first_packet);
+        [change.sq_psn, change.rq_psn] = route.first_packets;
         (change.max_rd_atomic, change.max_dest_rd_atomic) = (settings.reads, settings.reads);
         (change.timeout, change.retry_cnt) = (settings.timeout, RETRIES);
         (change.min_rnr_timer, change.rnr_retry) = (NOT_READY_PAUSE, NOT_READY_RETRIES);
         // Each service needs exactly the attributes that ibv_modify_qp(3) lists for it.
         let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-        let (to_receive, to_send) = match self.service {
+        let (to_receive, to_send) = match settings.service {
             Service::Rc => (
                 path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
                 IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT,
@@ -275,7 +173,7 @@ impl QueuePair {
             "reach {} from {} (try another --gid-index)",
             route.gid, route.ours
         );
-        if self.service == Service::Ud {
+        if settings.service == Service::Ud {
             let device = &self.queue.device;
             // SAFETY: the domain outlives the handle.
             let handle = unsafe {
@@ -296,12 +194,10 @@ impl QueuePair {
 
     /// Takes the datagrams of a RoCE multicast group too.
     pub fn attach(&mut self, group: Ipv6Addr) -> Result<()> {
-        let group = ibv_gid {
-            raw: group.octets(),
-        };
+        let raw = group.octets();
+        let (group, attach) = (ibv_gid { raw }, self.queue.device.library.ibv_attach_mcast);
         // SAFETY: the pair is live.
-        let status =
-            unsafe { (self.queue.device.library.ibv_attach_mcast)(self.pair.raw(), &group, 0) };
+        let status = unsafe { attach(self.pair.raw(), &group, 0) };
         check("join a multicast group", status).map(|()| self.group = Some(group))
     }
 
@@ -312,39 +208,50 @@ impl QueuePair {
     }
 
     /// Posts a batch with one doorbell.
+    ///
+    /// # Safety
+    /// Until a read completes or the pair is destroyed, no slice covers the bytes that it fills.
     #[inline]
-    pub fn post<'a>(&mut self, batch: impl Iterator<Item = Work<'a>>) -> Result<()> {
-        self.sends.0.clear();
-        for work in batch {
-            self.sends.0.push((self.request(&work), work.local.entry()));
-        }
-        let (post, pair) = (self.queue.device.operations().post_send, self.pair.raw());
-        // SAFETY: the pair is live.
-        unsafe {
-            self.sends.post(post, pair, |it, span, next| {
-                (it.sg_list, it.next) = (span, next)
-            })
-        }
+    pub unsafe fn post(&mut self, batch: impl Iterator<Item = Work>) -> Result<()> {
+        let (inline, destination) = (self.inline, &self.destination);
+        let batch = batch.map(|work| (work.request(inline, destination), work.local));
+        let post = self.queue.device.operations().post_send;
+        // SAFETY: the pair is live, and the caller promises the rest.
+        unsafe { self.sends.post(post, self.pair.raw(), batch) }
     }
 
+    /// # Safety
+    /// As for the reads of [`post`](Self::post).
     #[inline]
-    fn request(&self, work: &Work) -> ibv_send_wr {
-        let (mut request, span) = (zeroed!(ibv_send_wr), work.local.entry());
-        let (opcode, remote, immediate) = match work.verb {
+    pub unsafe fn post_receives(
+        &mut self,
+        batch: impl Iterator<Item = (u64, ibv_sge)>,
+    ) -> Result<()> {
+        let post = self.queue.device.operations().post_recv;
+        let batch = batch.map(|(id, span)| receive(id, span));
+        // SAFETY: as in `post`.
+        unsafe { self.receives.post(post, self.pair.raw(), batch) }
+    }
+}
+
+impl Work {
+    #[inline]
+    fn request(&self, inline: u32, destination: &Option<(Handle<c_void>, u32)>) -> ibv_send_wr {
+        let mut request = zeroed!(ibv_send_wr);
+        let (opcode, remote, immediate) = match self.verb {
             Verb::Send => (IBV_WR_SEND, None, 0),
             Verb::Write(to) => (IBV_WR_RDMA_WRITE, Some(to), 0),
             Verb::WriteImmediate(to, number) => (IBV_WR_RDMA_WRITE_WITH_IMM, Some(to), number),
             Verb::Read(from) => (IBV_WR_RDMA_READ, Some(from), 0),
         };
-        (request.wr_id, request.opcode, request.num_sge) = (work.id, opcode, spans(span));
-        request.imm_data = immediate.to_be();
-        if work.signalled {
+        (request.wr_id, request.opcode, request.imm_data) = (self.id, opcode, immediate.to_be());
+        if self.signalled {
             request.send_flags |= IBV_SEND_SIGNALED;
         }
-        if opcode != IBV_WR_RDMA_READ && (1..=self.inline).contains(&span.length) {
+        if opcode != IBV_WR_RDMA_READ && (1..=inline).contains(&self.local.length) {
             request.send_flags |= IBV_SEND_INLINE;
         }
-        if let Some((handle, number)) = &self.destination {
+        if let Some((handle, number)) = destination {
             request.wr.ud = Datagram {
                 ah: handle.raw(),
                 remote_qpn: *number,
@@ -358,16 +265,6 @@ impl QueuePair {
         }
         request
     }
-
-    #[inline]
-    pub fn post_receives<'a>(
-        &mut self,
-        batch: impl Iterator<Item = (u64, Span<'a>)>,
-    ) -> Result<()> {
-        let post = self.queue.device.operations().post_recv;
-        // SAFETY: the pair is live.
-        unsafe { self.receives.receive(post, self.pair.raw(), batch) }
-    }
 }
 
 impl Drop for QueuePair {
@@ -377,26 +274,5 @@ impl Drop for QueuePair {
             // SAFETY: the pair is live.
             unsafe { (self.queue.device.library.ibv_detach_mcast)(self.pair.raw(), group, 0) };
         }
-    }
-}
-
-fn address_vector(route: &Route) -> ibv_ah_attr {
-    ibv_ah_attr {
-        grh: ibv_global_route {
-            dgid: ibv_gid {
-                raw: route.gid.octets(),
-            },
-            flow_label: 0,
-            sgid_index: route.ours.index,
-            // On RoCE v2 this is the packet's time to live.
-            hop_limit: 64,
-            traffic_class: route.traffic_class,
-        },
-        dlid: route.lid,
-        sl: route.service_level,
-        src_path_bits: 0,
-        static_rate: 0,
-        is_global: route.is_global.into(),
-        port_num: route.port,
     }
 }

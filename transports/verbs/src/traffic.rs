@@ -1,17 +1,15 @@
 //! A port's loss, from its driver's counters in sysfs. They cover all of the port's queue pairs.
 
 use kernel_sim::transport::Traffic;
-use std::fs;
+use kernel_sim::transport::inventory::read_sysfs;
 
 /// None if the driver's counters are not known here.
 ///
 /// A responder answers each gap in the packets' sequence with one NAK, so the NAKs received count
 /// the losses in the sending direction alone.
 pub fn of(card: &str, port: u8) -> Option<Traffic> {
-    let read = |file: &str| {
-        let text = fs::read_to_string(format!("/sys/class/infiniband/{card}/ports/{port}/{file}"));
-        text.ok()?.trim().parse::<u64>().ok()
-    };
+    let directory = format!("/sys/class/infiniband/{card}/ports/{port}");
+    let read = |file: &str| read_sysfs(directory.as_ref(), file)?.parse::<u64>().ok();
     let driver = |name: &str| read(&format!("hw_counters/{name}"));
     let mlx5 = || {
         // Adaptive retransmission has a shorter timer of its own.

@@ -1,8 +1,10 @@
 //! Large messages with one peer. If both buffers are registered the receiver reads the offer by
 //! RDMA, with no help from the sender. Otherwise it asks the sender to stage it, a frame at a time.
 
+use super::BODY;
+use super::abi::IBV_ACCESS_LOCAL_WRITE;
 use super::memory::{Held, Registry, Remote, Unregistered};
-use super::outbox::{BODY, Outbox, kind};
+use super::outbox::{Outbox, kind};
 use super::pair::{Verb, Work};
 use kernel_sim::Rank;
 use kernel_sim::memory::Fault;
@@ -22,16 +24,6 @@ const READ: Path = "RDMA read";
 const STAGED: Path = "staged sends";
 const UNREGISTERED: Path = "staged sends, as memory could not be locked (see ulimit -l)";
 
-/// An offer's address, in place of one, when its source is not registered.
-const BY_CHOICE: u64 = 0;
-const REFUSED: u64 = 1;
-
-struct Reading {
-    sink: Held,
-    source: Remote,
-    ticket: u32,
-}
-
 fn staged_path(why: Unregistered) -> Path {
     match why {
         Unregistered::ByChoice => STAGED,
@@ -39,24 +31,24 @@ fn staged_path(why: Unregistered) -> Path {
     }
 }
 
-/// A place in the run of reads: an index in `reading`, and an offset in that pull.
-type Cursor = (usize, u64);
-
 /// Each queue is served oldest first.
 #[derive(Default)]
 pub struct Transfers {
     /// By ticket.
     offers: Slab<Held>,
-    reading: VecDeque<Reading>,
-    posted: Cursor,
-    completed: Cursor,
+    /// Sinks that are filled by reads, with their sources and tickets.
+    reading: VecDeque<(Held, Remote, u32)>,
+    /// Where the next read starts: an index in `reading`, and an offset in that pull.
+    posted: (usize, u64),
+    /// The bytes of the oldest pull that have been read.
+    completed: u64,
     reads_in_flight: u8,
     /// Staged sinks, with their tickets. The first `requested` have been asked for.
     staged_sinks: ChunkQueue<u32>,
     requested: usize,
     staged_sources: ChunkQueue<u32>,
-    /// Pulls of no bytes, with their tickets.
-    empty: VecDeque<(Transfer, u32)>,
+    /// Pulls that have been read, or have no bytes, with their tickets.
+    done: VecDeque<(Transfer, u32)>,
 }
 
 impl Transfers {
@@ -64,15 +56,10 @@ impl Transfers {
     pub fn offer(&mut self, outbox: &mut Outbox, header: Header, source: Held) {
         let (address, key) = match source.remote() {
             Ok(Remote { address, key }) => (address, key),
-            Err(Unregistered::ByChoice) => (BY_CHOICE, 0),
-            Err(Unregistered::Refused) => (REFUSED, 0),
+            Err(why) => (why as u64, 0),
         };
-        let body = [
-            source.len(),
-            self.offers.insert(source) as u64,
-            address,
-            key.into(),
-        ];
+        let (len, ticket) = (source.len(), self.offers.insert(source) as u64);
+        let body = [len, ticket, address, key.into()];
         outbox.push(kind::OFFER, header, body.map(U64::new).as_bytes());
     }
 
@@ -80,21 +67,15 @@ impl Transfers {
         let ([ticket, address, key, _], len) = (offer.token, sink.len);
         let (ticket, key) = (ticket as u32, key as u32);
         let (sink, why) = match address {
-            _ if len == 0 => return self.empty.push_back((sink, ticket)),
-            BY_CHOICE => (sink, Unregistered::ByChoice),
-            REFUSED => (sink, Unregistered::Refused),
+            _ if len == 0 => return self.done.push_back((sink, ticket)),
+            _ if address == Unregistered::ByChoice as u64 => (sink, Unregistered::ByChoice),
+            _ if address == Unregistered::Refused as u64 => (sink, Unregistered::Refused),
             _ => {
-                let (sink, source) = (registry.sink(sink), Remote { address, key });
-                match sink.remote() {
-                    Ok(_) => {
-                        return self.reading.push_back(Reading {
-                            sink,
-                            source,
-                            ticket,
-                        });
-                    }
-                    Err(why) => (sink.release(), why),
-                }
+                let sink = registry.hold(sink, IBV_ACCESS_LOCAL_WRITE);
+                let Err(why) = sink.remote() else {
+                    return (self.reading).push_back((sink, Remote { address, key }, ticket));
+                };
+                (sink.release(), why)
             }
         };
         self.staged_sinks.push(sink, staged_path(why), ticket);
@@ -102,18 +83,21 @@ impl Transfers {
 
     /// Reads of at most `longest` bytes, as work with this `id`, which the caller must post.
     #[inline]
-    pub fn take_reads(&mut self, id: u64, longest: u32) -> impl Iterator<Item = Work<'_>> {
-        let (reading, posted, in_flight) =
-            (&self.reading, &mut self.posted, &mut self.reads_in_flight);
+    pub fn take_reads(&mut self, id: u64, longest: u32) -> impl Iterator<Item = Work> {
         std::iter::from_fn(move || {
-            let pull = reading.get(posted.0).filter(|_| *in_flight < READS)?;
-            let bytes = step(posted, pull, longest);
-            *in_flight += 1;
-            let verb = Verb::Read(pull.source.at(bytes.start as u64));
+            let (index, start) = self.posted;
+            let has_room = self.reads_in_flight < READS;
+            let (sink, source, _) = self.reading.get(index).filter(|_| has_room)?;
+            let end = sink.len().min(start + u64::from(longest));
+            self.posted = match end == sink.len() {
+                true => (index + 1, 0),
+                false => (index, end),
+            };
+            self.reads_in_flight += 1;
             Some(Work {
                 id,
-                verb,
-                local: pull.sink.span(bytes),
+                verb: Verb::Read(source.at(start)),
+                local: sink.span(start as usize, (end - start) as usize),
                 signalled: true,
             })
         })
@@ -121,9 +105,13 @@ impl Transfers {
 
     /// The oldest read has completed.
     pub fn read_completed(&mut self, longest: u32) {
-        let pull = &self.reading[self.completed.0];
-        step(&mut self.completed, pull, longest);
         self.reads_in_flight -= 1;
+        self.completed += u64::from(longest);
+        let whole = (self.reading).pop_front_if(|(sink, ..)| sink.len() <= self.completed);
+        if let Some((sink, _, ticket)) = whole {
+            (self.completed, self.posted.0) = (0, self.posted.0 - 1);
+            self.done.push_back((sink.release(), ticket));
+        }
     }
 
     /// Asks for the staged pulls that are new, as far as there is room.
@@ -142,16 +130,7 @@ impl Transfers {
     /// the sender hears even if we never poll again. Returns whether one ended.
     pub fn advance(&mut self, outbox: &mut Outbox, completions: &mut dyn Completions) -> bool {
         let mut ended = false;
-        while outbox.has_room(1) {
-            let (sink, ticket) = if self.completed.0 > 0 {
-                let pull = self.reading.pop_front().expect("it was read");
-                (self.completed.0, self.posted.0) = (self.completed.0 - 1, self.posted.0 - 1);
-                (pull.sink.release(), pull.ticket)
-            } else if let Some(empty) = self.empty.pop_front() {
-                empty
-            } else {
-                break;
-            };
+        while let Some((sink, ticket)) = self.done.pop_front_if(|_| outbox.has_room(1)) {
             outbox.push(kind::DONE, [ticket, 0, 0], &[]);
             completions.transferred(sink, Ok(READ));
             ended = true;
@@ -221,24 +200,11 @@ impl Transfers {
     /// Fails them all. The queue pair must have been destroyed.
     pub fn fail(mut self, completions: &mut dyn Completions) {
         let held = self.offers.into_iter().map(|(_, source)| source);
-        let held = held.chain(self.reading.into_iter().map(|pull| pull.sink));
+        let held = held.chain(self.reading.into_iter().map(|(sink, ..)| sink));
         let staged = self.staged_sinks.drain().chain(self.staged_sources.drain());
-        let rest =
-            (staged.map(Chunked::into_transfer)).chain(self.empty.into_iter().map(|it| it.0));
+        let rest = (staged.map(Chunked::into_transfer)).chain(self.done.into_iter().map(|it| it.0));
         for transfer in held.map(Held::release).chain(rest) {
             completions.transferred(transfer, Err(TransferError::Lost));
         }
     }
-}
-
-/// Moves `cursor` over one read of `pull`, and returns that read's bytes.
-fn step(cursor: &mut Cursor, pull: &Reading, longest: u32) -> std::ops::Range<usize> {
-    let (start, len) = (cursor.1, pull.sink.len());
-    let end = len.min(start + u64::from(longest));
-    *cursor = if end == len {
-        (cursor.0 + 1, 0)
-    } else {
-        (cursor.0, end)
-    };
-    start as usize..end as usize
 }

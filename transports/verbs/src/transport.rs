@@ -1,16 +1,17 @@
 //! The driver's transport: an RC queue pair for each peer, with one pool of receives and one
 //! completion queue for them all.
+#![allow(unsafe_code)]
 
 use super::abi::ibv_wc;
 use super::completion::CompletionQueue;
-use super::control::{Control, PeerEvent, broken_protocol};
+use super::control::{Control, FAILED, LAST, PeerEvent, READY, broken_protocol, to_json};
 use super::device::Event;
 use super::link::{DEPTH, Link, work};
 use super::memory::Registry;
-use super::outbox::{BODY, kind};
+use super::outbox::kind;
 use super::pool::{Pool, RECEIVES};
 use super::site::Site;
-use super::{Error, Result};
+use super::{BODY, Error, Result};
 use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
@@ -98,21 +99,18 @@ impl Verbs {
         let queue = completion_queue(&site, size).map_err(io::Error::other)?;
         let tcp = Tcp::new(rank, size, options)?;
         let epoll = kernel_sim::descriptor::epoll()?;
-        for descriptor in tcp
-            .descriptor()
-            .into_iter()
-            .chain([queue.as_fd(), site.device.as_fd()])
-        {
+        let ours = [queue.as_fd(), site.device.as_fd()];
+        for descriptor in tcp.descriptor().into_iter().chain(ours) {
             epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
         Ok(Self {
             rank,
             links: Links::default(),
-            pool: Pool::new(&site).map_err(io::Error::other)?,
+            pool: Pool::new(&site.device).map_err(io::Error::other)?,
             queue,
             entries: Vec::new(),
             taken: 0,
-            registry: Registry::new(site.device.clone(), BODY),
+            registry: Registry::new(site.device.clone()),
             site,
             control: Control::new(tcp),
             lost: BTreeSet::new(),
@@ -127,13 +125,8 @@ impl Verbs {
         self.broken.clone().map_or(Ok(()), Err)?;
         let links = self.links.peers.len() as u32 + 1;
         self.queue.reserve(RECEIVES + links * DEPTH)?;
-        let link = Link::new(
-            peer,
-            &self.site,
-            &self.queue,
-            &self.pool.queue,
-            self.peer_timeout,
-        )?;
+        let link = Link::new(peer, &self.site, &self.queue, &self.pool, self.peer_timeout)?;
+        link.say_hello(&self.site, &mut self.control);
         self.links.peers.insert(link.pair().number(), peer);
         *self.links.all.get_or_insert_with(peer, || None) = Some(link);
         Ok(())
@@ -148,40 +141,31 @@ impl Verbs {
                 self.fail_all(error);
             }
         }
-        let before = self.taken;
-        while let Some(&entry) = self.entries.get(self.taken) {
+        let (before, mut wants_more) = (self.taken, true);
+        while wants_more && let Some(entry) = self.entries.get(self.taken) {
             self.taken += 1;
-            if !self.take_entry(&entry, completions) {
-                break;
-            }
+            let (kind, detail) = (entry.wr_id >> 32, entry.wr_id as u32);
+            // SAFETY: only the pool posts with such an id, and `taken` has passed this entry.
+            let frame = (kind == work::RECEIVE).then(|| unsafe { self.pool.take(entry) });
+            let peer = match frame {
+                Some(_) => self.links.peers.get(&entry.qp_num).copied(),
+                None => Some(detail),
+            };
+            let Some((peer, link)) = peer.and_then(|it| Some((it, self.links.activate(it)?)))
+            else {
+                continue;
+            };
+            let result = self.queue.outcome(entry).and_then(|()| {
+                match frame {
+                    Some(frame) => wants_more = link.take(frame, completions)?,
+                    // SAFETY: the id names this link, and `taken` has passed this entry.
+                    None => unsafe { link.completed(kind) },
+                }
+                Ok(())
+            });
+            self.control.events.check(peer, result);
         }
         self.taken - before
-    }
-
-    #[inline]
-    fn take_entry(&mut self, entry: &ibv_wc, completions: &mut dyn Completions) -> bool {
-        let (kind, detail) = (entry.wr_id >> 32, entry.wr_id as u32);
-        let peer = match kind {
-            work::RECEIVE => {
-                self.pool.spent.push(detail);
-                self.links.peers.get(&entry.qp_num).copied()
-            }
-            _ => Some(detail),
-        };
-        let Some((peer, link)) = peer.and_then(|it| Some((it, self.links.activate(it)?))) else {
-            return true;
-        };
-        let mut wants_more = true;
-        let result = self.queue.outcome(entry).and_then(|()| {
-            if kind == work::RECEIVE {
-                wants_more = link.take(self.pool.frame(detail, entry.byte_len), completions)?;
-            } else {
-                link.completed(kind);
-            }
-            Ok(())
-        });
-        self.control.events.check(peer, result);
-        wants_more
     }
 
     /// Takes every completion that was waiting when this was called.
@@ -244,7 +228,7 @@ impl Verbs {
     /// Acts on the peers' events. The card's completions are older, and losses come last.
     #[cold]
     fn take_peer_events(&mut self, completions: &mut dyn Completions) {
-        // A queue pair that failed may have met a peer that closed, and has said so.
+        // A queue pair may have failed because its peer closed, which the peer says here.
         self.control.poll();
         self.drain(completions);
         let mut losses = Vec::new();
@@ -252,34 +236,26 @@ impl Verbs {
             if let PeerEvent::Hello(hello) = &event {
                 self.connect(peer, &hello.control);
             }
-            let result = match (event, self.links.activate(peer)) {
-                (PeerEvent::Failed(Error(why)), _) => {
-                    losses.push((true, peer, why));
-                    continue;
-                }
-                (PeerEvent::Lost(why), _) => {
-                    losses.push((false, peer, why));
-                    continue;
-                }
-                (PeerEvent::Hello(hello), Some(link)) => link.answer(&self.site, &hello),
-                (PeerEvent::Ready, Some(link)) => {
-                    link.peer_is_ready = true;
-                    continue;
-                }
+            match (event, self.links.activate(peer)) {
+                (PeerEvent::Failed(Error(why)), _) => losses.push((true, peer, why)),
+                (PeerEvent::Lost(why), _) => losses.push((false, peer, why)),
+                (PeerEvent::Hello(hello), Some(link)) => match link.answer(&self.site, &hello) {
+                    Ok(()) => self.control.send(peer, READY, []),
+                    failure => self.control.events.check(peer, failure),
+                },
+                (PeerEvent::Ready, Some(link)) => link.peer_is_ready = true,
                 (PeerEvent::Last(header), _) if !self.lost.contains(&peer) => {
                     completions.received(peer, header, &[]);
-                    continue;
                 }
-                _ => Err(broken_protocol()),
-            };
-            self.control.events.check(peer, result);
+                _ => self.control.events.check(peer, Err(broken_protocol())),
+            }
         }
         // The peer's own reason says more than our card's.
         losses.sort_by_key(|&(is_ours, ..)| is_ours);
         for (is_ours, peer, why) in losses {
             if self.lost.insert(peer) {
                 if is_ours {
-                    self.control.give_up(peer, &why);
+                    self.control.send(peer, FAILED, &*why);
                 }
                 self.tear_down(peer, completions);
                 completions.lost(peer, &why);
@@ -307,15 +283,12 @@ impl Verbs {
     #[inline]
     fn advance(&mut self, completions: &mut dyn Completions) -> bool {
         let mut ended = false;
-        let Links { all, active, .. } = &mut self.links;
-        active.retain(|&peer| {
-            let Some(Some(link)) = all.get_mut(peer) else {
-                return false;
-            };
-            ended |= link.transfers.advance(&mut link.outbox, completions);
-            link.is_active = !link.flush(&self.site, &mut self.control);
-            link.is_active
-        });
+        for peer in self.links.active.drain(..) {
+            if let Some(Some(link)) = self.links.all.get_mut(peer) {
+                ended |= link.advance(&mut self.control.events, completions);
+                link.is_active = false;
+            }
+        }
         ended
     }
 
@@ -328,7 +301,7 @@ impl Verbs {
         for (peer, event) in std::mem::take(&mut self.control.events.0) {
             match event {
                 PeerEvent::Failed(Error(why)) if self.lost.insert(peer) => {
-                    self.control.give_up(peer, &why);
+                    self.control.send(peer, FAILED, &*why);
                 }
                 PeerEvent::Lost(_) => {
                     self.lost.insert(peer);
@@ -371,7 +344,6 @@ impl Transport for Verbs {
         self.control.tcp.connect(peer, address);
         let made = self.make_link(peer);
         self.control.events.check(peer, made);
-        self.links.activate(peer);
     }
 
     fn send_limit(&self) -> usize {
@@ -389,17 +361,15 @@ impl Transport for Verbs {
     }
 
     fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
-        let Some(link) = self.links.activate(peer).filter(|it| it.has_room()) else {
-            return Err(source);
-        };
-        let source = self.registry.source(source);
-        link.transfers.offer(&mut link.outbox, header, source);
-        Ok(())
+        match self.links.activate(peer) {
+            Some(link) => link.offer(&mut self.registry, header, source),
+            None => Err(source),
+        }
     }
 
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
         let link = self.links.activate(peer).expect("the peer is not lost");
-        link.transfers.pull(&mut self.registry, offer, sink);
+        link.pull(&mut self.registry, offer, sink);
     }
 
     fn say_last(&mut self, header: Header) -> bool {
@@ -411,7 +381,7 @@ impl Transport for Verbs {
         for peer in BTreeSet::from_iter(connecting.chain(self.links.peers.values().copied())) {
             match self.links.activate(peer).filter(|link| link.is_open()) {
                 Some(link) => link.outbox.push_last(kind::MESSAGE, header),
-                None => self.control.say_last(peer, header),
+                None => self.control.send(peer, LAST, to_json(&header)),
             }
         }
         true
@@ -422,10 +392,9 @@ impl Transport for Verbs {
     }
 
     fn flush(&mut self) {
-        let Links { all, active, .. } = &mut self.links;
-        for &peer in active.iter() {
-            if let Some(Some(link)) = all.get_mut(peer) {
-                link.flush(&self.site, &mut self.control);
+        for &peer in &self.links.active {
+            if let Some(Some(link)) = self.links.all.get_mut(peer) {
+                link.post(&mut self.control.events);
             }
         }
     }
@@ -458,7 +427,7 @@ impl Transport for Verbs {
 
     fn settings(&self) -> Vec<(&'static str, String)> {
         let mut links = self.links.all.iter();
-        let agreed = links.find_map(|(_, link)| link.as_ref()?.gid());
+        let agreed = links.find_map(|(_, link)| link.as_ref()?.gid);
         [self.site.settings(agreed), self.control.tcp.settings()].concat()
     }
 }
@@ -485,7 +454,7 @@ impl Drop for Verbs {
         for link in self.links.all.values_mut().flatten() {
             if link.is_open() {
                 link.outbox.close();
-                link.post(&mut self.control);
+                link.post(&mut self.control.events);
             }
         }
         closing::linger(self.rank, self.peer_timeout, || self.deliver());

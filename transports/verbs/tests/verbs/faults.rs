@@ -6,6 +6,7 @@ use kernel_sim::memory::{Chunks, Fault, Kind};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{Access, Adapter, Operation, Region, Settings, Work};
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use serde_json::{Value, json};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use tcp::Tcp;
@@ -148,11 +149,11 @@ fn gids_of_different_kinds_are_named_at_both_ends() {
     }
 }
 
-/// The bodies of the notes that a mock is sent.
+/// The bodies of the control messages that a mock is sent.
 #[derive(Default)]
-struct Notes(Vec<Vec<u8>>);
+struct Bodies(Vec<Vec<u8>>);
 
-impl Completions for Notes {
+impl Completions for Bodies {
     fn received(&mut self, _: u32, _: Header, bytes: &[u8]) -> bool {
         self.0.push(bytes.into());
         true
@@ -170,7 +171,7 @@ struct Mock {
     real: Verbs,
     heard: Heard,
     tcp: Tcp,
-    notes: Notes,
+    bodies: Bodies,
     card: Card,
     region: Region,
     hello: String,
@@ -183,36 +184,44 @@ impl Mock {
         tcp.connect(1, &real.address());
         let (mut card, region) = (Card::open(&options()).unwrap(), Region::new(4096).unwrap());
         let address = card.open(&Settings::default(), &[(region.clone(), Access::Local)]);
-        let address = address.unwrap();
-        let fields = Vec::from_iter(address.split(';'));
-        let (first_packet, number) = fields[1].split_once(',').unwrap();
-        let hello = format!("{} {} {number} {first_packet}", tcp.address(), fields[0]);
-        let (heard, notes) = Default::default();
+        let address: Value = serde_json::from_str(&address.unwrap()).unwrap();
+        let hello = json!({
+            "control": tcp.address(),
+            "port": address["port"],
+            "number": address["numbers"][0],
+            "first_packet": address["nonce"],
+        });
+        let (heard, bodies) = Default::default();
         Self {
             real,
             heard,
             tcp,
-            notes,
+            bodies,
             card,
             region,
-            hello,
+            hello: hello.to_string(),
         }
     }
 
     /// After the handshake.
     fn ready() -> Self {
         let mut mock = Self::new();
-        mock.say([0, 1, 0], &mock.hello.clone());
-        mock.until(|mock| mock.notes.0.len() == 2);
-        let hello = Vec::from_iter(str::from_utf8(&mock.notes.0[0]).unwrap().split(' '));
-        let address = format!("{};{},{}", hello[1], hello[3], hello[2]);
-        mock.card.connect(&address).unwrap();
+        mock.say([0, 2, 0], &mock.hello.clone());
+        mock.until(|mock| mock.bodies.0.len() == 2);
+        let hello: Value = serde_json::from_slice(&mock.bodies.0[0]).unwrap();
+        let address = json!({
+            "port": hello["port"],
+            "nonce": hello["first_packet"],
+            "numbers": [hello["number"]],
+            "keys": [],
+        });
+        mock.card.connect(&address.to_string()).unwrap();
         mock
     }
 
     fn until(&mut self, has_happened: impl Fn(&Self) -> bool) {
         until(|| {
-            self.tcp.poll(true, &mut self.notes);
+            self.tcp.poll(true, &mut self.bodies);
             self.real.poll(true, &mut self.heard);
             has_happened(self)
         });
@@ -253,7 +262,7 @@ fn frame(words: [u32; 4]) -> Vec<u8> {
 fn another_version_is_refused_with_the_remedy() {
     let mut mock = Mock::new();
     mock.say([0, 99, 0], "");
-    mock.is_lost_for("versions 1 and 99 of the verbs protocol: run the same build");
+    mock.is_lost_for("versions 2 and 99 of the verbs protocol: run the same build");
 }
 
 #[test]
@@ -269,7 +278,7 @@ fn frames_that_name_nothing_lose_the_peer() {
 #[test]
 fn a_second_hello_or_a_chunk_of_the_wrong_length_loses_the_peer() {
     let mut mock = Mock::ready();
-    mock.say([0, 1, 0], &mock.hello.clone());
+    mock.say([0, 2, 0], &mock.hello.clone());
     mock.is_lost_for("protocol was broken");
     for len in [0, 7, 101] {
         let mut mock = Mock::ready();

@@ -36,6 +36,12 @@ fn every_structure_and_constant_is_as_verbs_h_has_it() {
             claims.push(format!("sizeof(((struct {name} *)0)->{field}) == {size}"));
         }
     }
+    // One function links both kinds of request.
+    for field in ["next", "sg_list", "num_sge"] {
+        let [send, receive] =
+            ["send", "recv"].map(|kind| format!("offsetof(struct ibv_{kind}_wr, {field})"));
+        claims.push(format!("{send} == {receive}"));
+    }
     claims.extend(
         abi::CONSTANTS
             .iter()
