@@ -18,7 +18,8 @@ const HELLO_DEADLINE: Duration = Duration::from_secs(30);
 pub const LISTENER: u64 = u64::MAX;
 
 /// How to reach a listener.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{domain}/{name}/{key:x}")]
 pub struct Address {
     /// Equal for ranks that can share a channel: on one node, with one version and byte order.
     pub domain: String,
@@ -35,12 +36,6 @@ impl Address {
             name: name.into(),
             key: u128::from_str_radix(key, 16).ok()?,
         })
-    }
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}/{}/{:x}", self.domain, self.name, self.key)
     }
 }
 

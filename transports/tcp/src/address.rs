@@ -1,12 +1,15 @@
 //! Where a rank listens, and which of a peer's addresses to try first.
 
 use super::wire::VERSION;
+use itertools::Itertools;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::{fmt, io};
 
 /// What a rank publishes.
+#[derive(derive_more::Display)]
+#[display("{VERSION}/{caller_key:x}/{answer:x}/{}/{node}", self.places())]
 pub struct Address {
     /// What a caller must say.
     pub caller_key: u128,
@@ -42,8 +45,7 @@ impl Address {
 
     /// The sockets, with commas between them.
     pub fn places(&self) -> String {
-        let places: Vec<_> = self.sockets.iter().map(SocketAddr::to_string).collect();
-        places.join(",")
+        self.sockets.iter().join(",")
     }
 
     /// The sockets worth trying from a node with the addresses `ours`, neighbours first.
@@ -55,17 +57,6 @@ impl Address {
         routes.retain(|to| self.node == our_node || !is_ours(to.ip()));
         routes.sort_by_key(|to| !ours.iter().any(|it| it.is_neighbour(to.ip())));
         routes
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (caller_key, answer, places) = (self.caller_key, self.answer, self.places());
-        write!(
-            f,
-            "{VERSION}/{caller_key:x}/{answer:x}/{places}/{}",
-            self.node
-        )
     }
 }
 

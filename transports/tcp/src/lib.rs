@@ -464,7 +464,7 @@ impl Transport for Tcp {
     fn settings(&self) -> Vec<(&'static str, String)> {
         let seconds = self.set.peer_timeout.as_secs();
         vec![
-            ("interface", self.listener.interfaces.join(",")),
+            ("interface", self.listener.interfaces.clone()),
             ("peer_timeout", seconds.to_string()),
         ]
     }

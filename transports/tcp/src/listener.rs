@@ -3,6 +3,7 @@
 use super::address::{Address, Local};
 use super::socket::{Socket, Sockets, is_transient};
 use super::wire::{Awaited, role};
+use itertools::Itertools;
 use kernel_sim::transport::Acceptor;
 use kernel_sim::{Rank, job};
 use std::io;
@@ -22,8 +23,8 @@ pub struct Accepted {
 
 pub struct Listener {
     pub address: Address,
-    /// The interfaces that the address is on.
-    pub interfaces: Vec<String>,
+    /// The interfaces that the address is on, with commas between them.
+    pub interfaces: String,
     sockets: Vec<Socket>,
     pub acceptor: Acceptor<(Socket, Awaited)>,
 }
@@ -44,7 +45,7 @@ impl Listener {
             };
             sockets.extend(listener.local_addr()?.as_socket());
             listeners.push(listener);
-            interfaces.push(local.interface.clone());
+            interfaces.push(&local.interface);
         }
         if listeners.is_empty() {
             return Err(io::Error::other(no_address(locals, interface)));
@@ -59,7 +60,7 @@ impl Listener {
                 node: job::node_id(),
                 sockets,
             },
-            interfaces: distinct(interfaces),
+            interfaces: interfaces.iter().sorted().dedup().join(","),
             sockets: listeners,
             acceptor: Acceptor::new(size, set.peer_timeout)?,
         })
@@ -91,14 +92,9 @@ impl Listener {
     }
 }
 
-fn distinct(mut names: Vec<String>) -> Vec<String> {
-    names.sort();
-    names.dedup();
-    names
-}
-
 fn no_address(locals: &[Local], interface: Option<&str>) -> String {
-    let others = distinct(locals.iter().map(|it| it.interface.clone()).collect()).join(", ");
+    let others = locals.iter().map(|it| &it.interface);
+    let others = others.sorted().dedup().join(", ");
     match interface.filter(|_| !others.is_empty()) {
         Some(name) => {
             format!("interface {name} is missing, down or without an address: choose from {others}")

@@ -9,7 +9,6 @@ use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use socket2::{Domain, TcpKeepalive, Type};
 use std::io;
 use std::net::SocketAddr;
-use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +34,9 @@ pub struct Sockets {
     pub peer_timeout: Duration,
 }
 
+#[derive(derive_more::Deref)]
 pub struct Socket {
+    #[deref(forward)]
     inner: Private<socket2::Socket>,
     set: Arc<Sockets>,
 }
@@ -121,14 +122,6 @@ impl Socket {
         // SAFETY: on a socket this request is SIOCOUTQ, which writes one int. See tcp(7).
         unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
         count as usize
-    }
-}
-
-impl Deref for Socket {
-    type Target = socket2::Socket;
-
-    fn deref(&self) -> &socket2::Socket {
-        &self.inner
     }
 }
 

@@ -1,24 +1,29 @@
 //! What a port tells a peer about itself, and how the two agree on a GID.
 
 use super::{Error, Result};
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
-use std::fmt;
 use std::net::Ipv6Addr;
 
 /// Packet sequence numbers and queue pair numbers have 24 bits.
 pub const NUMBER_MASK: u32 = 0xff_ffff;
 
 /// The kinds of GID, best first. Two GIDs reach each other only if they are of one kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 pub enum GidKind {
     InfiniBand,
+    #[display("RoCE v2 over IPv4")]
     Ipv4,
+    #[display("RoCE v2 over IPv6")]
     Ipv6,
+    #[display("RoCE v2 over link-local IPv6")]
     LinkLocal,
+    #[display("RoCE v1")]
     RoceV1,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
+#[display("GID {index} ({value}, {kind})")]
 pub struct Gid {
     pub kind: GidKind,
     pub index: u8,
@@ -49,19 +54,6 @@ impl Gid {
         } else {
             names.join(", ")
         }
-    }
-}
-
-impl fmt::Display for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let kind = match self.kind {
-            GidKind::InfiniBand => "InfiniBand",
-            GidKind::Ipv4 => "RoCE v2 over IPv4",
-            GidKind::Ipv6 => "RoCE v2 over IPv6",
-            GidKind::LinkLocal => "RoCE v2 over link-local IPv6",
-            GidKind::RoceV1 => "RoCE v1",
-        };
-        write!(f, "GID {} ({}, {kind})", self.index, self.value)
     }
 }
 
