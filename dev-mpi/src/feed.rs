@@ -1,17 +1,17 @@
 //! The feed: a peer that sends patterned messages and swallows what it is sent.
 
-use crate::{
-    Buffer, Chunks, Completion, Endpoint, Envelope, Fault, Kind, Message, Pattern, Payload,
-    Request, Status,
-};
-use kernel_sim::Rank;
+use crate::{Buffer, Chunks, Endpoint, Envelope, Fault, Kind, Pattern, Payload, Request, Status};
 use kernel_sim::wait::{Idle, Wake};
+use kernel_sim::{Port, Rank};
 use std::collections::VecDeque;
 use std::io;
 use std::thread::JoinHandle;
 
-/// Messages being swallowed at once.
-const SINKS: usize = 4;
+/// The feed's rank, and that of the endpoint that it feeds.
+pub const FEED: Rank = 0;
+pub const FED: Rank = 1;
+/// Messages being swallowed at once, each in a buffer.
+pub const SINKS: usize = 4;
 /// Messages sent in one step, so that a step ends even if nothing holds the feed back.
 const BURST: usize = 256;
 
@@ -53,27 +53,15 @@ impl FeedPlan {
     }
 }
 
-/// A buffer of the feed's, at home or away.
-enum Source {
-    Free(Buffer),
-    Sent(Request),
-}
-
-/// Takes in a message of any length by copying its parts over each other.
-struct Drain(Vec<u8>);
+/// Takes in a message of any length, and keeps none of it.
+struct Drain;
 
 impl Chunks for Drain {
     fn produce(&mut self, _: u64, _: &mut [u8]) -> Result<(), Fault> {
         Err(Fault)
     }
 
-    fn consume(&mut self, offset: u64, from: &[u8]) -> Result<(), Fault> {
-        self.consume_from(offset, from.into())
-    }
-
-    fn consume_from(&mut self, _: u64, from: kernel_sim::memory::Source) -> Result<(), Fault> {
-        self.0.clear();
-        from.append_to(&mut self.0);
+    fn consume(&mut self, _: u64, _: &[u8]) -> Result<(), Fault> {
         Ok(())
     }
 }
@@ -82,13 +70,12 @@ impl Chunks for Drain {
 pub struct Feed {
     plan: FeedPlan,
     to: Envelope,
-    /// Message `n` uses source `n` modulo their number.
-    sources: Vec<Source>,
+    /// Message `n` uses source `n` modulo their number: a buffer, or the send that has taken it.
+    sources: Vec<(Buffer, Option<Request>)>,
     next_source: usize,
     sent: u64,
     sinks: Vec<Buffer>,
     swallowing: VecDeque<Request>,
-    swallowed: u64,
 }
 
 impl Feed {
@@ -101,28 +88,17 @@ impl Feed {
         Ok(Self {
             plan,
             to: Envelope::new(peer, 0),
-            sources: buffers.into_iter().map(Source::Free).collect(),
+            sources: buffers.into_iter().map(|it| (it, None)).collect(),
             next_source: 0,
             sent: 0,
             sinks: Vec::new(),
             swallowing: VecDeque::new(),
-            swallowed: 0,
         })
     }
 
     /// Changes how many messages it sends in all.
     pub fn set_count(&mut self, count: Option<u64>) {
         self.plan.count = count;
-    }
-
-    /// How many messages it has started to send.
-    pub fn sent(&self) -> u64 {
-        self.sent
-    }
-
-    /// How many messages it has swallowed.
-    pub fn swallowed(&self) -> u64 {
-        self.swallowed
     }
 
     /// Sends, swallows and makes progress, without waiting. Returns whether there was anything
@@ -146,21 +122,18 @@ impl Feed {
 
     /// Sends the next message if its buffer is free. Returns whether another may follow at once.
     fn send_next(&mut self, endpoint: &mut Endpoint) -> bool {
-        let source = &mut self.sources[self.next_source];
-        if let Source::Sent(request) = source {
-            let Some(Status::Ok) = endpoint.outcome(request).map(|it| it.status) else {
-                return false;
-            };
-            if let Source::Sent(request) =
-                std::mem::replace(source, Source::Free(Buffer::default()))
-                && let Ok(Completion { payload, .. }) = endpoint.finish(request)
-            {
-                *source = Source::Free(payload.into_buffer().expect("it was a buffer"));
-            }
-        }
-        let Source::Free(buffer) = source else {
-            return false;
+        let (buffer, in_flight) = &mut self.sources[self.next_source];
+        let is_sent = |it: &mut _| {
+            endpoint
+                .outcome(it)
+                .is_some_and(|it| it.status == Status::Ok)
         };
+        if let Some(request) = in_flight.take_if(is_sent) {
+            let payload = endpoint.take(request).payload;
+            *buffer = payload.into_buffer().expect("it was a buffer");
+        } else if in_flight.is_some() {
+            return false;
+        }
         let is_fresh = self.plan.pattern.bodies == 0;
         match is_fresh {
             true => self.plan.pattern.write(self.sent, buffer),
@@ -169,7 +142,7 @@ impl Feed {
         let went_at_once = endpoint.try_send(self.to, buffer);
         if !went_at_once {
             let len = buffer.len() as u64;
-            *source = Source::Sent(endpoint.send(self.to, std::mem::take(buffer), len));
+            *in_flight = Some(endpoint.send(self.to, std::mem::take(buffer), len));
         }
         self.sent += 1;
         self.next_source += 1;
@@ -183,37 +156,32 @@ impl Feed {
     fn swallow(&mut self, endpoint: &mut Endpoint) -> bool {
         let mut busy = false;
         while let Some(request) = self.swallowing.pop_front_if(|it| endpoint.is_done(it)) {
-            let sink = endpoint.finish(request).ok().map(|done| done.payload);
-            self.sinks.extend(sink.and_then(Payload::into_buffer));
-            self.swallowed += 1;
+            self.sinks
+                .extend(endpoint.take(request).payload.into_buffer());
             busy = true;
         }
         while self.swallowing.len() < SINKS
             && let Some(message) = endpoint.probe_any()
         {
-            let (len, sink) = (message.size(), self.sink_for(&message));
+            let (len, sink) = (message.size(), self.sink_for(message.size()));
             (self.swallowing).push_back(endpoint.receive_message(message, sink, len));
             busy = true;
         }
         busy
     }
 
-    fn sink_for(&mut self, message: &Message) -> Payload {
+    fn sink_for(&mut self, len: u64) -> Payload {
         let FeedPlan { kind, size, .. } = self.plan;
         let sink = || self.sinks.pop().or_else(|| Buffer::new(kind, size).ok());
-        match (message.size() <= size as u64).then(sink).flatten() {
+        match (len <= size as u64).then(sink).flatten() {
             Some(sink) => sink.into(),
-            None => Box::new(Drain(Vec::new())).into(),
+            None => Box::new(Drain).into(),
         }
     }
 
-    /// Steps, and sleeps when there is nothing to do, until the peer is gone.
-    pub fn run(&mut self, endpoint: &mut Endpoint) {
-        self.run_beside(endpoint, || false);
-    }
-
-    /// As [`run`](Self::run), with a `chore` before each step, which says whether it did anything.
-    pub fn run_beside(&mut self, endpoint: &mut Endpoint, mut chore: impl FnMut() -> bool) {
+    /// Steps, and sleeps when there is nothing to do, until the peer is gone. Before each step it
+    /// does a `chore`, which says whether it did anything.
+    pub fn run(mut self, endpoint: &mut Endpoint, mut chore: impl FnMut() -> bool) {
         // A probe connects, so that the peer's end is noticed even if there is nothing to send.
         endpoint.probe(self.to);
         let mut idle = Idle::default();
@@ -230,20 +198,16 @@ impl Feed {
     }
 }
 
-/// A feed on a thread of its own, which ends when its peer closes. Dropping this waits for that.
-pub struct FeedThread(Option<JoinHandle<()>>);
-
-impl FeedThread {
-    /// Starts to [run](Feed::run) `feed` over `endpoint`.
-    pub fn spawn(mut feed: Feed, mut endpoint: Endpoint) -> io::Result<Self> {
-        let thread = std::thread::Builder::new().name("feed".into());
-        Ok(Self(Some(thread.spawn(move || feed.run(&mut endpoint))?)))
-    }
-}
-
-impl Drop for FeedThread {
-    fn drop(&mut self) {
-        // A feed that panicked has said so, and its peer has lost it.
-        let _ = self.0.take().map(JoinHandle::join);
-    }
+/// Makes an endpoint of the second port, and feeds it over the first from a thread, which ends when
+/// the endpoint closes. The thread also does the `chore`.
+pub fn start(
+    ports: [Port; 2],
+    plan: FeedPlan,
+    chore: impl FnMut() -> bool + Send + 'static,
+) -> io::Result<(Endpoint, JoinHandle<()>)> {
+    let [mut feeding, mut fed] = ports.map(Endpoint::new);
+    fed.expect_only(Envelope::new(FEED, 0));
+    let feed = Feed::new(FED, plan)?;
+    let thread = std::thread::Builder::new().name("feed".into());
+    Ok((fed, thread.spawn(move || feed.run(&mut feeding, chore))?))
 }

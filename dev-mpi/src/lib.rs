@@ -27,6 +27,7 @@
 //! # }
 //! ```
 
+mod blocking;
 pub mod client;
 mod device;
 mod engine;
@@ -42,7 +43,7 @@ pub use device::{
 pub use engine::{
     ANY, Completion, Counters, Endpoint, Envelope, Message, Outcome, Request, Status,
 };
-pub use feed::{Feed, FeedPlan, FeedThread};
+pub use feed::{Feed, FeedPlan};
 pub use kernel_sim::memory::{Buffer, Chunks, Fault, Kind, Payload};
 pub use open::OpenError;
 pub use pattern::{Mismatch, Pattern};

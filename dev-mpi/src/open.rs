@@ -1,6 +1,7 @@
 //! Opening an endpoint: as a rank of the launcher's job, or beside a feed.
 
-use crate::{CommandError, Endpoint, Envelope, Feed, FeedPlan, FeedThread};
+use crate::{CommandError, Endpoint, FeedPlan, feed};
+use kernel_sim::Port;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
 
@@ -21,16 +22,10 @@ pub enum OpenError {
     Ring(#[from] CommandError),
 }
 
-/// Leaves the job when dropped. After a panic it does not, so that the launcher sees a crash.
-struct Membership(Job);
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // A launcher that is gone has nothing to be told.
-            let _ = self.0.finalize();
-        }
-    }
+/// Two ports in this process.
+pub fn pair(options: &Options) -> Result<[Port; 2], OpenError> {
+    let ports = transports::group(2, options)?;
+    Ok(ports.try_into().ok().expect("two ports"))
 }
 
 impl Endpoint {
@@ -47,16 +42,19 @@ impl Endpoint {
     /// Joins `job`, and finalizes it when dropped.
     pub fn join(job: &Job, options: &Options) -> Result<Self, transports::OpenError> {
         let mut port = transports::join(job, options)?;
-        port.attach(Membership(job.clone()));
+        // After a panic the launcher must see a crash. One that is gone has nothing to be told.
+        port.attach(scopeguard::guard_on_success(job.clone(), |job| {
+            _ = job.finalize()
+        }));
         Ok(Self::new(port))
     }
 
     /// Rank 1 of 2, whose rank 0 is a feed on a thread.
     pub fn with_feed(plan: FeedPlan, options: &Options) -> Result<Self, OpenError> {
-        let mut ports = transports::group(2, options)?.into_iter().map(Self::new);
-        let (feed, mut endpoint) = ports.next().zip(ports.next()).expect("two ports");
-        endpoint.expect_only(Envelope::new(0, 0));
-        (endpoint.port()).attach(FeedThread::spawn(Feed::new(1, plan)?, feed)?);
+        let (mut endpoint, thread) = feed::start(pair(options)?, plan, || false)?;
+        // A feed that panicked has said so, and its peer has lost it.
+        let joins_on_drop = scopeguard::guard(thread, |thread| _ = thread.join());
+        endpoint.port().attach(joins_on_drop);
         Ok(endpoint)
     }
 }

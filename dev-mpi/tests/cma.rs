@@ -47,7 +47,10 @@ fn with_sender(test: &str) -> (Endpoint, Process) {
 
 fn receive(endpoint: &mut Endpoint) -> Request {
     let (from, sink) = (Envelope::new(0, 0), Buffer::new(Kind::Malloc, LEN));
-    endpoint.wait_until(|endpoint| endpoint.probe(from).is_some());
+    while endpoint.probe(from).is_none() {
+        endpoint.progress();
+        std::thread::yield_now();
+    }
     endpoint.receive(from, sink.unwrap(), LEN as u64)
 }
 

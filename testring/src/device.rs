@@ -23,24 +23,16 @@ use std::path::Path;
 /// The tag of the empty message with which a receiver in a job starts the timed rounds.
 const START: u32 = 1;
 
-/// What is at the other end of a device.
-#[derive(Clone, Copy, PartialEq)]
-enum Peer {
-    /// Whatever another driver has there. Its data means nothing to us.
-    Unknown,
-    /// A feed, on this node or not.
-    Feed { is_on_node: bool },
-    /// Another testring, of the same job.
-    Rank { rank: Rank, is_on_node: bool },
-}
-
 /// An open device, and the run that it allows.
 struct Run {
     plan: Plan,
     ring: FileRing,
+    /// Another driver's device has none, and its data means nothing to us.
     controls: Option<Controls>,
     rank: Rank,
-    peer: Peer,
+    /// Another testring of the same job, if that is at the other end. Otherwise rank 0 is.
+    partner: Option<Rank>,
+    is_on_one_node: bool,
 }
 
 /// In a job, only the receivers get a report.
@@ -54,7 +46,7 @@ pub fn run(path: &Path, options: &Options) -> Result<Option<Report>, Failure> {
     for index in 0..run.plan.nring + usize::from(sends) {
         run.plan.prepare(sends, index, run.ring.buffer_mut(index));
     }
-    if sends && matches!(run.peer, Peer::Rank { .. }) {
+    if sends && run.partner.is_some() {
         return clock::run(run.send()).map(|()| None);
     }
     options.say_proceeding();
@@ -121,7 +113,8 @@ impl Run {
             plan,
             controls: None,
             rank: 1,
-            peer: Peer::Unknown,
+            partner: None,
+            is_on_one_node: false,
         })
     }
 
@@ -132,15 +125,15 @@ impl Run {
         // One buffer more than the slots lets a sender rest a body.
         let count = plan.nring + 1;
         let mut wanted = format!("window {}\n", FileRing::room_for(plan.size, count));
-        let Pattern { seed, bodies } = plan.pattern();
+        let Pattern { seed, bodies } = plan.pattern;
         let feed: String = status.get("feed")?;
         if plan.send && plan.check && feed != "none" {
             refuse("a device's feed checks nothing, so --send allows no --check or --fresh");
         }
-        let peer = match feed.as_str() {
+        let partner = match feed.as_str() {
             "own" => {
                 wanted += &format!("size {}\nseed {seed}\nbodies {bodies}\n", plan.size);
-                Peer::Feed { is_on_node: true }
+                None
             }
             _ if options.local => refuse("the device is part of a job: use devmpi exec --local"),
             "none" if !size.is_multiple_of(2) || matches!(plan.length, Length::Time { .. }) => {
@@ -148,21 +141,19 @@ impl Run {
                     "a device in a job needs an even number of ranks, and --duration needs devmpi exec --feed",
                 )
             }
-            "none" => Peer::Rank {
-                rank: (rank + size / 2) % size,
-                is_on_node: false,
-            },
-            partner => {
-                let (seed, bodies) = (settings.get("seed")?, settings.get("bodies")?);
+            "none" => Some((rank + size / 2) % size),
+            _ => {
                 if plan.fresh || plan.size != settings.get::<usize>("size")? {
                     refuse(
                         "the partner's feed is running: give --size to devmpi exec, and no --fresh",
                     );
                 }
-                let running = (Pattern { seed, bodies }, status.get("received")?);
-                plan.running_feed = (!plan.send).then_some(running);
-                let is_on_node = partner.ends_with("this node");
-                Peer::Feed { is_on_node }
+                if !plan.send {
+                    let (seed, bodies) = (settings.get("seed")?, settings.get("bodies")?);
+                    plan.pattern = Pattern { seed, bodies };
+                    plan.first_message = status.get("received")?;
+                }
+                None
             }
         };
         let file = controls.open(&wanted)?;
@@ -177,15 +168,9 @@ impl Run {
             plan,
             controls: Some(controls),
             rank,
-            peer,
+            partner,
+            is_on_one_node: feed == "own" || feed.ends_with("this node"),
         })
-    }
-
-    fn peer_rank(&self) -> Rank {
-        match self.peer {
-            Peer::Rank { rank, .. } => rank,
-            _ => 0,
-        }
     }
 
     fn status(&self) -> io::Result<Lines> {
@@ -201,13 +186,13 @@ impl Run {
 
     /// Sends or receives an empty message.
     fn signal(&mut self, slot: fn(Rank, u32, u32) -> Slot, tag: u32) -> io::Result<()> {
-        self.ring.set(0, slot(self.peer_rank(), tag, 0), 0);
+        self.ring.set(0, slot(self.partner.unwrap_or(0), tag, 0), 0);
         self.run_command()
     }
 
     /// Whether our slots send. In a job the lower half of the ranks does, or with `--send` the upper.
     fn sends(&self) -> bool {
-        self.plan.send != matches!(self.peer, Peer::Rank { rank, .. } if rank > self.rank)
+        self.plan.send != self.partner.is_some_and(|partner| partner > self.rank)
     }
 
     async fn send(&mut self) -> Result<(), Failure> {
@@ -224,10 +209,9 @@ impl Run {
     async fn time(&mut self, options: &Options) -> Result<Report, Failure> {
         let plan = self.plan;
         let mut meter = Meter::new(options, &plan, Clock::Real, None);
-        if let Peer::Rank { rank, .. } = self.peer {
+        if self.partner.is_some() {
             self.signal(Slot::receive, ANY)?;
-            let is_on_node = self.ring.slot(0).tag[1] == node_tag();
-            self.peer = Peer::Rank { rank, is_on_node };
+            self.is_on_one_node = self.ring.slot(0).tag[1] == node_tag();
         }
         rounds::warm_up(self, &plan).await?;
         let before = self.status()?;
@@ -236,7 +220,7 @@ impl Run {
             refuse(format!("{asked} was asked for, and the device uses {used}"));
         }
         meter.start();
-        if let Peer::Rank { .. } = self.peer {
+        if self.partner.is_some() {
             self.signal(Slot::send, START)?;
         }
         let measured = rounds::time(self, &plan, meter).await?;
@@ -249,15 +233,11 @@ impl Run {
         let settings = after.all("setting").filter_map(|line| line.split_once(' '));
         let mut report = Report::new(&self.plan);
         let mut copy_path = report::copy_path(paths_between(before, after));
-        let is_on_one_node = match self.peer {
-            Peer::Feed { is_on_node } | Peer::Rank { is_on_node, .. } => is_on_node,
-            Peer::Unknown => {
-                report.checked = "nothing: another driver's data could not be checked".into();
-                copy_path = "unknown".into();
-                false
-            }
-        };
-        if is_on_one_node && self.rank == 1 {
+        if self.controls.is_none() {
+            report.checked = "nothing: another driver's data could not be checked".into();
+            copy_path = "unknown".into();
+        }
+        if self.is_on_one_node && self.rank == 1 {
             let here = |rank| record::Rank {
                 rank,
                 pinning: Pinning::unpinned(),
@@ -265,7 +245,7 @@ impl Run {
             };
             report.ranks = vec![here(0), here(1)];
         }
-        let mut ranks = [self.peer_rank(), self.rank];
+        let mut ranks = [self.partner.unwrap_or(0), self.rank];
         if self.sends() {
             ranks.reverse();
             report.checked = "nothing: the feed swallows it, and the sender holds the clock".into();
@@ -273,7 +253,7 @@ impl Run {
         report.ring_address = self.ring.address();
         report.pairs.push(PairResult {
             ranks,
-            is_on_one_node,
+            is_on_one_node: self.is_on_one_node,
             transport: Transport::new(&name, settings.map(|(name, it)| (name, it.into()))),
             copy_path,
             measured,
@@ -285,7 +265,7 @@ impl Run {
 impl Slots for Run {
     async fn go(&mut self, round: u64) -> Result<(), Failure> {
         let (plan, sends) = (self.plan, self.sends());
-        let slot = plan.slot(self.peer_rank(), sends);
+        let slot = plan.slot(self.partner.unwrap_or(0), sends);
         for index in 0..plan.nring {
             let mut buffer = index;
             if sends {
@@ -299,7 +279,7 @@ impl Slots for Run {
     }
 
     fn landed(&self, index: usize) -> Option<(&Slot, &[u8])> {
-        let is_checked = self.peer != Peer::Unknown && !self.sends();
+        let is_checked = self.controls.is_some() && !self.sends();
         is_checked.then(|| (self.ring.slot(index), self.ring.buffer(index)))
     }
 }

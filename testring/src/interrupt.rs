@@ -1,17 +1,14 @@
 //! A long run keeps its results when it is interrupted.
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
 /// A run that has not reported by now is waiting for a rank that will not stop.
 const GRACE: Duration = Duration::from_secs(10);
 
-static SIGNAL: AtomicI32 = AtomicI32::new(0);
+static SIGNAL: OnceLock<Signal> = OnceLock::new();
 
 static SECOND_PROCESS: OnceLock<Pid> = OnceLock::new();
 
@@ -20,11 +17,12 @@ pub fn pass_on_to(process: u32) {
     SECOND_PROCESS.get_or_init(|| Pid::from_raw(process as i32));
 }
 
-/// From now on, an interrupt asks the run to stop after its round.
+/// From now on, an interrupt asks the run to stop after its round. Call it before any thread starts.
 pub fn catch() -> std::io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    signals.thread_block()?;
     std::thread::Builder::new().spawn(move || {
-        SIGNAL.store(signals.forever().next().unwrap_or(SIGINT), Relaxed);
+        let _ = SIGNAL.set(signals.wait().expect("they are valid signals"));
         if let Some(&second) = SECOND_PROCESS.get() {
             let _ = kill(second, Signal::SIGINT);
         }
@@ -36,6 +34,6 @@ pub fn catch() -> std::io::Result<()> {
 
 /// The signal that has come, if one has.
 #[inline]
-pub fn signal() -> Option<i32> {
-    Some(SIGNAL.load(Relaxed)).filter(|&signal| signal != 0)
+pub fn signal() -> Option<Signal> {
+    SIGNAL.get().copied()
 }

@@ -37,8 +37,9 @@ pub struct Plan {
     /// Whether every byte of every round is checked.
     pub check: bool,
     pub send: bool,
-    /// The pattern of a feed that is already running, and the number of its next message.
-    pub running_feed: Option<(Pattern, u64)>,
+    pub pattern: Pattern,
+    /// The number of the first message: not 0 if the feed is already running.
+    pub first_message: u64,
 }
 
 impl Plan {
@@ -79,6 +80,9 @@ impl Plan {
                 Length::Time { duration, interval }
             }
         };
+        // With one body more than there are slots, no slot gets the same body twice running, so
+        // bytes left from the last round never pass a check.
+        let bodies = if options.fresh { 0 } else { nring as u64 + 1 };
         Self {
             nring,
             size,
@@ -88,7 +92,8 @@ impl Plan {
             fresh: options.fresh,
             check: options.check || options.fresh,
             send: options.send,
-            running_feed: None,
+            pattern: Pattern { seed: 0, bodies },
+            first_message: 0,
         }
     }
 
@@ -104,29 +109,15 @@ impl Plan {
         }
     }
 
-    /// With one body more than there are slots, no slot gets the same body twice running, so
-    /// bytes left from the last round never pass a check.
-    pub fn pattern(&self) -> Pattern {
-        if let Some((pattern, _)) = self.running_feed {
-            return pattern;
-        }
-        let bodies = if self.fresh { 0 } else { self.nring as u64 + 1 };
-        Pattern {
-            bodies,
-            ..Pattern::default()
-        }
-    }
-
     /// The number of the message in a slot.
     pub fn message(&self, round: u64, index: usize) -> u64 {
-        let first = self.running_feed.map_or(0, |(_, next)| next);
-        first + round * self.nring as u64 + index as u64
+        self.first_message + round * self.nring as u64 + index as u64
     }
 
     /// Touches a side's buffer of that `index`. A sender's gets the body that it will keep.
     pub fn prepare(&self, sends: bool, index: usize, buffer: &mut [u8]) {
         match sends {
-            true => self.pattern().write(index as u64, buffer),
+            true => self.pattern.write(index as u64, buffer),
             false => buffer.fill(0),
         }
     }
@@ -134,8 +125,8 @@ impl Plan {
     /// Makes `buffer` message `number`. A buffer that is resent already has the right body.
     pub fn write(&self, number: u64, buffer: &mut [u8]) {
         match self.fresh {
-            true => self.pattern().write(number, buffer),
-            false => self.pattern().stamp(number, buffer),
+            true => self.pattern.write(number, buffer),
+            false => self.pattern.stamp(number, buffer),
         }
     }
 
@@ -144,7 +135,7 @@ impl Plan {
         FeedPlan {
             size: self.size,
             kind: self.kind,
-            pattern: self.pattern(),
+            pattern: self.pattern,
             fresh_buffers: self.nring,
             count: Some(self.message(self.warm_up, 0)),
         }
@@ -153,11 +144,7 @@ impl Plan {
     /// An armed slot for one message to or from `peer`.
     pub fn slot(&self, peer: Rank, sends: bool) -> Slot {
         let size = self.size as u64;
-        let datatype = if size > u32::MAX.into() {
-            LONG_ELEMENT
-        } else {
-            1
-        };
+        let datatype = u32::try_from(size).map_or(LONG_ELEMENT, |_| 1);
         Slot {
             datatype: datatype as u32,
             xmit: sends.into(),

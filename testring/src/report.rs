@@ -4,7 +4,7 @@ use crate::interrupt;
 use crate::meter::{Measured, Span};
 use crate::plan::Plan;
 use kernel_sim::Rank;
-use measure::record::{self, Pair, Point, Record, Settings, Unit};
+use measure::record::{self, Pair, Point, Record, Unit};
 use measure::say;
 use serde::{Deserialize, Serialize};
 
@@ -206,32 +206,30 @@ impl Report {
             ("send", plan.send.to_string()),
             ("checked", self.checked.clone()),
         ];
-        record.settings = text_settings(settings.into_iter().chain(self.details.clone()));
+        let settings = settings.into_iter().chain(self.details.clone());
+        record.settings = settings.map(|(name, value)| (name.into(), value)).collect();
 
-        let mut total = self.point(&self.total());
-        if let [pair] = &self.pairs[..] {
-            total.distribution = pair.measured.round_times.clone();
-            total.notes.push(pair.copy_path.clone());
+        let has_many_pairs = self.pairs.len() > 1;
+        if has_many_pairs {
+            record.points.push(self.point(&self.total()));
         }
-        record.points.push(total);
         for pair in &self.pairs {
-            let ends = (self.pairs.len() > 1).then(|| Pair {
+            let ends = has_many_pairs.then(|| Pair {
                 ranks: pair.ranks,
                 hosts: pair.ranks.map(|rank| self.host(rank)),
             });
-            if ends.is_some() {
-                record.points.push(Point {
-                    pair: ends.clone(),
-                    settings: text_settings([("transport", transport(&pair.transport))]),
-                    distribution: pair.measured.round_times.clone(),
-                    notes: vec![pair.copy_path.clone()],
-                    ..self.point(&pair.measured.whole)
-                });
+            let mut whole = self.point(&pair.measured.whole);
+            whole.pair = ends.clone();
+            whole.distribution = pair.measured.round_times.clone();
+            whole.notes.push(pair.copy_path.clone());
+            if has_many_pairs {
+                whole.settings = [("transport".into(), transport(&pair.transport))].into();
             }
+            record.points.push(whole);
             for (number, interval) in pair.measured.intervals.iter().enumerate() {
                 record.points.push(Point {
                     pair: ends.clone(),
-                    settings: text_settings([("interval", number.to_string())]),
+                    settings: [("interval".into(), number.to_string())].into(),
                     ..self.point(interval)
                 });
             }
@@ -249,13 +247,6 @@ impl Report {
             .with("elapsed", span.elapsed as f64, Unit::Nanoseconds)
             .with("rounds", span.rounds as f64, Unit::Count)
     }
-}
-
-fn text_settings(settings: impl IntoIterator<Item = (&'static str, String)>) -> Settings {
-    settings
-        .into_iter()
-        .map(|(name, value)| (name.into(), value))
-        .collect()
 }
 
 fn transport(transport: &record::Transport) -> String {

@@ -5,7 +5,7 @@
 use crate::Failure;
 use crate::meter::{Measured, Meter};
 use crate::plan::Plan;
-use dev_mpi::{Mismatch, Slot};
+use dev_mpi::Slot;
 
 /// A ring of slots to one peer: inside this process, or behind a device file.
 pub trait Slots {
@@ -18,20 +18,8 @@ pub trait Slots {
 
 /// A message that is not what was sent.
 #[derive(Debug, thiserror::Error)]
-#[error("corrupt data in {round}, slot {slot}, {damage}")]
-pub struct Corruption {
-    round: String,
-    slot: usize,
-    damage: Damage,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Damage {
-    #[error("offset {0}: the message ends there")]
-    Short(u64),
-    #[error(transparent)]
-    Byte(#[from] Mismatch),
-}
+#[error("corrupt data in {0}")]
+pub struct Corruption(String);
 
 pub async fn warm_up(slots: &mut impl Slots, plan: &Plan) -> Result<(), Failure> {
     for round in 0..plan.warm_up {
@@ -61,22 +49,17 @@ pub async fn time(
 
 /// Checks every byte of `round` if `whole`, and otherwise the stamps.
 fn check(slots: &impl Slots, plan: &Plan, round: u64, whole: bool) -> Result<(), Corruption> {
-    let pattern = plan.pattern();
     let landed = (0..plan.nring).map_while(|index| slots.landed(index));
     for (index, (slot, bytes)) in landed.enumerate() {
         let number = plan.message(round, index);
-        let checked = match (slot.bytes == plan.size as u64, whole) {
-            (false, _) => Err(Damage::Short(slot.bytes)),
-            (true, true) => pattern.check(number, bytes).map_err(Damage::from),
-            (true, false) => pattern.check_stamps(number, bytes).map_err(Damage::from),
+        let checked: Result<(), Failure> = match (slot.bytes == plan.size as u64, whole) {
+            (false, _) => Err(format!("offset {}: the message ends there", slot.bytes).into()),
+            (true, true) => plan.pattern.check(number, bytes).map_err(Into::into),
+            (true, false) => plan.pattern.check_stamps(number, bytes).map_err(Into::into),
         };
-        checked.map_err(|damage| Corruption {
-            round: match round.checked_sub(plan.warm_up) {
-                Some(timed) => format!("round {timed}"),
-                None => format!("warm-up round {round}"),
-            },
-            slot: index,
-            damage,
+        checked.map_err(|damage| match round.checked_sub(plan.warm_up) {
+            Some(timed) => Corruption(format!("round {timed}, slot {index}, {damage}")),
+            None => Corruption(format!("warm-up round {round}, slot {index}, {damage}")),
         })?;
     }
     Ok(())

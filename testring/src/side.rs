@@ -49,11 +49,8 @@ impl Side {
     ) -> Result<Self, Failure> {
         let (peer, sends) = (role.partner, role.has_ring == plan.send);
         let pair = (port.size() > 2).then_some([peer, port.rank()]);
-        let (mut ring, mut feed, mut resting) = (
-            Ring::new(Endpoint::new(port), Default::default()),
-            None,
-            None,
-        );
+        let mut ring = Ring::new(Endpoint::new(port), Default::default());
+        let (mut feed, mut resting) = (None, None);
         if sends && !plan.send {
             let started = Feed::new(peer, plan.feed());
             feed = Some(started.map_err(|error| format!("cannot start the feed: {error}"))?);
@@ -114,16 +111,13 @@ impl Side {
         let measured = rounds::time(self, &plan, meter).await?;
         self.signal_and_wait().await?;
         let endpoint = self.ring.endpoint();
-        let (ranks, copy_path) = (
-            [sender, endpoint.rank()],
-            report::copy_path(endpoint.take_paths()),
-        );
+        let (ranks, paths) = ([sender, endpoint.rank()], endpoint.take_paths());
         let transport = endpoint.port().route(sender).expect("data came over it");
         Ok(Some(PairResult {
             ranks,
             is_on_one_node: self.role.partner_is_on_node,
             transport: Transport::new(transport.name(), transport.settings()),
-            copy_path,
+            copy_path: report::copy_path(paths),
             measured,
         }))
     }

@@ -42,10 +42,8 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     }
     let model = &options.model;
     let shape = model.torus.map_or_else(|| "8x8x8".parse(), Ok)?;
-    let (pairing, seed) = (
-        options.pairing.unwrap_or(Pairing::Neighbours),
-        model.seed.unwrap_or(0),
-    );
+    let pairing = options.pairing.unwrap_or(Pairing::Neighbours);
+    let seed = model.seed.unwrap_or(0);
     let pairs = pairing.pairs(shape, seed).unwrap_or_else(|it| refuse(it));
     let hops = pairs.iter().map(|&[from, to]| shape.hops(from, to));
     let (count, hops) = (pairs.len() as u64, hops.map(u64::from).sum());
@@ -76,21 +74,14 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     let mut report = Report::new(&plan);
     report.ring_address = sides.iter().find_map(|it| it.1.ring_address()).unwrap_or(0);
     // All clocks start together, or the total could exceed what the links carry.
-    for (rank, result) in time.run(
-        sides
-            .iter_mut()
-            .map(|(ranks, side)| (*ranks, side.warm_up())),
-    ) {
+    let warm_ups = sides.iter_mut().map(|(ranks, it)| (*ranks, it.warm_up()));
+    for (rank, result) in time.run(warm_ups) {
         result.map_err(|failure| blame(rank, failure))?;
     }
-    for (rank, result) in time.run(
-        sides
-            .iter_mut()
-            .map(|(ranks, side)| (*ranks, side.measure())),
-    ) {
-        report
-            .pairs
-            .extend(result.map_err(|failure| blame(rank, failure))?);
+    let measurements = sides.iter_mut().map(|(ranks, it)| (*ranks, it.measure()));
+    for (rank, result) in time.run(measurements) {
+        let pair = result.map_err(|failure| blame(rank, failure))?;
+        report.pairs.extend(pair);
     }
 
     report.simulated = true;

@@ -24,7 +24,9 @@ pub struct FileRing {
 impl FileRing {
     /// The bytes that `count` buffers of `len` bytes take.
     pub fn room_for(len: usize, count: usize) -> usize {
-        stride(len).saturating_mul(count)
+        // No two buffers share a cache line.
+        let stride = len.checked_next_multiple_of(64).unwrap_or(usize::MAX);
+        stride.saturating_mul(count)
     }
 
     /// Makes `count` buffers of `len` zero bytes, and registers with `file` as many parked slots, or
@@ -100,11 +102,6 @@ impl FileRing {
     fn command(&mut self, words: &[usize]) -> io::Result<()> {
         self.file.write_all(zerocopy::IntoBytes::as_bytes(words))
     }
-}
-
-/// No two buffers share a cache line.
-fn stride(len: usize) -> usize {
-    len.checked_next_multiple_of(64).unwrap_or(usize::MAX)
 }
 
 #[cfg(test)]

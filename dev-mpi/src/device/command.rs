@@ -31,24 +31,21 @@ impl Command {
             8 | 24 => Ok(u64::from_ne_bytes(bytes.as_chunks().0[index])),
             len => Err(CommandError::Length(len)),
         };
-        let verb: u64 = word(0)?;
-        let has_arguments = bytes.len() > 8;
-        let command = match u8::try_from(verb) {
-            Ok(b'r') if has_arguments => {
-                let (address, count) = (word(1)?, word(2)?);
-                return Ok(Self::Register { address, count });
+        let (verb, has_arguments) = (word(0)?, bytes.len() > 8);
+        Ok(match (u8::try_from(verb), has_arguments) {
+            (Ok(b'r'), true) => Self::Register {
+                address: word(1)?,
+                count: word(2)?,
+            },
+            (Ok(b'g'), false) => Self::Go,
+            (Ok(b'p'), false) => Self::Poll,
+            (Ok(b'w'), false) => Self::Wait,
+            (Ok(b'c'), false) => Self::Cancel,
+            (Ok(b'r' | b'g' | b'p' | b'w' | b'c'), _) => {
+                return Err(CommandError::Length(bytes.len()));
             }
-            Ok(b'r') => return Err(CommandError::Length(bytes.len())),
-            Ok(b'g') => Self::Go,
-            Ok(b'p') => Self::Poll,
-            Ok(b'w') => Self::Wait,
-            Ok(b'c') => Self::Cancel,
             _ => return Err(CommandError::Unknown(verb)),
-        };
-        if has_arguments {
-            return Err(CommandError::Length(bytes.len()));
-        }
-        Ok(command)
+        })
     }
 }
 
@@ -97,11 +94,7 @@ impl CommandError {
             Self::Busy => Errno::EBUSY,
             Self::Interrupted => Errno::EINTR,
             Self::Slot { .. } => Errno::EIO,
-            Self::Length(_)
-            | Self::Unknown(_)
-            | Self::NoRing
-            | Self::Count(_)
-            | Self::Misaligned(_) => Errno::EINVAL,
+            _ => Errno::EINVAL,
         }
     }
 }

@@ -128,7 +128,9 @@ impl<S: Slots> Device<S> {
             Command::Register { address, count } => self.register(address, count)?,
             _ if self.flights.is_empty() => return Err(CommandError::NoRing),
             Command::Cancel => {
-                self.cancel_receives();
+                for (request, _) in self.flights.iter().flatten() {
+                    self.endpoint.cancel(request);
+                }
                 self.slots.refresh()?;
             }
             Command::Go | Command::Poll | Command::Wait => {
@@ -188,12 +190,6 @@ impl<S: Slots> Device<S> {
         Ok(())
     }
 
-    fn cancel_receives(&mut self) {
-        for (request, _) in self.flights.iter().flatten() {
-            self.endpoint.cancel(request);
-        }
-    }
-
     /// Starts the sends and then the receives, each in order. If the command `will_wait`, receives
     /// whose messages come at once are spared the start.
     #[inline(always)]
@@ -208,7 +204,7 @@ impl<S: Slots> Device<S> {
                 order.is_send
             });
         }
-        if will_wait && !receives.is_empty() && self.slots.peek_mut(receives.start, 0).is_some() {
+        if will_wait && !receives.is_empty() && self.slots.peek(receives.start, 0).is_some() {
             receives.start = self.receive_directly(receives.clone());
         }
         for index in receives {
@@ -230,7 +226,7 @@ impl<S: Slots> Device<S> {
                     _ => indices.start += 1,
                 }
             };
-            let into = self.slots.peek_mut(indices.start, order.len)?;
+            let into = self.slots.peek(indices.start, order.len)?;
             let outcome = Outcome::of_copy(order.envelope, into, envelope, bytes)?;
             self.slots.complete(indices.start, outcome, None);
             self.completed += 1;

@@ -22,22 +22,12 @@ impl Slots for OwnedSlots {
     }
 
     #[inline]
-    fn refresh(&mut self) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    #[inline]
     fn order(&self, index: usize) -> Option<Order> {
         self.slots[index].0.order()
     }
 
     #[inline]
-    fn peek(&mut self, index: usize, len: u64) -> Option<&[u8]> {
-        self.slots[index].1.as_ref()?.get(..len.try_into().ok()?)
-    }
-
-    #[inline]
-    fn peek_mut(&mut self, index: usize, len: u64) -> Option<&mut [u8]> {
+    fn peek(&mut self, index: usize, len: u64) -> Option<&mut [u8]> {
         self.slots[index]
             .1
             .as_mut()?
@@ -59,11 +49,6 @@ impl Slots for OwnedSlots {
             // The place is empty, and dropping nothing would still cost a call.
             std::mem::forget(std::mem::replace(buffer, lent.into_buffer()));
         }
-    }
-
-    #[inline]
-    fn publish(&mut self) -> Result<(), Fault> {
-        Ok(())
     }
 }
 

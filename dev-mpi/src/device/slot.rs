@@ -120,16 +120,16 @@ pub trait Slots {
     fn register(&mut self, address: u64, count: usize) -> Result<(), Fault>;
 
     /// Looks at the ring afresh, as a command begins.
-    fn refresh(&mut self) -> Result<(), Fault>;
+    fn refresh(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// What a slot asks for, unless it is parked.
     fn order(&self, index: usize) -> Option<Order>;
 
-    /// The bytes of a slot's send, if they are at hand. This spares a short send its request.
-    fn peek(&mut self, index: usize, len: u64) -> Option<&[u8]>;
-
-    /// As [`peek`](Self::peek), for a receive.
-    fn peek_mut(&mut self, _index: usize, _len: u64) -> Option<&mut [u8]> {
+    /// The first `len` bytes of a slot's buffer, if they are at hand. This spares a short message
+    /// its request.
+    fn peek(&mut self, _index: usize, _len: u64) -> Option<&mut [u8]> {
         None
     }
 
@@ -147,5 +147,7 @@ pub trait Slots {
     fn complete(&mut self, index: usize, outcome: Outcome, lent: Option<Payload>);
 
     /// Lets the caller see the completed slots, as a command ends.
-    fn publish(&mut self) -> Result<(), Fault>;
+    fn publish(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
 }

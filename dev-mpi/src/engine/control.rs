@@ -4,25 +4,9 @@
 //! sender has answered is it pulled, for no bytes, so the sender knows why its transfer ended.
 
 use super::Endpoint;
-use super::deadlock::Probe;
-use super::inbox::{Body, Inbox};
-use super::protocol::{self, CREDIT, DISCARD, GOODBYE, HELD, PROBE, RECALL, RECALLED};
-use super::request::{Envelope, ORPHAN, Request, State, Status};
+use super::protocol::{self, CREDIT, Control, DISCARD, PROBE, RECALL, RECALLED};
+use super::request::{Request, State, Status};
 use kernel_sim::Rank;
-use kernel_sim::memory::Payload;
-use kernel_sim::transport::Header;
-
-/// A control message that waits to be sent. The number is the sender's for its request.
-#[derive(Clone, Copy)]
-pub enum Control {
-    Credit,
-    Recall(u32),
-    Recalled(u32),
-    Discard(u32),
-    Probe(Probe),
-    /// Only connects, so that the peer's end is noticed.
-    Watch,
-}
 
 impl Endpoint {
     /// As [`cancel`](Self::cancel), but a send that has not ended is taken back too, unless a
@@ -90,55 +74,6 @@ impl Endpoint {
                 self.port.route(rank);
                 true
             }
-        }
-    }
-}
-
-impl Inbox {
-    /// Acts on a peer's control message. One that makes no sense is ignored.
-    #[inline(never)]
-    pub fn handle_control(&mut self, rank: Rank, header: &Header, bytes: &[u8]) {
-        let ([kind, number, _], peer) = (*header, self.peer(rank));
-        match (kind, bytes.try_into()) {
-            (CREDIT, _) => peer.credit = peer.credit.saturating_add(number),
-            (GOODBYE, _) => peer.said_goodbye = true,
-            (RECALL, Ok(id)) => {
-                self.set_aside(protocol::envelope(rank, *header), u32::from_le_bytes(id));
-            }
-            (RECALLED, _) => {
-                if let Some(entry) = self.requests.recalling(number, rank)
-                    && entry.outcome.status == Status::Ok
-                {
-                    entry.outcome.status = Status::Cancelled;
-                    self.controls.push((rank, Control::Discard(number)));
-                }
-            }
-            (DISCARD, _) => {
-                if let Some(offer) = self.recalled.remove(&(rank, number)) {
-                    let (from, nothing) = (Envelope::new(rank, 0), Payload::default());
-                    let id = self.requests.add(from, nothing, 0, State::Pulling, ORPHAN);
-                    self.pulls.push_back((offer, id));
-                }
-            }
-            (PROBE, Ok(hops)) => {
-                self.detector.arrived = Some(Probe {
-                    origin: number,
-                    serial: header[2],
-                    hops: u32::from_le_bytes(hops),
-                });
-            }
-            _ => {}
-        }
-    }
-
-    fn set_aside(&mut self, envelope: Envelope, id: u32) {
-        let is_it = |body: &Body| matches!(body, Body::Offer(_, its) if its & !HELD == id);
-        if let Some(spot) = self.unexpected.locate(envelope, is_it)
-            && let (_, body @ Body::Offer(offer, _)) = self.unexpected.remove(spot)
-        {
-            self.dequeued(envelope, &body);
-            self.recalled.insert((envelope.peer, id), offer);
-            self.controls.push((envelope.peer, Control::Recalled(id)));
         }
     }
 }

@@ -1,11 +1,10 @@
 //! What an endpoint does with arrivals. It cannot call the port, which is calling it, so it
 //! leaves pulls and control messages as deferred work.
 
-use super::control::Control;
-use super::deadlock::Detector;
 use super::matching::{Posted, Unexpected};
-use super::protocol::{self, CREDIT_LUMP, FULL_CREDIT, MESSAGE, Peer};
-use super::request::{ANY, Envelope, Requests, State, Status};
+use super::protocol::{self, CREDIT_LUMP, Control, FULL_CREDIT, Peer, Probe};
+use super::request::{ANY, Envelope, ORPHAN, Requests, State, Status};
+use kernel_sim::memory::Payload;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
 use kernel_sim::{PeerMap, Rank};
 use std::collections::{HashMap, VecDeque};
@@ -41,8 +40,6 @@ impl Body {
 pub struct Counters {
     /// Messages that arrived before their receive.
     pub unexpected: u64,
-    /// Sends and receives that went by offer and pull.
-    pub transfers: u64,
     /// Other ranks that are gone.
     pub lost: u32,
 }
@@ -64,7 +61,8 @@ pub struct Inbox {
     pub held: u32,
     /// For a request that is still buffering a matched message: the receive, and the length.
     pub awaited_buffers: HashMap<u32, (u32, u64)>,
-    pub detector: Detector,
+    /// The last deadlock probe that came.
+    pub probe: Option<Probe>,
     /// Whether work may have been queued since the last progress.
     pub must_not_sleep: bool,
     /// Peers that were connected only so that a wildcard receive would notice their end.
@@ -153,7 +151,7 @@ impl Inbox {
         crashed
     }
 
-    /// Records that receive `id` has met a message of `len` bytes, and returns how many fit.
+    /// Records that receive `id` has matched a message of `len` bytes, and returns how many fit.
     #[inline]
     pub fn matched(&mut self, id: u32, envelope: Envelope, len: u64) -> u64 {
         let outcome = &mut self.requests[id].outcome;
@@ -253,11 +251,90 @@ impl Inbox {
         kept.extend_from_slice(bytes);
         self.keep(protocol::envelope(peer, *header), Body::Bytes(kept));
     }
+
+    /// Notes that an unexpected message has left the queue.
+    #[inline]
+    pub fn dequeued(&mut self, envelope: Envelope, body: &Body) {
+        if let Some(peer) = self.peers.get_mut(envelope.peer) {
+            peer.stalled_at = None;
+            if matches!(*body, Body::Offer(_, number) if protocol::is_held(number)) {
+                peer.held -= 1;
+                self.held -= 1;
+            }
+        }
+    }
+
+    /// Gives `receive` the message that request `buffering` pulls, now or once that has ended.
+    pub fn receive_buffered(&mut self, receive: u32, buffering: u32, len: u64) {
+        if self.requests[buffering].state != State::Done {
+            self.requests[receive].state = State::Pulling;
+            self.awaited_buffers.insert(buffering, (receive, len));
+            return;
+        }
+        let buffered = self.requests.remove(buffering);
+        let envelope = buffered.outcome.envelope;
+        self.peer(envelope.peer).buffered -= len + u64::from(protocol::OVERHEAD);
+        match (buffered.outcome.status, buffered.payload.bytes()) {
+            (Status::Ok, Some(bytes)) => self.deliver(receive, envelope, bytes),
+            (failure, _) => {
+                self.requests[receive].outcome.envelope = envelope;
+                self.requests.fail(receive, failure);
+            }
+        }
+    }
+
+    /// Acts on a peer's control message. One that makes no sense is ignored.
+    #[inline(never)]
+    fn handle_control(&mut self, rank: Rank, header: &Header, bytes: &[u8]) {
+        let ([kind, number, _], peer) = (*header, self.peer(rank));
+        match (kind, bytes.try_into()) {
+            (protocol::CREDIT, _) => peer.credit = peer.credit.saturating_add(number),
+            (protocol::GOODBYE, _) => peer.said_goodbye = true,
+            (protocol::RECALL, Ok(id)) => {
+                self.set_aside(protocol::envelope(rank, *header), u32::from_le_bytes(id));
+            }
+            (protocol::RECALLED, _) => {
+                if let Some(entry) = self.requests.recalling(number, rank)
+                    && entry.outcome.status == Status::Ok
+                {
+                    entry.outcome.status = Status::Cancelled;
+                    self.controls.push((rank, Control::Discard(number)));
+                }
+            }
+            (protocol::DISCARD, _) => {
+                if let Some(offer) = self.recalled.remove(&(rank, number)) {
+                    let (from, nothing) = (Envelope::new(rank, 0), Payload::default());
+                    let id = self.requests.add(from, nothing, 0, State::Pulling, ORPHAN);
+                    self.pulls.push_back((offer, id));
+                }
+            }
+            (protocol::PROBE, Ok(hops)) => {
+                self.probe = Some(Probe {
+                    origin: number,
+                    serial: header[2],
+                    hops: u32::from_le_bytes(hops),
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn set_aside(&mut self, envelope: Envelope, id: u32) {
+        let is_it =
+            |body: &Body| matches!(body, Body::Offer(_, its) if its & !protocol::HELD == id);
+        if let Some(spot) = self.unexpected.locate(envelope, is_it)
+            && let (_, body @ Body::Offer(offer, _)) = self.unexpected.remove(spot)
+        {
+            self.dequeued(envelope, &body);
+            self.recalled.insert((envelope.peer, id), offer);
+            self.controls.push((envelope.peer, Control::Recalled(id)));
+        }
+    }
 }
 
 impl Completions for Inbox {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
-        if header[0] != MESSAGE {
+        if header[0] != protocol::MESSAGE {
             self.handle_control(peer, &header, bytes);
             return true;
         }
@@ -290,7 +367,6 @@ impl Completions for Inbox {
     fn transferred(&mut self, transfer: Transfer, result: Result<Path, TransferError>) {
         let id = transfer.id;
         self.requests[id].payload = transfer.payload;
-        self.counters.transfers += 1;
         match result {
             _ if self.requests[id].outcome.status == Status::Cancelled => {
                 self.requests.fail(id, Status::Cancelled)

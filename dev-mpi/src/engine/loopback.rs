@@ -4,7 +4,7 @@ use super::Endpoint;
 use super::inbox::Body;
 use super::matching::Spot;
 use super::protocol::{self, FULL_CREDIT};
-use super::request::{Envelope, State, Status};
+use super::request::{State, Status};
 use kernel_sim::memory::{Fault, Payload};
 
 /// A longer send waits for its receive, which saves a copy.
@@ -50,10 +50,6 @@ impl Endpoint {
         Some(bytes)
     }
 
-    pub(super) fn forget_own_copy(&mut self, len: usize) {
-        self.inbox.own_bytes -= u64::from(protocol::cost(len));
-    }
-
     pub(super) fn may_copy_aside(&self, id: u32) -> bool {
         let entry = &self.inbox.requests[id];
         entry.state == State::Held
@@ -88,7 +84,7 @@ impl Endpoint {
     /// Ends a send to this rank and the receive that it matched.
     pub(super) fn copy_own(&mut self, send: u32, receive: u32) {
         let entry = &mut self.inbox.requests[send];
-        let (envelope, len): (Envelope, _) = (entry.outcome.envelope, entry.outcome.bytes);
+        let (envelope, len) = (entry.outcome.envelope, entry.outcome.bytes);
         let mut source = std::mem::take(&mut entry.payload);
         let len = self.inbox.matched(receive, envelope, len);
         let sink = &mut self.inbox.requests[receive].payload;

@@ -1,7 +1,6 @@
-//! The engine: requests, matching and flow control. It owns no job and no thread, and only
-//! `blocking` waits or reads the clock.
+//! The engine: requests, matching and flow control. It owns no job, thread or clock, and never
+//! waits.
 
-mod blocking;
 mod control;
 mod deadlock;
 mod direct;
@@ -38,7 +37,7 @@ pub struct Endpoint {
     scratch: Vec<u8>,
     /// The only envelope that other ranks send, if that is known.
     only_message: Option<Envelope>,
-    waiting: blocking::Waiting,
+    detector: deadlock::Detector,
 }
 
 impl Endpoint {
@@ -50,7 +49,7 @@ impl Endpoint {
             backlogged: Vec::new(),
             scratch: Vec::new(),
             only_message: None,
-            waiting: blocking::Waiting::default(),
+            detector: deadlock::Detector::default(),
         }
     }
 
@@ -154,6 +153,12 @@ impl Endpoint {
         &mut self.inbox.requests.finished
     }
 
+    /// Whether work may have been queued for the next progress since this was last asked.
+    #[inline]
+    pub(crate) fn take_must_not_sleep(&mut self) -> bool {
+        std::mem::take(&mut self.inbox.must_not_sleep)
+    }
+
     #[inline]
     fn has_deferred_work(&self) -> bool {
         !(self.inbox.pulls.is_empty()
@@ -196,13 +201,10 @@ impl Drop for Endpoint {
             return;
         }
         // A peer that has only sent to us has no route yet.
-        for (rank, _) in self
-            .inbox
-            .peers
-            .iter()
-            .filter(|(_, peer)| peer.lost.is_none())
-        {
-            self.port.route(rank);
+        for (rank, peer) in self.inbox.peers.iter() {
+            if peer.lost.is_none() {
+                self.port.route(rank);
+            }
         }
         self.port.say_last([GOODBYE, 0, 0]);
     }

@@ -8,10 +8,9 @@
 //! as the messages are received.
 
 use super::Endpoint;
-use super::control::Control;
-use super::inbox::{Body, Inbox};
-use super::protocol::{self, FULL_CREDIT, OVERHEAD, Peer};
-use super::request::{Envelope, State, Status, UNWATCHED};
+use super::inbox::Body;
+use super::protocol::{self, Control, FULL_CREDIT, OVERHEAD, Peer};
+use super::request::{State, UNWATCHED};
 use kernel_sim::Rank;
 use kernel_sim::memory::{Buffer, Kind};
 use std::time::Duration;
@@ -80,38 +79,5 @@ impl Endpoint {
         }
         self.do_deferred_work();
         refused
-    }
-}
-
-impl Inbox {
-    /// Notes that an unexpected message has left the queue.
-    #[inline]
-    pub fn dequeued(&mut self, envelope: Envelope, body: &Body) {
-        if let Some(peer) = self.peers.get_mut(envelope.peer) {
-            peer.stalled_at = None;
-            if matches!(*body, Body::Offer(_, number) if protocol::is_held(number)) {
-                peer.held -= 1;
-                self.held -= 1;
-            }
-        }
-    }
-
-    /// Gives `receive` the message that request `buffering` pulls, now or once that has ended.
-    pub fn receive_buffered(&mut self, receive: u32, buffering: u32, len: u64) {
-        if self.requests[buffering].state != State::Done {
-            self.requests[receive].state = State::Pulling;
-            self.awaited_buffers.insert(buffering, (receive, len));
-            return;
-        }
-        let buffered = self.requests.remove(buffering);
-        let envelope = buffered.outcome.envelope;
-        self.peer(envelope.peer).buffered -= len + u64::from(OVERHEAD);
-        match (buffered.outcome.status, buffered.payload.bytes()) {
-            (Status::Ok, Some(bytes)) => self.deliver(receive, envelope, bytes),
-            (failure, _) => {
-                self.requests[receive].outcome.envelope = envelope;
-                self.requests.fail(receive, failure);
-            }
-        }
     }
 }

@@ -34,6 +34,27 @@ pub const FULL_CREDIT: u32 = 2 << 20;
 /// Credit goes back in lumps of at least this.
 pub const CREDIT_LUMP: u32 = FULL_CREDIT / 8;
 
+/// A control message that waits to be sent. The number is the sender's for its request.
+#[derive(Clone, Copy)]
+pub enum Control {
+    Credit,
+    Recall(u32),
+    Recalled(u32),
+    Discard(u32),
+    Probe(Probe),
+    /// Only connects, so that the peer's end is noticed.
+    Watch,
+}
+
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub origin: Rank,
+    /// Tells the origin's probes apart.
+    pub serial: u32,
+    /// How many ranks have sent it.
+    pub hops: u32,
+}
+
 #[inline]
 pub fn header(first: u32, envelope: Envelope) -> Header {
     [first, envelope.comm, envelope.tag]

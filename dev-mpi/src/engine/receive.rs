@@ -104,10 +104,11 @@ impl Endpoint {
         match body {
             Body::Bytes(bytes) => {
                 self.inbox.deliver(id, envelope, &bytes);
+                let cost = super::protocol::cost(bytes.len());
                 if envelope.peer == self.rank() {
-                    self.forget_own_copy(bytes.len());
+                    self.inbox.own_bytes -= u64::from(cost);
                 } else {
-                    self.inbox.peer(envelope.peer).kept -= super::protocol::cost(bytes.len());
+                    self.inbox.peer(envelope.peer).kept -= cost;
                     self.inbox.owe(envelope.peer, bytes.len());
                 }
                 self.inbox.recycle(bytes);

@@ -2,7 +2,6 @@
 
 use kernel_sim::Rank;
 use kernel_sim::memory::Payload;
-use std::fmt;
 use std::mem::ManuallyDrop;
 
 /// On a receive, any peer or any tag.
@@ -36,38 +35,31 @@ impl Envelope {
 }
 
 /// How a request ended. The numbers are those of a slot's `status`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[repr(u32)]
 pub enum Status {
     /// All the bytes were moved.
     #[default]
+    #[error("ok")]
     Ok = 0,
     /// The message was longer than the buffer, which is full.
+    #[error("message truncated")]
     Truncated = 1,
     /// The buffer, or the sender's, is shorter than the length or cannot be reached.
+    #[error("bad address")]
     BadAddress = 2,
     /// The job has no such rank.
+    #[error("bad rank")]
     BadRank = 3,
     /// The peer is gone. [`Endpoint::why_lost`](super::Endpoint::why_lost) has the cause.
+    #[error("peer lost")]
     PeerLost = 4,
     /// It was cancelled before a message matched it.
+    #[error("cancelled")]
     Cancelled = 5,
     /// A send with a wildcard tag, or a wait for something that could never happen.
+    #[error("nothing could ever match it")]
     Invalid = 6,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Ok => "ok",
-            Self::Truncated => "message truncated",
-            Self::BadAddress => "bad address",
-            Self::BadRank => "bad rank",
-            Self::PeerLost => "peer lost",
-            Self::Cancelled => "cancelled",
-            Self::Invalid => "nothing could ever match it",
-        })
-    }
 }
 
 /// What happened to a request.

@@ -1,37 +1,20 @@
 //! What the server keeps for each user, and its text in `status`.
 
 use super::Settings;
+use crate::Endpoint;
 use kernel_sim::transport::Path;
 use kernel_sim::{Port, Rank};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-/// The opens, commands and writes to `ctl` that have failed.
-#[derive(Clone, Debug, Default)]
-pub struct Failures {
-    /// How many.
-    pub count: u64,
-    /// The first, in words. Later ones often follow from it.
-    pub first: Option<String>,
-    /// The last, in words; or that a close abandoned slots, which fails nothing.
-    pub last: Option<String>,
-}
-
-impl Failures {
-    pub(super) fn add(&mut self, why: impl fmt::Display) {
-        let why = why.to_string().replace('\n', " ");
-        self.count += 1;
-        self.first.get_or_insert_with(|| why.clone());
-        self.last = Some(why);
-    }
-}
-
 /// Completed slots.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Default)]
 pub struct Traffic {
     pub sent: u64,
     pub received: u64,
     pub bytes: u64,
+    /// The ranks that they were with.
+    pub peers: BTreeSet<Rank>,
 }
 
 /// One user's settings, and totals over all their opens.
@@ -45,7 +28,12 @@ pub struct Account {
     traffic: Traffic,
     transports: BTreeMap<&'static str, Vec<(&'static str, String)>>,
     paths: BTreeMap<Path, u64>,
-    pub failures: Failures,
+    /// The opens, commands and writes to `ctl` that have failed.
+    pub failures: u64,
+    /// Later failures often follow from it.
+    pub first_error: Option<String>,
+    /// The last failure; or that a close abandoned slots, which fails nothing.
+    pub last_error: Option<String>,
 }
 
 impl Account {
@@ -56,21 +44,26 @@ impl Account {
         }
     }
 
-    /// Notes how `port` reaches another rank.
+    /// Notes how `port` reaches `peer`, if that is another rank.
     pub fn note_transport(&mut self, port: &mut Port, peer: Rank) {
-        if let Some(transport) = port.route(peer) {
+        if peer != port.rank()
+            && let Some(transport) = port.route(peer)
+        {
             let entry = self.transports.entry(transport.name());
             entry.or_insert_with(|| transport.settings());
         }
     }
 
-    pub fn count_command(&mut self, traffic: Traffic, paths: Vec<(Path, u64)>) {
+    pub fn count_command(&mut self, traffic: Traffic, endpoint: &mut Endpoint) {
         self.commands += 1;
         self.traffic.sent += traffic.sent;
         self.traffic.received += traffic.received;
         self.traffic.bytes += traffic.bytes;
-        for (path, count) in paths {
+        for (path, count) in endpoint.take_paths() {
             *self.paths.entry(path).or_default() += count;
+        }
+        for peer in traffic.peers {
+            self.note_transport(endpoint.port(), peer);
         }
     }
 }
@@ -92,11 +85,7 @@ impl fmt::Display for Account {
         for (path, count) in &self.paths {
             writeln!(f, "path {count} {path}")?;
         }
-        writeln!(f, "failures {}", self.failures.count)?;
-        writeln!(
-            f,
-            "error {}",
-            self.failures.last.as_deref().unwrap_or("none")
-        )
+        writeln!(f, "failures {}", self.failures)?;
+        writeln!(f, "error {}", self.last_error.as_deref().unwrap_or("none"))
     }
 }

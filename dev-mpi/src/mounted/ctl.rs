@@ -1,6 +1,6 @@
-//! The `ctl` file: a table of verbs, each with one value.
+//! The `ctl` file: commands of one verb and one value each.
 
-use crate::{FeedPlan, Kind};
+use crate::{FeedPlan, Kind, Pattern};
 use std::ops::RangeInclusive;
 
 /// The longest message that a server's feed sends.
@@ -29,45 +29,6 @@ impl Default for Settings {
     }
 }
 
-struct Verb {
-    name: &'static str,
-    get: fn(&Settings) -> String,
-    set: fn(&mut Settings, &str) -> Result<(), String>,
-}
-
-const VERBS: &[Verb] = &[
-    Verb {
-        name: "size",
-        get: |it| it.feed.size.to_string(),
-        set: |it, text| number(text, 0..=MAX_FEED_BYTES as u64).map(|size| it.feed.size = size),
-    },
-    Verb {
-        name: "seed",
-        get: |it| it.feed.pattern.seed.to_string(),
-        set: |it, text| number(text, 0..=u64::MAX).map(|seed| it.feed.pattern.seed = seed),
-    },
-    Verb {
-        name: "bodies",
-        get: |it| it.feed.pattern.bodies.to_string(),
-        set: |it, text| number(text, 0..=MAX_BODIES).map(|count| it.feed.pattern.bodies = count),
-    },
-    Verb {
-        name: "memory",
-        get: |it| it.feed.kind.to_string(),
-        set: |it, text| {
-            let mut kinds = [Kind::Device, Kind::Malloc].into_iter();
-            let kind = kinds.find(|kind| kind.to_string() == text);
-            it.feed.kind = kind.ok_or("the value is device or malloc")?;
-            Ok(())
-        },
-    },
-    Verb {
-        name: "window",
-        get: |it| it.window.to_string(),
-        set: |it, text| number(text, 1..=MAX_WINDOW_BYTES).map(|len| it.window = len),
-    },
-];
-
 /// A decimal number, perhaps followed by `K`, `M` or `G`.
 fn number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> Result<T, String> {
     let scaled = |(suffix, shift): (&str, u32)| {
@@ -86,8 +47,9 @@ fn number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> Result<T, 
 impl Settings {
     /// The commands that would set it all.
     pub(super) fn lines(&self) -> String {
-        let line = |verb: &Verb| format!("{} {}\n", verb.name, (verb.get)(self));
-        VERBS.iter().map(line).collect()
+        let FeedPlan { size, kind, .. } = self.feed;
+        let (Pattern { seed, bodies }, window) = (self.feed.pattern, self.window);
+        format!("size {size}\nseed {seed}\nbodies {bodies}\nmemory {kind}\nwindow {window}\n")
     }
 
     /// Obeys every line of `text`, or none.
@@ -110,14 +72,20 @@ impl Settings {
 
     fn obey(&mut self, line: &str) -> Result<(), String> {
         let (name, value) = line.split_once([' ', '\t']).unwrap_or((line, ""));
-        let Some(verb) = VERBS.iter().find(|verb| verb.name == name) else {
-            let names = Vec::from_iter(VERBS.iter().map(|verb| verb.name));
-            return Err(format!(
-                "unknown command: the commands are {}",
-                names.join(", ")
-            ));
-        };
-        (verb.set)(self, value.trim())
+        match (name, value.trim()) {
+            ("size", text) => self.feed.size = number(text, 0..=MAX_FEED_BYTES as u64)?,
+            ("seed", text) => self.feed.pattern.seed = number(text, 0..=u64::MAX)?,
+            ("bodies", text) => self.feed.pattern.bodies = number(text, 0..=MAX_BODIES)?,
+            ("memory", "device") => self.feed.kind = Kind::Device,
+            ("memory", "malloc") => self.feed.kind = Kind::Malloc,
+            ("memory", _) => return Err("the value is device or malloc".into()),
+            ("window", text) => self.window = number(text, 1..=MAX_WINDOW_BYTES)?,
+            _ => {
+                let names = "size, seed, bodies, memory, window";
+                return Err(format!("unknown command: the commands are {names}"));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -8,9 +8,8 @@ mod quota;
 mod session;
 mod slots;
 
-pub use account::Failures;
 pub use ctl::{MAX_FEED_BYTES, Settings};
-pub use peers::{Partner, PartnerFeed, Peers};
+pub use peers::Peers;
 pub use quota::Quota;
 
 use account::Account;
@@ -29,7 +28,8 @@ pub const MAX_OPENS: usize = 1024;
 pub struct Server {
     /// The memory that it may hold for its users. At first there is no limit.
     pub quota: Quota,
-    peers: Peers,
+    /// Who its openers talk to.
+    pub peers: Peers,
     clock: Bintime,
     /// What a user has who has not written to `ctl`.
     defaults: Settings,
@@ -81,14 +81,9 @@ impl Server {
         }
     }
 
-    /// Who its openers talk to.
-    pub fn peers(&self) -> &Peers {
-        &self.peers
-    }
-
-    /// What has gone wrong for `user`.
-    pub fn failures(&self, user: User) -> Failures {
-        self.account(user, |account| account.failures.clone())
+    /// How many of `user`'s opens, commands and writes to `ctl` have failed, and why the first did.
+    pub fn failures(&self, user: User) -> (u64, Option<String>) {
+        self.account(user, |it| (it.failures, it.first_error.clone()))
     }
 
     fn account<T>(&self, user: User, work: impl FnOnce(&mut Account) -> T) -> T {
@@ -98,7 +93,12 @@ impl Server {
 
     /// Keeps the words that go with `errno`, for `status`.
     fn fail(&self, user: User, errno: Errno, why: impl Display) -> Errno {
-        self.account(user, |account| account.failures.add(why));
+        let why = why.to_string().replace('\n', " ");
+        self.account(user, |account| {
+            account.failures += 1;
+            account.first_error.get_or_insert_with(|| why.clone());
+            account.last_error = Some(why);
+        });
         errno
     }
 

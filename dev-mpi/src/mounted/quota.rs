@@ -1,6 +1,6 @@
 //! The bound on the memory that the server holds for each user, and for all.
 
-use crate::FeedPlan;
+use crate::feed::{FeedPlan, SINKS};
 use kernel_sim::host::User;
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -9,12 +9,10 @@ use std::sync::Mutex;
 const OPEN_BYTES: u64 = 16 << 20;
 /// What is kept for a slot or a message in flight, generously.
 const REQUEST_BYTES: u64 = 512;
-/// The feed swallows this many messages at once, each in a buffer.
-const SINKS: u64 = 4;
 
 /// What an open holds for the feed of `plan`, or for itself, before it has a ring or a window.
 pub(super) fn open_bytes(plan: &FeedPlan) -> u64 {
-    OPEN_BYTES + (plan.buffers() as u64 + SINKS) * (plan.size as u64 + REQUEST_BYTES)
+    OPEN_BYTES + (plan.buffers() as u64 + SINKS as u64) * (plan.size as u64 + REQUEST_BYTES)
 }
 
 /// What that many slots, or unreceived messages, add.
@@ -40,16 +38,6 @@ pub struct Quota {
     held: Mutex<HashMap<User, u64>>,
 }
 
-/// Why a user gets no more.
-#[derive(Debug, thiserror::Error)]
-#[error("it needs {} MiB more in the server, and {who} {} of {} MiB left (--user-memory)", .wanted.div_ceil(1 << 20), .left >> 20, .limit >> 20)]
-pub(super) struct Exceeded {
-    wanted: u64,
-    who: &'static str,
-    left: u64,
-    limit: u64,
-}
-
 /// One open's part of its user's quota. Dropping it gives that back.
 pub(super) struct Share<'a> {
     quota: &'a Quota,
@@ -69,16 +57,11 @@ impl Quota {
         let (quota, bytes) = (self, Default::default());
         Share { quota, user, bytes }
     }
-
-    fn take_back(&self, user: User, bytes: u64) {
-        let mut held = self.held.lock().expect("no holder panics");
-        *held.entry(user).or_default() -= bytes;
-    }
 }
 
 impl Share<'_> {
-    /// Makes sure of `bytes` in all for `purpose`.
-    pub fn reserve(&mut self, purpose: Use, bytes: u64) -> Result<(), Exceeded> {
+    /// Makes sure of `bytes` in all for `purpose`, or says why the user gets no more.
+    pub fn reserve(&mut self, purpose: Use, bytes: u64) -> Result<(), String> {
         let wanted = bytes.saturating_sub(self.bytes[purpose as usize]);
         let Quota { each, all, held } = self.quota;
         let mut held = held.lock().expect("no holder panics");
@@ -89,12 +72,11 @@ impl Share<'_> {
         ] {
             let left = limit - used;
             if wanted > left {
-                return Err(Exceeded {
-                    wanted,
-                    who,
-                    left,
-                    limit,
-                });
+                let (wanted, left, limit) = (wanted.div_ceil(1 << 20), left >> 20, limit >> 20);
+                return Err(format!(
+                    "it needs {wanted} MiB more in the server, \
+                     and {who} {left} of {limit} MiB left (--user-memory)"
+                ));
             }
         }
         *by_user += wanted;
@@ -104,13 +86,15 @@ impl Share<'_> {
 
     pub fn release(&mut self, purpose: Use) {
         let bytes = std::mem::take(&mut self.bytes[purpose as usize]);
-        self.quota.take_back(self.user, bytes);
+        let mut held = self.quota.held.lock().expect("no holder panics");
+        *held.entry(self.user).or_default() -= bytes;
     }
 }
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.quota.take_back(self.user, self.bytes.iter().sum());
+        let mut held = self.quota.held.lock().expect("no holder panics");
+        *held.entry(self.user).or_default() -= self.bytes.iter().sum::<u64>();
     }
 }
 
@@ -121,14 +105,10 @@ fn a_user_is_held_to_both_limits_until_a_share_comes_back() {
     first.reserve(Use::Ring, 6).unwrap();
     first.reserve(Use::Ring, 8).unwrap();
     first.reserve(Use::Ring, 1).unwrap();
-    assert_eq!(
-        second.reserve(Use::Open, 3).unwrap_err().who,
-        "this user has"
-    );
-    assert_eq!(
-        other.reserve(Use::Open, 8).unwrap_err().who,
-        "all users have"
-    );
+    let refusal = second.reserve(Use::Open, 3).unwrap_err();
+    assert!(refusal.contains("this user has"));
+    let refusal = other.reserve(Use::Open, 8).unwrap_err();
+    assert!(refusal.contains("all users have"));
     other.reserve(Use::Open, 5).unwrap();
     drop(first);
     second.reserve(Use::Window, 10).unwrap();

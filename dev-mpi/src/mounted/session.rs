@@ -11,7 +11,6 @@ use std::sync::Arc;
 struct Session<'a> {
     server: &'a Server,
     user: User,
-    is_wide: bool,
     device: Device<ClientSlots<'a>>,
 }
 
@@ -41,7 +40,7 @@ pub fn run(server: &Server, mut opening: Opening) {
     }
     server.account(user, |account| {
         if let Err(why) = room {
-            account.failures.last = Some(format!("the open has no window: {why}"));
+            account.last_error = Some(format!("the open has no window: {why}"));
         }
         account.opens += 1;
         account.window = window.as_ref().map_or(0, |_| settings.window);
@@ -55,7 +54,6 @@ pub fn run(server: &Server, mut opening: Opening) {
     let mut session = Session {
         server,
         user,
-        is_wide: client.is_wide(),
         device: Device::new(endpoint, slots),
     };
     opening.serve(&client, &space, |write| match write {
@@ -68,13 +66,13 @@ pub fn run(server: &Server, mut opening: Opening) {
         account.opens -= 1;
         if in_flight > 0 {
             let why = format!("the device was closed with slots in flight: {in_flight} abandoned");
-            account.failures.last = Some(why);
+            account.last_error = Some(why);
         }
     });
     if in_flight == 0 {
         lease.give_back(session.device.into_endpoint());
     } else {
-        lease.close(session);
+        server.peers.close(lease, session);
     }
 }
 
@@ -93,7 +91,11 @@ impl Session<'_> {
             self.device
                 .run(command, write.wake(), || write.is_interrupted())
         });
-        self.count();
+        let traffic = std::mem::take(&mut self.device.memory().traffic);
+        let endpoint = self.device.endpoint();
+        (self.server).account(self.user, |account| {
+            account.count_command(traffic, endpoint)
+        });
         result.map_err(|error| match error {
             CommandError::Interrupted => error.errno(),
             _ => {
@@ -103,37 +105,28 @@ impl Session<'_> {
         })
     }
 
-    fn count(&mut self) {
-        let traffic = std::mem::take(&mut self.device.memory().traffic);
-        let mut peers = std::mem::take(&mut self.device.memory().peers);
-        let endpoint = self.device.endpoint();
-        peers.remove(&endpoint.rank());
-        self.server.account(self.user, |account| {
-            account.count_command(traffic, endpoint.take_paths());
-            for peer in peers {
-                account.note_transport(endpoint.port(), peer);
-            }
-        });
-    }
-
     /// Adds what a program's author needs in order to find the fault.
     fn explain(&mut self, error: CommandError, command: Option<Command>, len: usize) -> String {
         match (error, command) {
             (CommandError::Fault, Some(Command::Register { address, .. })) => {
-                let cause = match self.is_wide && len == size_of::<[u32; 3]>() {
-                    true => "a 64-bit program wrote 32-bit words, which truncates its pointer",
-                    false => "it is null, unmapped or read-only",
-                };
+                let cause =
+                    match self.device.memory().client.is_wide() && len == size_of::<[u32; 3]>() {
+                        true => "a 64-bit program wrote 32-bit words, which truncates its pointer",
+                        false => "it is null, unmapped or read-only",
+                    };
                 format!("{error} {address:#x}: {cause}")
             }
             (CommandError::Fault, _) => {
-                let address = self.device.memory().address();
+                let address = self.device.memory().address;
                 format!("{error} {address:#x}: it has been unmapped or made read-only")
             }
             (CommandError::Slot { index, status }, _) => {
                 let (slot, address) = self.device.memory().request(index);
-                let (count, datatype, peer, tag) =
-                    (slot.count, slot.datatype, slot.source, slot.itag);
+                let (count, datatype) = (slot.count, slot.datatype);
+                let [peer, tag] = [slot.source, slot.itag].map(|value| match value {
+                    crate::ANY => "any".into(),
+                    _ => value.to_string(),
+                });
                 let verb = if slot.xmit == 0 {
                     "receive from"
                 } else {
@@ -141,25 +134,16 @@ impl Session<'_> {
                 };
                 let refusal = self.device.memory().refusal.take();
                 let cause = match status {
-                    Status::PeerLost => self.device.endpoint().why_lost(peer).map(String::from),
-                    Status::Invalid if slot.xmit != 0 => refusal.map(|why| why.to_string()),
+                    Status::PeerLost => self.device.endpoint().why_lost(slot.source),
+                    Status::Invalid if slot.xmit != 0 => refusal.as_deref(),
                     _ => None,
                 };
                 let cause = cause.map(|why| format!(": {why}")).unwrap_or_default();
                 format!(
-                    "{error}{cause} ({verb} rank {}, tag {}, {count} x {datatype} bytes at {address:#x})",
-                    wildcard(peer),
-                    wildcard(tag)
+                    "{error}{cause} ({verb} rank {peer}, tag {tag}, {count} x {datatype} bytes at {address:#x})"
                 )
             }
             _ => error.to_string(),
         }
-    }
-}
-
-fn wildcard(value: u32) -> String {
-    match value {
-        crate::ANY => "any".into(),
-        _ => value.to_string(),
     }
 }

@@ -1,45 +1,32 @@
 //! A ring and its buffers in a client's memory, at either word size.
 
 use super::account::Traffic;
-use super::quota::{self, Exceeded, Share, Use};
+use super::quota::{self, Share, Use};
 use crate::{Chunks, Fault, Order, Outcome, Payload, Slot, Slots, Status};
 use kernel_sim::Rank;
 use kernel_sim::host::{AddressSpace, Client, Window};
 use kernel_sim::memory::Source;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use zerocopy::IntoBytes;
 
 /// No page is smaller.
 const PAGE_BYTES: usize = 4096;
-const TAG: Range<usize> = 0..12;
 
-/// Where a slot's fields are.
+/// Where a slot's `userdata` is, at each word size. The fields from `count` on follow it.
 struct Layout {
     userdata: Range<usize>,
-    bytes: Range<usize>,
-    /// The end of the address space.
-    limit: u64,
 }
 
-const NARROW: Layout = Layout {
-    userdata: 12..16,
-    bytes: 48..56,
-    limit: 1 << 32,
-};
-
-const WIDE: Layout = Layout {
-    userdata: 16..24,
-    bytes: 56..64,
-    limit: u64::MAX,
-};
+const NARROW: Layout = Layout { userdata: 12..16 };
+const WIDE: Layout = Layout { userdata: 16..24 };
 
 type RawSlot = [u8; Slot::STRIDE];
 /// A slot's index, and some of its bytes.
 type Field = (usize, Range<usize>);
 
 impl Layout {
-    /// The words from `count` to `done` follow the pointer.
+    /// One of the words from `count` to `done`.
     fn word(&self, index: usize) -> Range<usize> {
         let start = self.userdata.end + 4 * index;
         start..start + 4
@@ -47,7 +34,8 @@ impl Layout {
 
     /// The fields that the device sets: `tag`, `status`, `bytes` and, last, `done`.
     fn results(&self) -> [Range<usize>; 4] {
-        [TAG, self.word(5), self.bytes.clone(), self.word(7)]
+        let done = self.word(7);
+        [0..12, self.word(5), done.end..done.end + 8, done]
     }
 
     /// The fields that the caller sets, with `userdata` apart as it may be wider than ours.
@@ -70,14 +58,6 @@ impl Layout {
             Err(_) => word(self.userdata.clone()).into(),
         };
         (slot, userdata)
-    }
-
-    fn encode(&self, slot: &Slot, raw: &mut RawSlot) {
-        let [tag, status, bytes, done] = self.results();
-        raw[tag].copy_from_slice(slot.tag.map(u32::to_ne_bytes).as_flattened());
-        raw[status].copy_from_slice(&slot.status.to_ne_bytes());
-        raw[bytes].copy_from_slice(&slot.bytes.to_ne_bytes());
-        raw[done].copy_from_slice(&slot.done.to_ne_bytes());
     }
 }
 
@@ -103,11 +83,12 @@ impl Chunks for Remote {
 
 /// A client's ring: read whole as a command begins, and written field by field as it ends.
 pub struct ClientSlots<'a> {
-    client: &'a Client,
+    pub client: &'a Client,
     space: Arc<AddressSpace>,
     window: Option<Window>,
-    layout: &'static Layout,
-    address: u64,
+    layout: Layout,
+    /// Where the ring is.
+    pub address: u64,
     copy: Vec<RawSlot>,
     /// Where each slot that started as a send goes. The client can rewrite a slot in flight.
     destinations: Vec<Option<Rank>>,
@@ -115,11 +96,9 @@ pub struct ClientSlots<'a> {
     unpublished: Vec<Field>,
     /// The completions since this was last taken.
     pub traffic: Traffic,
-    /// The peers that they were with.
-    pub peers: BTreeSet<Rank>,
     pub share: Share<'a>,
     /// Why a send to oneself was not kept, since this was last taken.
-    pub refusal: Option<Exceeded>,
+    pub refusal: Option<String>,
 }
 
 impl<'a> ClientSlots<'a> {
@@ -133,21 +112,15 @@ impl<'a> ClientSlots<'a> {
             client,
             space,
             window,
-            layout: if client.is_wide() { &WIDE } else { &NARROW },
+            layout: if client.is_wide() { WIDE } else { NARROW },
             address: 0,
             copy: Vec::new(),
             destinations: Vec::new(),
             unpublished: Vec::new(),
             traffic: Traffic::default(),
-            peers: BTreeSet::new(),
             share,
             refusal: None,
         }
-    }
-
-    /// Where the ring is.
-    pub fn address(&self) -> u64 {
-        self.address
     }
 
     /// A slot's request as it was last read, and its buffer's address.
@@ -156,12 +129,9 @@ impl<'a> ClientSlots<'a> {
     }
 
     fn addresses(&self, start: u64, len: u64) -> Result<Range<u64>, Fault> {
-        let end = start
-            .checked_add(len)
-            .filter(|&end| end <= self.layout.limit);
-        end.filter(|_| start != 0 || len == 0)
-            .map(|end| start..end)
-            .ok_or(Fault)
+        let end = start.checked_add(len).ok_or(Fault)?;
+        let is_valid = (start != 0 || len == 0) && (self.client.is_wide() || end <= 1 << 32);
+        is_valid.then_some(start..end).ok_or(Fault)
     }
 
     /// Writes some fields of the ring at `address`, in order.
@@ -184,10 +154,11 @@ impl Slots for ClientSlots<'_> {
         let mut ring = vec![[0; Slot::STRIDE]; count];
         self.space.read(address, ring.as_flattened_mut())?;
         // Writing back a field of ours on each page shows now whether the ring is read-only.
+        let [tag, _, bytes, _] = self.layout.results();
         let probes = (0..count)
             .step_by(PAGE_BYTES / Slot::STRIDE)
             .chain([count - 1])
-            .flat_map(|index| [(index, TAG), (index, self.layout.bytes.clone())]);
+            .flat_map(|index| [(index, tag.clone()), (index, bytes.clone())]);
         self.write_fields(address, &ring, probes)?;
         (self.address, self.copy) = (address, ring);
         self.destinations = vec![None; count];
@@ -204,10 +175,6 @@ impl Slots for ClientSlots<'_> {
 
     fn order(&self, index: usize) -> Option<Order> {
         self.request(index).0.order()
-    }
-
-    fn peek(&mut self, _: usize, _: u64) -> Option<&[u8]> {
-        None
     }
 
     fn lend(&mut self, index: usize, order: Order) -> Result<Payload, Fault> {
@@ -230,15 +197,22 @@ impl Slots for ClientSlots<'_> {
     }
 
     fn complete(&mut self, index: usize, outcome: Outcome, _: Option<Payload>) {
-        let (mut slot, _) = self.request(index);
+        let mut slot = Slot::default();
         slot.complete(outcome);
-        let (before, after) = (self.copy[index], &mut self.copy[index]);
-        self.layout.encode(&slot, after);
-        // The kernel pins a page for each field, and a slot often ends as it did last time.
         let [tag, status, bytes, done] = self.layout.results();
-        let changed = [tag, status, bytes].into_iter();
-        let changed = changed.filter(|it| before[it.clone()] != after[it.clone()]);
-        (self.unpublished).extend(changed.chain([done]).map(|field| (index, field)));
+        // The kernel pins a page for each field, and a slot often ends as it did last time.
+        for (field, value, is_forced) in [
+            (tag, slot.tag.as_bytes(), false),
+            (status, slot.status.as_bytes(), false),
+            (bytes, slot.bytes.as_bytes(), false),
+            (done, slot.done.as_bytes(), true),
+        ] {
+            let place = &mut self.copy[index][field.clone()];
+            if is_forced || place != value {
+                place.copy_from_slice(value);
+                self.unpublished.push((index, field));
+            }
+        }
         if matches!(outcome.status, Status::Ok | Status::Truncated) {
             let (count, peer) = match self.destinations[index] {
                 None => (&mut self.traffic.received, outcome.envelope.peer),
@@ -246,7 +220,7 @@ impl Slots for ClientSlots<'_> {
             };
             *count += 1;
             self.traffic.bytes += outcome.bytes;
-            self.peers.insert(peer);
+            self.traffic.peers.insert(peer);
         }
     }
 

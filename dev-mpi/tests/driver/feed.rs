@@ -155,9 +155,9 @@ fn the_feed_sends_what_its_plan_says() {
             );
             assert!(done.payload.bytes().unwrap() == documented(pattern, number, size));
         }
-        fence(&mut all);
         feed.step(&mut all[0]);
-        assert_eq!(feed.sent(), 12);
+        fence(&mut all);
+        assert_eq!(all[1].probe(Envelope::new(0, 0)), None);
     }
 }
 
@@ -182,7 +182,7 @@ fn the_feed_swallows_any_length_tag_and_communicator() {
     }));
     until(&mut all, |all| {
         feed.step(&mut all[0]);
-        feed.swallowed() == 40
+        sends.iter().all(|sent| all[1].is_done(sent))
     });
     for sent in sends {
         assert_eq!(finish(&mut all, 1, sent).outcome.status, Status::Ok);

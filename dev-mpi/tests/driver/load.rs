@@ -20,16 +20,8 @@ impl Slots for Boundless {
         ((address, count) == (64, 1)).then_some(()).ok_or(Fault)
     }
 
-    fn refresh(&mut self) -> Result<(), Fault> {
-        Ok(())
-    }
-
     fn order(&self, _: usize) -> Option<Order> {
         self.slot.order()
-    }
-
-    fn peek(&mut self, _: usize, _: u64) -> Option<&[u8]> {
-        None
     }
 
     fn lend(&mut self, _: usize, _: Order) -> Result<Payload, Fault> {
@@ -39,10 +31,6 @@ impl Slots for Boundless {
     fn complete(&mut self, _: usize, outcome: Outcome, lent: Option<Payload>) {
         self.slot.complete(outcome);
         self.returned = lent;
-    }
-
-    fn publish(&mut self) -> Result<(), Fault> {
-        Ok(())
     }
 }
 

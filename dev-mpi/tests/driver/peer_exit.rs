@@ -4,12 +4,12 @@ use crate::support::*;
 use dev_mpi::{ANY, Command, CommandError, Endpoint, Envelope, Ring, Slot, Status, Step};
 use kernel_sim::open::Options;
 
-/// Lets `meet` connect ranks 0 and 2 and closes rank 2. A wildcard receive of rank 0 must still
+/// Lets `exchange` connect ranks 0 and 2 and closes rank 2. A wildcard receive of rank 0 must still
 /// get rank 1's message.
-fn wildcard_outlives_a_close(options: &Options, meet: impl FnOnce(&mut [Endpoint; 3])) {
+fn wildcard_outlives_a_close(options: &Options, exchange: impl FnOnce(&mut [Endpoint; 3])) {
     let mut all = endpoints_with::<3>(options);
     let wildcard = receive(&mut all[0], Envelope::new(ANY, 9), SHORT);
-    meet(&mut all);
+    exchange(&mut all);
     let [first, second, leaver] = all;
     let mut rest = [first, second];
     let closing = std::thread::spawn(|| drop(leaver));

@@ -50,7 +50,7 @@ fn a_peer_killed_in_mid_stream_leaves_no_good_slot_with_bad_bytes() {
                 kind,
                 ..FeedPlan::default()
             };
-            Feed::new(1, plan).unwrap().run(&mut endpoint);
+            Feed::new(1, plan).unwrap().run(&mut endpoint, || false);
         });
         let _order = send(
             &mut endpoint,

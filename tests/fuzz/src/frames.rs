@@ -95,7 +95,7 @@ impl Liar {
 }
 
 /// A port of rank 0, whose rank 1 is the liar. The listener is for the port's own call.
-fn meet() -> (Port, Liar, TcpListener) {
+fn connect() -> (Port, Liar, TcpListener) {
     let (tcp, mut address) = victim(0);
     let mut liar = Liar::new(TcpStream::connect(address.sockets[0]).unwrap());
     liar.greet(&address, [1, 1], address.caller_key, 0);
@@ -134,7 +134,7 @@ pub fn engine_seeds() -> Vec<Vec<u8>> {
 
 /// Every request ends once the liar has gone.
 pub fn engine(input: &[u8]) -> bool {
-    let (port, mut liar, _listener) = meet();
+    let (port, mut liar, _listener) = connect();
     let (mut endpoint, mut requests) = (Endpoint::new(port), Vec::new());
     endpoint.progress();
     let script = &mut Script(input);
@@ -168,7 +168,10 @@ pub fn engine(input: &[u8]) -> bool {
         }
     }
     drop(liar);
-    endpoint.wait_until(|it| it.counters().lost > 0);
+    while endpoint.counters().lost == 0 {
+        endpoint.progress();
+        std::thread::yield_now();
+    }
     let mut is_any_good = false;
     for (request, len) in requests {
         let outcome = endpoint.wait(request).outcome;
@@ -191,7 +194,7 @@ pub fn pair_seeds() -> Vec<Vec<u8>> {
 pub fn queue_pair(input: &[u8]) -> bool {
     const SIZE: usize = 96 << 10;
     let script = &mut Script(input);
-    let (mut port, mut liar, _listener) = meet();
+    let (mut port, mut liar, _listener) = connect();
     port.poll(&mut crate::handshakes::Tally::default());
     let mut adapter = Software::new(port, 1).unwrap();
     let settings = Settings {

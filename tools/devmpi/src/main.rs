@@ -27,10 +27,13 @@ struct Options {
 enum Command {
     /// Start a job on this machine
     Run(run::Options),
-    #[command(flatten)]
-    Mounted(mounted::Command),
-    #[command(flatten)]
-    Mpi(mpi::Command),
+    /// Mount the device's files in a directory, until a signal comes
+    Serve(mounted::serve::Options),
+    /// Run a program with a private /dev/mpi and /dev/bintime
+    Exec(mounted::exec::Options),
+    /// Compile and link an MPI program, as mpicc does
+    #[command(disable_help_flag = true, disable_version_flag = true)]
+    Cc(mpi::Options),
     #[command(flatten)]
     Measure(perftest::Command),
     #[command(flatten)]
@@ -44,8 +47,9 @@ fn main() -> ExitCode {
     export.finish::<Options>();
     let outcome = match command.unwrap_or_else(|| measure::cli::refuse("name a command")) {
         Command::Run(options) => run::main(&options),
-        Command::Mounted(command) => mounted::main(command),
-        Command::Mpi(command) => mpi::main(command),
+        Command::Serve(options) => mounted::serve::main(&options),
+        Command::Exec(options) => mounted::exec::main(&options),
+        Command::Cc(options) => mpi::main(options),
         Command::Measure(command) => perftest::main(command),
         Command::Cluster(command) => cluster::main(command),
         Command::Results(command) => results::main(command),

@@ -17,38 +17,28 @@ const DIRECTORIES: [&str; 2] = ["mpi", "../lib/devmpi"];
 /// With one of these the compiler does not link.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
-/// The subcommands.
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Compile and link an MPI program, as mpicc does
-    #[command(disable_help_flag = true, disable_version_flag = true)]
-    Cc {
-        /// Print help
-        #[arg(long, action = clap::ArgAction::Help)]
-        help: Option<bool>,
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print help
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: Option<bool>,
 
-        /// Print the directory of the library and its header, and compile nothing
-        #[arg(long, exclusive = true)]
-        folder: bool,
+    /// Print the directory of the library and its header, and compile nothing
+    #[arg(long = "folder", exclusive = true)]
+    only_directory: bool,
 
-        /// For the compiler: $DEVMPI_CC, or cc. With -show the command is printed and not run
-        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
-    },
+    /// For the compiler: $DEVMPI_CC, or cc. With -show the command is printed and not run
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
 }
 
-/// Runs one of them.
-pub fn main(command: Command) -> Outcome {
-    let Command::Cc {
-        folder: only_directory,
-        mut arguments,
-        ..
-    } = command;
+pub fn main(options: Options) -> Outcome {
     let directory = directory()?;
-    if only_directory {
+    if options.only_directory {
         measure::say!("{}", directory.display());
         return Ok(ExitCode::SUCCESS);
     }
+    let mut arguments = options.arguments;
     let show = arguments.extract_if(.., |it| it == "-show").count() > 0;
     // With no file to work on, as for `-v`, a library would make the compiler link.
     let has_input = arguments

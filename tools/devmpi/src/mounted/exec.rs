@@ -5,9 +5,9 @@
 
 use super::{DeviceOptions, allow_many_descriptors, private_dev};
 use crate::Outcome;
-use crate::run::signals::Signals;
+use crate::run::{cannot_run, signals::Signals};
 use dev_mpi::Endpoint;
-use dev_mpi::mounted::{Partner, PartnerFeed, Peers, Server};
+use dev_mpi::mounted::{Peers, Server};
 use kernel_sim::host::{Access, Mount};
 use kernel_sim::job::{self, Job};
 use measure::pairing::{PairingError, find_role};
@@ -16,7 +16,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::getuid;
 use std::error::Error;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ pub fn main(options: &Options) -> Outcome {
         true => None,
         false => Job::from_environment().unwrap_or_else(|problem| cli::refuse(problem)),
     };
-    let (peers, feed) = meet_peers(options, job.as_ref())?;
+    let peers = connect(options, job.as_ref())?;
     let signals = Signals::catch()?;
     let device = &options.device;
     let server = Arc::new(Server::new(peers, device.settings(), device.bintime));
@@ -60,18 +60,13 @@ pub fn main(options: &Options) -> Outcome {
         || {},
     )?;
 
-    let program = match start(options, server.peers(), job.is_some()) {
+    let program = match start(options, &server.peers, job.is_some()) {
         Ok(program) => program,
-        Err(error) => {
-            output::complain(format!("cannot run {:?}: {error}", options.command[0]));
-            let is_missing = error.kind() == ErrorKind::NotFound;
-            return Ok(ExitCode::from(if is_missing { 127 } else { 126 }));
-        }
+        Err(error) => return Ok(cannot_run(&options.command[0], error)),
     };
     allow_many_descriptors()?;
     let status = signals.relay_to(program)?;
-    let failures = server.failures(getuid().as_raw());
-    match (failures.count, failures.first) {
+    match server.failures(getuid().as_raw()) {
         (_, None) => {}
         (1, Some(why)) => output::complain(format!("1 command failed: {why}")),
         (count, Some(why)) => output::complain(format!("{count} commands failed, first: {why}")),
@@ -79,46 +74,35 @@ pub fn main(options: &Options) -> Outcome {
     if let Some(job) = job.filter(|_| status == 0) {
         // From here on we wait for other ranks, and a signal ends us.
         SigSet::empty().thread_set_mask()?;
-        server.peers().leave();
-        feed.into_iter().for_each(PartnerFeed::finish);
+        server.peers.leave();
         job.finalize()?;
     }
     Ok(ExitCode::from(status))
 }
 
-fn meet_peers(
-    options: &Options,
-    job: Option<&Job>,
-) -> Result<(Peers, Option<PartnerFeed>), Box<dyn Error>> {
+fn connect(options: &Options, job: Option<&Job>) -> Result<Peers, Box<dyn Error>> {
     let network = options.device.network();
     match (job, options.feed) {
-        (None, false) => Ok((Peers::feeds(network)?, None)),
+        (None, false) => Ok(Peers::feeds(network)?),
         (None, true) => {
             cli::refuse("--feed needs a job: start it with srun, mpiexec or devmpi run")
         }
         (Some(_), false) if options.device.size.is_some() => {
             cli::refuse("--size is the feed's, and a job has one only with --feed or --local")
         }
-        (Some(job), false) => Ok((
-            Peers::job(Endpoint::new(transports::join(job, &network)?)),
-            None,
-        )),
+        (Some(job), false) => Ok(Peers::job(Endpoint::new(transports::join(job, &network)?))),
         (Some(job), true) => {
             let plan = options.device.settings().feed;
             let role = match find_role(job, 0, &format!("{plan:?}")) {
                 Err(odd @ PairingError::Odd(_)) => cli::refuse(odd),
                 role => role?,
             };
-            let partner = Partner {
-                rank: role.partner,
-                is_on_node: role.partner_is_on_node,
-            };
-            let ports = transports::join_crosswise(job, partner.rank, &network)?;
+            let ports = transports::join_crosswise(job, role.partner, &network)?;
             // The feed's thread must not take the signals that we are about to catch.
             let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-            let (peers, feed) = Peers::partner(partner, ports, plan)?;
+            let peers = Peers::partner(role.partner, role.partner_is_on_node, ports, plan)?;
             usual.thread_set_mask()?;
-            Ok((peers, Some(feed)))
+            Ok(peers)
         }
     }
 }
@@ -128,8 +112,8 @@ fn start(options: &Options, peers: &Peers, in_job: bool) -> io::Result<Child> {
     command
         .args(&options.command[1..])
         .env("DEVMPI_DEVICE", "/dev/mpi")
-        .env("DEVMPI_RANK", peers.rank().to_string())
-        .env("DEVMPI_SIZE", peers.size().to_string())
+        .env("DEVMPI_RANK", peers.rank.to_string())
+        .env("DEVMPI_SIZE", peers.size.to_string())
         .envs(options.device.network.variables())
         .envs(job::task_among_several().map(|task| (job::TASK_VARIABLE, task.to_string())));
     for name in LAUNCHER_VARIABLES.into_iter().filter(|_| in_job) {

@@ -1,34 +1,16 @@
 //! `serve` and `exec`: the device as a file.
 
-mod exec;
+pub mod exec;
 mod links;
 mod private_dev;
-mod serve;
+pub mod serve;
 
-use crate::Outcome;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use dev_mpi::mounted::{MAX_FEED_BYTES, Settings};
 use kernel_sim::host::ByteOrder;
 use measure::cli;
 use measure::network::Network;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-/// The subcommands.
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Mount the device's files in a directory, until a signal comes
-    Serve(serve::Options),
-    /// Run a program with a private /dev/mpi and /dev/bintime
-    Exec(exec::Options),
-}
-
-/// Runs one of them.
-pub fn main(command: Command) -> Outcome {
-    match command {
-        Command::Serve(options) => serve::main(&options),
-        Command::Exec(options) => exec::main(&options),
-    }
-}
 
 /// What both say about the device.
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
 //! `devmpi serve`: mounts the device for any program of this user's, or of anyone's.
 
-use super::links::Links;
-use super::{DeviceOptions, allow_many_descriptors};
+use super::{DeviceOptions, allow_many_descriptors, links};
 use crate::Outcome;
 use dev_mpi::mounted::{Peers, Quota, Server};
 use kernel_sim::host::{Access, Mount, yama_obstacle};
@@ -56,7 +55,7 @@ pub fn main(options: &Options) -> Outcome {
     };
     let unmounted = || kill(Pid::this(), SIGTERM).expect("a process may signal itself");
     let mount = Mount::new(Arc::new(server), &options.directory, access, unmounted)?;
-    let _links = (options.dev.then(|| Links::publish(mount.directory()))).transpose()?;
+    let _links = (options.dev.then(|| links::publish(mount.directory()))).transpose()?;
     yama_obstacle().into_iter().for_each(output::complain);
     say!("serving {}", mount.directory().display());
     endings.wait()?;

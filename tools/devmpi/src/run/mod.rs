@@ -7,10 +7,10 @@ mod family;
 pub mod signals;
 mod supervisor;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
-use std::{env, process};
+use std::{env, io, process};
 
 use nix::unistd::Pid;
 
@@ -79,7 +79,14 @@ fn relay(signals: &Signals) -> Outcome {
     Ok(ExitCode::from(signals.relay_to(supervisor)?))
 }
 
-/// The status as a shell gives it: 128 plus the signal for a killed process.
+/// Says why `program` did not start, and gives a shell's exit status for that.
+pub fn cannot_run(program: &OsStr, error: io::Error) -> ExitCode {
+    measure::output::complain(format_args!("cannot run {program:?}: {error}"));
+    let is_missing = error.kind() == io::ErrorKind::NotFound;
+    ExitCode::from(if is_missing { 127 } else { 126 })
+}
+
+/// The exit status as a shell gives it: 128 plus the signal for a killed process.
 fn shell_status(status: ExitStatus) -> u8 {
     let killed = status.signal().map(|signal| 128 + signal);
     status.code().or(killed).unwrap_or(1) as u8

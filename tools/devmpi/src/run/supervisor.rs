@@ -1,7 +1,7 @@
 //! Starts the ranks, serves them, and decides when the job is over and with what status.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
@@ -18,7 +18,7 @@ use nix::unistd::{Pid, getppid};
 
 use super::family::Family;
 use super::signals::Signals;
-use super::{Bind, Options, shell_status};
+use super::{Bind, Options, cannot_run, shell_status};
 use crate::Outcome;
 
 /// How long the other ranks get to report a loss themselves, before `SIGTERM`.
@@ -40,12 +40,7 @@ pub fn run(options: &Options, parent: Pid, signals: Signals) -> Outcome {
     let mut family = Family::default();
     let sockets = match start_ranks(options, &mut family) {
         Ok(sockets) => sockets,
-        Err(error) => {
-            output::complain(format_args!("cannot run {:?}: {error}", options.command[0]));
-            // A shell's statuses for a missing program and for one that will not start.
-            let missing = error.kind() == ErrorKind::NotFound;
-            return Ok(ExitCode::from(if missing { 127 } else { 126 }));
-        }
+        Err(error) => return Ok(cannot_run(&options.command[0], error)),
     };
     let (from_signals, news) = mpsc::channel();
     let from_server = from_signals.clone();

@@ -1,0 +1,50 @@
+//! Waiting on an endpoint, for the hosts that run in real time. They give the engine its clock.
+
+use crate::{Completion, Endpoint, Request};
+use kernel_sim::clock;
+use kernel_sim::wait::{Idle, Wake};
+use std::time::Duration;
+
+impl Endpoint {
+    /// Lets some time pass after a [`progress`](Self::progress) that found nothing to do.
+    #[inline(always)]
+    pub fn pause(&mut self, idle: &mut Idle, mut wake: Wake) {
+        if idle.is_long() && self.take_must_not_sleep() {
+            return;
+        }
+        if let Some(soon) = self.keep_waiting() {
+            wake.after = Some(wake.after.map_or(soon, |after| after.min(soon)));
+        }
+        idle.pause(self.port(), wake);
+    }
+
+    /// Says that the caller has polled in vain. What it waits for may depend on a sender that this
+    /// rank holds back, so those are let go. Returns how soon to call again, if there are any.
+    #[inline(always)]
+    pub fn keep_waiting(&mut self) -> Option<Duration> {
+        (self.holds_senders()).then(|| self.release_senders(Duration::from_nanos(clock::now())))
+    }
+
+    /// Waits for `request` to end, and finishes it. If [nothing else](Self::is_stuck) could end
+    /// it, it is [settled](Self::settle).
+    #[inline(always)]
+    pub fn wait(&mut self, request: Request) -> Completion {
+        match self.is_done(&request) {
+            true => self.flush(),
+            false => self.block_on(&request),
+        }
+        self.take(request)
+    }
+
+    #[inline(never)]
+    fn block_on(&mut self, request: &Request) {
+        let mut idle = Idle::default();
+        while !self.is_done(request) {
+            if self.progress() {
+                idle = Idle::default();
+            } else if !(self.is_done(request) || idle.is_long() && self.settle(request)) {
+                self.pause(&mut idle, Wake::default());
+            }
+        }
+    }
+}
