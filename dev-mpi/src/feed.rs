@@ -15,32 +15,22 @@ pub const SINKS: usize = 4;
 /// Messages sent in one step, so that a step ends even if nothing holds the feed back.
 const BURST: usize = 256;
 
-/// What a feed sends.
-#[derive(Clone, Copy, Debug)]
+/// What a feed sends. By default that is messages of 1 MiB from device memory, without end.
+#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
 pub struct FeedPlan {
     /// The length of each message.
+    #[default(1 << 20)]
     pub size: usize,
     /// The memory that they are sent from.
+    #[default(Kind::Device)]
     pub kind: Kind,
     /// Their contents. The feed keeps a buffer for each body and rewrites only the stamps.
     pub pattern: Pattern,
     /// The number of buffers if every message has a body of its own.
+    #[default(SINKS)]
     pub fresh_buffers: usize,
     /// How many messages to send, if not without end.
     pub count: Option<u64>,
-}
-
-impl Default for FeedPlan {
-    /// Messages of 1 MiB in the default pattern from device memory, without end.
-    fn default() -> Self {
-        Self {
-            size: 1 << 20,
-            kind: Kind::Device,
-            pattern: Pattern::default(),
-            fresh_buffers: SINKS,
-            count: None,
-        }
-    }
 }
 
 impl FeedPlan {

@@ -17,20 +17,14 @@ const BLOCK: usize = 4096;
 /// cache lines, where a store would first fetch each from the core that last read it.
 const WRITE_WORDS: usize = 4096;
 
-/// The contents of a series of messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The contents of a series of messages. The default, seed 0 and five bodies, is the feed's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Pattern {
     /// Makes one series differ from another.
     pub seed: u64,
     /// How many different bodies take turns. With 0 every message has its own.
+    #[default(5)]
     pub bodies: u64,
-}
-
-impl Default for Pattern {
-    /// What the feed sends unless told otherwise: seed 0 and five bodies.
-    fn default() -> Self {
-        Self { seed: 0, bodies: 5 }
-    }
 }
 
 /// The first wrong byte of a message.

@@ -93,7 +93,7 @@ impl Inbox {
 
     #[inline]
     pub fn peer(&mut self, rank: Rank) -> &mut Peer {
-        self.peers.get_or_insert_with(rank, Peer::new)
+        self.peers.get_or_insert_with(rank, Peer::default)
     }
 
     pub fn is_lost(&self, rank: Rank) -> bool {

@@ -19,6 +19,7 @@ pub struct Spot(usize);
 ///
 /// Traffic that comes in order touches only the front. Entries that searches keep passing over go,
 /// once, into an index, so a search never grows with the queue.
+#[derive(smart_default::SmartDefault)]
 pub struct Queue<T, const OF_RECEIVES: bool> {
     /// By age. Removing an entry leaves a hole.
     entries: Vec<(Envelope, Option<T>)>,
@@ -74,18 +75,6 @@ fn widen(message: Envelope, shape: usize) -> Envelope {
         tag: if shape & 1 == 0 { message.tag } else { ANY },
         peer: if shape & 2 == 0 { message.peer } else { ANY },
         comm: message.comm,
-    }
-}
-
-impl<T, const OF_RECEIVES: bool> Default for Queue<T, OF_RECEIVES> {
-    fn default() -> Self {
-        Self {
-            entries: Vec::new(),
-            front: 0,
-            live: 0,
-            indexed: 0,
-            index: Default::default(),
-        }
     }
 }
 

@@ -76,9 +76,10 @@ pub fn cost(len: usize) -> u32 {
 }
 
 /// What this endpoint keeps about another.
-#[derive(Default)]
+#[derive(smart_default::SmartDefault)]
 pub struct Peer {
     /// What we may still send with its bytes.
+    #[default(FULL_CREDIT)]
     pub credit: u32,
     /// What we have received and not yet given back.
     pub owed: u32,
@@ -102,13 +103,6 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new() -> Self {
-        Self {
-            credit: FULL_CREDIT,
-            ..Self::default()
-        }
-    }
-
     #[inline]
     pub fn takes_eagerly(&self, len: u64) -> bool {
         len < self.offer_from as u64 && cost(len as usize) <= self.credit

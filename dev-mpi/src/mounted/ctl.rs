@@ -11,22 +11,13 @@ const MAX_BODIES: u64 = 1 << 21;
 const MAX_WINDOW_BYTES: u64 = 64 << 30;
 
 /// What a user's later opens get.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
 pub struct Settings {
     /// What their feed sends.
     pub feed: FeedPlan,
     /// How many bytes they can map.
+    #[default(256 << 20)]
     pub window: usize,
-}
-
-impl Default for Settings {
-    /// The default feed, and a window of 256 MiB.
-    fn default() -> Self {
-        Self {
-            feed: FeedPlan::default(),
-            window: 256 << 20,
-        }
-    }
 }
 
 /// A decimal number, perhaps followed by `K`, `M` or `G`.
