@@ -186,7 +186,7 @@ static void truncation_fills_the_buffer_and_consumes_the_message(void)
     CHECK(ended(&ring[2], DEVMPI_TRUNCATED, 100) && holds_feed(&ring[3], 1));
 }
 
-static void early_messages_match_by_tag_and_communicator_in_order(void)
+static void unexpected_messages_match_by_tag_and_communicator_in_order(void)
 {
     char landed[] = "....";
     for (int i = 0; i < 4; i++) {
@@ -324,7 +324,7 @@ int main(int argc, char **argv)
         CLAUSE(a_rank_outside_the_job_is_a_bad_rank),
         CLAUSE(what_could_never_match_fails_instead_of_hanging),
         CLAUSE(truncation_fills_the_buffer_and_consumes_the_message),
-        CLAUSE(early_messages_match_by_tag_and_communicator_in_order),
+        CLAUSE(unexpected_messages_match_by_tag_and_communicator_in_order),
         CLAUSE(the_communicator_is_never_a_wildcard),
         CLAUSE(slots_match_in_the_order_started_and_are_read_once),
         CLAUSE(a_long_message_reaches_oneself_and_the_feed_swallows_one),

@@ -40,7 +40,7 @@ for record in run old new; do
 done
 devmpi sweep --torus 2x2 --json=files/sweep.json >/dev/null
 
-# shell LINE: runs it in the page's folder, with the variables that the page's earlier lines set.
+# shell LINE: runs it in the page's directory, with the variables that the page's earlier lines set.
 shell() {
     # shellcheck disable=SC2016
     timeout --kill-after 5 $time_limit env --chdir page bash -euo pipefail -c '

@@ -4,7 +4,7 @@
 need_packages gcc libc6-dev gcc-i686-linux-gnu libc6-dev-i386-cross git pkgconf man-db zsh fish util-linux
 ((EUID == 0)) || fail "this test needs root"
 
-# Cargo takes a packaged version never to change, so an earlier run's folders would hide today's code.
+# Cargo takes a packaged version never to change, so an earlier run's directories would hide today's code.
 mkdir cargo source
 cp "${CARGO_HOME:-$HOME/.cargo}"/config* cargo 2>/dev/null || true
 export CARGO_HOME=$scratch/cargo CARGO_TARGET_DIR=$scratch/target

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# What the system tests share. A test is an executable NAME.sh in this folder that begins:
+# What the system tests share. A test is an executable NAME.sh in this directory that begins:
 #
 #     . "$(dirname "$0")/lib.sh"
 #     need_packages mpich
 #     build
 #     isolate
 #
-# It runs in the empty folder $scratch, and its first failed command ends it. A test that sets
+# It runs in the empty directory $scratch, and its first failed command ends it. A test that sets
 # profile=release before its first line runs optimised programs, as users do.
 set -euo pipefail
 

@@ -29,7 +29,7 @@ on_every_launcher() {
     done
 }
 
-# With an argument we are in the guest, and it is the folder of the programs.
+# With an argument we are in the guest, and it is the directory of the programs.
 if (($#)); then
     isolate
     # The guest has no control groups for slurmd to detect, and this kind needs no systemd.

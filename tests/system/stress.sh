@@ -15,22 +15,22 @@ messages() {
 # One client of `devmpi serve`. A server that outlives it must be back where it began, and serve
 # the next. One that is killed leaves a dead mount, which the next server must clear.
 served() {
-    local folder=$1 server idle
+    local directory=$1 server idle
     shift
     has_gone() { ! kill -0 "$server" 2>/dev/null; }
-    is_serving() { [[ -e $folder/mpi ]] || has_gone; }
+    is_serving() { [[ -e $directory/mpi ]] || has_gone; }
     holdings() { ls "/proc/$server/"{fd,task} 2>/dev/null | wc -l; }
     is_idle() { (($(holdings) <= idle)) || has_gone; }
-    probe() { testring --device "$folder/mpi" --check --size 1K 1 1 >/dev/null; }
+    probe() { testring --device "$directory/mpi" --check --size 1K 1 1 >/dev/null; }
     # If one of these waits never ends, the run hangs.
     start() {
-        devmpi serve "$folder" &
+        devmpi serve "$directory" &
         server=$!
         until is_serving; do sleep 0.002; done
         idle=$(holdings)
     }
     start
-    testring --device "$folder/mpi" "$@"
+    testring --device "$directory/mpi" "$@"
     until is_idle; do sleep 0.002; done
     # The kill may hit one of these two. If both fail, it must have hit the server.
     probe || probe || until has_gone; do sleep 0.002; done

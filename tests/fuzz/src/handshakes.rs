@@ -1,4 +1,5 @@
-//! The first bytes from a stranger or a peer, on each transport. No fuzzed address is dialled.
+//! The first bytes from a stranger or a peer, on each transport. Nothing connects to a fuzzed
+//! address.
 
 use crate::frames::{Liar, victim};
 use crate::script::Script;
@@ -49,7 +50,7 @@ impl Completions for Tally {
     }
 }
 
-/// The liar calls; the victim dials; both do.
+/// The liar connects; the victim connects; both do.
 pub fn tcp_seeds() -> Vec<Vec<u8>> {
     texts(&[
         "\0cg\0\x01\x01\x01\0m\0\0\0\0\x03ppp",
@@ -68,16 +69,16 @@ pub fn tcp(input: &[u8]) -> bool {
     let mut ours = Address::parse(&tcp.address()).unwrap();
     ours.sockets = vec![listener.local_addr().unwrap()];
     let (mut liars, mut tally) = (Vec::new(), Tally::default());
-    let (mut has_key, mut has_dialled) = (false, false);
+    let (mut has_key, mut has_connected) = (false, false);
     while let Some(step) = script.step(b"cDasppgghmx") {
         match step {
             b'c' => liars.push(Liar::new(TcpStream::connect(address.sockets[0]).unwrap())),
             b'a' => liars.extend(listener.accept().map(|it| Liar::new(it.0))),
-            b'D' if !has_dialled => {
-                has_dialled = true;
+            b'D' if !has_connected => {
+                has_connected = true;
                 tcp.connect(1 - rank, &ours.to_string());
             }
-            b's' if has_dialled => drop(tcp.send(1 - rank, [0; 3], b"hello")),
+            b's' if has_connected => drop(tcp.send(1 - rank, [0; 3], b"hello")),
             _ if b"Dsp".contains(&step) || liars.is_empty() => drop(tcp.poll(true, &mut tally)),
             b'h' => drop(liars.remove(script.below(liars.len()))),
             b'g' => {

@@ -8,9 +8,9 @@ mod device;
 mod files;
 mod frames;
 mod handshakes;
-mod meeting;
 mod pmi;
 mod script;
+mod session;
 
 use std::backtrace::Backtrace;
 use std::sync::OnceLock;
@@ -41,7 +41,7 @@ const TARGETS: &[Target] = &[
         handshakes::address_seeds,
     ),
     target("verbs-control", handshakes::verbs, handshakes::verbs_seeds),
-    target("meeting", meeting::serve, meeting::record),
+    target("session", session::serve, session::record),
     target("pmi-client", pmi::client, pmi::client_seeds),
     target("pmi-server", pmi::server, pmi::server_seeds),
     target("results", files::results, files::result_seeds),

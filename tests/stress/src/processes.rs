@@ -32,8 +32,8 @@ fn read(path: impl AsRef<std::path::Path>) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
-fn entries(folder: impl AsRef<std::path::Path>) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten();
+fn entries(directory: impl AsRef<std::path::Path>) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
     entries.flatten().map(|entry| entry.path())
 }
 
@@ -49,9 +49,9 @@ pub fn descendants(parent: Pid) -> Vec<Pid> {
     found
 }
 
-/// Whether it runs a program from this one's folder, and has not begun to exit.
+/// Whether it runs a program from this one's directory, and has not begun to exit.
 pub fn is_ours_and_alive(process: Pid) -> bool {
-    let folder = |of: &str| {
+    let directory = |of: &str| {
         Some(
             fs::read_link(format!("/proc/{of}/exe"))
                 .ok()?
@@ -62,7 +62,8 @@ pub fn is_ours_and_alive(process: Pid) -> bool {
     let stat = read(format!("/proc/{process}/stat"));
     let flags = stat.rsplit(") ").next().and_then(|it| it.split(' ').nth(6));
     let flags = flags.and_then(|it| it.parse::<u64>().ok());
-    folder(&process.to_string()) == folder("self") && flags.is_some_and(|it| it & PF_EXITING == 0)
+    directory(&process.to_string()) == directory("self")
+        && flags.is_some_and(|it| it & PF_EXITING == 0)
 }
 
 pub fn command_line(process: Pid) -> String {
@@ -86,13 +87,13 @@ pub fn leavings() -> BTreeSet<String> {
         let rows = rows.lines().filter(|row| !is_closed(row));
         found.extend(rows.map(|row| format!("{table}: {row}")));
     }
-    for folder in [
+    for directory in [
         ".".into(),
         "/dev".into(),
         "/dev/shm".into(),
         env::temp_dir(),
     ] {
-        found.extend(entries(folder).map(|path| path.display().to_string()));
+        found.extend(entries(directory).map(|path| path.display().to_string()));
     }
     found
 }

@@ -9,13 +9,15 @@ fn evaluate(expressions: impl Iterator<Item = String>) -> Vec<u64> {
     let print = |it| format!("printf(\"%llu\\n\", (unsigned long long)({it}));\n");
     let body: String = expressions.map(print).collect();
     let source = format!("#include <devmpi.h>\n#include <stdio.h>\nint main(void) {{\n{body}}}\n");
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("main.c"), source).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("main.c"), source).unwrap();
     let include = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../../dev-mpi/include");
     let mut compiler = Command::new("cc");
-    compiler.args([include, "main.c"]).current_dir(&folder);
+    compiler.args([include, "main.c"]).current_dir(&directory);
     assert!(compiler.status().unwrap().success());
-    let output = Command::new(folder.path().join("a.out")).output().unwrap();
+    let output = Command::new(directory.path().join("a.out"))
+        .output()
+        .unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     text.lines().map(|line| line.parse().unwrap()).collect()
 }

@@ -109,5 +109,5 @@ fn it_runs_as_two_ranks_and_as_server_and_client() {
     let [client, server] =
         pair("netpipe", "netpipe -quick -end 2 -transport tcp").map(Ended::passed);
     assert_eq!(points(&client), points(&server));
-    assert!(!server.folder.path().join("Netpipe.out").exists());
+    assert!(!server.directory.path().join("Netpipe.out").exists());
 }

@@ -314,13 +314,13 @@ fn an_endless_run_reports_until_its_reader_leaves() {
 
 #[test]
 fn links_answer_to_the_originals_names() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     for (name, options, words) in [
         ("ib_read_lat", "--local -n 5", "RDMA_Read Latency Test"),
         ("dtest", "--local -W -B 5", "PASSED"),
         ("netpipe", "-local -quick -end 1", "Now starting main loop"),
     ] {
-        let link = folder.path().join(name);
+        let link = directory.path().join(name);
         std::os::unix::fs::symlink(DEVMPI, &link).unwrap();
         start_as(link, options).finish().passed().printed(words);
     }

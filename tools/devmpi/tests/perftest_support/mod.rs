@@ -1,4 +1,4 @@
-//! Runs the measuring tools as real processes, each in a folder of its own.
+//! Runs the measuring tools as real processes, each in a directory of its own.
 #![allow(dead_code, reason = "each test file uses a part")]
 
 use measure::record::Record;
@@ -12,19 +12,19 @@ pub const DEVMPI: &str = env!("CARGO_BIN_EXE_devmpi");
 /// A process, which ends with the test at the latest.
 pub struct Running {
     pub child: Option<Child>,
-    folder: Option<TempDir>,
+    directory: Option<TempDir>,
 }
 
 pub struct Ended {
     pub status: i32,
     pub output: String,
     pub errors: String,
-    pub folder: TempDir,
+    pub directory: TempDir,
 }
 
 /// Starts `program` with the words of `line`, of which those like `DEVMPI_X=y` are variables.
 pub fn start_as(program: impl AsRef<Path>, line: &str) -> Running {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let mut command = Command::new(program.as_ref());
     for word in line.split_whitespace() {
         match word.split_once('=').filter(|_| word.starts_with("DEVMPI_")) {
@@ -32,14 +32,14 @@ pub fn start_as(program: impl AsRef<Path>, line: &str) -> Running {
             None => command.arg(if word == "DEVMPI" { DEVMPI } else { word }),
         };
     }
-    command.current_dir(&folder).stdin(Stdio::null());
+    command.current_dir(&directory).stdin(Stdio::null());
     let child = command
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn();
     Running {
         child: Some(child.unwrap()),
-        folder: Some(folder),
+        directory: Some(directory),
     }
 }
 
@@ -82,7 +82,7 @@ impl Running {
             status: ended.status.code().unwrap_or(-1),
             output: String::from_utf8(ended.stdout).unwrap(),
             errors: String::from_utf8(ended.stderr).unwrap(),
-            folder: self.folder.take().unwrap(),
+            directory: self.directory.take().unwrap(),
         }
     }
 }
@@ -130,7 +130,7 @@ impl Ended {
     }
 
     pub fn file(&self, name: &str) -> String {
-        std::fs::read_to_string(self.folder.path().join(name)).unwrap()
+        std::fs::read_to_string(self.directory.path().join(name)).unwrap()
     }
 
     pub fn record(&self, name: &str) -> Record {
