@@ -214,14 +214,14 @@ impl Port {
     /// Polls every transport. Returns whether anything happened.
     #[inline]
     pub fn poll(&mut self, completions: &mut dyn Completions) -> bool {
-        let may_skip = self.waiter.take_spin() && self.polls_until_look > 0;
+        let may_skip = std::mem::take(&mut self.waiter.spun) && self.polls_until_look > 0;
         let tend = !may_skip && self.look_up(completions);
         self.polls_until_look -= 1;
         let mut busy = false;
         for transport in &mut self.transports {
             busy |= transport.poll(tend, completions);
         }
-        self.waiter.note_poll(busy);
+        self.waiter.found_work |= busy;
         busy
     }
 

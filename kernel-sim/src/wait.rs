@@ -39,9 +39,10 @@ pub trait Sleeper {
 pub struct Waiter {
     oversubscribed: bool,
     never_spins: bool,
-    spun: bool,
+    /// Whether the next poll follows the last at once.
+    pub(crate) spun: bool,
     /// Whether a poll has found work since the last arming, and so may have used up its wake-up.
-    found_work: bool,
+    pub(crate) found_work: bool,
     yields: u32,
     switches: i64,
 }
@@ -62,16 +63,6 @@ impl Waiter {
     #[inline]
     pub fn spin(&mut self) {
         self.spun = true;
-    }
-
-    #[inline]
-    pub(crate) fn take_spin(&mut self) -> bool {
-        std::mem::take(&mut self.spun)
-    }
-
-    #[inline]
-    pub(crate) fn note_poll(&mut self, found_work: bool) {
-        self.found_work |= found_work;
     }
 
     /// Yields, and now and then looks at how many yields found another thread to run.

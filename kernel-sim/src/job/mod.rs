@@ -43,15 +43,23 @@ pub use startup::{JobError, Key, Startup};
 /// Clones share the connection, which carries one request at a time: while one thread waits in
 /// [`fence`](Job::fence), only [`abort`](Job::abort) goes ahead in another.
 #[derive(Clone, Debug)]
-pub struct Job(Arc<dyn Startup>);
+pub struct Job {
+    startup: Arc<dyn Startup>,
+    rank: Rank,
+    size: u32,
+}
 
 impl Job {
-    /// A job whose launcher is reached through `startup`.
-    pub fn new(startup: impl Startup + 'static) -> Result<Job, JobError> {
-        match (startup.rank(), startup.size()) {
-            (rank, size) if rank >= size => Err(JobError::Rank { rank, size }),
-            _ => Ok(Job(Arc::new(startup))),
-        }
+    /// Rank `rank` of a job of `size`, whose launcher is reached through `startup`.
+    pub fn new(startup: Arc<dyn Startup>, rank: Rank, size: u32) -> Result<Job, JobError> {
+        let job = Job {
+            startup,
+            rank,
+            size,
+        };
+        (rank < size)
+            .then_some(job)
+            .ok_or(JobError::Rank { rank, size })
     }
 
     /// Joins the job that this process was started in, or gives `None` outside a launcher.
@@ -66,9 +74,12 @@ impl Job {
                 None => return Ok(None),
                 Some(Launcher::Descriptor { fd, rank, size }) => {
                     let connection = Connection::new(process::adopt_socket(fd)?)?;
-                    Job::new(Client::join(connection, rank, size, environment::turn())?)?
+                    Job::new(Client::join(connection, environment::turn())?, rank, size)?
                 }
-                Some(Launcher::Port { address, id }) => Job::new(Client::connect(&address, id)?)?,
+                Some(Launcher::Port { address, id }) => {
+                    let (connection, rank, size) = Connection::connect(&address, id)?;
+                    Job::new(Client::join(connection, None)?, rank, size)?
+                }
             });
         }
         Ok(joined.clone())
@@ -76,17 +87,17 @@ impl Job {
 
     /// Joins a job as `rank` of `size`, through a socket whose other end is being [served](serve).
     pub fn over(socket: UnixStream, rank: Rank, size: u32) -> Result<Job, JobError> {
-        Job::new(Client::join(Connection::new(socket)?, rank, size, None)?)
+        Job::new(Client::join(Connection::new(socket)?, None)?, rank, size)
     }
 
     /// This process's rank.
     pub fn rank(&self) -> Rank {
-        self.0.rank()
+        self.rank
     }
 
     /// How many ranks the job has.
     pub fn size(&self) -> u32 {
-        self.0.size()
+        self.size
     }
 
     /// Stores this rank's value for `name`, which every rank can [read](Self::get_from) after the
@@ -96,30 +107,30 @@ impl Job {
     /// letters, digits and `-_.:/` suit all of them.
     pub fn publish(&self, name: &str, value: &[u8]) -> Result<(), JobError> {
         let owner = Some(self.rank());
-        self.0.put(Key { owner, name }, value)
+        self.startup.put(Key { owner, name }, value)
     }
 
     /// What `owner` published before the last fence. It does not wait for a missing value.
     pub fn get_from(&self, owner: Rank, name: &str) -> Result<Vec<u8>, JobError> {
         let owner = Some(owner);
-        self.0.get(Key { owner, name })
+        self.startup.get(Key { owner, name })
     }
 
     /// As [`publish`](Self::publish), for a name of up to 56 characters that only one rank of the
     /// job uses. Its readers need not know which, but a launcher may have to search for it.
     pub fn put(&self, name: &str, value: &[u8]) -> Result<(), JobError> {
-        self.0.put(Key { owner: None, name }, value)
+        self.startup.put(Key { owner: None, name }, value)
     }
 
     /// What some rank [put](Self::put) before the last fence. It does not wait for a missing value.
     pub fn get(&self, name: &str) -> Result<Vec<u8>, JobError> {
-        self.0.get(Key { owner: None, name })
+        self.startup.get(Key { owner: None, name })
     }
 
     /// Waits until every rank has called it. If one has left the job, either this fails or the
     /// launcher ends the process.
     pub fn fence(&self) -> Result<(), JobError> {
-        self.0.fence()
+        self.startup.fence()
     }
 
     /// Publishes this rank's `value` as JSON, if it has one, waits in a fence, and reads the values
@@ -150,18 +161,18 @@ impl Job {
     /// The launcher's number for each rank's host, if it tells. It needs no fence. A host may hold
     /// several [nodes](node_id), of which the launcher knows nothing.
     pub fn node_map(&self) -> Result<Option<Vec<u32>>, JobError> {
-        self.0.node_map()
+        self.startup.node_map(self.size)
     }
 
     /// Leaves the job and closes the connection for every clone. Call it once before a successful
     /// exit: `mpiexec` takes an exit without it for a crash.
     pub fn finalize(&self) -> Result<(), JobError> {
-        self.0.finalize()
+        self.startup.finalize()
     }
 
     /// Asks the launcher to end every rank with `status`. The caller should then exit with it.
     pub fn abort(&self, status: i32) {
-        self.0.abort(status);
+        self.startup.abort(status);
     }
 }
 

@@ -5,12 +5,6 @@ use std::{fmt, io};
 
 /// A start-up protocol, such as PMI-1 or PMIx. [`Job`](super::Job) has the rules for each call.
 pub trait Startup: fmt::Debug + Send + Sync {
-    /// This process's rank.
-    fn rank(&self) -> Rank;
-
-    /// How many ranks the job has.
-    fn size(&self) -> u32;
-
     /// Stores a value. A key's owner, if it has one, is this rank.
     fn put(&self, key: Key, value: &[u8]) -> Result<(), JobError>;
 
@@ -20,8 +14,8 @@ pub trait Startup: fmt::Debug + Send + Sync {
     /// Reads a value. It does not wait for a missing one.
     fn get(&self, key: Key) -> Result<Vec<u8>, JobError>;
 
-    /// The launcher's number for each rank's host, if it tells.
-    fn node_map(&self) -> Result<Option<Vec<u32>>, JobError>;
+    /// The launcher's number for the host of each of `size` ranks, if it tells.
+    fn node_map(&self, size: u32) -> Result<Option<Vec<u32>>, JobError>;
 
     /// Leaves the job.
     fn finalize(&self) -> Result<(), JobError>;

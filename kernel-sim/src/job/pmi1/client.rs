@@ -4,7 +4,7 @@ use std::io::BufReader;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::wire::{self, Line};
 use crate::Rank;
@@ -22,8 +22,6 @@ const MIN_PIECE: usize = 32;
 
 #[derive(Debug)]
 pub struct Client {
-    rank: Rank,
-    size: u32,
     store: String,
     max_key: usize,
     max_piece: usize,
@@ -33,31 +31,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to a launcher that listens, and learns the rank and size from it.
-    pub fn connect(address: &str, id: u32) -> Result<Self, JobError> {
-        let stream =
-            above_stdio(|| TcpStream::connect(address)).map_err(|error| JobError::Variable {
-                name: "PMI_PORT",
-                problem: format!("names {address:?}, which does not answer: {error}"),
-            })?;
-        stream.set_nodelay(true)?;
-        // From here on only calls common to all stream sockets are made.
-        let connection = Connection::new(OwnedFd::from(stream).into())?;
-        connection.ask("start", &format!("cmd=initack pmiid={id}"), "initack")?;
-        let setting = |name| {
-            let line = Line::read(&mut *connection.answers(), &mut Vec::new())?;
-            line.number::<u32>(name).ok_or_else(|| unexpected(&line))
-        };
-        let (size, rank, _) = (setting("size")?, setting("rank")?, setting("debug")?);
-        Self::join(connection, rank, size, None)
-    }
-
-    pub fn join(
-        connection: Connection,
-        rank: u32,
-        size: u32,
-        turn: Option<(u32, u32)>,
-    ) -> Result<Self, JobError> {
+    pub fn join(connection: Connection, turn: Option<(u32, u32)>) -> Result<Arc<Self>, JobError> {
         let init = "cmd=init pmi_version=1 pmi_subversion=1";
         if turn.is_none_or(|(number, _)| number == 1) {
             connection.ask("start", init, "response_to_init")?;
@@ -76,15 +50,13 @@ impl Client {
         if max_piece < MIN_PIECE {
             return Err(unexpected(&maxes));
         }
-        Ok(Self {
-            rank,
-            size,
+        Ok(Arc::new(Self {
             store: store.to_owned(),
             max_key,
             max_piece,
             connection,
             turn,
-        })
+        }))
     }
 
     /// A value is stored in pieces, each under a key of its own.
@@ -111,14 +83,6 @@ impl Client {
 }
 
 impl Startup for Client {
-    fn rank(&self) -> Rank {
-        self.rank
-    }
-
-    fn size(&self) -> u32 {
-        self.size
-    }
-
     fn put(&self, key: Key, value: &[u8]) -> Result<(), JobError> {
         let word = wire::encode(value);
         for (index, start) in (0..word.len()).step_by(self.max_piece).enumerate() {
@@ -151,9 +115,9 @@ impl Startup for Client {
         wire::decode(&word).ok_or_else(damaged)
     }
 
-    fn node_map(&self) -> Result<Option<Vec<u32>>, JobError> {
+    fn node_map(&self, size: u32) -> Result<Option<Vec<u32>>, JobError> {
         let mapping = self.look_up(wire::MAPPING_KEY)?;
-        let read = |text: String| wire::node_map(&text, self.size).ok_or(JobError::Protocol(text));
+        let read = |text: String| wire::node_map(&text, size).ok_or(JobError::Protocol(text));
         mapping
             .filter(|text| !text.is_empty())
             .map(read)
@@ -190,6 +154,25 @@ impl Connection {
         let answers = Mutex::new(BufReader::new(Private::new(|| socket.try_clone())?));
         let socket = Private::new(|| socket.try_clone())?;
         Ok(Connection { socket, answers })
+    }
+
+    /// Connects to a launcher that listens, and learns the rank and size from it.
+    pub fn connect(address: &str, id: u32) -> Result<(Self, Rank, u32), JobError> {
+        let stream =
+            above_stdio(|| TcpStream::connect(address)).map_err(|error| JobError::Variable {
+                name: "PMI_PORT",
+                problem: format!("names {address:?}, which does not answer: {error}"),
+            })?;
+        stream.set_nodelay(true)?;
+        // From here on only calls common to all stream sockets are made.
+        let connection = Connection::new(OwnedFd::from(stream).into())?;
+        connection.ask("start", &format!("cmd=initack pmiid={id}"), "initack")?;
+        let setting = |name| {
+            let line = Line::read(&mut *connection.answers(), &mut Vec::new())?;
+            line.number::<u32>(name).ok_or_else(|| unexpected(&line))
+        };
+        let (size, rank, _) = (setting("size")?, setting("rank")?, setting("debug")?);
+        Ok((connection, rank, size))
     }
 
     fn answers(&self) -> MutexGuard<'_, BufReader<Private<UnixStream>>> {

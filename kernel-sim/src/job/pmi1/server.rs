@@ -126,14 +126,9 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
 
     /// The ranks that have something to read, or `None` when none ever will.
     fn wait(&self) -> Option<Vec<usize>> {
-        let watch = |rank| {
-            (
-                rank,
-                PollFd::new(self.socket(rank).as_fd(), PollFlags::POLLIN),
-            )
-        };
-        let present = (0..self.ranks.len()).filter(|&rank| self.ranks[rank].present);
-        let (ranks, mut fds): (Vec<_>, Vec<_>) = present.map(watch).unzip();
+        let ranks = Vec::from_iter((0..self.ranks.len()).filter(|&rank| self.ranks[rank].present));
+        let watch = |&rank| PollFd::new(self.socket(rank).as_fd(), PollFlags::POLLIN);
+        let mut fds = Vec::from_iter(ranks.iter().map(watch));
         if fds.is_empty() || poll(&mut fds, PollTimeout::NONE).is_err_and(|e| e != Errno::EINTR) {
             return None;
         }
