@@ -147,7 +147,7 @@ fn impossible_arguments_get_one_line_and_status_2() {
         ("4 5 --duration 1", "--duration"),
         ("--duration 1000 --interval 0.0001", "--interval"),
         (
-            "--json=/no/such/folder/run.json",
+            "--json=/no/such/directory/run.json",
             "directory does not exist",
         ),
         ("--json run.json", "write --json=run.json"),
@@ -229,8 +229,8 @@ fn the_feed_reports_a_killed_ring_and_exits() {
 
 #[test]
 fn an_interrupted_soak_keeps_its_results() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("soak.json");
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("soak.json");
     let arguments = format!("--duration 60 --interval 0.05 --json={}", file.display());
     let run = Running::start(&arguments, "interval ");
     // A terminal signals both.
@@ -285,15 +285,15 @@ fn one_rank_or_local_ranks_use_a_feed_each() {
 
 #[test]
 fn local_ranks_save_a_record_each() {
-    let folder = tempfile::tempdir().unwrap();
-    let line = format!("--local 2 3 --json={}/run.json", folder.path().display());
+    let directory = tempfile::tempdir().unwrap();
+    let line = format!("--local 2 3 --json={}/run.json", directory.path().display());
     launch(&[line.as_str(); 2])
         .into_iter()
         .for_each(|it| _ = success(it));
     for name in ["run.0.json", "run.1.json"] {
-        Record::load(&folder.path().join(name)).unwrap();
+        Record::load(&directory.path().join(name)).unwrap();
     }
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 2);
 }
 
 #[test]
