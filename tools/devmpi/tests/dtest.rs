@@ -39,13 +39,13 @@ fn the_ping_pong_line_follows_dtests_formulas() {
         .output
         .lines()
         .find(|it| it.contains("RDMA write PingPong: (100 x 1000)"));
-    let figures: Vec<f64> = line
+    let values: Vec<f64> = line
         .unwrap()
         .split(' ')
         .filter_map(|it| it.parse().ok())
         .collect();
-    assert_eq!(figures.len(), 3);
-    for (found, expected) in figures.into_iter().zip([1200.0, 6.0, 1000.0 / 6.0]) {
+    assert_eq!(values.len(), 3);
+    for (found, expected) in values.into_iter().zip([1200.0, 6.0, 1000.0 / 6.0]) {
         assert_near(found, expected);
     }
 }

@@ -245,7 +245,7 @@ fn every_size_reaches_every_file() {
 }
 
 #[test]
-fn every_tool_can_be_launched_repeatedly() {
+fn every_tool_can_be_run_repeatedly() {
     for tool in ["send_lat -n 5", "dtest -W -B 5", "netpipe -quick -end 0"] {
         let ended = run(&format!("{tool} --local --repeat 2 --json=records")).passed();
         assert_eq!(ended.file("records").lines().count(), 2);

@@ -77,7 +77,7 @@ impl Damage {
     pub fn details(&self) -> String {
         let [expected, received] = [&self.expected, &self.received].map(|bytes| match bytes[..] {
             [] => "nothing".into(),
-            _ => String::from_iter(bytes.iter().map(|it| format!("{it:02x}"))),
+            _ => hex::encode(bytes),
         });
         let kind = match self.kind {
             Kind::Flipped => "flipped bits".into(),
@@ -186,18 +186,12 @@ impl Series {
 }
 
 /// Writes and checks messages, a piece at a time.
+#[derive(smart_default::SmartDefault)]
 pub struct Checker {
+    #[default(vec![0; PIECE])]
     expected: Vec<u8>,
+    #[default(vec![0; PIECE])]
     received: Vec<u8>,
-}
-
-impl Default for Checker {
-    fn default() -> Self {
-        Self {
-            expected: vec![0; PIECE],
-            received: vec![0; PIECE],
-        }
-    }
 }
 
 impl Checker {

@@ -1,9 +1,9 @@
 //! Which ranks measure each other.
 
+use itertools::Itertools;
 use kernel_sim::Rank;
 use kernel_sim::job::{self, Job, JobError};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 /// One rank's part in the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,12 +53,8 @@ pub fn find_role(job: &Job, root: Rank, plan: &str) -> Result<Role, PairingError
 /// Pairs an even number of ranks, given each one's node, with as many pairs across nodes as
 /// there can be.
 fn pair_up(nodes: &[String]) -> Vec<Role> {
-    let mut by_node = HashMap::<&str, Vec<usize>>::new();
-    for (rank, node) in nodes.iter().enumerate() {
-        by_node.entry(node).or_default().push(rank);
-    }
-    let mut groups: Vec<_> = by_node.into_values().collect();
-    groups.sort();
+    let by_node = (0..nodes.len()).into_group_map_by(|&rank| &nodes[rank]);
+    let groups = Vec::from_iter(by_node.into_values().sorted());
     let mut roles = vec![Role::default(); nodes.len()];
     for group in &groups {
         for (number, &rank) in group.iter().enumerate() {

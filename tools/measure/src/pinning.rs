@@ -1,8 +1,9 @@
 //! Keeps the ranks of a node on different cores.
 
 use std::collections::BTreeMap;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
+use itertools::Itertools;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -10,20 +11,23 @@ use serde::{Deserialize, Serialize};
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// Where a rank runs, and who decided it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(tag = "how", rename_all = "snake_case")]
 pub enum Pinning {
     /// We pinned it.
+    #[display("pinned to cpu {cpu}")]
     Pinned {
         /// The logical CPU.
         cpu: usize,
     },
     /// It started on a single core, by the launcher's choice or for want of others.
+    #[display("already bound to cpu {}", cpus.iter().format(","))]
     Bound {
         /// That core's logical CPUs.
         cpus: Vec<usize>,
     },
     /// It moves among several cores, because they are fewer than the ranks or pinning was denied.
+    #[display("not pinned")]
     Unpinned {
         /// The logical CPUs that it may use; empty if the kernel would not tell.
         cpus: Vec<usize>,
@@ -42,19 +46,6 @@ impl Pinning {
         match self {
             Self::Pinned { cpu } => std::slice::from_ref(cpu),
             Self::Bound { cpus } | Self::Unpinned { cpus } => cpus,
-        }
-    }
-}
-
-impl fmt::Display for Pinning {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Pinning::Pinned { cpu } => write!(f, "pinned to cpu {cpu}"),
-            Pinning::Bound { cpus } => {
-                let names: Vec<_> = cpus.iter().map(usize::to_string).collect();
-                write!(f, "already bound to cpu {}", names.join(","))
-            }
-            Pinning::Unpinned { .. } => write!(f, "not pinned"),
         }
     }
 }

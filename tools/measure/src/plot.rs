@@ -1,6 +1,7 @@
 //! Curves over message size, drawn as SVG.
 
-use crate::record::{Record, Unit};
+use crate::metric::Metric;
+use crate::record::{Point, Record};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
@@ -16,7 +17,7 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
 ];
 
-/// One size's metric, in its panel's unit.
+/// One size's metric, in the record's unit.
 #[derive(Clone, Copy, Debug)]
 pub struct Dot {
     /// The message size. 0 is drawn one step left of 1.
@@ -36,15 +37,13 @@ pub struct Curve {
     pub dots: Vec<Dot>,
 }
 
-/// One chart. Sizes are on a logarithmic scale.
+/// One chart. Sizes and latencies are on a logarithmic scale.
 #[derive(Clone, Debug)]
 pub struct Panel {
     /// Its heading.
     pub title: String,
-    /// What the values are, with their unit.
-    pub axis: String,
-    /// Whether they are on a logarithmic scale too.
-    pub logarithmic: bool,
+    /// What the values are.
+    pub metric: Metric,
     /// What is drawn.
     pub curves: Vec<Curve>,
 }
@@ -53,25 +52,17 @@ impl Panel {
     /// The bandwidth and then the latency, if the record has them, with a curve for each test.
     /// Spread is a point's `_worst` metric, or from its minimum latency to its 99th percentile.
     pub fn of_record(title: &str, record: &Record) -> Vec<Self> {
-        let kinds = [
-            ("bandwidth", Unit::BytesPerSecond, "GB/s", 1e-9),
-            ("latency", Unit::Nanoseconds, "µs", 1e-3),
-        ];
-        let panels = kinds.into_iter().map(|(name, unit, symbol, scale)| {
-            let dot = |point: &crate::record::Point| {
-                let value = point.value(name, unit)?;
-                let worst = point.value(&format!("{name}_worst"), unit);
-                let times = point
-                    .distribution
-                    .as_ref()
-                    .filter(|_| unit == Unit::Nanoseconds);
+        let panels = Metric::BOTH.into_iter().map(|metric| {
+            let dot = |point: &Point| {
+                let value = point.value(metric.name(), metric.unit())?;
+                let worst = point.value(&format!("{}_worst", metric.name()), metric.unit());
+                let times = (point.distribution.as_ref()).filter(|_| metric == Metric::Latency);
                 let times = times.and_then(|it| Some([it.min_ns, it.percentile(99.0)?]));
                 let spread = worst.map(|worst| [value.min(worst), value.max(worst)]);
-                let spread = spread.or(times.map(|ends| ends.map(|ns| ns as f64)));
                 Some(Dot {
                     size: point.size_bytes,
-                    value: value * scale,
-                    spread: spread.map(|ends| ends.map(|end| end * scale)),
+                    value,
+                    spread: spread.or(times.map(|ends| ends.map(|ns| ns as f64))),
                 })
             };
             let tests = record.points.chunk_by(|a, b| a.settings == b.settings);
@@ -81,18 +72,18 @@ impl Panel {
             });
             Self {
                 title: title.into(),
-                axis: format!("{name} ({symbol})"),
-                logarithmic: unit == Unit::Nanoseconds,
+                metric,
                 curves: curves.filter(|curve| !curve.dots.is_empty()).collect(),
             }
         });
         panels.filter(|panel| !panel.curves.is_empty()).collect()
     }
 
+    /// In GB/s, or the logarithm of microseconds.
     fn height_of(&self, value: f64) -> f64 {
-        match self.logarithmic {
-            true => value.max(1e-4).log10(),
-            false => value,
+        match self.metric {
+            Metric::Bandwidth => value * 1e-9,
+            Metric::Latency => (value * 1e-3).max(1e-4).log10(),
         }
     }
 
@@ -108,13 +99,15 @@ impl Panel {
             ends => ends,
         };
         let [bottom, top] = extent(values.map(|value| self.height_of(value)));
-        let heights = match self.logarithmic {
-            true => bottom.floor()..top.floor() + 1.0,
-            false => 0.0..top.max(1e-9) * 1.1,
-        };
-        let marks = match self.logarithmic {
-            true => (heights.end - heights.start) as usize + 1,
-            false => 8,
+        let is_logarithmic = self.metric == Metric::Latency;
+        let decades = bottom.floor()..top.floor() + 1.0;
+        let (axis, marks, heights) = match is_logarithmic {
+            true => (
+                "latency (µs)",
+                (decades.end - decades.start) as usize + 1,
+                decades,
+            ),
+            false => ("bandwidth (GB/s)", 8, 0.0..top.max(1e-9) * 1.1),
         };
         let mut chart = ChartBuilder::on(area)
             .caption(&self.title, (FONT, 20))
@@ -134,9 +127,9 @@ impl Panel {
             })
             .x_labels(13)
             .x_label_formatter(&|&power| size_label(power))
-            .y_desc(&self.axis)
+            .y_desc(axis)
             .y_labels(marks)
-            .y_label_formatter(&|&it| decimal(if self.logarithmic { 10f64.powf(it) } else { it }))
+            .y_label_formatter(&|&it| decimal(if is_logarithmic { 10f64.powf(it) } else { it }))
             .draw()?;
         for (curve, &colour) in self.curves.iter().zip(COLOURS.iter().cycle()) {
             let edge = |end: usize| {

@@ -1,15 +1,4 @@
 //! The result record that every tool writes, as versioned JSON.
-//!
-//! ```
-//! use measure::record::{Point, Record, Unit};
-//!
-//! let mut record = Record::new("testring", "shm", "device");
-//! record.points.push(Point::new(1 << 20).with("bandwidth", 9.5e10, Unit::BytesPerSecond));
-//!
-//! let read_back = Record::from_json(record.to_json().as_bytes())?;
-//! assert_eq!(read_back.points[0].value("bandwidth", Unit::BytesPerSecond), Some(9.5e10));
-//! # Ok::<(), measure::record::ReadError>(())
-//! ```
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -222,14 +211,9 @@ impl Record {
             command_line: arguments.collect(),
             unix_time_seconds: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
             host: Host::this(),
-            ranks: Vec::new(),
             transport: Transport::new(transport, []),
             memory: memory.to_owned(),
-            simulated: false,
-            settings: Settings::new(),
-            points: Vec::new(),
-            sweep: None,
-            notes: Vec::new(),
+            ..Record::default()
         }
     }
 

@@ -1,10 +1,10 @@
 //! The two sides of a measurement.
 
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 /// Which end. The client has the plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Side {
     /// Rank 0.
     Client,
@@ -27,11 +27,5 @@ impl Side {
             Self::Client => [ours, theirs],
             Self::Server => [theirs, ours],
         }
-    }
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["client", "server"][*self as usize])
     }
 }

@@ -44,17 +44,22 @@ fn version(file: &Metadata) -> Version {
 }
 
 /// The kinds of file that the tools write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Format {
     /// Result records.
+    #[display("result records")]
     Record,
     /// perftest's `--out_json`.
+    #[display("perftest's JSON")]
     PerftestJson,
     /// NetPIPE's columns of numbers.
+    #[display("NetPIPE's columns")]
     Netpipe,
     /// A plot.
+    #[display("an SVG plot")]
     Svg,
     /// A report page.
+    #[display("a web page")]
     Html,
 }
 
@@ -195,23 +200,12 @@ fn open_old(target: &Path, format: Format) -> io::Result<Option<File>> {
     match head.is_empty() || Format::of(&String::from_utf8_lossy(&head)) == Some(format) {
         true => Ok(Some(old)),
         false => Err(io::Error::other(format!(
-            "it holds something other than {}: remove it, or choose another name",
-            format.name()
+            "it holds something other than {format}: remove it, or choose another name"
         ))),
     }
 }
 
 impl Format {
-    fn name(self) -> &'static str {
-        match self {
-            Format::Record => "result records",
-            Format::PerftestJson => "perftest's JSON",
-            Format::Netpipe => "NetPIPE's columns",
-            Format::Svg => "an SVG plot",
-            Format::Html => "a web page",
-        }
-    }
-
     fn of(head: &str) -> Option<Format> {
         let head = head.trim_start().to_lowercase();
         let mut words = head.lines().next()?.split_whitespace();

@@ -84,14 +84,17 @@ impl Rail {
     }
 }
 
-/// What a sweep concluded about one path, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a sweep concluded about one path, from best to worst. It displays as in a map's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Mark {
     /// It is part of no fault.
     Good,
     /// Its pair was bad in its round, and is part of no fault.
+    #[display("good on a retest")]
     Recovered,
     /// Too much latency.
+    #[display("high latency")]
     Late,
     /// Too little bandwidth.
     Slow,
@@ -113,19 +116,6 @@ impl Mark {
     /// How it is drawn in text, and stored.
     pub fn letter(self) -> char {
         b".o*#~%X"[self as usize].into()
-    }
-
-    /// For a map's key.
-    pub fn meaning(self) -> &'static str {
-        [
-            "good",
-            "good on a retest",
-            "high latency",
-            "slow",
-            "flapping",
-            "lossy",
-            "failed",
-        ][self as usize]
     }
 
     /// Whether the path is part of a fault. A sweep that has such a path has failed.

@@ -48,7 +48,7 @@ fn draw(members: &[Member], rail: &Rail, in_colour: bool) -> Vec<String> {
         let marks = row.into_iter().map(mark).format("");
         lines.push(format!("{name:>NAME_WIDTH$} {marks}"));
     }
-    let mut key = shown.iter().map(|&it| mark(Some(it)) + it.meaning());
+    let mut key = shown.iter().map(|&it| mark(Some(it)) + &it.to_string());
     lines.push(key.join("  "));
     if ranks_per_cell > 1 {
         lines.push(format!(

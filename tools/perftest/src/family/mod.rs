@@ -94,7 +94,7 @@ impl Family<'_> {
             trial.settings.partition = partition.unwrap_or(0);
         }
         if end.reports {
-            options.plan.warnings().for_each(complain);
+            options.plan.warn();
             let (Limits { mtu, reads, .. }, most) = (limits, "the most that both ends allow");
             if options.mtu > Some(mtu) {
                 complain(format!("the MTU is {mtu}, {most}"));

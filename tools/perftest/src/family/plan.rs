@@ -3,6 +3,7 @@
 use crate::plan::Check;
 use kernel_sim::queue_pair::{Limits, Service};
 use measure::cli::{self, amount};
+use measure::output::complain;
 use measure::trial::{Length, Shape, Trial, Verb};
 use measure::{Result, forbid};
 use serde::{Deserialize, Serialize};
@@ -201,18 +202,13 @@ impl Plan {
     }
 
     /// Warns of the client's options that other options override.
-    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
-        let is_timed = self.duration.is_some() || self.run_infinitely;
-        let warnings = [
-            (self.all && self.size.is_some(), "--all overrides --size"),
-            (
-                is_timed && self.iters.is_some(),
-                "--duration overrides --iters",
-            ),
-        ];
-        warnings
-            .into_iter()
-            .filter_map(|(holds, it)| holds.then_some(it))
+    pub fn warn(&self) {
+        if self.all && self.size.is_some() {
+            complain("--all overrides --size");
+        }
+        if (self.duration.is_some() || self.run_infinitely) && self.iters.is_some() {
+            complain("--duration overrides --iters");
+        }
     }
 
     /// Whether a message of the size asked for would be longer than UD's MTU.

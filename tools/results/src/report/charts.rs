@@ -31,7 +31,6 @@ pub fn curves(inputs: &[Input]) -> Markup {
 }
 
 fn panels(metric: Metric, inputs: &[Input]) -> Vec<Panel> {
-    let (symbol, scale) = [("GB/s", 1e-9), ("µs", 1e-3)][metric as usize];
     let mut curves = Vec::new();
     // A sweep has one size, and a heat map instead.
     for input in inputs.iter().filter(|it| super::last_sweep(it).is_none()) {
@@ -39,11 +38,10 @@ fn panels(metric: Metric, inputs: &[Input]) -> Vec<Panel> {
         for (key, series) in input.metrics.iter().filter(|(key, _)| key.metric == metric) {
             let sample = &series.sample;
             let range = (sample.values.len() > 1).then(|| sample.range());
-            let spread = (range.or(series.own_range)).map(|ends| ends.map(|end| end * scale));
             tests.entry(&key.test).or_default().push(Dot {
                 size: key.size,
-                value: sample.mean() * scale,
-                spread,
+                value: sample.mean(),
+                spread: range.or(series.own_range),
             });
         }
         curves.extend(tests.into_iter().map(|(test, dots)| Curve {
@@ -57,8 +55,7 @@ fn panels(metric: Metric, inputs: &[Input]) -> Vec<Panel> {
             [only] => only.label.clone(),
             _ => metric.name().into(),
         },
-        axis: format!("{} ({symbol})", metric.name()),
-        logarithmic: metric == Metric::Latency,
+        metric,
         curves: curves.to_vec(),
     };
     curves.chunks(CURVES_A_PANEL).map(panel).collect()

@@ -36,7 +36,7 @@ pub fn section(name: &str, sweep: &Sweep) -> Markup {
         None => member.name.clone(),
     }));
     let faults = Mark::ALL.into_iter().filter(|mark| mark.is_fault());
-    let faults = BTreeMap::from_iter(faults.map(|mark| (mark.letter(), mark.meaning())));
+    let faults = BTreeMap::from_iter(faults.map(|mark| (mark.letter(), mark.to_string())));
     html! {
         section .sweep data-names=(serde_json::json!(names)) data-faults=(serde_json::json!(faults)) {
             h2 { "Sweep: " (name) }
