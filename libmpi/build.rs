@@ -1,5 +1,5 @@
 //! Reads the constants and the unsupported calls out of `mpi.h`, so that they are written once, and
-//! lays out the folder `mpi` beside the programs: the header, the pkg-config file and the
+//! lays out the directory `mpi` beside the programs: the header, the pkg-config file and the
 //! library's names.
 
 use std::os::unix::fs::symlink;
@@ -22,9 +22,9 @@ fn main() -> io::Result<()> {
     fs::write(out.join("unsupported.rs"), unsupported)?;
 
     // OUT_DIR is PROFILE/build/PACKAGE/out.
-    let folder = out.ancestors().nth(3).expect("a profile").join("mpi");
-    lay_out(&folder)?;
-    println!("cargo::rustc-env=LIBMPI_FOLDER={}", folder.display());
+    let directory = out.ancestors().nth(3).expect("a profile").join("mpi");
+    lay_out(&directory)?;
+    println!("cargo::rustc-env=LIBMPI_DIRECTORY={}", directory.display());
     Ok(())
 }
 
@@ -41,18 +41,18 @@ fn constant(line: &str) -> Option<String> {
     Some(format!("pub const {name}: i32 = {number}_i64 as i32;\n"))
 }
 
-fn lay_out(folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    fs::write(folder.join("mpi.h"), HEADER)?;
+fn lay_out(directory: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    fs::write(directory.join("mpi.h"), HEADER)?;
     let package = include_str!("devmpi.pc").replace("@VERSION@", env!("CARGO_PKG_VERSION"));
-    fs::write(folder.join("devmpi.pc"), package)?;
+    fs::write(directory.join("devmpi.pc"), package)?;
     for (name, target) in [
         (SONAME, "../deps/libmpi.so"),
         ("libmpich.so.12", SONAME),
         ("libmpi.so", SONAME),
     ] {
-        if !folder.join(name).is_symlink() {
-            symlink(target, folder.join(name))?;
+        if !directory.join(name).is_symlink() {
+            symlink(target, directory.join(name))?;
         }
     }
     Ok(())

@@ -132,7 +132,7 @@ impl Comm {
             grid,
             ..Self::new(group, mpi.rank, context)
         });
-        child.handle.set(mpi.comms.share(child.clone()));
+        child.handle.set(mpi.comms.add(child.clone()));
         Ok(child)
     }
 

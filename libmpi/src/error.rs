@@ -2,7 +2,7 @@
 
 use crate::abi::*;
 use std::ffi::c_int as Int;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -95,6 +95,7 @@ const CLASSES: &[(Int, &str)] = &[
 ];
 
 /// Every error code in use. They outlive the library, as a program may ask about one at any time.
+#[derive(Default)]
 pub struct Codes {
     strings: Vec<String>,
     /// The class and string of each code that the program added. They follow `ERR_LASTCODE`.
@@ -102,10 +103,7 @@ pub struct Codes {
 }
 
 pub fn codes() -> MutexGuard<'static, Codes> {
-    static CODES: Mutex<Codes> = Mutex::new(Codes {
-        strings: Vec::new(),
-        added: Vec::new(),
-    });
+    static CODES: LazyLock<Mutex<Codes>> = LazyLock::new(Mutex::default);
     CODES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

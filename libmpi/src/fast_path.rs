@@ -57,17 +57,13 @@ impl Arguments {
             #[inline(always)]
             |comm| self.destination(comm),
         );
-        to.is_some_and(
-            #[inline(always)]
-            |to| {
-                let mut endpoint = mpi.endpoint();
-                let is_sent = Data::from(bytes).try_send(&mut endpoint, to);
-                if is_sent {
-                    then(&mut endpoint);
-                }
-                is_sent
-            },
-        )
+        let Some(to) = to else { return false };
+        let mut endpoint = mpi.endpoint();
+        let is_sent = Data::from(bytes).try_send(&mut endpoint, to);
+        if is_sent {
+            then(&mut endpoint);
+        }
+        is_sent
     }
 
     /// Starts a short receive by [deferring](crate::deferred) it, and gives its request.

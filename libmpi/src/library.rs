@@ -89,27 +89,21 @@ fn data_format() -> String {
     format!("{}-bit {order}-endian", usize::BITS)
 }
 
-/// Data is not converted, so a rank that stores it differently would get wrong values.
-fn check_format(job: &Job) -> std::result::Result<(), String> {
-    let (rank, ours) = (job.rank(), data_format());
-    match job.get_from(0, FORMAT_KEY).map(String::from_utf8) {
-        Ok(Ok(first)) if first != ours => Err(format!(
-            "rank 0 is {first} and rank {rank} is {ours}, but data is not converted"
-        )),
-        // Rank 0 may be a program that uses the device without MPI.
-        _ => Ok(()),
-    }
-}
-
 /// Joins the launcher's job, or else makes a job of one rank.
 fn open() -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Error>> {
     let options = Options::from_environment()?;
     match Job::from_environment() {
         Ok(Some(job)) => {
-            job.publish(FORMAT_KEY, data_format().as_bytes())?;
+            let (rank, ours) = (job.rank(), data_format());
+            job.publish(FORMAT_KEY, ours.as_bytes())?;
             let endpoint = Endpoint::join(&job, &options)?;
-            check_format(&job)?;
-            Ok((Some(job), endpoint))
+            // Rank 0 publishes no format if it uses the device without MPI.
+            match job.get_from(0, FORMAT_KEY).map(String::from_utf8) {
+                Ok(Ok(first)) if first != ours => Err(format!(
+                    "rank 0 is {first} and rank {rank} is {ours}, but data is not converted"
+                ))?,
+                _ => Ok((Some(job), endpoint)),
+            }
         }
         Ok(None) => Ok((
             None,
@@ -170,10 +164,14 @@ impl Library {
     }
 
     /// Ends the whole job.
-    pub fn abort(&self, why: &str, status: Int) -> ! {
+    pub fn abort(&self, why: &str, exit_status: Int) -> ! {
         let tell_launcher = |status| self.job.iter().for_each(|job| job.abort(status));
         let rank = self.rank;
-        end_process(format_args!("rank {rank}: {why}"), status, tell_launcher)
+        end_process(
+            format_args!("rank {rank}: {why}"),
+            exit_status,
+            tell_launcher,
+        )
     }
 
     /// Takes an error in `call` to its handler, and returns its code.

@@ -47,11 +47,6 @@ pub struct Attached {
 
 impl Transfer {
     #[inline(always)]
-    pub fn new(mode: Mode, rank: Int, tag: Int) -> Self {
-        Self { mode, rank, tag }
-    }
-
-    #[inline(always)]
     pub fn check(self, comm: &Comm) -> Result {
         let Self { mode, rank, tag } = self;
         let receives = mode == Mode::Receive;

@@ -44,13 +44,11 @@ impl Entry {
 
     /// Puts a task's result in place of the work's, and says whose handler hears of an error.
     fn verdict(&self, result: Result) -> Result {
-        let of_task = match &self.kind {
-            Kind::Task(task) => task.result.get().cloned(),
-            _ => None,
+        let result = match &self.kind {
+            Kind::Task(task) => task.result.get().cloned().unwrap_or(result),
+            _ => result,
         };
-        of_task
-            .unwrap_or(result)
-            .map_err(|error| self.comm.blame(error))
+        result.map_err(|error| self.comm.blame(error))
     }
 }
 
@@ -60,15 +58,6 @@ impl Entry {
 pub struct Requests {
     entries: Vec<Entry>,
     first_free: u32,
-}
-
-/// How far a request has come.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// It is null, or persistent and not started.
-    Inactive,
-    Busy,
-    Over,
 }
 
 impl Requests {
@@ -140,17 +129,13 @@ impl Library {
         handle_of(REQUEST_NULL, index)
     }
 
+    /// Whether a request is neither null, nor persistent and not started.
     #[inline(always)]
-    pub fn stage(&self, handle: Handle) -> Result<Stage> {
-        match (handle, self.entry(handle)) {
-            (SENT, _) => Ok(Stage::Over),
-            (REQUEST_NULL, _) => Ok(Stage::Inactive),
-            (_, None) => Err(unknown(handle)),
-            (_, Some(entry)) if matches!(entry.kind, Kind::Persistent(_, false)) => {
-                Ok(Stage::Inactive)
-            }
-            (_, Some(entry)) if entry.is_over(self) => Ok(Stage::Over),
-            _ => Ok(Stage::Busy),
+    pub fn is_active(&self, handle: Handle) -> Result<bool> {
+        match self.entry(handle) {
+            Some(entry) => Ok(!matches!(entry.kind, Kind::Persistent(_, false))),
+            None if matches!(handle, SENT | REQUEST_NULL) => Ok(handle == SENT),
+            None => Err(unknown(handle)),
         }
     }
 
@@ -265,7 +250,7 @@ impl Library {
 
     /// Cancels a send or receive that has not been matched. A collective goes on.
     pub fn cancel(&self, handle: Handle) -> Result {
-        let is_active = self.stage(handle)? != Stage::Inactive;
+        let is_active = self.is_active(handle)?;
         ensure!(is_active, ERR_REQUEST, "the request is not active");
         let entry = self.entry(handle);
         if let Some(request) = entry.as_ref().and_then(|entry| entry.work.request()) {

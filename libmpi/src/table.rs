@@ -70,13 +70,9 @@ impl<T> Table<T> {
         object.ok_or_else(|| self.unknown(handle))
     }
 
-    pub fn add(&self, object: T) -> Handle {
-        self.share(Rc::new(object))
-    }
-
-    /// Gives one more handle to an object.
-    pub fn share(&self, object: Rc<T>) -> Handle {
-        handle_of(self.null, self.made.borrow_mut().insert(object))
+    /// Gives a handle to an object, which may have others.
+    pub fn add(&self, object: impl Into<Rc<T>>) -> Handle {
+        handle_of(self.null, self.made.borrow_mut().insert(object.into()))
     }
 
     pub fn remove(&self, handle: Handle) -> Result<Rc<T>> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
-const FOLDER: &str = env!("LIBMPI_FOLDER");
+const DIRECTORY: &str = env!("LIBMPI_DIRECTORY");
 const HEADER: &str = include_str!("../include/mpi.h");
 
 const TRANSPORTS: [Option<&str>; 2] = [Some("shm"), Some("tcp")];
@@ -15,21 +15,21 @@ struct Program(TempDir);
 
 impl Program {
     fn build(name: &str) -> Self {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let built = Command::new(std::env::var_os("LIBMPI_TEST_CC").unwrap_or("cc".into()))
             .arg(Path::new("tests/c").join(name).with_extension("c"))
             .args([
-                "-Wall", "-pthread", "-I", FOLDER, "-L", FOLDER, "-lmpi", "-ldl", "-o",
+                "-Wall", "-pthread", "-I", DIRECTORY, "-L", DIRECTORY, "-lmpi", "-ldl", "-o",
             ])
-            .arg(folder.path().join("program"))
+            .arg(directory.path().join("program"))
             .status();
         assert!(built.unwrap().success());
-        Self(folder)
+        Self(directory)
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(self.0.path().join("program"));
-        command.args(arguments).env("LD_LIBRARY_PATH", FOLDER);
+        command.args(arguments).env("LD_LIBRARY_PATH", DIRECTORY);
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -183,7 +183,7 @@ fn ranks_that_disagree_on_a_count_do_not_hang() {
         assert!(outputs.iter().any(has_them), "{outputs:#?}");
     };
     let program = Program::build("failures");
-    for (size, call, odd, counts) in [
+    for (size, call, outlier, counts) in [
         (2, "allreduce", "1", ["1", "20000"]),
         (4, "allreduce", "2", ["1", "2000"]),
         (6, "allreduce", "4", ["1", "3000"]),
@@ -193,7 +193,7 @@ fn ranks_that_disagree_on_a_count_do_not_hang() {
         (32, "alltoall", "7", ["1", "100"]),
     ] {
         for [its, theirs] in [counts, [counts[1], counts[0]]] {
-            let outputs = program.run(None, size, &["counts", call, odd, its, theirs]);
+            let outputs = program.run(None, size, &["counts", call, outlier, its, theirs]);
             says(&outputs, "another count");
         }
     }
@@ -283,7 +283,7 @@ fn the_library_the_header_and_the_manual_list_the_same_calls() {
 
     let mut list = Command::new("nm");
     list.args(["-D", "--defined-only"])
-        .arg(Path::new(FOLDER).join("libmpich.so.12"));
+        .arg(Path::new(DIRECTORY).join("libmpich.so.12"));
     let symbols = String::from_utf8(list.output().unwrap().stdout).unwrap();
     for prefix in [" T MPI_", " T PMPI_"] {
         let names = symbols.lines().filter_map(|line| line.split_once(prefix));

@@ -34,7 +34,8 @@ fn check_key(mpi: Mpi, key: Int, kind: Handle) -> Result<Int> {
 
 /// Defines the calls for the objects in `$table`, whose null handle is `$kind`.
 macro_rules! attribute_calls {
-    ($table:ident, $kind:ident: $create:ident $free:ident $set:ident $get:ident $delete:ident) => {
+    ($table:ident, $kind:ident: $create:ident $free:ident $set:ident $get:ident $delete:ident
+     $(, $set_name:ident $get_name:ident)?) => {
         calls! {
             fn $create(mpi, copy: Option<CopyFunction>, delete: Option<DeleteFunction>,
                        key: Out<Int>, state: Address) {
@@ -64,31 +65,25 @@ macro_rules! attribute_calls {
             fn $delete(mpi, owner: Handle, key: Int) on owner {
                 mpi.$table.get(owner)?.attributes.delete(mpi, owner, check_key(mpi, key, $kind)?)
             }
+
+            $(fn $set_name(mpi, owner: Handle, name: Text) on owner {
+                mpi.$table.get(owner)?.attributes.name.replace(name.read()?);
+                Ok(())
+            }
+
+            fn $get_name(mpi, owner: Handle, name: Array<u8>[MAX_OBJECT_NAME],
+                         len: Out<Int>) on owner {
+                let object = mpi.$table.get(owner)?;
+                len.set(name.write_text(&*object.attributes.name.borrow())?)
+            })?
         }
     };
 }
 
 attribute_calls!(comms, COMM_NULL:
-    Comm_create_keyval Comm_free_keyval Comm_set_attr Comm_get_attr Comm_delete_attr);
+    Comm_create_keyval Comm_free_keyval Comm_set_attr Comm_get_attr Comm_delete_attr,
+    Comm_set_name Comm_get_name);
 attribute_calls!(comms, COMM_NULL: Keyval_create Keyval_free Attr_put Attr_get Attr_delete);
 attribute_calls!(datatypes, DATATYPE_NULL:
-    Type_create_keyval Type_free_keyval Type_set_attr Type_get_attr Type_delete_attr);
-
-macro_rules! name_calls {
-    ($table:ident: $set:ident $get:ident) => {
-        calls! {
-            fn $set(mpi, owner: Handle, name: Text) on owner {
-                mpi.$table.get(owner)?.attributes.name.replace(name.read()?);
-                Ok(())
-            }
-
-            fn $get(mpi, owner: Handle, name: Array<u8>[MAX_OBJECT_NAME], len: Out<Int>) on owner {
-                let object = mpi.$table.get(owner)?;
-                len.set(name.write_text(&*object.attributes.name.borrow())?)
-            }
-        }
-    };
-}
-
-name_calls!(comms: Comm_set_name Comm_get_name);
-name_calls!(datatypes: Type_set_name Type_get_name);
+    Type_create_keyval Type_free_keyval Type_set_attr Type_get_attr Type_delete_attr,
+    Type_set_name Type_get_name);

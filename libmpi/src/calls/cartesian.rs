@@ -50,39 +50,32 @@ fn balanced(product: Int, count: usize) -> Option<Vec<Int>> {
     let mut divisors = Vec::from_iter(low.flat_map(|divisor| [divisor, product / divisor]));
     divisors.sort_unstable();
     divisors.dedup();
-    search(&divisors, product, count, &[], None)
+    let mut best = None;
+    search(&divisors, product, count, &[], &mut best);
+    best
 }
 
-/// Tries each way to extend `chosen` by `count` of `divisors` that make `product`, and returns the
-/// best of those and `best`.
+/// Tries each way to extend `chosen` by `count` of `options` that make `product`.
 fn search(
-    divisors: &[Int],
+    options: &[Int],
     product: Int,
     count: usize,
     chosen: &[Int],
-    mut best: Option<Vec<Int>>,
-) -> Option<Vec<Int>> {
+    best: &mut Option<Vec<Int>>,
+) {
     let spread = |factors: &[Int]| Some(factors.first()? - factors.last()?);
     if product == 1 {
         let factors = [chosen, &vec![1; count]].concat();
         let cost = |it: &Vec<Int>| (spread(it), Vec::from_iter(it.iter().rev().map(|it| -it)));
-        return best.into_iter().chain([factors]).min_by_key(cost);
-    }
-    for (index, &next) in divisors.iter().enumerate() {
-        if product % next == 0 && next.saturating_pow(count as u32) >= product {
-            let chosen = [chosen, &[next]].concat();
-            if best.as_ref().is_none_or(|it| spread(&chosen) <= spread(it)) {
-                best = search(
-                    &divisors[..=index],
-                    product / next,
-                    count - 1,
-                    &chosen,
-                    best,
-                );
+        *best = best.take().into_iter().chain([factors]).min_by_key(cost);
+    } else if best.as_ref().is_none_or(|it| spread(chosen) <= spread(it)) {
+        for (index, &next) in options.iter().enumerate() {
+            if product % next == 0 && next.saturating_pow(count as u32) >= product {
+                let chosen = [chosen, &[next]].concat();
+                search(&options[..=index], product / next, count - 1, &chosen, best);
             }
         }
     }
-    best
 }
 
 calls! {

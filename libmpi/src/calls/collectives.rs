@@ -152,34 +152,32 @@ collectives! {
 
     fn Neighbor_allgather, Ineighbor_allgather(team, input: Choice, in_count: Int, in_type: Handle,
                                                output: Choice, out_count: Int, out_type: Handle) {
-        let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
-        let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
-    } then { team.neighbour_alltoall_linear(&sides, |_| mine.data(), &incoming) }
+        let (degree, mine) = (team.degree()?, team.mpi.elements(input, in_count, in_type)?);
+        let incoming = Blocks::even(team.mpi, degree, (output, out_count, out_type))?;
+    } then { team.neighbour_alltoall_linear(|_| mine.data(), &incoming) }
 
     fn Neighbor_allgatherv, Ineighbor_allgatherv(team, input: Choice, in_count: Int,
                                                  in_type: Handle, output: Choice,
                                                  counts: Array<Int>[team.degree()?],
                                                  at: Array<Int>[team.degree()?], out_type: Handle) {
-        let (sides, mine) = (team.sides()?, team.mpi.elements(input, in_count, in_type)?);
+        let mine = team.mpi.elements(input, in_count, in_type)?;
         let incoming = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
-    } then { team.neighbour_alltoall_linear(&sides, |_| mine.data(), &incoming) }
+    } then { team.neighbour_alltoall_linear(|_| mine.data(), &incoming) }
 
     fn Neighbor_alltoall, Ineighbor_alltoall(team, input: Choice, in_count: Int, in_type: Handle,
                                              output: Choice, out_count: Int, out_type: Handle) {
-        let sides = team.sides()?;
-        let outgoing = Blocks::even(team.mpi, sides.len(), (input, in_count, in_type))?;
-        let incoming = Blocks::even(team.mpi, sides.len(), (output, out_count, out_type))?;
-    } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
+        let outgoing = Blocks::even(team.mpi, team.degree()?, (input, in_count, in_type))?;
+        let incoming = Blocks::even(team.mpi, team.degree()?, (output, out_count, out_type))?;
+    } then { team.neighbour_alltoall_linear(|side| outgoing.of(side), &incoming) }
 
     fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Choice,
                                                in_counts: Array<Int>[team.degree()?],
                                                in_at: Array<Int>[team.degree()?], in_type: Handle,
                                                output: Choice, counts: Array<Int>[team.degree()?],
                                                at: Array<Int>[team.degree()?], out_type: Handle) {
-        let sides = team.sides()?;
         let outgoing = Blocks::varied(team.mpi, (input, in_counts, in_at, in_type))?;
         let incoming = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
-    } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
+    } then { team.neighbour_alltoall_linear(|side| outgoing.of(side), &incoming) }
 
     fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Choice,
                                                in_counts: Array<Int>[team.degree()?],
@@ -188,10 +186,9 @@ collectives! {
                                                output: Choice, counts: Array<Int>[team.degree()?],
                                                at: Array<Aint>[team.degree()?],
                                                out_types: Array<Handle>[team.degree()?]) {
-        let sides = team.sides()?;
         let outgoing = Blocks::mixed(team.mpi, (input, in_counts, in_at, in_types))?;
         let incoming = Blocks::mixed(team.mpi, (output, counts, at, out_types))?;
-    } then { team.neighbour_alltoall_linear(&sides, |side| outgoing.of(side), &incoming) }
+    } then { team.neighbour_alltoall_linear(|side| outgoing.of(side), &incoming) }
 
     fn Reduce, Ireduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle, root: Int) {

@@ -101,7 +101,7 @@ calls! {
     }
 
     fn Comm_group(mpi, comm: Handle, group: Out<Handle>) on comm {
-        group.fill(|| Ok(mpi.groups.share(mpi.comms.get(comm)?.group.clone())))
+        group.fill(|| Ok(mpi.groups.add(mpi.comms.get(comm)?.group.clone())))
     }
 
     fn Comm_compare(mpi, a: Handle, b: Handle, result: Out<Int>) on a {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::error::Error;
-use crate::request::{Stage, pass_sends};
+use crate::request::pass_sends;
 use crate::work::empty_status;
 use std::cell::Cell;
 
@@ -48,16 +48,18 @@ fn find_over(
     wait: bool,
 ) -> Result<Option<Vec<Int>>> {
     let scan = || {
-        let (mut over, mut any_active) = (Vec::new(), false);
+        let (mut over, mut any_busy) = (Vec::new(), false);
         for (index, request) in requests.iter().enumerate() {
-            let stage = mpi.stage(request.get())?;
-            any_active |= stage != Stage::Inactive;
-            over.extend((stage == Stage::Over).then_some(index as Int));
+            if mpi.is_busy(request.get()) {
+                any_busy = true;
+            } else if mpi.is_active(request.get())? {
+                over.push(index as Int);
+            }
             if over.len() == most {
                 break;
             }
         }
-        Ok(any_active.then_some(over))
+        Ok((any_busy || !over.is_empty()).then_some(over))
     };
     let mut found = Ok(None);
     let is_over = || {
@@ -83,18 +85,16 @@ fn any(
 ) -> Result {
     status.check()?;
     let over = find_over(mpi, requests, 1, flag.is_none())?;
-    let first = over.as_ref().and_then(|over| over.first().copied());
-    index.set(first.unwrap_or(UNDEFINED))?;
-    flag.map_or(Ok(()), |flag| {
-        flag.set((over.is_none() || first.is_some()).into())
-    })?;
+    let found = over.as_deref().unwrap_or(&[UNDEFINED]).first();
+    index.set(*found.unwrap_or(&UNDEFINED))?;
+    flag.map_or(Ok(()), |flag| flag.set(found.is_some().into()))?;
     mpi.endpoint().flush();
-    if over.is_none() {
-        status.report(empty_status);
+    match found {
+        Some(&UNDEFINED) => status.report(empty_status),
+        Some(&first) => mpi.retire(&requests[first as usize], status)?,
+        None => {}
     }
-    first.map_or(Ok(()), |first| {
-        mpi.retire(&requests[first as usize], status)
-    })
+    Ok(())
 }
 
 fn some(
@@ -117,13 +117,14 @@ fn some(
     result
 }
 
-/// Polls once, and sets `flag` to whether none of `requests` is busy.
+/// Polls once, and sets `flag` to whether none of `requests` is busy. If none is, calls `then`.
 #[inline]
-fn test(mpi: Mpi, requests: &[Cell<Handle>], flag: Out<Int>) -> Result<bool> {
+fn test(mpi: Mpi, requests: &[Cell<Handle>], flag: Out<Int>, then: impl Fn() -> Result) -> Result {
     let is_over = mpi.poll(requests, || {
         !requests.iter().any(|request| mpi.is_busy(request.get()))
     });
-    flag.set(is_over.into()).map(|()| is_over)
+    flag.set(is_over.into())?;
+    if is_over { then() } else { Ok(()) }
 }
 
 fn elements(mpi: Mpi, status: Out<Status>, datatype: Handle) -> Result<Count> {
@@ -163,27 +164,18 @@ deferring_calls! {
 calls! {
     fn Test(mpi, request: Out<Handle>, flag: Out<Int>, status: Out<Status>) {
         let request = status.check().and(request.cell())?;
-        match test(mpi, std::slice::from_ref(request), flag)? {
-            true => mpi.retire(request, status),
-            false => Ok(()),
-        }
+        test(mpi, std::slice::from_ref(request), flag, || mpi.retire(request, status))
     }
 
     fn Request_get_status(mpi, request: Handle, flag: Out<Int>, status: Out<Status>) {
-        status.check().and(mpi.stage(request))?;
-        match test(mpi, &[Cell::new(request)], flag)? {
-            true => mpi.inspect(request, status),
-            false => Ok(()),
-        }
+        status.check().and(mpi.is_active(request))?;
+        test(mpi, &[Cell::new(request)], flag, || mpi.inspect(request, status))
     }
 
     fn Testall(mpi, count: Int, requests: Array<Handle>[count], flag: Out<Int>,
                statuses: Array<Status>[count]) {
         let requests = requests.cells()?;
-        match test(mpi, requests, flag)? {
-            true => retire_each(mpi, requests, statuses),
-            false => Ok(()),
-        }
+        test(mpi, requests, flag, || retire_each(mpi, requests, statuses))
     }
 
     fn Waitany(mpi, count: Int, requests: Array<Handle>[count], index: Out<Int>,

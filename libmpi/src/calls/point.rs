@@ -14,11 +14,10 @@ use std::cell::Cell;
 #[inline(always)]
 fn check(mpi: Mpi, mode: Mode, of: Arguments) -> Result<(Transfer, Rc<Comm>, Elements)> {
     mpi.post_deferred();
-    let (comm, buffer) = (
-        mpi.comms.get(of.comm)?,
-        mpi.elements(of.buffer, of.count, of.datatype)?,
-    );
-    let transfer = Transfer::new(mode, of.rank, of.tag);
+    let comm = mpi.comms.get(of.comm)?;
+    let buffer = mpi.elements(of.buffer, of.count, of.datatype)?;
+    let Arguments { rank, tag, .. } = of;
+    let transfer = Transfer { mode, rank, tag };
     transfer.check(&comm).map(|()| (transfer, comm, buffer))
 }
 
@@ -88,20 +87,16 @@ transfers! {
     Receive: , Irecv, Recv_init;
 }
 
-/// A side of `MPI_Sendrecv`: its data, rank and tag.
-type Side<'a> = (Data<'a>, Int, Int);
-
-fn send_and_receive(mpi: Mpi, comm: Handle, out: Side, back: Side, status: Out<Status>) -> Result {
-    let comm = mpi.comms.get(comm)?;
-    let send = Transfer::new(Mode::Standard, out.1, out.2);
-    let receive = Transfer::new(Mode::Receive, back.1, back.2);
-    send.check(&comm)
-        .and(receive.check(&comm))
-        .and(status.check())?;
-    let (receive, send) = (
-        receive.start(mpi, &comm, back.0)?,
-        send.start(mpi, &comm, out.0)?,
-    );
+/// `MPI_Sendrecv`. If the buffers are one, a copy is sent.
+#[inline(always)]
+fn exchange(mpi: Mpi, [out, back]: [Arguments; 2], status: Out<Status>, is_one: bool) -> Result {
+    let (send, comm, outgoing) = check(mpi, Mode::Standard, out)?;
+    let (receive, _, incoming) = check(mpi, Mode::Receive, back)?;
+    status.check()?;
+    let mut copy = is_one.then(|| outgoing.data().set_aside(mpi));
+    let outgoing = (copy.as_mut()).map_or(outgoing.data(), |copy| Data::of(copy.bytes()));
+    let receive = receive.start(mpi, &comm, incoming.data())?;
+    let send = send.start(mpi, &comm, outgoing)?;
     let sent = mpi.complete(send, &comm, Out::IGNORE);
     mpi.endpoint().flush();
     mpi.complete(receive, &comm, status).and(sent)
@@ -115,7 +110,8 @@ type Report = (Option<Out<Int>>, Out<Status>);
 fn probe(mpi: Mpi, (comm, source, tag): (&Comm, Int, Int), (flag, status): Report) -> Result<bool> {
     let tell = |found: bool| flag.map_or(Ok(()), |flag| flag.set(found.into()));
     tell(true).and(status.check())?;
-    Transfer::new(Mode::Receive, source, tag).check(comm)?;
+    let (mode, rank) = (Mode::Receive, source);
+    Transfer { mode, rank, tag }.check(comm)?;
     if source == PROC_NULL {
         status.report(status_from_nobody);
         return Ok(false);
@@ -176,13 +172,12 @@ fn receive_matched(mpi: Mpi, buffer: Elements, handle: Out<Handle>) -> Result<(W
     handle.set(MESSAGE_NULL).map(|()| started)
 }
 
-calls! {
+deferring_calls! {
     fn Recv(mpi, buffer: Choice, count: Int, datatype: Handle, source: Int, tag: Int,
             comm: Handle, status: Out<Status>) on comm {
         status.check()?;
-        let (comm, buffer) = (mpi.comms.get(comm)?, mpi.elements(buffer, count, datatype)?);
-        let receive = Transfer::new(Mode::Receive, source, tag);
-        receive.check(&comm)?;
+        let arguments = Arguments { buffer, count, datatype, rank: source, tag, comm };
+        let (receive, comm, buffer) = check(mpi, Mode::Receive, arguments)?;
         if source != PROC_NULL
             && let Some(outcome) = mpi.try_receive(comm.from(source, tag as u32), buffer.data())
         {
@@ -192,22 +187,23 @@ calls! {
         mpi.complete(receive.start(mpi, &comm, buffer.data())?, &comm, status)
     }
 
-    fn Sendrecv(mpi, outgoing: Choice, out_count: Int, out_type: Handle, to: Int, out_tag: Int,
+    fn Sendrecv(mpi, buffer: Choice, count: Int, datatype: Handle, to: Int, tag: Int,
                 incoming: Choice, in_count: Int, in_type: Handle, from: Int, in_tag: Int,
                 comm: Handle, status: Out<Status>) on comm {
-        let out = mpi.elements(outgoing, out_count, out_type)?;
-        let back = mpi.elements(incoming, in_count, in_type)?;
-        send_and_receive(mpi, comm, (out.data(), to, out_tag), (back.data(), from, in_tag), status)
+        let out = Arguments { buffer, count, datatype, rank: to, tag, comm };
+        let (buffer, count, datatype) = (incoming, in_count, in_type);
+        let back = Arguments { buffer, count, datatype, rank: from, tag: in_tag, comm };
+        exchange(mpi, [out, back], status, false)
     }
 
-    fn Sendrecv_replace(mpi, buffer: Choice, count: Int, datatype: Handle, to: Int, out_tag: Int,
+    fn Sendrecv_replace(mpi, buffer: Choice, count: Int, datatype: Handle, to: Int, tag: Int,
                         from: Int, in_tag: Int, comm: Handle, status: Out<Status>) on comm {
-        let buffer = mpi.elements(buffer, count, datatype)?;
-        let mut copy = buffer.data().set_aside(mpi);
-        let copy = Data::of(copy.bytes());
-        send_and_receive(mpi, comm, (copy, to, out_tag), (buffer.data(), from, in_tag), status)
+        let out = Arguments { buffer, count, datatype, rank: to, tag, comm };
+        exchange(mpi, [out, Arguments { rank: from, tag: in_tag, ..out }], status, true)
     }
+}
 
+calls! {
     fn Probe(mpi, source: Int, tag: Int, comm: Handle, status: Out<Status>) on comm {
         probe(mpi, (&*mpi.comms.get(comm)?, source, tag), (None, status)).map(drop)
     }

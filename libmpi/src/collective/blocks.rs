@@ -32,11 +32,12 @@ impl Blocks {
         (array, counts, at, datatype): (Choice, Slice<Int>, Slice<Int>, Handle),
     ) -> Result<Self> {
         let (counts, at) = (counts.cells()?, at.cells()?);
-        Self::listed(counts.len(), |index| {
-            let block = mpi.elements(array, counts[index].get(), datatype)?;
+        let blocks = std::iter::zip(counts, at).map(|(count, at)| {
+            let block = mpi.elements(array, count.get(), datatype)?;
             // SAFETY: the program gave it.
-            Ok(unsafe { block.displaced(at[index].get() as isize) })
-        })
+            Ok(unsafe { block.displaced(at.get() as isize) })
+        });
+        blocks.collect::<Result<_>>().map(Self::Listed)
     }
 
     /// Blocks with a datatype each, whose displacements count bytes.
@@ -48,15 +49,12 @@ impl Blocks {
         let bytes = |index: usize| at[index].get().try_into().ok().expect("an int fits");
         // SAFETY: the program gave it.
         let start = |index| unsafe { array.displaced(bytes(index)) };
-        Self::listed(counts.len(), |index| match counts[index].get() {
+        let blocks = (0..counts.len()).map(|index| match counts[index].get() {
             // Programs give the null datatype for a rank that gets nothing.
             0 => mpi.elements(array, 0, BYTE),
             count => mpi.elements(start(index), count, datatypes[index].get()),
-        })
-    }
-
-    fn listed(len: usize, block: impl Fn(usize) -> Result<Elements>) -> Result<Self> {
-        (0..len).map(block).collect::<Result<_>>().map(Self::Listed)
+        });
+        blocks.collect::<Result<_>>().map(Self::Listed)
     }
 
     #[inline(always)]

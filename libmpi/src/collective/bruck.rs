@@ -28,10 +28,7 @@ impl Team {
         // Three areas: the blocks by their distance, the messages that leave, and those that arrive.
         let (held, leaving, arriving) = (|distance| run(distance, 1), size, 2 * size);
         for distance in 0..size {
-            self.copy(
-                Some(held(distance)),
-                Some(outgoing.of(self.above(distance))),
-            );
+            self.copy(held(distance), outgoing.of(self.above(distance)));
         }
         let base = (size - 1).isqrt() + 1;
         for unit in [1, base] {

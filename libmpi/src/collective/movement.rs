@@ -82,7 +82,7 @@ impl Team {
         if let Some(all) = all {
             self.others()
                 .for_each(|rank| self.receive(rank, all.of(rank)));
-            self.copy(Some(all.of(root)), mine);
+            mine.inspect(|&mine| self.copy(all.of(root), mine));
         } else if let Some(mine) = mine {
             self.send(root, mine);
         }
@@ -98,7 +98,7 @@ impl Team {
     ) {
         if let Some(all) = all {
             self.others().for_each(|rank| self.send(rank, all(rank)));
-            self.copy(mine, Some(all(root)));
+            mine.inspect(|&mine| self.copy(mine, all(root)));
         } else if let Some(mine) = mine {
             self.receive(root, mine);
         }
@@ -134,7 +134,7 @@ impl Team {
         let blocks = Data::of(scratch.bytes());
         let packed = |ranks: Range<usize>| blocks.part(edges[ranks.start]..edges[ranks.end]);
         let (tree, rank) = (Tree::new(self, 0, Radix::Wide), self.rank);
-        self.copy(Some(packed(rank..rank + 1)), Some(mine));
+        self.copy(packed(rank..rank + 1), mine);
         for (child, size) in tree.children() {
             self.receive(child, packed(child..child + size));
         }
@@ -204,7 +204,7 @@ impl Team {
                     self.send(to, outgoing(to));
                 }
                 if first == 1 {
-                    self.copy(Some(incoming(self.rank)), Some(outgoing(self.rank)));
+                    self.copy(incoming(self.rank), outgoing(self.rank));
                 }
                 for from in distances.map(|distance| self.below(distance)) {
                     self.receive(from, incoming(from));
@@ -226,46 +226,36 @@ impl Team {
         }
     }
 
-    /// How many [sides](Self::sides) there are.
+    /// How many neighbours there are: one below and one above along each axis of the topology.
     pub fn degree(&self) -> Result<usize> {
         Ok(2 * self.comm.grid()?.len())
-    }
-
-    /// The neighbour below and the one above, along each axis of the topology.
-    pub fn sides(&self) -> Result<Vec<Option<Int>>> {
-        let grid = self.comm.grid()?;
-        let sides = (0..grid.len()).flat_map(|axis| [(axis, -1), (axis, 1)]);
-        Ok(sides
-            .map(|(axis, steps)| neighbour(grid, self.rank as Int, axis, steps))
-            .collect())
     }
 
     /// What leaves by one side arrives by the opposite one, also where both lead to the same rank.
     pub async fn neighbour_alltoall_linear<'a>(
         &self,
-        sides: &[Option<Int>],
         outgoing: impl Fn(usize) -> Data<'a>,
         incoming: &Blocks,
     ) {
-        let beyond = |side: usize| sides[side].map(|rank| (rank as usize, side));
-        for (to, side) in (0..sides.len()).filter_map(beyond) {
-            self.send(to, outgoing(side));
+        let (grid, rank) = (self.comm.grid.as_deref().unwrap_or(&[]), self.rank as Int);
+        let beyond = |side: usize| neighbour(grid, rank, side / 2, [-1, 1][side % 2]);
+        let sides = Vec::from_iter((0..2 * grid.len()).map(|side| Some((beyond(side)?, side))));
+        for &(to, side) in sides.iter().flatten() {
+            self.send(to as usize, outgoing(side));
         }
-        for (from, side) in (0..sides.len()).filter_map(|side| beyond(side ^ 1)) {
-            self.receive(from, incoming.of(side));
+        for (from, side) in (0..sides.len()).filter_map(|side| sides[side ^ 1]) {
+            self.receive(from as usize, incoming.of(side));
         }
         self.finish().await;
     }
 
-    /// Moves this rank's own part, unless one end is in place.
+    /// Moves this rank's own part.
     #[inline(always)]
-    pub(super) fn copy(&self, to: Option<Data>, from: Option<Data>) {
-        if let (Some(to), Some(from)) = (to, from) {
-            let (room, len) = (to.len(), from.len());
-            if len > room {
-                self.fail(error!(ERR_TRUNCATE, "{len} bytes do not fit in {room}"));
-            }
-            to.copy_from(from);
+    pub(super) fn copy(&self, to: Data, from: Data) {
+        let (room, len) = (to.len(), from.len());
+        if len > room {
+            self.fail(error!(ERR_TRUNCATE, "{len} bytes do not fit in {room}"));
         }
+        to.copy_from(from);
     }
 }

@@ -128,7 +128,9 @@ impl Form {
     }
 
     pub fn shifted(&self, by: isize) -> Result<Self> {
-        self.moved(self.layout.clone().shifted(by), by, by)
+        let mut layout = self.layout.clone();
+        layout.offset = layout.offset.wrapping_add(by);
+        self.moved(layout, by, by)
     }
 
     fn moved(&self, layout: Layout, low: isize, high: isize) -> Result<Self> {

@@ -56,11 +56,9 @@ impl Places {
 
 impl Layout {
     pub fn run(size: usize) -> Self {
-        let (offset, shape) = (0, Shape::Run);
         Self {
-            offset,
             size,
-            shape,
+            ..Self::default()
         }
     }
 
@@ -78,24 +76,18 @@ impl Layout {
         }
     }
 
-    pub fn shifted(mut self, by: isize) -> Self {
-        self.offset = self.offset.wrapping_add(by);
-        self
-    }
-
     pub fn repeat(&self, count: usize, stride: isize) -> Self {
         let size = self.size * count;
-        let spans_stride = |item: &Self, step: isize| {
-            step.checked_mul((self.size / item.size) as isize) == Some(stride)
+        // Whether each copy simply continues the one before.
+        let continues = match &self.shape {
+            Shape::Repeat(item, Places::Every(step)) => {
+                step.checked_mul((self.size / item.size) as isize) == Some(stride)
+            }
+            _ => self.is_run() && stride == self.size as isize,
         };
-        match &self.shape {
-            _ if size == 0 => Self::default(),
-            _ if count == 1 => self.clone(),
-            Shape::Run if stride == self.size as isize => Self {
-                size,
-                ..self.clone()
-            },
-            Shape::Repeat(item, Places::Every(step)) if spans_stride(item, *step) => Self {
+        match size {
+            0 => Self::default(),
+            _ if count == 1 || continues => Self {
                 size,
                 ..self.clone()
             },

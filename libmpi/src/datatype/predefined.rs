@@ -31,12 +31,8 @@ fn add(
     // The pairs of unlike types have the first handles of the kind that is made at run time. Any
     // other handle holds its type's size.
     let is_made = handle < 0;
-    let handle = handle
-        | if is_made {
-            0
-        } else {
-            (form.size() as Handle) << 8
-        };
+    let size = if is_made { 0 } else { form.size() as Handle };
+    let handle = handle | size << 8;
     let name = format!("MPI_{name}")
         .replace("__", "_")
         .replace("I_X_", "IX_");

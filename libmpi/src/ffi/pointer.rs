@@ -53,17 +53,14 @@ impl<T: Copy> Out<T> {
 }
 
 /// Points to as many values as another argument says.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Array<T>(*mut T);
+pub type Array<T> = Out<T>;
 
 impl<T> Array<T> {
     /// # Safety
     /// The standard promises `len` values, if the call uses the array at all.
     #[inline(always)]
     pub unsafe fn with_len(self, len: Int) -> Slice<T> {
-        let first = Out(self.0);
-        Slice { first, len }
+        Slice { first: self, len }
     }
 }
 

@@ -108,7 +108,7 @@ impl Reduction {
             // The program may have freed its handle since it started a non-blocking reduction.
             let is_same = |known| Rc::ptr_eq(&known, &self.datatype);
             let is_freed = !mpi.datatypes.get(datatype).is_ok_and(is_same);
-            let lent = is_freed.then(|| mpi.datatypes.share(self.datatype.clone()));
+            let lent = is_freed.then(|| mpi.datatypes.add(self.datatype.clone()));
             let (mut count, mut datatype) = (out.count() as Int, lent.unwrap_or(datatype));
             // SAFETY: both arrays have that many elements of the datatype.
             mpi.lock.released(|| unsafe {

@@ -26,9 +26,9 @@ static void lose_a_rank(void) {
 /* Each rank in turn takes a broadcast to be short, when it is long for the others. */
 static void disagree_on_a_length(void) {
     int count = 1 << 14, *data = numbers(count, 0);
-    for (int odd = 0; odd < ranks; odd++) {
-        int code = MPI_Bcast(data, rank == odd ? 1 : count, MPI_INT, 0, WORLD);
-        if (rank == odd) FAILS(code, rank ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+    for (int outlier = 0; outlier < ranks; outlier++) {
+        int code = MPI_Bcast(data, rank == outlier ? 1 : count, MPI_INT, 0, WORLD);
+        if (rank == outlier) FAILS(code, rank ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
     }
 }
 
@@ -73,9 +73,9 @@ static void pass_the_limit(void) {
                                            "and the sends of rank 0 wait for rank 1");
 }
 
-/* Rank `odd` gives one count, and the others another, for which they choose another algorithm. */
-static void disagree_on_a_count(const char *call, int odd, int its_count, int count) {
-    if (rank == odd) count = its_count;
+/* Rank `outlier` gives one count and the others another, so their algorithms differ. */
+static void disagree_on_a_count(const char *call, int outlier, int its_count, int count) {
+    if (rank == outlier) count = its_count;
     int *in = numbers(ranks * count, 0), *out = numbers(ranks * count, 0);
     if (!strcmp(call, "allreduce")) MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, WORLD);
     if (!strcmp(call, "reduce")) MPI_Reduce(in, out, count, MPI_INT, MPI_SUM, 0, WORLD);
