@@ -88,21 +88,22 @@ impl Lock {
         let guard = MUTEX.lock().unwrap_or_else(PoisonError::into_inner);
         self.guard.set(Some(guard));
     }
+}
 
-    #[inline(never)]
-    fn arrive(&self) {
-        self.callers.fetch_add(1, SeqCst);
-        if self.holder_sleeps.load(SeqCst) {
-            self.bell.as_ref().map(|bell| bell.write(1));
-        }
-        self.take();
+/// Takes the library, not its lock, so that entry points keep only one pointer in a register.
+#[inline(never)]
+fn arrive(Library { lock, .. }: Mpi) {
+    lock.callers.fetch_add(1, SeqCst);
+    if lock.holder_sleeps.load(SeqCst) {
+        lock.bell.as_ref().map(|bell| bell.write(1));
     }
+    lock.take();
+}
 
-    #[inline(never)]
-    fn leave(&self) {
-        self.callers.fetch_sub(1, Relaxed);
-        drop(self.guard.take());
-    }
+#[inline(never)]
+fn leave(Library { lock, .. }: Mpi) {
+    lock.callers.fetch_sub(1, Relaxed);
+    drop(lock.guard.take());
 }
 
 /// Runs the body of call `name`, and takes an error or a panic to the handler of `comm`.
@@ -112,7 +113,7 @@ pub fn enter(name: &'static str, comm: Handle, body: impl FnOnce(Mpi) -> Result)
         die(name, "called before MPI_Init or after MPI_Finalize");
     };
     if mpi.lock.is_needed() {
-        mpi.lock.arrive();
+        arrive(mpi);
     }
     let code = match without_panic(
         #[inline(always)]
@@ -122,7 +123,7 @@ pub fn enter(name: &'static str, comm: Handle, body: impl FnOnce(Mpi) -> Result)
         Err(error) => mpi.raise(name, comm, error),
     };
     if mpi.lock.is_needed() {
-        mpi.lock.leave();
+        leave(mpi);
     }
     code
 }
