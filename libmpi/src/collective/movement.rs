@@ -45,8 +45,14 @@ impl Team {
     #[inline(always)]
     pub fn barrier_k_dissemination(&self, bytes: &mut [u8]) -> impl Future<Output = ()> {
         let tokens = Data::of(bytes);
-        let token = move |rank: usize| tokens.part(rank..rank + 1);
-        self.alltoall_scattered(move |_| token(self.rank), token)
+        let token = |rank: usize| tokens.part(rank..rank + 1);
+        for to in self.others() {
+            self.send(to, token(self.rank));
+        }
+        for from in self.others() {
+            self.receive(from, token(from));
+        }
+        self.finish()
     }
 
     /// The tree is the same at every length, so ranks that disagree on that fail and do not hang.
