@@ -117,10 +117,11 @@ impl SharedBytes {
     #[inline(always)]
     pub fn put(&self, offset: usize, from: Source) {
         let (into, len) = (self.sink().part(offset, from.len()), from.len());
-        fence(Ordering::Release);
-        if cfg!(target_arch = "x86_64") && len == 8 && into.as_ptr().addr().is_multiple_of(8) {
-            // An aligned word is one store, which appears whole.
-            into.copy_from(from);
+        if AtomicU64::is_always_lock_free() && len == 8 && into.as_ptr().addr().is_multiple_of(8) {
+            // A copy may store a byte twice, and so undo what the peer did on seeing it.
+            let mut word = [0; 8];
+            from.copy_to(&mut word);
+            (self.atomic(offset)).store(u64::from_ne_bytes(word), Ordering::Release);
         } else if len > 0 {
             self.put_last_byte_last(offset, from);
         }

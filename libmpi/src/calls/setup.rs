@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::collective::Team;
+use crate::datatype::Data;
 use crate::ffi::install;
 use crate::library::Library;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -80,7 +81,10 @@ calls! {
         let have_freed = team.complete(team.share(u8::from(mpi.has_freed_a_receive.get())))?;
         if have_freed.contains(&1) {
             // Nobody has waited for its message, which may still be with the sender.
-            team.complete(team.barrier_k_dissemination(&mut vec![0; team.size]))?;
+            let mut bytes = vec![0; team.size];
+            let tokens = Data::of(&mut bytes);
+            let token = |rank: usize| tokens.part(rank..rank + 1);
+            team.complete(team.alltoall_scattered(|_| token(team.rank), token))?;
         }
         install(None);
         mpi.stop();

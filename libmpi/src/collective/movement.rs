@@ -43,7 +43,7 @@ impl Team {
     /// A k-dissemination barrier of one round, with a byte for each rank. As no message overtakes
     /// another, all that any rank sent before the barrier has arrived after it.
     #[inline(always)]
-    pub fn barrier_k_dissemination(&self, bytes: &mut [u8]) -> impl Future<Output = ()> {
+    fn barrier_k_dissemination(&self, bytes: &mut [u8]) -> impl Future<Output = ()> {
         let tokens = Data::of(bytes);
         let token = |rank: usize| tokens.part(rank..rank + 1);
         for to in self.others() {
@@ -196,7 +196,7 @@ impl Team {
 
     /// Every rank sends a block straight to every rank, each starting with its next one up.
     #[inline(always)]
-    pub(super) fn alltoall_scattered<'a>(
+    pub fn alltoall_scattered<'a>(
         &self,
         outgoing: impl Fn(usize) -> Data<'a>,
         incoming: impl Fn(usize) -> Data<'a>,

@@ -30,6 +30,9 @@ impl Allocations {
     fn mark(&mut self, address: usize, is_start: bool) -> bool {
         let (span, granule) = (address / BITMAP_SPAN, address % BITMAP_SPAN / GRANULE);
         if self.bitmaps.get_index(self.recent).map(|it| *it.0) != Some(span) {
+            if !is_start && !self.bitmaps.contains_key(&span) {
+                return false;
+            }
             self.recent = self.find_bitmap(span);
         }
         let (byte, bit) = (

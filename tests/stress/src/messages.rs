@@ -12,7 +12,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use std::{env, fs};
 
-/// Longer than any transport's lane, frame or read.
+/// Longer than any transport's staging ring, frame or read.
 const LONGEST: u32 = 1280 << 10;
 /// The most bytes in a round: more than a peer's credit.
 const ROUND_BYTES: u32 = 4 << 20;

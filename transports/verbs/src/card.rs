@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::abi::{IBV_WC_RECV, IBV_WC_WITH_IMM, ibv_sge, ibv_wc};
-use super::address::{Address, Gid, GidKind};
+use super::address::{Address, Gid, GidKind, NUMBER_MASK};
 use super::completion::CompletionQueue;
 use super::control::to_json;
 use super::device::Event;
@@ -161,17 +161,24 @@ impl Adapter for Card {
             set.regions.push(exposed);
         }
         let set = self.set.insert(set);
-        Ok(to_json(&Published {
+        let ours = Published {
             port: self.site.address.clone(),
             nonce: set.nonce,
             numbers: set.pairs.iter().map(|it| it.pair.number()).collect(),
             keys,
-        }))
+        };
+        // The part in front of the JSON is for people.
+        let (lid, gid) = (ours.port.lid, ours.port.gids[0]);
+        let (qpn, psn, json) = (ours.numbers[0], ours.nonce & NUMBER_MASK, to_json(&ours));
+        Ok(format!(
+            "LID {lid:#06x} QPN {qpn:#08x} PSN {psn:#08x} {gid} {json}"
+        ))
     }
 
     fn connect(&mut self, address: &str) -> Result<()> {
         let junk = || Error("the peer's address is not a card's".into());
-        let theirs = serde_json::from_str::<Published>(address).ok();
+        let theirs =
+            serde_json::from_str::<Published>(&address[address.find('{').unwrap_or(0)..]).ok();
         let theirs = (theirs.filter(|it| it.port.is_possible(&it.numbers))).ok_or_else(junk)?;
         let keys =
             Option::from_iter(theirs.keys.iter().map(|it| Key::parse(it))).ok_or_else(junk)?;

@@ -17,7 +17,8 @@ impl<W> Chain<W> {
     ///
     /// # Safety
     /// `queue` is live and is what `post` takes, and `W` is a send or a receive request. Until one
-    /// completes or its queue is destroyed, no slice covers the bytes that it may write.
+    /// completes or its queue is destroyed, its bytes stay allocated and registered, and no slice
+    /// covers those that it may write.
     #[inline]
     pub unsafe fn post<Q>(
         &mut self,

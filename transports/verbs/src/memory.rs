@@ -136,7 +136,9 @@ impl Pinned {
 
     #[inline]
     pub fn bytes_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
-        &mut self.buffer[offset..offset + len]
+        let start = self.buffer.sink().part(offset, len).as_ptr();
+        // SAFETY: they are inside the buffer. A slice of all of it would cover the card's bytes.
+        unsafe { std::slice::from_raw_parts_mut(start, len) }
     }
 }
 

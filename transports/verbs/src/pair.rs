@@ -210,7 +210,8 @@ impl QueuePair {
     /// Posts a batch with one doorbell.
     ///
     /// # Safety
-    /// Until a read completes or the pair is destroyed, no slice covers the bytes that it fills.
+    /// Until work completes or the pair is destroyed, its bytes stay allocated and registered, and
+    /// no slice covers those that a read fills.
     #[inline]
     pub unsafe fn post(&mut self, batch: impl Iterator<Item = Work>) -> Result<()> {
         let (inline, destination) = (self.inline, &self.destination);

@@ -132,10 +132,12 @@ impl<'a> Table<'a> {
         for note in &record.notes {
             self.line(format_args!(" Note            : {note}"));
         }
-        let [ours, theirs] = queues
-            .addresses
-            .each_ref()
-            .map(|it| it.escape_debug().to_string());
+        let [ours, theirs] = queues.addresses.each_ref().map(|it| {
+            it.split(" {")
+                .take(1)
+                .flat_map(str::escape_debug)
+                .collect::<String>()
+        });
         self.line(format_args!(
             "{RULE}\n local address: {ours:.120}\n remote address: {theirs:.120}"
         ));
