@@ -7,6 +7,9 @@ MIB = 1 << 20
 GB = "GB/s"
 MILLIONS = "M/s"
 MALLOC = "--buffers malloc"
+PEERS = "impi ompi ucx mpich"
+# With more ranks than cores MPICH spins, and takes a thousand times as long.
+YIELDING = "impi ompi ucx"
 LINE = {"line": "peer limits line | awk '{ print 1000 / $1 }'"}
 
 
@@ -20,7 +23,7 @@ class Row:
     limits: dict[str, str] = field(default_factory=dict)
 
 
-def peers(job: str, ranks: int = 2, names: str = "ompi ucx mpich") -> dict[str, str]:
+def peers(job: str, ranks: int = 2, names: str = PEERS) -> dict[str, str]:
     return {name: f"RANKS={ranks} peer {name} {job}" for name in names.split()}
 
 

@@ -2,14 +2,25 @@
 
 from collections.abc import Callable, Iterable
 
-from commands import KIB, MALLOC, MIB, Row, mpi, on_tcp, peers, rust, size_name, testring
+from commands import (
+    KIB,
+    MALLOC,
+    MIB,
+    PEERS,
+    YIELDING,
+    Row,
+    mpi,
+    on_tcp,
+    peers,
+    rust,
+    size_name,
+    testring,
+)
 
 SIZES = [0, 8, 64, 512, 4 * KIB, 16 * KIB, 32 * KIB, 256 * KIB, 2 * MIB, 16 * MIB, 64 * MIB]
 FEW = [8, 4 * KIB, 64 * KIB, MIB]
 ODD = [3, 49, 1001, 65537, 1000003]
 NONE_SLOWER = "none slower"
-# With more ranks than cores MPICH spins, and takes a thousand times as long.
-YIELDING = "ompi ucx"
 
 # Each case's name, and its arguments for the yardstick.
 Cases = dict[str, str]
@@ -19,7 +30,7 @@ def sweep(
     cases: Cases,
     target: str = NONE_SLOWER,
     ranks: int = 2,
-    names: str = "ompi ucx mpich",
+    names: str = PEERS,
     ours: Callable[[str], str] | None = None,
     prefix: str = "",
 ) -> list[Row]:
@@ -77,7 +88,7 @@ SWEEPS = {
     "MPI rate": sweep(windows("rate", SIZES), "none slower, mean 2 ×"),
     "MPI bcast": sweep(by_size("bcast", SIZES[1:-1])),
     "MPI alltoall": sweep(by_size("alltoall", SIZES[1:-1])),
-    "MPI strided pingpong": sweep(STRIDES),
+    "MPI strided pingpong": sweep(STRIDES, "none slower, mean 1.5 ×"),
     "MPI pingpong, odd and misaligned": sweep(by_size("pingpong", [*ODD, 256 * MIB + 1], "1 1")),
     "MPI rate, odd and misaligned": sweep(windows("rate", ODD, 64, "1")),
     "MPI rate 8 B, by window": sweep(by_count("rate 8", [1, 8, 512, 4096])),
