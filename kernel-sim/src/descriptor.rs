@@ -1,19 +1,24 @@
 //! Descriptors that stay out of the program's way.
 //!
 //! Every descriptor is made inside [`above_stdio`], or a program that had closed its standard
-//! output would print into ours. Sockets are also [`Private`].
+//! output would print into ours. Those that last are also [`Private`].
 #![allow(unsafe_code)]
 
-use nix::fcntl::{OFlag, open};
-use nix::sys::epoll::{Epoll, EpollCreateFlags};
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::sys::epoll::{self, EpollCreateFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::stat::Mode;
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::ops::Deref;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+/// Programs choose their fixed numbers below this, and the usual limit is twice as much.
+const FIRST_HIGH: RawFd = 512;
+
+static GUARD: OnceLock<fn(RawFd, bool)> = OnceLock::new();
 
 pub(crate) struct Table {
     /// Placeholders for those of 0, 1 and 2 that the program has closed.
@@ -76,14 +81,53 @@ pub fn above_stdio<T>(make: impl FnOnce() -> T) -> T {
     make()
 }
 
-/// A non-blocking eventfd: something to wake a thread with, or a descriptor to keep in reserve.
+/// A non-blocking eventfd, to wake a thread with.
 pub fn event() -> nix::Result<EventFd> {
     above_stdio(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK))
 }
 
+/// What [`epoll()`] makes.
+pub type Epoll = Private<EpollSet>;
+
+/// An epoll set that can be [`Private`].
+#[derive(Debug, derive_more::Deref)]
+pub struct EpollSet(epoll::Epoll);
+
+impl AsFd for EpollSet {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for EpollSet {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(epoll::Epoll(descriptor))
+    }
+}
+
 /// An empty epoll set.
 pub fn epoll() -> nix::Result<Epoll> {
-    above_stdio(|| Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC))
+    Private::new(|| epoll::Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map(EpollSet))
+}
+
+/// A close-on-exec copy, with a number that a program is unlikely to choose for itself.
+pub fn high_copy(descriptor: impl AsFd) -> nix::Result<OwnedFd> {
+    let copy = fcntl(descriptor, FcntlArg::F_DUPFD_CLOEXEC(FIRST_HIGH))?;
+    // SAFETY: it is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
+/// For a library in a program that does not know of it, and may close or replace any descriptor.
+/// From now on each [`Private`] one gets a high number if one is free, and `guard` is told when it
+/// is made (`true`) and before it is closed (`false`).
+pub fn guard_with(guard: fn(RawFd, bool)) {
+    GUARD.get_or_init(|| guard);
+}
+
+fn tell_guard(number: RawFd, is_ours: bool) {
+    if let Some(guard) = GUARD.get() {
+        guard(number, is_ours);
+    }
 }
 
 /// A descriptor that a forked child does not share. A peer learns of our death when our sockets
@@ -91,13 +135,17 @@ pub fn epoll() -> nix::Result<Epoll> {
 #[derive(Debug)]
 pub struct Private<T: AsFd>(Option<T>);
 
-impl<T: AsFd> Private<T> {
+impl<T: AsFd + From<OwnedFd>> Private<T> {
     /// Runs `make` [`above_stdio`], and holds off forks meanwhile. So `make` must not block, nor
     /// call this module.
     pub fn new<E>(make: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
         above_stdio(|| {
             let mut table = table();
-            let made = make()?;
+            let mut made = make()?;
+            if let Some(Ok(copy)) = GUARD.get().map(|_| high_copy(&made)) {
+                made = copy.into();
+            }
+            tell_guard(made.as_fd().as_raw_fd(), true);
             table.private.insert(made.as_fd().as_raw_fd());
             Ok(Self(Some(made)))
         })
@@ -130,6 +178,7 @@ impl<T: AsFd> Drop for Private<T> {
         // It closes under the lock, so that no fork finds it open and unlisted.
         let mut table = table();
         table.private.remove(&self.as_fd().as_raw_fd());
+        tell_guard(self.as_fd().as_raw_fd(), false);
         self.0 = None;
     }
 }
@@ -139,6 +188,7 @@ impl Table {
     /// no longer listed: the child may put a file of its own there, which its children must keep.
     pub fn in_child(&mut self) {
         for number in std::mem::take(&mut self.private) {
+            tell_guard(number, false);
             // SAFETY: the only thread frees the number and takes it again at once. It is freed
             // first because there may be no other.
             unsafe { libc::close(number) };

@@ -28,6 +28,7 @@ use environment::Launcher;
 use pmi1::client::{Client, Connection};
 use serde::{Serialize, de::DeserializeOwned};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -88,6 +89,19 @@ impl Job {
     /// Joins a job as `rank` of `size`, through a socket whose other end is being [served](serve).
     pub fn over(socket: UnixStream, rank: Rank, size: u32) -> Result<Job, JobError> {
         Job::new(Client::join(Connection::new(socket)?, None)?, rank, size)
+    }
+
+    /// The connection to the launcher, to hand to processes that [take turns](Self::in_turn).
+    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
+        self.startup.socket()
+    }
+
+    /// Goes on as `rank` of `size` on the [socket](Self::socket) of a job that waits meanwhile, and
+    /// finalizes at the end. Each `turn` has names of its own, and all ranks take it together.
+    pub fn in_turn(socket: UnixStream, turn: u32, rank: Rank, size: u32) -> Result<Job, JobError> {
+        // It is neither the first, which greets the launcher, nor the last.
+        let turn = Some((turn + 2, u32::MAX));
+        Job::new(Client::join(Connection::new(socket)?, turn)?, rank, size)
     }
 
     /// This process's rank.

@@ -1,6 +1,7 @@
 //! What a job needs of a launcher's protocol.
 
 use crate::Rank;
+use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
 /// A start-up protocol, such as PMI-1 or PMIx. [`Job`](super::Job) has the rules for each call.
@@ -22,6 +23,11 @@ pub trait Startup: fmt::Debug + Send + Sync {
 
     /// Asks that the job end, even while another thread waits in a call.
     fn abort(&self, status: i32);
+
+    /// The connection, if other processes can [take turns](super::Job::in_turn) on it.
+    fn socket(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 /// Names a value in the job's store. It displays as the key in a store that has one name space.

@@ -1,10 +1,12 @@
 //! Accepting connections that must first show a key, despite floods, silent callers and a shortage
 //! of descriptors.
 
-use crate::{clock, descriptor};
-use nix::sys::eventfd::EventFd;
+use crate::clock;
+use crate::descriptor::Private;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 /// Unfinished handshakes that are kept, besides two for each rank. One more evicts the oldest.
@@ -17,12 +19,16 @@ const SHORT_SILENCE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(10);
 
 /// A descriptor to give up when there is no other, so that a caller can still be refused.
-pub struct Reserve(Option<EventFd>);
+pub struct Reserve(Option<Private<OwnedFd>>);
 
 impl Reserve {
+    fn descriptor() -> nix::Result<Private<OwnedFd>> {
+        Private::new(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map(OwnedFd::from))
+    }
+
     /// Takes the descriptor back if it was given up. Returns whether it is held.
     pub fn refill(&mut self) -> bool {
-        self.0 = self.0.take().or_else(|| descriptor::event().ok());
+        self.0 = self.0.take().or_else(|| Self::descriptor().ok());
         self.0.is_some()
     }
 }
@@ -47,7 +53,7 @@ impl<H> Acceptor<H> {
                 .saturating_mul(2)
                 .saturating_add(EXTRA_HANDSHAKES),
             timeout,
-            reserve: Reserve(Some(descriptor::event()?)),
+            reserve: Reserve(Some(Reserve::descriptor()?)),
             is_behind: false,
         })
     }

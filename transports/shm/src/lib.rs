@@ -25,7 +25,7 @@ use kernel_sim::{PeerMap, Rank};
 use link::Link;
 use listener::{Address, LISTENER, Listener};
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use pipe::{Outbound, kind};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -44,7 +44,7 @@ const GONE: &str = "its process ended or closed its endpoint";
 pub struct Shm {
     rank: Rank,
     size: u32,
-    epoll: Epoll,
+    epoll: kernel_sim::descriptor::Epoll,
     listener: Listener,
     links: PeerMap<Link>,
     /// Links whose peer had too many connections or descriptors waiting.

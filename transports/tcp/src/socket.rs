@@ -5,7 +5,7 @@ use super::wire::{Greeting, VERSION};
 use kernel_sim::Rank;
 use kernel_sim::descriptor::Private;
 use kernel_sim::memory::write_socket;
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::epoll::{EpollEvent, EpollFlags};
 use socket2::{Domain, TcpKeepalive, Type};
 use std::io;
 use std::net::SocketAddr;
@@ -30,7 +30,7 @@ pub mod token {
 /// What all of a transport's sockets have in common.
 pub struct Sockets {
     pub rank: Rank,
-    pub epoll: Epoll,
+    pub epoll: kernel_sim::descriptor::Epoll,
     pub peer_timeout: Duration,
 }
 

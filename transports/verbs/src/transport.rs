@@ -16,7 +16,7 @@ use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{PeerMap, Rank, wait};
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::epoll::{EpollEvent, EpollFlags};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -74,7 +74,7 @@ pub struct Verbs {
     lost: BTreeSet<Rank>,
     /// Why the card is of no more use.
     broken: Option<Error>,
-    epoll: Epoll,
+    epoll: kernel_sim::descriptor::Epoll,
     is_armed: bool,
     peer_timeout: Duration,
 }

@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -138,6 +138,10 @@ impl Startup for Client {
         // There is no answer, and a launcher that is gone needs no telling.
         let request = format!("cmd=abort exitcode={status}");
         let _ = wire::send(&self.connection.socket, &request);
+    }
+
+    fn socket(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.connection.socket.as_fd())
     }
 }
 
