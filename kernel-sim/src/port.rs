@@ -180,6 +180,11 @@ impl Port {
         self.route(peer)?.one_sided()
     }
 
+    /// Whether a transport [maps memory](OneSided::maps_memory) between the ranks of a node.
+    pub fn maps_memory(&mut self) -> bool {
+        (self.transports.iter_mut()).any(|it| it.one_sided().is_some_and(|it| it.maps_memory()))
+    }
+
     /// Just before a drop, gives the connected peers a last empty message, as far as possible.
     pub fn say_last(&mut self, header: Header) {
         for (index, transport) in self.transports.iter_mut().enumerate() {

@@ -38,6 +38,13 @@ impl Endpoint {
         }
     }
 
+    /// Ends `peer`'s sleep, for a caller that has changed memory which the peer is waiting on.
+    pub fn wake(&mut self, peer: Rank) {
+        // Credit may go back at any time, and no receive sees it.
+        self.inbox.controls.push((peer, Control::Credit));
+        self.do_deferred_work();
+    }
+
     /// Sends the control messages that there is room for. Returns whether there were any.
     pub(super) fn send_controls(&mut self) -> bool {
         let mut controls = std::mem::take(&mut self.inbox.controls);

@@ -1,7 +1,7 @@
 //! The optional capability of a transport: to reach a peer's memory without the peer's help.
 
 use crate::Rank;
-use crate::memory::SharedBytes;
+use crate::memory::{SharedBytes, Source};
 use portable_atomic::{AtomicU64, Ordering::SeqCst};
 
 /// Whatever a transport needs to find a registered region, such as an address and a remote key.
@@ -71,8 +71,8 @@ pub enum Started {
     NoRoom,
 }
 
-/// Puts, gets and atomics that a transport does by itself. Their only caller is
-/// [`Rma`](crate::rma::Rma), which does with messages whatever a method declines with `None`.
+/// Puts, gets and atomics that a transport does by itself. [`Rma`](crate::rma::Rma) does
+/// with messages whatever a method declines with `None`.
 pub trait OneSided {
     /// Lets `peer` reach `region`. The caller keeps the region until it deregisters.
     fn register(&mut self, peer: Rank, region: &SharedBytes, access: Access) -> Option<Token>;
@@ -89,6 +89,25 @@ pub trait OneSided {
         size: u64,
         is_peer_polling: bool,
     ) -> Option<Box<dyn RemoteRegion>>;
+
+    /// Whether ranks on one node can [`share`](Self::share) and [`map`](Self::map) device memory.
+    fn maps_memory(&self) -> bool {
+        false
+    }
+
+    /// Lets `peer` map `bytes`, if they are device memory. The token is the same for every peer.
+    fn share(&mut self, _peer: Rank, _bytes: Source) -> Option<Token> {
+        None
+    }
+
+    /// The `len` bytes that `peer` has shared as `token`.
+    ///
+    /// # Safety
+    /// They may be a buffer of the peer's: touch them only while the peer leaves them to us.
+    #[allow(unsafe_code)]
+    unsafe fn map(&mut self, _peer: Rank, _token: Token, _len: usize) -> Option<SharedBytes> {
+        None
+    }
 }
 
 /// A peer's registered region, as a transport reaches it.

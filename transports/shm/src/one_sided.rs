@@ -4,7 +4,7 @@
 
 use super::Shm;
 use kernel_sim::Rank;
-use kernel_sim::memory::{Segment, SharedBytes};
+use kernel_sim::memory::{Segment, SharedBytes, Source};
 use kernel_sim::transport::{Access, AtomicOp, OneSided, RemoteRegion, Request, Started, Token};
 
 /// Above this an offer, which both cores copy, beats a copy by one.
@@ -15,8 +15,7 @@ impl OneSided for Shm {
         if access == Access::All && !AtomicOp::IS_LOCK_FREE {
             return None;
         }
-        let [segment, offset, _] = self.link(peer).outbound.as_mut()?.export(region.source())?;
-        Some([segment, offset])
+        self.share(peer, region.source())
     }
 
     fn attach(
@@ -30,12 +29,35 @@ impl OneSided for Shm {
         if !Segment::is_shared_bytes(segment) {
             return None;
         }
-        self.admit();
-        let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
         Some(Box::new(Mapped {
-            bytes: all.part(offset.try_into().ok()?, size.try_into().ok()?)?,
+            bytes: self.bytes_of(peer, [segment, offset], size.try_into().ok()?)?,
             longest: if is_peer_polling { MAX_ALONE_BYTES } else { !0 },
         }))
+    }
+
+    fn maps_memory(&self) -> bool {
+        true
+    }
+
+    fn share(&mut self, peer: Rank, bytes: Source) -> Option<Token> {
+        let [segment, offset, _] = self.link(peer).outbound.as_mut()?.export(bytes)?;
+        Some([segment, offset])
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn map(&mut self, peer: Rank, token: Token, len: usize) -> Option<SharedBytes> {
+        self.bytes_of(peer, token, len)
+    }
+}
+
+impl Shm {
+    fn bytes_of(&mut self, peer: Rank, token: Token, len: usize) -> Option<SharedBytes> {
+        if self.link(peer).inbound.is_none() {
+            self.admit();
+        }
+        let [segment, offset] = token;
+        let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
+        all.part(offset.try_into().ok()?, len)
     }
 }
 
