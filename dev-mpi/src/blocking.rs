@@ -2,7 +2,7 @@
 
 use crate::{Completion, Endpoint, Request};
 use kernel_sim::clock;
-use kernel_sim::wait::{Idle, Wake};
+use kernel_sim::wait::{Idle, Sleeper, Wake};
 use std::time::Duration;
 
 impl Endpoint {
@@ -23,6 +23,18 @@ impl Endpoint {
     #[inline(always)]
     pub fn keep_waiting(&mut self) -> Option<Duration> {
         (self.holds_senders()).then(|| self.release_senders(Duration::from_nanos(clock::now())))
+    }
+
+    /// For a caller that sleeps on the port's descriptors by itself: has work make one readable.
+    /// Returns the longest sleep that is safe.
+    pub fn prepare_to_sleep(&mut self) -> Option<Duration> {
+        self.port().tend_soon();
+        let limit = self.port().arm();
+        // What came before the arming has woken nobody.
+        if self.progress() | self.take_must_not_sleep() || !self.finished().is_empty() {
+            return Some(Duration::ZERO);
+        }
+        limit.into_iter().chain(self.keep_waiting()).min()
     }
 
     /// Waits for `request` to end, and finishes it. If [nothing else](Self::is_stuck) could end

@@ -3,6 +3,7 @@
 use crate::{Buffer, Chunks, Endpoint, Envelope, Fault, Kind, Pattern, Payload, Request, Status};
 use kernel_sim::wait::{Idle, Wake};
 use kernel_sim::{Port, Rank};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use std::collections::VecDeque;
 use std::io;
 use std::thread::JoinHandle;
@@ -199,5 +200,9 @@ pub fn start(
     fed.expect_only(Envelope::new(FEED, 0));
     let feed = Feed::new(FED, plan)?;
     let thread = std::thread::Builder::new().name("feed".into());
-    Ok((fed, thread.spawn(move || feed.run(&mut feeding, chore))?))
+    // The thread inherits this mask, and so takes none of the program's signals.
+    let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let thread = thread.spawn(move || feed.run(&mut feeding, chore));
+    usual.thread_set_mask()?;
+    Ok((fed, thread?))
 }

@@ -33,6 +33,10 @@ mod device;
 mod engine;
 mod feed;
 #[cfg(feature = "mounted")]
+pub mod files;
+#[cfg(feature = "mounted")]
+pub mod in_process;
+#[cfg(feature = "mounted")]
 pub mod mounted;
 mod open;
 mod pattern;

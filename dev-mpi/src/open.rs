@@ -2,7 +2,7 @@
 
 use crate::{CommandError, Endpoint, FeedPlan, feed};
 use kernel_sim::Port;
-use kernel_sim::job::{Job, JobError};
+use kernel_sim::job::{Job, JobError, pairing::PairingError};
 use kernel_sim::open::Options;
 
 /// Why an endpoint or a ring could not be opened.
@@ -11,6 +11,9 @@ pub enum OpenError {
     /// The launcher cannot be talked to.
     #[error(transparent)]
     Job(#[from] JobError),
+    /// The ranks could not pair up.
+    #[error(transparent)]
+    Pairing(#[from] PairingError),
     /// The port could not be opened.
     #[error(transparent)]
     Port(#[from] transports::OpenError),

@@ -10,6 +10,7 @@ mod fork;
 #[cfg(feature = "fuse")]
 pub mod host;
 pub mod job;
+pub mod maps;
 pub mod memory;
 pub mod open;
 mod peer_map;

@@ -8,9 +8,9 @@ use crate::side::Side;
 use crate::{Failure, die};
 use kernel_sim::Rank;
 use kernel_sim::job::Job;
+use kernel_sim::job::pairing::find_role;
 use measure::clock::{self, Clock};
 use measure::host::Host;
-use measure::pairing::find_role;
 use measure::{pinning, record};
 
 /// Plays this rank's part. Rank `reporter` gets the report.

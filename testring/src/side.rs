@@ -13,9 +13,9 @@ use dev_mpi::{
     Buffer, Command, Endpoint, Envelope, Feed, Request, Ring, Running, Slot, Status, Step,
 };
 use kernel_sim::Port;
+use kernel_sim::job::pairing::Role;
 use kernel_sim::wait::{Idle, Wake};
 use measure::clock::{self, Clock};
-use measure::pairing::Role;
 use measure::record::Transport;
 
 /// The tag of the receiver's empty messages.

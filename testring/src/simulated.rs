@@ -7,10 +7,10 @@ use crate::report::Report;
 use crate::side::Side;
 use dev_mpi::Kind;
 use kernel_sim::Rank;
+use kernel_sim::job::pairing::Role;
 use kernel_sim::transport::torus::{Fault, Pairing, Torus};
 use measure::cli::{Memory, refuse};
 use measure::clock::{Clock, VirtualTime};
-use measure::pairing::Role;
 
 /// The default run is as much work as sending this many bytes to a neighbour, which takes seconds.
 const DEFAULT_WORK: u64 = 2 << 30;

@@ -78,6 +78,11 @@ impl<S: Slots> Device<S> {
         &mut self.slots
     }
 
+    /// The ring's memory and the endpoint together.
+    pub fn parts(&mut self) -> (&mut S, &mut Endpoint) {
+        (&mut self.slots, &mut self.endpoint)
+    }
+
     /// How many slots are in flight.
     pub fn in_flight(&self) -> usize {
         self.in_flight
@@ -107,6 +112,9 @@ impl<S: Slots> Device<S> {
                     steps.is_multiple_of(STEPS_PER_LOOK)
                 }
                 Step::Idle => {
+                    if idle.is_long() {
+                        self.slots.waits_long(&mut self.endpoint);
+                    }
                     if !(idle.is_long() && self.break_deadlock(command)) {
                         self.endpoint.pause(&mut idle, wake);
                     }
@@ -252,7 +260,7 @@ impl<S: Slots> Device<S> {
             bytes,
         };
         if order.is_send
-            && let Some(bytes) = self.slots.peek(index, len)
+            && let Some(bytes) = self.slots.peek_source(index, len)
             && self.endpoint.try_send(envelope, bytes)
         {
             return self.complete(index, true, outcome(Status::Ok, len), None);

@@ -1,6 +1,6 @@
 //! A slot, and how the device reaches a ring of them.
 
-use crate::{Envelope, Fault, Outcome, Payload};
+use crate::{Endpoint, Envelope, Fault, Outcome, Payload};
 use kernel_sim::Rank;
 
 /// The most slots in a ring.
@@ -133,6 +133,12 @@ pub trait Slots {
         None
     }
 
+    /// As [`peek`](Self::peek), for a send, whose buffer may be read-only.
+    #[inline(always)]
+    fn peek_source(&mut self, index: usize, len: u64) -> Option<&[u8]> {
+        self.peek(index, len).map(|bytes| &*bytes)
+    }
+
     /// A slot's buffer, until [`complete`](Self::complete) gives it back.
     fn lend(&mut self, index: usize, order: Order) -> Result<Payload, Fault>;
 
@@ -145,6 +151,9 @@ pub trait Slots {
     /// Marks a slot as done, and gives back its buffer if that was lent. The envelope's peer is
     /// the message's source.
     fn complete(&mut self, index: usize, outcome: Outcome, lent: Option<Payload>);
+
+    /// Says that a command is about to sleep, and so has time for chores.
+    fn waits_long(&mut self, _endpoint: &mut Endpoint) {}
 
     /// Lets the caller see the completed slots, as a command ends.
     fn publish(&mut self) -> Result<(), Fault> {

@@ -76,6 +76,12 @@ impl Endpoint {
         self.inbox.peers.get(peer)?.lost.as_deref()
     }
 
+    /// The ranks that this one has had to do with, and has not lost.
+    pub fn live_peers(&self) -> impl Iterator<Item = Rank> {
+        let peers = self.inbox.peers.iter();
+        peers.filter_map(|(rank, peer)| peer.lost.is_none().then_some(rank))
+    }
+
     /// Totals so far.
     pub fn counters(&self) -> Counters {
         self.inbox.counters

@@ -3,7 +3,8 @@
 use super::Server;
 use super::quota::{self, Use};
 use super::slots::ClientSlots;
-use crate::{Command, CommandError, Device, MAX_SLOTS, Status};
+use crate::files::Inspect;
+use crate::{Command, Device, MAX_SLOTS, Slot};
 use kernel_sim::host::{AddressSpace, Opening, User, Write};
 use nix::errno::Errno;
 use std::sync::Arc;
@@ -43,11 +44,9 @@ pub fn run(server: &Server, mut opening: Opening) {
             account.last_error = Some(format!("the open has no window: {why}"));
         }
         account.opens += 1;
-        account.window = window.as_ref().map_or(0, |_| settings.window);
-        if let Some(feed) = server.peers.feed() {
-            account.note_transport(endpoint.port(), feed);
-        }
     });
+    let window_bytes = window.as_ref().map_or(0, |_| settings.window);
+    server.note_open(user, window_bytes, &mut endpoint);
 
     let space = Arc::new(AddressSpace::new(lease.spare.clone()));
     let slots = ClientSlots::new(&client, space.clone(), window, share);
@@ -62,13 +61,7 @@ pub fn run(server: &Server, mut opening: Opening) {
     });
 
     let in_flight = session.device.in_flight();
-    server.account(user, |account| {
-        account.opens -= 1;
-        if in_flight > 0 {
-            let why = format!("the device was closed with slots in flight: {in_flight} abandoned");
-            account.last_error = Some(why);
-        }
-    });
+    server.note_close(user, in_flight);
     if in_flight == 0 {
         lease.give_back(session.device.into_endpoint());
     } else {
@@ -93,57 +86,26 @@ impl Session<'_> {
         });
         let traffic = std::mem::take(&mut self.device.memory().traffic);
         let endpoint = self.device.endpoint();
-        (self.server).account(self.user, |account| {
-            account.count_command(traffic, endpoint)
-        });
-        result.map_err(|error| match error {
-            CommandError::Interrupted => error.errno(),
-            _ => {
-                let why = self.explain(error, command.ok(), write.bytes.len());
-                self.server.fail(self.user, error.errno(), why)
-            }
-        })
+        (self.server).account(self.user, |account| account.count(1, traffic, endpoint));
+        let (user, device) = (self.user, &mut self.device);
+        result.map_err(|error| self.server.fail_command(user, device, write.bytes, error))
+    }
+}
+
+impl Inspect for ClientSlots<'_> {
+    fn is_wide(&self) -> bool {
+        self.client.is_wide()
     }
 
-    /// Adds what a program's author needs in order to find the fault.
-    fn explain(&mut self, error: CommandError, command: Option<Command>, len: usize) -> String {
-        match (error, command) {
-            (CommandError::Fault, Some(Command::Register { address, .. })) => {
-                let cause =
-                    match self.device.memory().client.is_wide() && len == size_of::<[u32; 3]>() {
-                        true => "a 64-bit program wrote 32-bit words, which truncates its pointer",
-                        false => "it is null, unmapped or read-only",
-                    };
-                format!("{error} {address:#x}: {cause}")
-            }
-            (CommandError::Fault, _) => {
-                let address = self.device.memory().address;
-                format!("{error} {address:#x}: it has been unmapped or made read-only")
-            }
-            (CommandError::Slot { index, status }, _) => {
-                let (slot, address) = self.device.memory().request(index);
-                let (count, datatype) = (slot.count, slot.datatype);
-                let [peer, tag] = [slot.source, slot.itag].map(|value| match value {
-                    crate::ANY => "any".into(),
-                    _ => value.to_string(),
-                });
-                let verb = if slot.xmit == 0 {
-                    "receive from"
-                } else {
-                    "send to"
-                };
-                let refusal = self.device.memory().refusal.take();
-                let cause = match status {
-                    Status::PeerLost => self.device.endpoint().why_lost(slot.source),
-                    Status::Invalid if slot.xmit != 0 => refusal.as_deref(),
-                    _ => None,
-                };
-                let cause = cause.map(|why| format!(": {why}")).unwrap_or_default();
-                format!(
-                    "{error}{cause} ({verb} rank {peer}, tag {tag}, {count} x {datatype} bytes at {address:#x})"
-                )
-            }
-            _ => error.to_string(),
-        }
+    fn ring_address(&self) -> u64 {
+        self.address
+    }
+
+    fn describe(&self, index: usize) -> (Slot, u64) {
+        self.request(index)
+    }
+
+    fn take_refusal(&mut self) -> Option<String> {
+        self.refusal.take()
     }
 }

@@ -1,7 +1,7 @@
 //! A ring and its buffers in a client's memory, at either word size.
 
-use super::account::Traffic;
 use super::quota::{self, Share, Use};
+use crate::files::Traffic;
 use crate::{Chunks, Fault, Order, Outcome, Payload, Slot, Slots, Status};
 use kernel_sim::Rank;
 use kernel_sim::host::{AddressSpace, Client, Window};

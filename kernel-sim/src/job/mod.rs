@@ -19,6 +19,7 @@
 //! ```
 
 mod environment;
+pub mod pairing;
 mod pmi1;
 mod process;
 mod startup;

@@ -3,7 +3,8 @@
 use crate::script::Script;
 use crate::texts;
 use dev_mpi::Slot;
-use dev_mpi::mounted::{Peers, Server, Settings};
+use dev_mpi::files::{Files, Opener, Peers, Settings};
+use dev_mpi::mounted::Server;
 use kernel_sim::host::{Access, Behaviour, ByteOrder, Driver, Mount};
 use kernel_sim::open::Options;
 use std::fs::File;
@@ -25,8 +26,8 @@ static TO_CLIENT: OnceLock<(UnixDatagram, Mount)> = OnceLock::new();
 fn server() -> Server {
     let mut settings = Settings::default();
     (settings.feed.size, settings.feed.pattern.bodies) = (17 << 10, 1);
-    let peers = Peers::feeds(Options::default()).unwrap();
-    Server::new(peers, settings, ByteOrder::Big)
+    let peers = Peers::feeds(Options::default(), Opener::Mounted).unwrap();
+    Server::new(Files::new(peers, settings, ByteOrder::Big))
 }
 
 pub fn mount() -> Vec<Vec<u8>> {

@@ -21,7 +21,6 @@ pub mod metric;
 pub mod model;
 pub mod network;
 pub mod output;
-pub mod pairing;
 pub mod pinning;
 pub mod plot;
 pub mod progress;

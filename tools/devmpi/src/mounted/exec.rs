@@ -6,13 +6,13 @@
 use super::{DeviceOptions, allow_many_descriptors, private_dev};
 use crate::Outcome;
 use crate::run::{cannot_run, signals::Signals};
-use dev_mpi::Endpoint;
-use dev_mpi::mounted::{Peers, Server};
+use dev_mpi::OpenError;
+use dev_mpi::files::{Files, Opener, Peers};
+use dev_mpi::mounted::Server;
 use kernel_sim::host::{Access, Mount};
-use kernel_sim::job::{self, Job};
-use measure::pairing::{PairingError, find_role};
+use kernel_sim::job::{self, Job, pairing::PairingError};
 use measure::{cli, output};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::SigSet;
 use nix::unistd::getuid;
 use std::error::Error;
 use std::ffi::OsString;
@@ -52,7 +52,8 @@ pub fn main(options: &Options) -> Outcome {
     let peers = connect(options, job.as_ref())?;
     let signals = Signals::catch()?;
     let device = &options.device;
-    let server = Arc::new(Server::new(peers, device.settings(), device.bintime));
+    let files = Files::new(peers, device.settings(), device.bintime);
+    let server = Arc::new(Server::new(files));
     let _mount = Mount::new(
         server.clone(),
         private_dev::DIRECTORY.as_ref(),
@@ -66,10 +67,8 @@ pub fn main(options: &Options) -> Outcome {
     };
     allow_many_descriptors()?;
     let status = signals.relay_to(program)?;
-    match server.failures(getuid().as_raw()) {
-        (_, None) => {}
-        (1, Some(why)) => output::complain(format!("1 command failed: {why}")),
-        (count, Some(why)) => output::complain(format!("{count} commands failed, first: {why}")),
+    if let Some(failures) = server.failures(getuid().as_raw()) {
+        output::complain(failures);
     }
     if let Some(job) = job.filter(|_| status == 0) {
         // From here on we wait for other ranks, and a signal ends us.
@@ -83,27 +82,18 @@ pub fn main(options: &Options) -> Outcome {
 fn connect(options: &Options, job: Option<&Job>) -> Result<Peers, Box<dyn Error>> {
     let network = options.device.network();
     match (job, options.feed) {
-        (None, false) => Ok(Peers::feeds(network)?),
         (None, true) => {
             cli::refuse("--feed needs a job: start it with srun, mpiexec or devmpi run")
         }
         (Some(_), false) if options.device.size.is_some() => {
             cli::refuse("--size is the feed's, and a job has one only with --feed or --local")
         }
-        (Some(job), false) => Ok(Peers::job(Endpoint::new(transports::join(job, &network)?))),
-        (Some(job), true) => {
-            let plan = options.device.settings().feed;
-            let role = match find_role(job, 0, &format!("{plan:?}")) {
-                Err(odd @ PairingError::Odd(_)) => cli::refuse(odd),
-                role => role?,
-            };
-            let ports = transports::join_crosswise(job, role.partner, &network)?;
-            // The feed's thread must not take the signals that we are about to catch.
-            let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-            let peers = Peers::partner(role.partner, role.partner_is_on_node, ports, plan)?;
-            usual.thread_set_mask()?;
-            Ok(peers)
-        }
+        _ => {}
+    }
+    let feed = options.feed.then(|| options.device.settings().feed);
+    match Peers::connect(job, feed, network, Opener::Mounted) {
+        Err(OpenError::Pairing(odd @ PairingError::Odd(_))) => cli::refuse(odd),
+        peers => Ok(peers?),
     }
 }
 

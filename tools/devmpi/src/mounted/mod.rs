@@ -6,7 +6,7 @@ mod private_dev;
 pub mod serve;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use dev_mpi::mounted::{MAX_FEED_BYTES, Settings};
+use dev_mpi::files::{MAX_FEED_BYTES, Settings};
 use kernel_sim::host::ByteOrder;
 use measure::cli;
 use measure::network::Network;

@@ -2,7 +2,8 @@
 
 use super::{DeviceOptions, allow_many_descriptors, links};
 use crate::Outcome;
-use dev_mpi::mounted::{Peers, Quota, Server};
+use dev_mpi::files::{Files, Opener, Peers};
+use dev_mpi::mounted::{Quota, Server};
 use kernel_sim::host::{Access, Mount, yama_obstacle};
 use measure::{cli, output, say};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
@@ -40,8 +41,8 @@ pub fn main(options: &Options) -> Outcome {
     endings.thread_block()?;
     allow_many_descriptors()?;
     let device = &options.device;
-    let peers = Peers::feeds(device.network())?;
-    let mut server = Server::new(peers, device.settings(), device.bintime);
+    let peers = Peers::feeds(device.network(), Opener::Mounted)?;
+    let mut server = Server::new(Files::new(peers, device.settings(), device.bintime));
     let free = measure::host::available_memory();
     if let Some(each) = options
         .user_memory

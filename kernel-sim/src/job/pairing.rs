@@ -1,8 +1,8 @@
-//! Which ranks measure each other.
+//! Pairing up the ranks of a job, across nodes where that is possible.
 
+use super::{Job, JobError, node_id};
+use crate::Rank;
 use itertools::Itertools;
-use kernel_sim::Rank;
-use kernel_sim::job::{self, Job, JobError};
 use serde::{Deserialize, Serialize};
 
 /// One rank's part in the run.
@@ -38,7 +38,7 @@ pub fn find_role(job: &Job, root: Rank, plan: &str) -> Result<Role, PairingError
     if !job.size().is_multiple_of(2) {
         return Err(PairingError::Odd(job.size()));
     }
-    let ranks = job.gather("node", root, &(job::node_id(), plan.to_owned()))?;
+    let ranks = job.gather("node", root, &(node_id(), plan.to_owned()))?;
     let (nodes, plans): (Vec<_>, Vec<_>) = ranks.into_iter().unzip();
     if let Some(rank) = plans.iter().position(|other| *other != plans[0]) {
         return Err(PairingError::Disagree(rank));

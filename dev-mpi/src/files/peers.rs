@@ -3,6 +3,7 @@
 use crate::feed::{self, FED, FEED};
 use crate::{Endpoint, FeedPlan, OpenError, open};
 use kernel_sim::host::SpareCore;
+use kernel_sim::job::{Job, pairing::find_role};
 use kernel_sim::open::Options;
 use kernel_sim::wait::Sleeper;
 use kernel_sim::{Port, Rank};
@@ -10,6 +11,16 @@ use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::{fmt, io};
+
+/// Where the programs that open a device run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Opener {
+    /// In other processes, which sleep during a command.
+    #[default]
+    Mounted,
+    /// In this process.
+    InProcess,
+}
 
 /// Who the openers of a device talk to.
 #[derive(Default)]
@@ -19,6 +30,7 @@ pub struct Peers {
     /// The number of ranks that the opener sees.
     pub size: u32,
     source: Source,
+    opener: Opener,
     /// In a job the opens take turns with one endpoint, until one of them leaves slots in flight.
     endpoint: Mutex<Option<Endpoint>>,
     spare: Arc<SpareCore>,
@@ -33,14 +45,14 @@ enum Source {
     /// The other ranks of a job.
     #[default]
     Job,
-    /// Each open has a feed of its own, in the server.
+    /// Each open has a feed of its own, on a thread.
     Feeds(Options),
     /// The feed of this rank of the launcher's job. On our node its data crosses no link.
     Partner { rank: Rank, is_on_node: bool },
 }
 
 /// An open's hold on its endpoint's source.
-pub(super) struct Lease<'a> {
+pub(crate) struct Lease<'a> {
     pub spare: Arc<SpareCore>,
     /// Locked until the endpoint is back, since the next open may come before that.
     home: Option<MutexGuard<'a, Option<Endpoint>>>,
@@ -55,14 +67,34 @@ impl Lease<'_> {
 }
 
 impl Peers {
+    /// Outside a `job`, each open has a feed of its own. In one, the opener is its rank, or with a
+    /// plan for a `feed`, the ranks pair up and feed each other.
+    pub fn connect(
+        job: Option<&Job>,
+        feed: Option<FeedPlan>,
+        options: Options,
+        opener: Opener,
+    ) -> Result<Self, OpenError> {
+        match (job, feed) {
+            (None, _) => Self::feeds(options, opener),
+            (Some(job), None) => Ok(Self::job(Endpoint::new(transports::join(job, &options)?))),
+            (Some(job), Some(plan)) => {
+                let role = find_role(job, 0, &format!("{plan:?}"))?;
+                let ports = transports::join_crosswise(job, role.partner, &options)?;
+                Self::partner(role.partner, role.partner_is_on_node, ports, plan, opener)
+            }
+        }
+    }
+
     /// Each open is rank 1 of 2, with a feed of its own as rank 0.
-    pub fn feeds(options: Options) -> Result<Self, OpenError> {
+    pub fn feeds(options: Options, opener: Opener) -> Result<Self, OpenError> {
         // A transport that cannot start should stop the server, not each open.
         open::pair(&options)?;
         Ok(Self {
             rank: FED,
             size: 2,
             source: Source::Feeds(options),
+            opener,
             ..Self::default()
         })
     }
@@ -84,9 +116,10 @@ impl Peers {
         is_on_node: bool,
         ports: [Port; 2],
         plan: FeedPlan,
+        opener: Opener,
     ) -> Result<Self, OpenError> {
         let spare = Arc::default();
-        let (endpoint, thread) = start_feed(ports, plan, Arc::clone(&spare))?;
+        let (endpoint, thread) = start_feed(ports, plan, opener, &spare)?;
         Ok(Self {
             source: Source::Partner { rank, is_on_node },
             spare,
@@ -111,13 +144,21 @@ impl Peers {
 
     /// Drops what holds the endpoint. That may wait long for a peer, and a program whose open
     /// waited meanwhile could not even be killed.
-    pub(super) fn close(&self, lease: Lease, holder: impl Sized) {
+    pub(crate) fn close(&self, lease: Lease, holder: impl Sized) {
         let _closing = lease.home.is_some().then(|| self.closing.lock());
         drop(lease.home);
         drop(holder);
     }
 
-    pub(super) fn is_exclusive(&self) -> bool {
+    /// Takes back an endpoint whose lease has been dropped.
+    pub(crate) fn put_back(&self, endpoint: Endpoint) {
+        if self.is_exclusive() {
+            *self.endpoint.lock().unwrap_or_else(PoisonError::into_inner) = Some(endpoint);
+        }
+    }
+
+    /// Whether the opens take turns with one endpoint, as they do in a job.
+    pub fn is_exclusive(&self) -> bool {
         !matches!(self.source, Source::Feeds(_))
     }
 
@@ -126,10 +167,10 @@ impl Peers {
         (!matches!(self.source, Source::Job)).then_some(FEED)
     }
 
-    pub(super) fn lend(&self, plan: FeedPlan) -> Result<(Endpoint, Lease<'_>), Box<dyn Error>> {
+    pub(crate) fn lend(&self, plan: FeedPlan) -> Result<(Endpoint, Lease<'_>), Box<dyn Error>> {
         if let Source::Feeds(options) = &self.source {
             let spare = Arc::default();
-            let started = start_feed(open::pair(options)?, plan, Arc::clone(&spare));
+            let started = start_feed(open::pair(options)?, plan, self.opener, &spare);
             let (endpoint, _) = started.map_err(OpenError::from)?;
             return Ok((endpoint, Lease { spare, home: None }));
         }
@@ -156,12 +197,18 @@ impl fmt::Display for Peers {
     }
 }
 
-/// A feed has little to do, so its thread is also the `spare` core that copies for the opener.
+/// Behind a mount a feed has little to do, so its thread is also the `spare` core that copies for
+/// the opener.
 fn start_feed(
     mut ports: [Port; 2],
     plan: FeedPlan,
-    spare: Arc<SpareCore>,
+    opener: Opener,
+    spare: &Arc<SpareCore>,
 ) -> io::Result<(Endpoint, JoinHandle<()>)> {
+    if opener == Opener::InProcess {
+        return feed::start(ports, plan, || false);
+    }
+    let spare = spare.clone();
     // The client and the thread that takes its next command wake on whichever core will have them.
     ports[0].waiter().never_spin();
     feed::start(ports, plan, move || spare.help())

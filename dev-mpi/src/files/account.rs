@@ -1,4 +1,4 @@
-//! What the server keeps for each user, and its text in `status`.
+//! What a device keeps for each user, and its text in `status`.
 
 use super::Settings;
 use crate::Endpoint;
@@ -54,8 +54,8 @@ impl Account {
         }
     }
 
-    pub fn count_command(&mut self, traffic: Traffic, endpoint: &mut Endpoint) {
-        self.commands += 1;
+    pub fn count(&mut self, commands: u64, traffic: Traffic, endpoint: &mut Endpoint) {
+        self.commands += commands;
         self.traffic.sent += traffic.sent;
         self.traffic.received += traffic.received;
         self.traffic.bytes += traffic.bytes;

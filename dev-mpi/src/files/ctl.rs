@@ -44,7 +44,7 @@ impl Settings {
     }
 
     /// Obeys every line of `text`, or none.
-    pub(super) fn apply(&mut self, text: &str, in_job: bool) -> Result<(), String> {
+    pub(crate) fn apply(&mut self, text: &str, in_job: bool) -> Result<(), String> {
         let mut new = *self;
         for line in text.trim().split('\n') {
             let quoted: String = line.chars().take(40).collect();

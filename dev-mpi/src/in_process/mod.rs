@@ -1,0 +1,156 @@
+//! The in-process host: the device's [`Files`] inside the program that uses them, whose slots and
+//! buffers are plain pointers. `libdevmpi` and `devmpi exec --direct` are faces of it. They own
+//! descriptors, locks and what happens on `fork`.
+#![allow(unsafe_code)]
+
+mod addresses;
+mod environment;
+mod plain;
+mod readiness;
+mod slots;
+
+pub use addresses::Addresses;
+pub use plain::PlainFile;
+pub use slots::FindWindow;
+
+use crate::files::Files;
+use crate::{Command, CommandError, Device};
+use kernel_sim::host::User;
+use kernel_sim::wait::Wake;
+use nix::errno::Errno;
+use readiness::Readiness;
+use slots::CallerSlots;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+/// The only user that an in-process device has.
+pub const USER: User = 0;
+
+/// The longest command.
+const MAX_COMMAND_BYTES: usize = size_of::<[u64; 3]>();
+
+/// One open of `mpi`. Dropping it closes it. A forked child must forget its copy instead.
+pub struct Open {
+    /// Only the drop takes it.
+    device: Option<Device<CallerSlots>>,
+    files: Arc<Files>,
+    window_bytes: usize,
+    /// There is none until the program asks for it, since keeping it true takes system calls.
+    readiness: Option<Readiness>,
+}
+
+impl Open {
+    /// Opens `mpi` with the settings that `ctl` has now.
+    pub fn new(files: Arc<Files>) -> Result<Self, Errno> {
+        // Counted first, so that two threads cannot both be the only opener.
+        let (others, settings) = files.account(USER, |account| {
+            account.opens += 1;
+            (account.opens - 1, account.settings)
+        });
+        let lent = files.admit(USER, others, others).and_then(|()| {
+            let lent = files
+                .peers
+                .lend(settings.feed)
+                .map(|(endpoint, _)| endpoint);
+            lent.map_err(|why| files.fail(USER, Errno::EIO, format!("open: {why}")))
+        });
+        let mut endpoint = lent.inspect_err(|_| files.note_close(USER, 0))?;
+        files.note_open(USER, 0, &mut endpoint);
+        Ok(Self {
+            device: Some(Device::new(endpoint, CallerSlots::new(files.clone()))),
+            files,
+            window_bytes: settings.window,
+            readiness: None,
+        })
+    }
+
+    /// How long a window `ctl` asked for.
+    pub fn window_bytes(&self) -> usize {
+        self.window_bytes
+    }
+
+    /// Says that the open has a window, and how to `find` a long buffer in it.
+    pub fn set_window(&mut self, find: FindWindow) {
+        self.device().memory().window = Some(find);
+        (self.files).account(USER, |account| account.window = self.window_bytes);
+    }
+
+    /// Runs the command in the `len` bytes at `words`, as [`Device::run`] does.
+    ///
+    /// # Safety
+    /// Every address is checked when it is first seen: `words`, a ring and each buffer. Those that
+    /// were good then must still be. The program leaves a buffer alone while its slot is in flight.
+    #[inline]
+    pub unsafe fn write(
+        &mut self,
+        words: *const u8,
+        len: usize,
+        wake: Wake,
+        is_interrupted: impl FnMut() -> bool,
+    ) -> Result<(), Errno> {
+        let device = self.device.as_mut().expect("it is open");
+        // As for any file, an empty write never reaches the driver.
+        if len == 0 {
+            return Ok(());
+        }
+        device.memory().commands += 1;
+        if len > MAX_COMMAND_BYTES {
+            return Err(self.fail(&[], CommandError::Length(len)));
+        }
+        if device.memory().addresses.usable(words.addr(), len, false) < len {
+            return Err(Errno::EFAULT);
+        }
+        // SAFETY: they were readable when they were first seen, and the caller vouches for the rest.
+        let bytes = unsafe { std::slice::from_raw_parts(words, len) };
+        if self.readiness.is_some() {
+            Readiness::before_command(device);
+        }
+        let result = Command::parse(bytes).and_then(
+            #[inline(always)]
+            |command| device.run(command, wake, is_interrupted),
+        );
+        let updated = (self.readiness.as_mut()).map_or(Ok(()), |it| it.update(device));
+        result.map_err(|error| self.fail(bytes, error)).and(updated)
+    }
+
+    #[cold]
+    fn fail(&mut self, bytes: &[u8], error: CommandError) -> Errno {
+        self.report();
+        let device = self.device.as_mut().expect("it is open");
+        self.files.fail_command(USER, device, bytes, error)
+    }
+
+    /// Brings `status` up to date. A command does so only if it fails or waits long.
+    pub fn report(&mut self) {
+        let (slots, endpoint) = self.device().parts();
+        slots.report(endpoint);
+    }
+
+    /// A descriptor that is readable when `'p'` has work to do for the slots in flight, and never
+    /// while there are none.
+    pub fn descriptor(&mut self) -> nix::Result<BorrowedFd<'_>> {
+        if self.readiness.is_none() {
+            let mut readiness = Readiness::new()?;
+            readiness.update(self.device())?;
+            self.readiness = Some(readiness);
+        }
+        Ok(self.readiness.as_ref().expect("just made").as_fd())
+    }
+
+    fn device(&mut self) -> &mut Device<CallerSlots> {
+        self.device.as_mut().expect("it is open")
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.report();
+        let device = self.device.take().expect("it was open");
+        let in_flight = device.in_flight();
+        match in_flight {
+            0 => self.files.peers.put_back(device.into_endpoint()),
+            _ => drop(device),
+        }
+        self.files.note_close(USER, in_flight);
+    }
+}

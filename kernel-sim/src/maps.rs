@@ -1,0 +1,114 @@
+//! What a process has mapped at an address.
+#![allow(unsafe_code)]
+
+use crate::descriptor::above_stdio;
+use nix::errno::Errno;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+/// The start of the kernel's `struct procmap_query`, which takes its size as the first field.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub(crate) struct Query {
+    size: u64,
+    required: u64,
+    address: u64,
+    pub start: u64,
+    pub end: u64,
+    pub flags: u64,
+    page_size: u64,
+    pub offset: u64,
+    pub inode: u64,
+    pub major: u32,
+    pub minor: u32,
+}
+
+/// The request's number holds the size of the whole structure.
+const PROCMAP_QUERY: libc::Ioctl = libc::_IOWR::<[u64; 13]>(b'f' as u32, 17);
+pub(crate) const READABLE: u64 = 1;
+pub(crate) const WRITABLE: u64 = 2;
+
+/// The mapping that holds `address`, or `ENOENT`. Kernels before 6.11 do not say.
+pub(crate) fn query(maps: &File, address: u64) -> nix::Result<Query> {
+    let mut query = Query {
+        size: size_of::<Query>() as u64,
+        address,
+        ..Query::default()
+    };
+    // SAFETY: the kernel reads and writes only the `size` bytes of `query`.
+    Errno::result(unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, &raw mut query) })?;
+    Ok(query)
+}
+
+/// How many bytes from the start of `addresses` this process can write, or else read. It touches
+/// none of them. Gives nothing if the kernel cannot be asked, as when no descriptor is free.
+pub fn accessible(addresses: Range<usize>, is_written: bool) -> Option<usize> {
+    let maps = above_stdio(|| File::open("/proc/self/maps")).ok()?;
+    let wanted = addresses.start as u64..addresses.end as u64;
+    let needed = if is_written { WRITABLE } else { READABLE };
+    let end = end_by_query(&maps, &wanted, needed).or_else(|| end_by_text(&maps, &wanted, needed));
+    Some((end?.min(wanted.end) - wanted.start) as usize)
+}
+
+/// Where the run of mappings that begins at `wanted` and allows what is `needed` ends.
+fn end_by_query(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
+    let mut end = wanted.start;
+    while end < wanted.end {
+        match query(maps, end) {
+            Ok(mapping) if mapping.flags & needed != 0 => end = mapping.end,
+            Ok(_) | Err(Errno::ENOENT) => break,
+            Err(_) => return None,
+        }
+    }
+    Some(end)
+}
+
+/// The same from the file's lines, which older kernels and emulators have too.
+fn end_by_text(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
+    let letter = if needed == WRITABLE { 'w' } else { 'r' };
+    // The file is empty once the main thread has ended.
+    let mut found = None;
+    for line in BufReader::new(maps).split(b'\n') {
+        let line = line.ok()?;
+        let line = String::from_utf8_lossy(&line);
+        let mut words = line.split(['-', ' ']);
+        let mut address = || u64::from_str_radix(words.next()?, 16).ok();
+        let (mapping, end) = (address()?..address()?, found.get_or_insert(wanted.start));
+        if *end >= wanted.end || mapping.start > *end {
+            break;
+        }
+        if mapping.contains(end) && line.split(' ').nth(1)?.contains(letter) {
+            *end = mapping.end;
+        }
+    }
+    found
+}
+
+#[test]
+fn both_ways_find_where_each_permission_ends() {
+    let page = page_size::get();
+    let mut memory = memmap2::MmapMut::map_anon(4 * page).unwrap();
+    let start = memory.as_mut_ptr();
+    for (index, protection) in [(1, libc::PROT_READ), (2, libc::PROT_NONE)] {
+        // SAFETY: the page is in our mapping, which nothing touches.
+        let status = unsafe { libc::mprotect(start.add(index * page).cast(), page, protection) };
+        assert_eq!(status, 0);
+    }
+    let at = |index| start.addr() + index * page;
+    for (addresses, is_written, good) in [
+        (at(0) + 1..at(0) + 9, true, 8),
+        (at(0) + 1..at(4), true, page - 1),
+        (at(0)..at(4), false, 2 * page),
+        (at(1)..at(2), true, 0),
+        (at(2)..at(4), false, 0),
+        (1..9, false, 0),
+    ] {
+        assert_eq!(accessible(addresses.clone(), is_written), Some(good));
+        let wanted = addresses.start as u64..addresses.end as u64;
+        let maps = File::open("/proc/self/maps").unwrap();
+        let end = end_by_text(&maps, &wanted, if is_written { WRITABLE } else { READABLE });
+        assert_eq!(end.unwrap().min(wanted.end) - wanted.start, good as u64);
+    }
+}
