@@ -6,11 +6,11 @@
 #![allow(unsafe_code)]
 
 use crate::descriptor::{Table, table};
-use crate::memory::{Heap, heap};
+use crate::memory::{Allocator, Heap};
 use std::sync::MutexGuard;
 
 /// The locks during a fork. Only the thread that holds them touches this.
-static mut HELD: Option<(MutexGuard<Heap>, MutexGuard<Table>)> = None;
+static mut HELD: Option<(Option<MutexGuard<Heap>>, MutexGuard<Table>)> = None;
 
 /// On first use would be too late, since another thread may fork just then.
 // SAFETY: the loader calls each entry of this section once, as a C function.
@@ -19,17 +19,20 @@ static mut HELD: Option<(MutexGuard<Heap>, MutexGuard<Table>)> = None;
 static AT_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
+    Allocator::get();
     // SAFETY: the C library calls `prepare` and then one of the others, on one thread.
     let status = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
     assert!(status == 0, "out of memory");
 }
 
 extern "C" fn prepare() {
-    // The heap's holder makes and drops descriptors, so it works only while their lock is free.
-    let mut heap = heap();
-    heap.before_fork();
-    // SAFETY: this thread holds the heap's lock.
-    unsafe { HELD = Some((heap, table())) };
+    // If the allocator is another library's, so are the handlers that look after it.
+    let is_ours = std::ptr::eq(Allocator::get(), Allocator::own());
+    let mut heap = is_ours.then(|| Allocator::own().lock());
+    heap.iter_mut().for_each(|heap| heap.before_fork());
+    let table = table();
+    // SAFETY: this thread holds the table's lock.
+    unsafe { HELD = Some((heap, table)) };
 }
 
 /// Also comes if the fork failed.
@@ -37,7 +40,7 @@ unsafe extern "C" fn parent() {
     // SAFETY: this thread has held the locks since `prepare`.
     if let Some((mut heap, table)) = unsafe { (&raw mut HELD).replace(None) } {
         drop(table);
-        heap.in_parent();
+        heap.iter_mut().for_each(|heap| heap.in_parent());
     }
 }
 
@@ -46,6 +49,6 @@ unsafe extern "C" fn child() {
     if let Some((mut heap, mut table)) = unsafe { (&raw mut HELD).replace(None) } {
         table.in_child();
         drop(table);
-        heap.in_child();
+        heap.iter_mut().for_each(|heap| heap.in_child());
     }
 }

@@ -17,6 +17,7 @@ mod peer_map;
 mod port;
 pub mod queue_pair;
 pub mod rma;
+pub mod shared_heap;
 pub mod transport;
 pub mod wait;
 

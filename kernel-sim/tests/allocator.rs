@@ -87,7 +87,10 @@ fn freed_neighbours_merge_and_are_used_again_with_no_page_fault() {
 
 fn file_of(extent: &Extent) -> std::fs::File {
     // SAFETY: the tests only read it.
-    unsafe { extent.segment().file() }.try_clone().unwrap()
+    unsafe { extent.segment().file() }
+        .unwrap()
+        .try_clone()
+        .unwrap()
 }
 
 #[test]

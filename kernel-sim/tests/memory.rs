@@ -48,7 +48,7 @@ fn only_bytes_inside_device_memory_are_located() {
     device[8189..].copy_from_slice(b"end");
     let (extent, mut seen) = (locate(&device[8189..]).unwrap(), [0; 3]);
     // SAFETY: the view is only read.
-    let peers_view = SharedBytes::map(unsafe { extent.segment().file() }).unwrap();
+    let peers_view = SharedBytes::map(unsafe { extent.segment().file() }.unwrap()).unwrap();
     peers_view.read(
         extent.offset_in_segment((&device[8189..]).into()),
         &mut seen,
@@ -62,7 +62,7 @@ fn freed_device_memory_gives_its_pages_back_unless_it_was_abandoned() {
         let window = SharedBytes::new(1 << 20).unwrap();
         let extent = locate(window.source()).unwrap();
         // SAFETY: the file is only read.
-        let file = unsafe { extent.segment().file() };
+        let file = unsafe { extent.segment().file() }.unwrap();
         let (file, mut byte) = (file.try_clone().unwrap(), [0]);
         assert_eq!(file.metadata().unwrap().blocks(), 0);
         window.write(0, &[7]);

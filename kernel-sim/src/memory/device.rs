@@ -7,6 +7,7 @@
 use super::Source;
 use super::free_list::FreeList;
 use super::segment::Segment;
+use super::spans::Spans;
 use memmap2::MmapMut;
 use nix::sys::resource::{Resource, getrlimit};
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 /// A peer copies device memory straight out, which pays from about this length.
 pub const MIN_DEVICE_BYTES: usize = 32 << 10;
@@ -24,6 +25,9 @@ const SEGMENT_BYTES: usize = 64 << 20;
 const MAX_SEGMENTS: usize = 64;
 /// Freed memory keeps up to this many bytes of pages, so that its next user takes no faults.
 const MAX_DIRTY_BYTES: usize = 32 << 20;
+/// Shell scripts choose low numbers themselves, and bash keeps 255.
+const LOWEST_DESCRIPTOR_FOR_MALLOC: i32 = 256;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// What an extent's owner needs of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +48,10 @@ struct Arena {
     clean: FreeList,
     /// Ranges that still have their last owner's pages.
     dirty: FreeList,
+    /// Ranges that have been made ordinary memory.
+    private: FreeList,
+    /// During a fork, the child's copy.
+    snapshot: Option<MmapMut>,
 }
 
 pub struct Heap {
@@ -51,43 +59,69 @@ pub struct Heap {
     arenas: BTreeMap<u32, Arena>,
     /// Every extent's start, by the address of its end, for callers that have only a pointer.
     extents: BTreeMap<usize, (usize, Weak<Extent>)>,
+    /// The extents that C callers own, by the pointer that they were given.
+    pub(super) blocks: BTreeMap<usize, Arc<Extent>>,
     dirty_bytes: usize,
-    /// During a fork, the child's copy of each arena.
-    snapshots: Vec<io::Result<MmapMut>>,
+    segments_made: u32,
+    /// Whether it serves the `malloc` of a program that knows nothing of it.
+    pub(crate) replaces_malloc: bool,
 }
 
-pub fn heap() -> MutexGuard<'static, Heap> {
-    static HEAP: Mutex<Heap> = Mutex::new(Heap::EMPTY);
-    HEAP.lock().unwrap_or_else(PoisonError::into_inner)
+/// All of the allocator's state. Each library in a process has a copy of this crate, and under the
+/// [shared heap](crate::shared_heap) they all use that library's allocator.
+pub struct Allocator {
+    heap: Mutex<Heap>,
+    pub(super) spans: Spans,
+}
+
+static OWN: Allocator = Allocator {
+    heap: Mutex::new(Heap {
+        arenas: BTreeMap::new(),
+        extents: BTreeMap::new(),
+        blocks: BTreeMap::new(),
+        dirty_bytes: 0,
+        segments_made: 0,
+        replaces_malloc: false,
+    }),
+    spans: Spans::new(),
+};
+
+impl Allocator {
+    pub fn own() -> &'static Self {
+        &OWN
+    }
+
+    /// The one that this process uses.
+    pub fn get() -> &'static Self {
+        static CHOSEN: OnceLock<&Allocator> = OnceLock::new();
+        CHOSEN.get_or_init(|| super::one_allocator::find().unwrap_or(&OWN))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Heap> {
+        self.heap.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) fn heap() -> MutexGuard<'static, Heap> {
+    Allocator::get().lock()
 }
 
 impl Heap {
-    const EMPTY: Self = Self {
-        arenas: BTreeMap::new(),
-        extents: BTreeMap::new(),
-        dirty_bytes: 0,
-        snapshots: Vec::new(),
-    };
-
-    /// Finds `len` bytes, a whole number of pages: their segment, and their offset in it.
+    /// Finds `len` zero bytes, a whole number of pages: their segment, and their offset in it.
     fn allocate(&mut self, len: usize, need: Need) -> io::Result<(Arc<Segment>, usize)> {
         if need == Need::OwnSegment {
-            return Ok(self.add(Segment::new(len, true)?, len, false));
-        }
-        if need == Need::AnyBytes
-            && let Some(found) = self.take(len, |arena| &mut arena.dirty)
-        {
-            self.dirty_bytes -= len;
-            return Ok(found);
+            let segment = self.new_segment(len, false)?;
+            return Ok(self.add(segment, len, false));
         }
         let found = self.take(len, |arena| &mut arena.clean).or_else(|| {
             self.trim();
             self.take(len, |arena| &mut arena.clean)
         });
-        match found {
-            Some(found) => Ok(found),
-            None => Ok(self.add(self.next_segment(len)?, len, true)),
+        if let Some(found) = found {
+            return Ok(found);
         }
+        let segment = self.next_segment(len)?;
+        Ok(self.add(segment, len, true))
     }
 
     fn take(
@@ -103,7 +137,7 @@ impl Heap {
     }
 
     /// A segment of at least `len` bytes that makes the heap half as large again, if limits allow.
-    fn next_segment(&self, len: usize) -> io::Result<Segment> {
+    fn next_segment(&mut self, len: usize) -> io::Result<Segment> {
         let pooled = || self.arenas.values().filter(|arena| arena.is_pooled);
         if pooled().count() == MAX_SEGMENTS {
             let why = format!(
@@ -116,11 +150,25 @@ impl Heap {
         let mut size = (total / 2).max(SEGMENT_BYTES);
         size = size.min(file_limit.unwrap_or(usize::MAX));
         loop {
-            match Segment::new((size - size % page_size::get()).max(len), false) {
+            match self.new_segment((size - size % page_size::get()).max(len), true) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory && size > len => size /= 2,
                 result => return result,
             }
         }
+    }
+
+    fn new_segment(&mut self, len: usize, is_pooled: bool) -> io::Result<Segment> {
+        self.segments_made += 1;
+        let id = self.segments_made << 1 | u32::from(!is_pooled);
+        let mut segment = match self.replaces_malloc && is_pooled {
+            true => Segment::new(id, len, HUGE_PAGE, LOWEST_DESCRIPTOR_FOR_MALLOC)?,
+            false => Segment::new(id, len, 1, 3)?,
+        };
+        if is_pooled {
+            let start = segment.mapping.at(0, 0).addr().get();
+            segment.listed = Allocator::get().spans.list(start..start + len);
+        }
+        Ok(segment)
     }
 
     /// Takes in a segment whose first `len` bytes are in use.
@@ -132,6 +180,8 @@ impl Heap {
             extents: 1,
             clean: FreeList::default(),
             dirty: FreeList::default(),
+            private: FreeList::default(),
+            snapshot: None,
         };
         if len < segment.mapping.size() {
             arena.clean.give(len..segment.mapping.size());
@@ -141,7 +191,7 @@ impl Heap {
     }
 
     /// Gives the pages of every dirty range back to the system.
-    fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.dirty_bytes = 0;
         self.arenas.retain(|_, arena| {
             for range in arena.dirty.take_all() {
@@ -153,21 +203,54 @@ impl Heap {
         });
     }
 
+    /// The bytes of the segments that are in use.
+    pub(super) fn used_bytes(&self) -> usize {
+        self.extents
+            .iter()
+            .map(|(end, (start, _))| end - start)
+            .sum()
+    }
+
+    /// The block that `address` is in.
+    pub(super) fn block_around(&self, address: usize) -> Option<&Arc<Extent>> {
+        let (_, extent) = self.blocks.range(..=address).next_back()?;
+        (address - extent.start().addr().get() < extent.len).then_some(extent)
+    }
+
+    /// Makes the block that `address` is in ordinary memory, because it is a stack. A forked child
+    /// writes to stacks before its handlers can put the snapshot in place.
+    pub(super) fn make_private(&mut self, address: usize) {
+        if let Some(extent) = self.block_around(address).cloned()
+            && let Some(arena) = self.arenas.get_mut(&extent.segment.id())
+            && self.extents.contains_key(&extent.end())
+            && extent.segment.make_private(extent.range())
+        {
+            extent.abandon();
+            arena.private.give(extent.range());
+            self.extents.remove(&extent.end());
+        }
+    }
+
     pub fn before_fork(&mut self) {
+        let on_the_stack = 0;
+        self.make_private((&raw const on_the_stack).addr());
         self.trim();
-        let segments = self.arenas.values().map(|arena| &arena.segment);
-        self.snapshots = segments.map(|segment| segment.snapshot()).collect();
+        for arena in self.arenas.values_mut() {
+            let used = arena.clean.gaps(arena.segment.mapping.size());
+            arena.snapshot = arena.segment.snapshot(used);
+        }
     }
 
     pub fn in_parent(&mut self) {
-        self.snapshots.clear();
+        (self.arenas.values_mut()).for_each(|arena| arena.snapshot = None);
     }
 
     /// What the child inherits is ordinary memory from now on, and its own heap starts empty.
     pub fn in_child(&mut self) {
-        let inherited = std::mem::replace(self, Self::EMPTY);
-        for (arena, snapshot) in inherited.arenas.values().zip(inherited.snapshots) {
-            arena.segment.unshare(snapshot);
+        self.extents.clear();
+        for arena in std::mem::take(&mut self.arenas).into_values() {
+            let shared = arena.private.gaps(arena.segment.mapping.size());
+            arena.segment.unshare(arena.snapshot, shared);
         }
     }
 }
@@ -179,6 +262,8 @@ pub struct Extent {
     offset: usize,
     len: usize,
     need: Need,
+    /// Whether it came with its last owner's pages.
+    pub(super) was_dirty: bool,
     abandoned: AtomicBool,
 }
 
@@ -193,12 +278,19 @@ impl Extent {
         let len = len.max(1).checked_next_multiple_of(page_size::get());
         let len = len.ok_or(io::ErrorKind::OutOfMemory)?;
         let mut heap = heap();
-        let (segment, offset) = heap.allocate(len, need)?;
+        let is_any = need == Need::AnyBytes;
+        let dirty = is_any
+            .then(|| heap.take(len, |arena| &mut arena.dirty))
+            .flatten();
+        let was_dirty = dirty.is_some();
+        heap.dirty_bytes -= if was_dirty { len } else { 0 };
+        let (segment, offset) = dirty.map_or_else(|| heap.allocate(len, need), Ok)?;
         let extent = Arc::new(Self {
             segment,
             offset,
             len,
             need,
+            was_dirty,
             abandoned: AtomicBool::new(false),
         });
         let start = extent.start().addr().get();
@@ -221,13 +313,21 @@ impl Extent {
         self.len
     }
 
-    fn range(&self) -> Range<usize> {
+    pub(super) fn end(&self) -> usize {
+        self.start().addr().get() + self.len
+    }
+
+    pub(super) fn range(&self) -> Range<usize> {
         self.offset..self.offset + self.len
     }
 
     /// Where `bytes`, which lie inside this extent, begin in its segment.
     pub fn offset_in_segment(&self, bytes: Source) -> usize {
-        self.offset + (bytes.as_ptr().addr() - self.start().addr().get())
+        self.offset_of(bytes.as_ptr().addr())
+    }
+
+    pub(super) fn offset_of(&self, address: usize) -> usize {
+        self.offset + (address - self.start().addr().get())
     }
 
     /// Says that a peer may touch it after it is freed. Its range is then never used again, and
@@ -235,11 +335,20 @@ impl Extent {
     pub fn abandon(&self) {
         self.abandoned.store(true, Relaxed);
     }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Relaxed)
+    }
 }
 
 impl Drop for Extent {
     fn drop(&mut self) {
-        let is_free = !*self.abandoned.get_mut();
+        if self.segment.is_inherited() {
+            // A forked child's heap does not know it.
+            self.segment.discard(self.range());
+            return;
+        }
+        let is_free = !self.is_abandoned();
         let stays_dirty = is_free && self.need == Need::AnyBytes && self.len <= MAX_DIRTY_BYTES;
         // This can take long, so it comes before the lock.
         let is_clean = is_free && !stays_dirty && self.segment.discard(self.range());
@@ -248,11 +357,9 @@ impl Drop for Extent {
         if stays_dirty && heap.dirty_bytes + self.len > MAX_DIRTY_BYTES {
             heap.trim();
         }
-        // A forked child's heap does not know the extents that it inherited.
-        let Some(arena) = heap.arenas.get_mut(&self.segment.id()) else {
-            return;
-        };
-        heap.extents.remove(&(self.start().addr().get() + self.len));
+        heap.extents.remove(&self.end());
+        let arena = heap.arenas.get_mut(&self.segment.id());
+        let arena = arena.expect("an arena outlives its extents");
         arena.extents -= 1;
         if stays_dirty {
             arena.dirty.give(self.range());

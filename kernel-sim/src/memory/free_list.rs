@@ -42,6 +42,14 @@ impl FreeList {
         all.map(|(start, len)| start..start + len)
     }
 
+    /// What is not free of the first `len` bytes. Some of the ranges may be empty.
+    pub fn gaps(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
+        let free = self.by_start.iter().map(|(&start, &len)| (start, len));
+        free.chain([(len, 0)]).scan(0, |from, (start, len)| {
+            Some(std::mem::replace(from, start + len)..start)
+        })
+    }
+
     fn insert(&mut self, start: usize, len: usize) {
         self.by_start.insert(start, len);
         self.by_len.insert((len, start));

@@ -8,22 +8,25 @@
 //!
 //! A copy goes from a [`Source`] to a [`Sink`], which are borrowed from any of them or from a slice.
 
+pub mod block;
 mod buffer;
 mod caller;
 mod copy;
 mod device;
 mod free_list;
 mod mapping;
+pub(crate) mod one_allocator;
 mod payload;
 mod segment;
 mod shared;
+mod spans;
 mod syscalls;
 mod view;
 
 pub use buffer::{Buffer, Kind};
 pub use caller::CallerBytes;
+pub(crate) use device::{Allocator, Heap};
 pub use device::{Extent, MIN_DEVICE_BYTES, locate};
-pub(crate) use device::{Heap, heap};
 pub use mapping::{Mapping, sealed_memfd};
 pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;

@@ -1,34 +1,51 @@
 //! One memfd of device memory, and the copy of it that a forked child gets.
 #![allow(unsafe_code)]
 
-use super::{Mapping, sealed_memfd};
-use crate::descriptor::Private;
+use super::Source;
+use super::mapping::{Mapping, memfd_from};
+use super::spans::Listed;
 use memmap2::{MmapMut, MmapOptions};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::unistd::{Whence, lseek64};
+use std::ffi::c_int;
 use std::fs::File;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// One memfd of device memory.
 #[derive(Debug)]
 pub struct Segment {
     id: u32,
-    file: Private<File>,
+    /// A program that knows nothing of it may close it, and open another file with its number.
+    file: ManuallyDrop<File>,
+    /// The memfd's device and inode.
+    identity: (u64, u64),
+    is_inherited: AtomicBool,
+    /// It comes before the mapping, so that it is dropped first.
+    pub(super) listed: Option<Listed>,
     pub(super) mapping: Mapping,
 }
 
+fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|it| (it.dev(), it.ino()))
+}
+
 impl Segment {
-    pub(super) fn new(len: usize, is_shared_bytes: bool) -> io::Result<Self> {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
-        let file = sealed_memfd("devmpi-memory", len)?;
-        let mapping = Mapping::new(&file)?;
-        let file = Private::new(|| io::Result::Ok(file))?;
-        let id = NEXT_ID.fetch_add(1, Relaxed) << 1 | u32::from(is_shared_bytes);
-        Ok(Self { id, file, mapping })
+    pub(super) fn new(id: u32, len: usize, align: usize, lowest_fd: c_int) -> io::Result<Self> {
+        let file = memfd_from(lowest_fd, "devmpi-memory", len)?;
+        Ok(Self {
+            id,
+            identity: identity(&file)?,
+            is_inherited: AtomicBool::new(false),
+            listed: None,
+            mapping: Mapping::aligned(&file, align)?,
+            file: ManuallyDrop::new(file),
+        })
     }
 
     /// A number that no other segment of this process has. Never 0.
@@ -41,52 +58,134 @@ impl Segment {
         id & 1 == 1
     }
 
-    /// The memfd, to pass to another process.
+    /// The memfd, to pass to another process, unless the program has closed it.
     ///
     /// # Safety
     /// It leads to every buffer in the segment. Whoever gets it may write only to shared bytes and
     /// to the sink of a transfer that has not ended.
-    pub unsafe fn file(&self) -> &File {
-        &self.file
+    pub unsafe fn file(&self) -> Option<&File> {
+        self.file_if_open()
     }
 
-    /// Gives the pages of a free range back to the system, even if peers map them. Returns whether
-    /// the range is zeros now.
+    fn file_if_open(&self) -> Option<&File> {
+        (identity(&self.file).ok()? == self.identity).then_some(&self.file)
+    }
+
+    /// Whether this is a forked child's copy, and so ordinary memory.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.is_inherited.load(Relaxed)
+    }
+
+    /// Gives the pages of a range that nobody uses back to the system, even if peers map them.
+    /// Returns whether the range is zeros now.
     pub(super) fn discard(&self, range: Range<usize>) -> bool {
+        let advice = match self.is_inherited() {
+            true => libc::MADV_DONTNEED,
+            false => libc::MADV_REMOVE,
+        };
+        // Only the file can discard pages that the program has locked.
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        fallocate(&self.file, punch, range.start as _, range.len() as _).is_ok()
+        // SAFETY: nobody uses the range.
+        (unsafe { self.mapping.advise(range.clone(), advice) }) || self.fallocate(punch, range)
     }
 
-    /// Copies the pages that have been touched to private memory.
+    /// Gives a range its pages now. Returns whether the system had them.
+    pub(super) fn commit(&self, range: Range<usize>) -> bool {
+        self.fallocate(FallocateFlags::FALLOC_FL_KEEP_SIZE, range)
+    }
+
+    fn fallocate(&self, mode: FallocateFlags, range: Range<usize>) -> bool {
+        let (start, len) = (range.start as _, range.len() as _);
+        (self.file_if_open()).is_some_and(|file| fallocate(file, mode, start, len).is_ok())
+    }
+
+    /// Ascending parts of `range`, outside which it has never been touched and so is zeros.
+    pub(super) fn touched(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let (file, mut at) = (self.file_if_open(), range.start);
+        let seek = move |from: usize, whence| match file {
+            Some(file) => lseek64(file, from as _, whence).map(|found| found as usize),
+            None => Err(Errno::EBADF),
+        };
+        std::iter::from_fn(move || {
+            let start = match seek(at, Whence::SeekData) {
+                Err(Errno::ENXIO) => return None,
+                found => Some(found.unwrap_or(at)).filter(|&start| start < range.end)?,
+            };
+            at = seek(start, Whence::SeekHole).map_or(range.end, |end| end.min(range.end));
+            Some(start..at)
+        })
+    }
+
+    /// Makes `range` copy-on-write, in one step, so a thread may be using it. Its part of the file
+    /// must never change again. Returns whether that worked.
+    pub(super) fn make_private(&self, range: Range<usize>) -> bool {
+        let place = self.mapping.at(range.start, range.len()).as_ptr().cast();
+        let (access, flags) = (Mapping::ACCESS, libc::MAP_PRIVATE | libc::MAP_FIXED);
+        self.file_if_open().is_some_and(|file| {
+            let (file, offset) = (file.as_raw_fd(), range.start as _);
+            // SAFETY: the new mapping has the same bytes as the part of ours that it replaces.
+            unsafe { libc::mmap64(place, range.len(), access, flags, file, offset) == place }
+        })
+    }
+
+    /// Copies what has been touched of `used` to private memory.
     ///
     /// Shared pages cannot be copied on write, as peers and cards must go on seeing the parent's.
-    pub(super) fn snapshot(&self) -> io::Result<MmapMut> {
-        let len = self.mapping.size();
-        let mut copy = MmapOptions::new().len(len).no_reserve_swap().map_anon()?;
-        let mut end = 0;
-        loop {
-            let start = match lseek64(&self.file, end, Whence::SeekData) {
-                Err(Errno::ENXIO) => return Ok(copy),
-                found => found?,
-            };
-            end = lseek64(&self.file, start, Whence::SeekHole)?;
-            (self.file).read_exact_at(&mut copy[start as usize..end as usize], start as u64)?;
-        }
-    }
-
-    /// In a forked child, puts the [`snapshot`](Self::snapshot) in the shared pages' place. A fork
-    /// cannot be refused, so without one the child faults if it touches this memory, where it would
-    /// otherwise damage its parent's.
-    pub(super) fn unshare(&self, snapshot: io::Result<MmapMut>) {
-        let (place, len) = (self.mapping.at(0, 0).as_ptr().cast(), self.mapping.size());
-        if let Ok(mut copy) = snapshot {
-            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-            // SAFETY: both ranges are whole mappings of ours that hold the same bytes.
-            if unsafe { libc::mremap(copy.as_mut_ptr().cast(), len, len, flags, place) } == place {
-                return std::mem::forget(copy);
+    pub(super) fn snapshot(&self, used: impl Iterator<Item = Range<usize>>) -> Option<MmapMut> {
+        let mut options = MmapOptions::new();
+        let copy = options.len(self.mapping.size()).no_reserve_swap();
+        let mut copy = copy.map_anon().ok()?;
+        let file = self.file_if_open();
+        for part in used.flat_map(|range| self.touched(range)) {
+            let (at, into) = (part.start, &mut copy[part]);
+            match file {
+                // This also reads pages that the program has protected.
+                Some(file) => file.read_exact_at(into, at as u64).ok()?,
+                // SAFETY: the bytes are mapped, and a view allows for whoever else uses them.
+                None => unsafe { Source::new(self.mapping.at(at, 0).as_ptr(), into.len()) }
+                    .copy_to(into),
             }
         }
-        // SAFETY: the range is our mapping, and from now on an access only ends the process.
-        unsafe { libc::mprotect(place, len, libc::PROT_NONE) };
+        Some(copy)
+    }
+
+    /// In a forked child, puts the [`snapshot`](Self::snapshot) in place of the `shared` ranges. A
+    /// fork cannot be refused, so without one the child faults if it touches this memory, where it
+    /// would otherwise damage its parent's.
+    pub(super) fn unshare(
+        &self,
+        snapshot: Option<MmapMut>,
+        shared: impl Iterator<Item = Range<usize>>,
+    ) {
+        self.is_inherited.store(true, Relaxed);
+        // Its pieces are moved away, and others may be mapped in the gaps.
+        let mut snapshot = snapshot.map(ManuallyDrop::new);
+        for range in shared.filter(|range| !range.is_empty()) {
+            let len = range.len();
+            let place = self.mapping.at(range.start, len).as_ptr().cast();
+            let is_moved = snapshot.as_mut().is_some_and(|copy| {
+                let from = copy.as_mut_ptr().wrapping_add(range.start).cast();
+                let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+                // SAFETY: both ranges are in mappings of ours, and hold the same bytes.
+                unsafe { libc::mremap(from, len, len, flags, place) == place }
+            });
+            if !is_moved {
+                // SAFETY: the range is in our mapping, and an access now only ends the process.
+                unsafe { libc::mprotect(place, len, libc::PROT_NONE) };
+            }
+        }
+        if let Some(file) = self.file_if_open() {
+            // SAFETY: every use of the file first checks that it is open.
+            unsafe { libc::close(file.as_raw_fd()) };
+        }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if self.file_if_open().is_some() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.file) }
+        }
     }
 }

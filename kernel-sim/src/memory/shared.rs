@@ -57,7 +57,7 @@ impl SharedBytes {
         };
         extent.abandon();
         // SAFETY: the segment holds only shared bytes.
-        Some(unsafe { extent.segment().file() })
+        unsafe { extent.segment().file() }
     }
 
     /// The length in bytes.

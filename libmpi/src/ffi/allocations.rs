@@ -12,6 +12,8 @@ const GRANULE: usize = 8;
 const BITMAP_SPAN: usize = 64 << 10;
 const PAGE: usize = 4096;
 
+kernel_sim::honour_shared_heap_variable!(c"PMPI_Init");
+
 /// Device memory for blocks that gain from being shared, and the C library's for the rest.
 #[derive(Default)]
 pub struct Allocations {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::{env, fs, io};
 
+use kernel_sim::shared_heap;
+
 use crate::Outcome;
 
 const LIBRARY: &str = "libmpi.so.12";
@@ -104,6 +106,14 @@ pub fn directory() -> io::Result<PathBuf> {
             beside.display()
         ))),
     }
+}
+
+/// The shared heap's library, if an option or the environment asks for it.
+pub fn shared_heap(is_asked_for: bool) -> io::Result<Option<PathBuf>> {
+    let is_wanted = is_asked_for || shared_heap::is_wanted()?;
+    is_wanted
+        .then(|| shared_heap::library_in(&directory()?))
+        .transpose()
 }
 
 /// `LD_LIBRARY_PATH` with the library's directory in front, if there is a library.

@@ -128,7 +128,7 @@ impl Outbound {
             #[allow(unsafe_code)]
             // SAFETY: the peer runs this code, which writes only to the sinks that we name and to
             // the bytes that we share.
-            let file = unsafe { segment.file() };
+            let file = unsafe { segment.file() }?;
             self.socket.send(&control, Some(file)).ok()?;
             self.exported.insert(segment.id(), Arc::downgrade(segment));
         }

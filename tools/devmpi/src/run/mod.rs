@@ -33,6 +33,10 @@ pub struct Options {
     #[arg(long)]
     system_mpi: bool,
 
+    /// Make the program's large allocations device memory, as DEVMPI_SHARED_HEAP=1 does
+    #[arg(long)]
+    shared_heap: bool,
+
     /// Be the supervisor for this parent
     #[arg(long, hide = true, value_name = "PID")]
     supervise_for: Option<i32>,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -37,8 +38,9 @@ pub fn run(options: &Options, parent: Pid, signals: Signals) -> Outcome {
     // The parent's death then wakes us just as a child's does.
     set_pdeathsig(Signal::SIGCHLD)?;
     make_room_for_sockets(options.ranks)?;
+    let heap = crate::mpi::shared_heap(options.shared_heap)?;
     let mut family = Family::default();
-    let sockets = match start_ranks(options, &mut family) {
+    let sockets = match start_ranks(options, heap.as_deref(), &mut family) {
         Ok(sockets) => sockets,
         Err(error) => return Ok(cannot_run(&options.command[0], error)),
     };
@@ -77,7 +79,11 @@ fn make_room_for_sockets(ranks: u32) -> Result<(), String> {
     Ok(())
 }
 
-fn start_ranks(options: &Options, family: &mut Family) -> io::Result<Vec<UnixStream>> {
+fn start_ranks(
+    options: &Options,
+    heap: Option<&Path>,
+    family: &mut Family,
+) -> io::Result<Vec<UnixStream>> {
     let cores = pinning::allowed_cores().unwrap_or_default();
     // A lone rank has nobody to be kept from, and may want other cores for its feed.
     let bind = options.bind == Bind::Core && (2..=cores.len()).contains(&(options.ranks as usize));
@@ -86,6 +92,9 @@ fn start_ranks(options: &Options, family: &mut Family) -> io::Result<Vec<UnixStr
         let mut command = Command::new(&options.command[0]);
         command.args(&options.command[1..]);
         command.envs(library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
+        if let Some(heap) = heap {
+            kernel_sim::shared_heap::preload(&mut command, heap);
+        }
         if rank > 0 {
             command.stdin(Stdio::null());
         }

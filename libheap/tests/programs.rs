@@ -1,0 +1,69 @@
+//! Runs the C programs in `c/` with the library preloaded.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+fn build(source: &str, program: &str, options: &[&str]) -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(program);
+    let built = Command::new("cc")
+        .arg(Path::new("tests/c").join(source))
+        .args(["-fno-builtin", "-pthread", "-w", "-o"])
+        .arg(&program)
+        .args(options)
+        .status();
+    assert!(built.unwrap().success());
+    program
+}
+
+fn passes(program: &Path, case: &str) {
+    let mut command = Command::new(program);
+    command.arg(case).env("LD_PRELOAD", env!("HEAP_LIBRARY"));
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+}
+
+static HEAP: LazyLock<PathBuf> = LazyLock::new(|| build("heap.c", "heap", &[]));
+
+macro_rules! cases {
+    ($($test:ident: $case:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            passes(&HEAP, $case);
+        }
+    )*};
+}
+
+cases! {
+    every_function_gives_device_memory_from_32_kib: "every_function",
+    any_alignment_is_kept_and_a_wrong_one_refused: "alignment",
+    realloc_moves_blocks_to_and_from_the_c_library: "crossing",
+    calloc_zeroes_and_touches_no_fresh_page: "zeros",
+    a_growing_block_is_copied_in_linear_time: "growing",
+    freed_memory_goes_back_to_the_system: "giving_back",
+    a_loop_of_malloc_and_free_takes_no_page_faults: "looping",
+    a_forked_child_has_a_snapshot_and_a_heap_of_its_own: "forking",
+    other_fork_handlers_may_use_the_heap: "fork_handlers",
+    a_stack_in_a_block_survives_a_fork: "stacks",
+    threads_share_blocks_while_one_forks: "threads",
+    what_the_kernel_would_refuse_is_null: "too_much",
+    the_address_limit_gives_null: "address_limit",
+    the_data_limit_gives_null: "data_limit",
+    with_no_room_for_a_memfd_blocks_are_ordinary: "no_device_memory",
+    with_no_descriptor_free_blocks_are_ordinary: "no_descriptor",
+    a_file_that_takes_a_segments_number_is_left_alone: "descriptors",
+}
+
+#[test]
+fn a_program_with_its_own_allocator_keeps_it() {
+    passes(&build("own_allocator.c", "own-allocator", &[]), "");
+}
+
+#[test]
+fn a_stub_for_free_is_not_taken_for_an_allocator() {
+    let options = ["-no-pie", "-fno-pie"];
+    passes(&build("heap.c", "heap-no-pie", &options), "every_function");
+}
