@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::{Buffer, Kind, MAX_SLOTS, Slot};
+use memmap2::{MmapOptions, MmapRaw};
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::{DerefMut, Range};
@@ -15,45 +16,82 @@ struct Entry(Slot);
 pub struct FileRing {
     /// First, so that the device is closed before the memory is freed.
     file: File,
-    entries: Vec<Entry>,
+    /// The slots. Beside buffers in the window, they are there too.
+    entries: MmapRaw,
     memory: Box<dyn DerefMut<Target = [u8]>>,
     /// Of each buffer.
     len: usize,
 }
 
+/// Where buffer `number` starts. No two buffers share a cache line.
+fn offset(len: usize, number: usize) -> usize {
+    let stride = len.checked_next_multiple_of(64).unwrap_or(usize::MAX);
+    stride.saturating_mul(number)
+}
+
+fn ring_bytes(count: usize) -> usize {
+    count.min(MAX_SLOTS) * size_of::<Entry>()
+}
+
 impl FileRing {
-    /// The bytes that `count` buffers of `len` bytes take.
+    /// The bytes that `count` buffers of `len` bytes take, with their slots.
     pub fn room_for(len: usize, count: usize) -> usize {
-        // No two buffers share a cache line.
-        let stride = len.checked_next_multiple_of(64).unwrap_or(usize::MAX);
-        stride.saturating_mul(count)
+        offset(len, count).saturating_add(ring_bytes(count))
     }
 
     /// Makes `count` buffers of `len` zero bytes, and registers with `file` as many parked slots, or
     /// as many as a ring can have.
     /// Device memory is the file's window, which must have [room for](Self::room_for) them.
     pub fn new(file: File, kind: Kind, len: usize, count: usize) -> io::Result<Self> {
-        let room = Self::room_for(len, count).max(1);
+        let room = offset(len, count);
         let memory: Box<dyn DerefMut<Target = [u8]>> = match kind {
-            Kind::Malloc => Box::new(Buffer::new(kind, room)?),
+            Kind::Malloc => Box::new(Buffer::new(kind, room.max(1))?),
             Kind::Device => {
                 // SAFETY: no buffer is lent unless the file proves to be a device. Then the window
                 // is this open's own, and changes only during a command, when none is lent either.
-                Box::new(unsafe { memmap2::MmapOptions::new().len(room).map_mut(&file) }?)
+                Box::new(unsafe { MmapOptions::new().len(room.max(1)).map_mut(&file) }?)
             }
         };
+        let mut slots = MmapOptions::new();
+        let entries = slots.len(ring_bytes(count)).map_anon()?.into();
         let mut ring = Self {
             file,
-            entries: vec![Entry(Slot::parked()); count.min(MAX_SLOTS)],
+            entries,
             memory,
             len,
         };
-        let address = ring.entries.as_mut_ptr().expose_provenance();
-        ring.command(&[b'r'.into(), address, ring.entries.len()])?;
-        if kind == Kind::Device && ring.file.metadata()?.len() > 0 {
-            return Err(io::Error::other("it is an ordinary file, not a device"));
+        ring.register()?;
+        if kind == Kind::Device {
+            if ring.file.metadata()?.len() > 0 {
+                return Err(io::Error::other("it is an ordinary file, not a device"));
+            }
+            ring.entries = slots.offset(room as u64).map_raw(&ring.file)?;
+            ring.register()?;
         }
         Ok(ring)
+    }
+
+    fn register(&mut self) -> io::Result<()> {
+        let entries = self.entries_mut();
+        entries.fill(Entry(Slot::parked()));
+        let (address, count) = (entries.as_mut_ptr().expose_provenance(), entries.len());
+        self.command(&[b'r'.into(), address, count])
+    }
+
+    fn place_of_entries(&self) -> *mut [Entry] {
+        let count = self.entries.len() / size_of::<Entry>();
+        std::ptr::slice_from_raw_parts_mut(self.entries.as_mut_ptr().cast(), count)
+    }
+
+    fn entries(&self) -> &[Entry] {
+        // SAFETY: the mapping starts at a multiple of 64, and any bits are a slot. As with the
+        // buffers, only a command changes it.
+        unsafe { &*self.place_of_entries() }
+    }
+
+    fn entries_mut(&mut self) -> &mut [Entry] {
+        // SAFETY: as above, and `self` is borrowed mutably.
+        unsafe { &mut *self.place_of_entries() }
     }
 
     /// Where the slots are.
@@ -66,12 +104,12 @@ impl FileRing {
         let buffer = self.buffer_mut(buffer);
         assert!(u64::from(slot.count) * u64::from(slot.datatype) <= buffer.len() as u64);
         let userdata = buffer.as_mut_ptr().expose_provenance();
-        self.entries[index].0 = Slot { userdata, ..slot };
+        self.entries_mut()[index].0 = Slot { userdata, ..slot };
     }
 
     /// A slot.
     pub fn slot(&self, index: usize) -> &Slot {
-        &self.entries[index].0
+        &self.entries()[index].0
     }
 
     /// A buffer.
@@ -86,14 +124,14 @@ impl FileRing {
     }
 
     fn place(&self, number: usize) -> Range<usize> {
-        let start = Self::room_for(self.len, number);
+        let start = offset(self.len, number);
         start..start.saturating_add(self.len)
     }
 
     /// `'g'`: starts every armed slot, and returns when all are done. A signal does not end it.
     pub fn go(&mut self) -> io::Result<()> {
         self.command(&[b'g'.into()])?;
-        match self.entries.iter().position(|entry| entry.0.done == 0) {
+        match self.entries().iter().position(|entry| entry.0.done == 0) {
             Some(index) => Err(io::Error::other(format!("'g' left slot {index} undone"))),
             None => Ok(()),
         }
