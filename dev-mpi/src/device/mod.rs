@@ -312,6 +312,18 @@ impl<S: Slots> Device<S> {
         self.slots.complete(index, outcome, lent);
     }
 
+    /// Whether a slot in flight has ended, so that the next command sets its `done`. A wildcard
+    /// receive that has lost every other rank ends now.
+    pub fn has_ended_slot(&mut self) -> bool {
+        let (rank, size) = (self.endpoint.rank(), self.endpoint.size());
+        if self.endpoint.counters().lost > 0 {
+            for (request, _) in self.flights.iter().flatten() {
+                (self.endpoint).fail_if_deserted(request, (0..size).filter(|&it| it != rank));
+            }
+        }
+        !self.endpoint.finished().is_empty()
+    }
+
     /// Returns whether a slot without which `command` cannot end has been found to be deadlocked.
     fn break_deadlock(&mut self, command: Command) -> bool {
         let mut requests = self.flights.iter().flatten().map(|(request, _)| request);

@@ -1,6 +1,8 @@
 //! The mounted host: the device behind a file, for programs that only know `open`, `write` and
 //! `mmap`. A [`Server`] is a [`Driver`], so [`Mount`](kernel_sim::host::Mount) serves it.
 
+mod batch;
+mod layout;
 mod quota;
 mod session;
 mod slots;

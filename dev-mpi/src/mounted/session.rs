@@ -5,14 +5,22 @@ use super::quota::{self, Use};
 use super::slots::ClientSlots;
 use crate::files::Inspect;
 use crate::{Command, Device, MAX_SLOTS, Slot};
-use kernel_sim::host::{AddressSpace, Opening, User, Write};
+use kernel_sim::host::{AddressSpace, Commands, NotOpener, Opening, User, Write};
+use kernel_sim::wait::{Idle, Wake};
 use nix::errno::Errno;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Busy steps in one poll. Then the caller gets its answer, and asks again if it still waits.
+const STEPS_PER_POLL: usize = 64;
 
 struct Session<'a> {
     server: &'a Server,
     user: User,
     device: Device<ClientSlots<'a>>,
+    /// The wait that the last poll began.
+    idle: Idle,
+    longest_sleep: Option<Duration>,
 }
 
 pub fn run(server: &Server, mut opening: Opening) {
@@ -54,11 +62,10 @@ pub fn run(server: &Server, mut opening: Opening) {
         server,
         user,
         device: Device::new(endpoint, slots),
+        idle: Idle::sleepy(),
+        longest_sleep: None,
     };
-    opening.serve(&client, &space, |write| match write {
-        Ok(write) => session.obey(&write),
-        Err(why) => Err(server.fail(user, Errno::EPERM, why)),
-    });
+    opening.serve(&client, &space, &mut session);
 
     let in_flight = session.device.in_flight();
     server.note_close(user, in_flight);
@@ -66,6 +73,44 @@ pub fn run(server: &Server, mut opening: Opening) {
         lease.give_back(session.device.into_endpoint());
     } else {
         server.peers.close(lease, session);
+    }
+}
+
+impl Commands for Session<'_> {
+    fn write(&mut self, write: Result<Write, NotOpener>) -> Result<(), Errno> {
+        self.obey(&write.map_err(|why| self.server.fail(self.user, Errno::EPERM, why))?)
+    }
+
+    fn is_readable(&mut self) -> bool {
+        if self.device.in_flight() == 0 {
+            return false;
+        }
+        for _ in 0..STEPS_PER_POLL {
+            if !self.device.endpoint().progress() || self.device.has_ended_slot() {
+                break;
+            }
+        }
+        if self.device.has_ended_slot() {
+            return true;
+        }
+        // Only a poll may reach the client's memory, so the last look before a sleep is made here.
+        self.idle = Idle::sleepy();
+        let endpoint = self.device.endpoint();
+        self.idle.pause(endpoint.port(), Wake::default());
+        self.longest_sleep = endpoint.keep_waiting();
+        if endpoint.progress() | endpoint.take_must_not_sleep() {
+            self.longest_sleep = Some(Duration::ZERO);
+        }
+        self.device.has_ended_slot()
+    }
+
+    fn sleep(&mut self, wake: Wake) -> bool {
+        let may_end = self.device.in_flight() > 0;
+        if may_end {
+            let after = self.longest_sleep;
+            (self.idle).pause(self.device.endpoint().port(), Wake { after, ..wake });
+        }
+        may_end
     }
 }
 
@@ -84,6 +129,7 @@ impl Session<'_> {
             self.device
                 .run(command, write.wake(), || write.is_interrupted())
         });
+        let result = self.device.memory().amend(result);
         let traffic = std::mem::take(&mut self.device.memory().traffic);
         let endpoint = self.device.endpoint();
         (self.server).account(self.user, |account| account.count(1, traffic, endpoint));

@@ -5,12 +5,13 @@
 //! map the same window.
 
 use super::client::Caller;
-use super::handles::{Handle, Interruption, Line, OPEN_FLAGS, Pending, Shared, errno};
+use super::handles::{Handle, Line, OPEN_FLAGS, READABLE, Shared, Signals, WRITABLE, errno};
 use super::{Access, Behaviour, Driver, File, Opening, User};
 use fuser::{
     FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, InitFlags, KernelConfig,
-    LockOwner, OpenAccMode, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
-    ReplyEntry, ReplyOpen, ReplyWrite, Request, RequestId, WriteFlags,
+    LockOwner, OpenAccMode, OpenFlags, PollEvents, PollFlags, PollNotifier, ReplyAttr, ReplyData,
+    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyPoll, ReplyWrite, Request, RequestId,
+    WriteFlags,
 };
 use portable_atomic::{AtomicU64, Ordering::Relaxed};
 use std::ffi::OsStr;
@@ -104,16 +105,12 @@ impl<D: Driver> Files<D> {
         let by_user = opens().filter(|open| open.user == opener.user).count();
         let admitted = self.driver.admit(opener.user, by_user, opens().count());
         drop(handles);
-        let interruption = match admitted.and_then(|()| Interruption::new()) {
-            Ok(interruption) => Arc::new(interruption),
+        let signals = match admitted.and_then(|()| Signals::new()) {
+            Ok(signals) => Arc::new(signals),
             Err(why) => return reply.error(errno(why)),
         };
-        let (sender, writes) = channel();
-        let line = Line {
-            writes: sender,
-            interruption: interruption.clone(),
-            latest: None,
-        };
+        let (sender, calls) = channel();
+        let line = Line::new(sender, signals.clone());
         let handle = self.add_handle(opener.user, Some(line));
         let opening = Opening {
             shared: self.shared.clone(),
@@ -121,8 +118,8 @@ impl<D: Driver> Files<D> {
             inode,
             handle,
             reply,
-            writes,
-            interruption,
+            calls,
+            signals,
             backing: None,
         };
         let (driver, thread) = (
@@ -247,17 +244,7 @@ impl<D: Driver> Filesystem for Files<D> {
                     Err(why) => reply.error(errno(why)),
                 }
             }
-            (_, Some(line)) => {
-                line.latest = Some(request.request_id());
-                line.interruption.clear();
-                let (caller, bytes) = (caller(request), bytes.to_vec());
-                // If the thread has died, the dropped reply says EIO.
-                let _ = line.writes.send(Pending {
-                    caller,
-                    bytes,
-                    reply,
-                });
-            }
+            (_, Some(line)) => line.write(request.request_id(), caller(request), bytes, reply),
             _ => reply.error(fuser::Errno::EBADF),
         }
     }
@@ -267,9 +254,28 @@ impl<D: Driver> Filesystem for Files<D> {
         let handles = self.shared.handles();
         let mut lines = handles.values().filter_map(|handle| handle.line.as_ref());
         if let Some(line) = lines.find(|line| line.latest == Some(request)) {
-            line.interruption.raise();
+            line.interrupt();
         }
         Ok(())
+    }
+
+    /// Every file answers: `ENOSYS` from one would make the kernel call them all ready.
+    fn poll(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        notifier: PollNotifier,
+        _: PollEvents,
+        flags: PollFlags,
+        reply: ReplyPoll,
+    ) {
+        let notifier = (flags.contains(PollFlags::FUSE_POLL_SCHEDULE_NOTIFY)).then_some(notifier);
+        let mut handles = self.shared.handles();
+        match handles.get_mut(&handle.0).and_then(|it| it.line.as_mut()) {
+            Some(line) => line.poll(caller(request), notifier, reply),
+            None => reply.poll(READABLE | WRITABLE),
+        }
     }
 
     fn release(

@@ -2,7 +2,7 @@
 //!
 //! A [`Driver`] is its state and a table of [`File`]s. The host mounts the table, gives each open
 //! of a command file a thread, and lets that thread reach the opener's [`AddressSpace`] while the
-//! opener is blocked in a write.
+//! opener is blocked in a write or a poll.
 
 mod bintime;
 mod client;
@@ -16,7 +16,7 @@ mod window;
 pub use bintime::{Bintime, ByteOrder};
 pub use client::{Client, ClientError, yama_obstacle};
 pub use mount::{Mount, MountError, MountState};
-pub use opening::{NotOpener, Opening, Write};
+pub use opening::{Commands, NotOpener, Opening, Write};
 pub use space::{AddressSpace, SpareCore};
 pub use window::Window;
 

@@ -1,18 +1,18 @@
 //! One open of a command file, as its own thread sees it.
 
 use super::client::Caller;
-use super::handles::{Interruption, OPEN_FLAGS, Pending, Shared, errno};
+use super::handles::{Call, Interruption, OPEN_FLAGS, READABLE, Shared, Signals, WRITABLE, errno};
 use super::{AddressSpace, Client, ClientError, User, Window};
 use crate::memory::SharedBytes;
 use crate::wait;
 use crate::wait::Wake;
-use fuser::{BackingId, FileHandle, INodeNo, ReplyOpen};
+use fuser::{BackingId, FileHandle, INodeNo, PollEvents, ReplyOpen};
 use nix::errno::Errno;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 /// How long the next command is awaited without sleeping. Waking costs more than most commands.
@@ -46,6 +46,23 @@ impl Write<'_> {
 )]
 pub struct NotOpener(u32);
 
+/// What a driver does for one open of a command file.
+pub trait Commands {
+    /// Deals with one write.
+    fn write(&mut self, write: Result<Write, NotOpener>) -> Result<(), Errno>;
+
+    /// Whether the file is readable. The opener is blocked in `poll` until this returns.
+    fn is_readable(&mut self) -> bool {
+        false
+    }
+
+    /// After an unreadable poll: sleeps until the file may be readable, or until `wake`. Returns
+    /// `false`, at once, if only a write can make it so. The opener is running.
+    fn sleep(&mut self, _wake: Wake) -> bool {
+        false
+    }
+}
+
 /// An open that waits to be [served](Self::serve) or [refused](Self::refuse).
 pub struct Opening {
     pub(super) shared: Arc<Shared>,
@@ -53,8 +70,8 @@ pub struct Opening {
     pub(super) inode: INodeNo,
     pub(super) handle: FileHandle,
     pub(super) reply: ReplyOpen,
-    pub(super) writes: Receiver<Pending>,
-    pub(super) interruption: Arc<Interruption>,
+    pub(super) calls: Receiver<(Caller, Call)>,
+    pub(super) signals: Arc<Signals>,
     pub(super) backing: Option<BackingId>,
 }
 
@@ -84,36 +101,69 @@ impl Opening {
         self.reply.error(errno(why));
     }
 
-    /// Completes the open, and has `answer` deal with each write until the file is closed.
-    /// `space` reaches the memory of `client` during its own writes, and at no other time.
-    pub fn serve(
-        self,
-        client: &Client,
-        space: &AddressSpace,
-        mut answer: impl FnMut(Result<Write, NotOpener>) -> Result<(), Errno>,
-    ) {
+    /// Completes the open, and has `commands` deal with each write and poll until the file is
+    /// closed. `space` reaches the memory of `client` during its own calls, and at no other time.
+    pub fn serve(self, client: &Client, space: &AddressSpace, commands: &mut impl Commands) {
         match &self.backing {
             Some(backing) => (self.reply).opened_passthrough(self.handle, OPEN_FLAGS, backing),
             None => self.reply.opened(self.handle, OPEN_FLAGS),
         }
-        while let Some(pending) = next(&self.writes) {
-            let (bytes, thread) = (&pending.bytes, pending.caller.thread);
-            let write = Write {
-                bytes,
-                interruption: &self.interruption,
+        let (signals, calls) = (&*self.signals, &self.calls);
+        // Whether somebody has been told that the file is unreadable, and sleeps.
+        let mut is_awaited = false;
+        loop {
+            let mut early = None;
+            if is_awaited {
+                signals.take_arrival();
+                early = match calls.try_recv() {
+                    Err(TryRecvError::Disconnected) => return,
+                    call => call.ok(),
+                };
+                let on = Some(signals.arrival.as_fd());
+                let wake = Wake { on, after: None };
+                if early.is_none() && commands.sleep(wake) && !signals.take_arrival() {
+                    is_awaited = false;
+                    signals.notify();
+                }
+            }
+            let Some((caller, call)) = early.or_else(|| next(calls)) else {
+                return;
             };
-            let answered = match client.is(pending.caller) {
-                true => space.visit(thread, || answer(Ok(write))),
-                false => answer(Err(NotOpener(thread))),
-            };
-            match answered {
-                Ok(()) => pending.reply.written(bytes.len() as u32),
-                Err(why) => pending.reply.error(errno(why)),
+            let (is_opener, thread) = (client.is(caller), caller.thread);
+            match call {
+                Call::Write(bytes, reply) => {
+                    let write = Write {
+                        bytes: &bytes,
+                        interruption: &signals.interruption,
+                    };
+                    let answered = match is_opener {
+                        true => space.visit(thread, || commands.write(Ok(write))),
+                        false => commands.write(Err(NotOpener(thread))),
+                    };
+                    (is_awaited, signals.polling().is_writing) = (false, false);
+                    signals.notify();
+                    match answered {
+                        Ok(()) => reply.written(bytes.len() as u32),
+                        Err(why) => reply.error(errno(why)),
+                    }
+                }
+                Call::Poll(notifier, reply) if is_opener => {
+                    let is_readable = space.visit(thread, || commands.is_readable());
+                    if is_awaited && is_readable {
+                        signals.notify();
+                    }
+                    is_awaited = signals.polling().keep(notifier) && !is_readable;
+                    reply.poll(match is_readable {
+                        true => WRITABLE | READABLE,
+                        false => WRITABLE,
+                    });
+                }
+                Call::Poll(_, reply) => reply.poll(PollEvents::POLLERR),
             }
         }
     }
 }
 
-fn next(writes: &Receiver<Pending>) -> Option<Pending> {
-    wait::retry(LINGER, || writes.try_recv().ok()).or_else(|| writes.recv().ok())
+fn next<T>(calls: &Receiver<T>) -> Option<T> {
+    wait::retry(LINGER, || calls.try_recv().ok()).or_else(|| calls.recv().ok())
 }

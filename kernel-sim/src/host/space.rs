@@ -3,9 +3,9 @@
 
 use crate::memory::{Fault, Source};
 use crate::wait;
-use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
-use std::io::IoSlice;
+use std::io::{IoSlice, IoSliceMut};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,6 +17,8 @@ const MIN_SHARED_BYTES: usize = 128 << 10;
 const PIECE_BYTES: usize = 128 << 10;
 /// How long the other half is awaited without sleeping. A page fault can hold it for ever.
 const PATIENCE: Duration = Duration::from_micros(500);
+/// The most runs of bytes in one system call.
+const MAX_RUNS: usize = libc::UIO_MAXIOV as usize;
 const NOBODY: i32 = 0;
 
 /// One run of bytes to be copied by the kernel.
@@ -189,20 +191,51 @@ impl AddressSpace {
 
     /// Stores each piece at its address, in order, with few system calls.
     pub fn scatter<'a>(&self, pieces: impl Iterator<Item = (u64, &'a [u8])>) -> Result<(), Fault> {
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         let mut pieces = pieces.peekable();
         while pieces.peek().is_some() {
-            for (address, bytes) in pieces.by_ref().take(libc::UIO_MAXIOV as usize) {
-                let (base, len) = (address.try_into().or(Err(Fault))?, bytes.len());
+            let most = pieces.size_hint().0.min(MAX_RUNS);
+            let (mut ours, mut theirs) = (Vec::with_capacity(most), Vec::with_capacity(most));
+            for (address, bytes) in pieces.by_ref().take(MAX_RUNS) {
                 ours.push(IoSlice::new(bytes));
-                theirs.push(RemoteIoVec { base, len });
+                add_run(&mut theirs, address, bytes.len())?;
             }
-            let written = process_vm_writev(Pid::from_raw(self.thread()?), &ours, &theirs);
-            if written != Ok(theirs.drain(..).map(|piece| piece.len).sum()) {
+            let thread = Pid::from_raw(self.thread()?);
+            let len = theirs.iter().map(|run| run.len).sum();
+            if process_vm_writev(thread, &ours, &theirs) != Ok(len) {
                 return Err(Fault);
             }
-            ours.clear();
         }
         Ok(())
     }
+
+    /// Fills `into` from `places`, each an address and a length, with few system calls.
+    pub fn gather(
+        &self,
+        places: impl Iterator<Item = (u64, usize)>,
+        mut into: &mut [u8],
+    ) -> Result<(), Fault> {
+        let mut runs = Vec::new();
+        for (address, len) in places {
+            add_run(&mut runs, address, len)?;
+        }
+        for theirs in runs.chunks(MAX_RUNS) {
+            let len = theirs.iter().map(|run| run.len).sum();
+            let ours = IoSliceMut::new(into.split_off_mut(..len).ok_or(Fault)?);
+            if process_vm_readv(Pid::from_raw(self.thread()?), &mut [ours], theirs) != Ok(len) {
+                return Err(Fault);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The kernel pins a page for each run, so bytes that follow the last run join it.
+fn add_run(runs: &mut Vec<RemoteIoVec>, address: u64, len: usize) -> Result<(), Fault> {
+    let base = usize::try_from(address).or(Err(Fault))?;
+    base.checked_add(len).ok_or(Fault)?;
+    match runs.last_mut() {
+        Some(last) if last.base + last.len == base => last.len += len,
+        _ => runs.push(RemoteIoVec { base, len }),
+    }
+    Ok(())
 }

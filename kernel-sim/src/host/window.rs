@@ -2,7 +2,7 @@
 
 use super::Client;
 use crate::maps::{Query, READABLE, WRITABLE, query};
-use crate::memory::SharedBytes;
+use crate::memory::{SharedBytes, Sink};
 use std::ops::Range;
 
 const SHARED: u64 = 8;
@@ -51,6 +51,30 @@ impl Window {
         addresses: Range<u64>,
         if_writable: bool,
     ) -> Option<SharedBytes> {
+        let (offset, len) = self.locate(client, addresses, if_writable)?;
+        self.memory.part(offset, len)
+    }
+
+    /// As [`find`](Self::find), for one copy.
+    #[inline]
+    pub fn view(
+        &mut self,
+        client: &Client,
+        addresses: Range<u64>,
+        if_writable: bool,
+    ) -> Option<Sink<'_>> {
+        let (offset, len) = self.locate(client, addresses, if_writable)?;
+        (self.memory.holds(offset, len)).then(|| self.memory.sink().part(offset, len))
+    }
+
+    /// The offset and length of `addresses` in the file, which a mapping may outrun.
+    #[inline]
+    fn locate(
+        &mut self,
+        client: &Client,
+        addresses: Range<u64>,
+        if_writable: bool,
+    ) -> Option<(usize, usize)> {
         if !(self.known.start..self.known.end).contains(&addresses.start) {
             self.known = query(&client.maps, addresses.start).ok()?;
         }
@@ -62,6 +86,6 @@ impl Window {
         }
         let offset = (mapping.offset).checked_add(addresses.start - mapping.start)?;
         let len = (addresses.end - addresses.start).try_into().ok()?;
-        self.memory.part(offset.try_into().ok()?, len)
+        Some((offset.try_into().ok()?, len))
     }
 }

@@ -6,9 +6,12 @@
 //!     foreign_driver DIR
 
 use dev_mpi::{Command, Fault, Slot};
-use kernel_sim::host::{Access, AddressSpace, Behaviour, Driver, File, Mount, Opening, User};
+use kernel_sim::host::{
+    Access, AddressSpace, Behaviour, Commands, Driver, File, Mount, NotOpener, Opening, User, Write,
+};
 use nix::errno::Errno;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 
 struct Zeros;
@@ -28,20 +31,30 @@ fn serve(_: &Zeros, opening: Opening) {
     let Ok(client) = opening.client() else {
         return opening.refuse(Errno::EPERM);
     };
-    let (space, mut ring) = (AddressSpace::new(Arc::default()), 0..0);
-    opening.serve(&client, &space, |write| {
+    let (space, ring) = (&AddressSpace::new(Arc::default()), 0..0);
+    opening.serve(&client, space, &mut Open { space, ring });
+}
+
+struct Open<'a> {
+    space: &'a AddressSpace,
+    ring: Range<u64>,
+}
+
+impl Commands for Open<'_> {
+    fn write(&mut self, write: Result<Write, NotOpener>) -> Result<(), Errno> {
         match Command::parse(write.or(Err(Errno::EPERM))?.bytes) {
             Ok(Command::Register { address, count }) => {
-                ring = address..address.saturating_add(count.saturating_mul(Slot::STRIDE as u64));
+                let len = count.saturating_mul(Slot::STRIDE as u64);
+                self.ring = address..address.saturating_add(len);
                 Ok(())
             }
             Ok(Command::Go) => {
-                let mut slots = ring.clone().step_by(Slot::STRIDE);
-                (slots.try_for_each(|slot| fill(&space, slot))).or(Err(Errno::EFAULT))
+                let mut slots = self.ring.clone().step_by(Slot::STRIDE);
+                (slots.try_for_each(|slot| fill(self.space, slot))).or(Err(Errno::EFAULT))
             }
             _ => Err(Errno::EINVAL),
         }
-    });
+    }
 }
 
 fn fill(space: &AddressSpace, slot: u64) -> Result<(), Fault> {
