@@ -3,7 +3,7 @@
 profile=release
 . "$(dirname "$0")/lib.sh"
 . "$root/tests/system/mounted-lib.sh"
-need_packages gcc gcc-i686-linux-gnu libc6-dev-i386-cross mpich bsdutils
+need_packages gcc gcc-i686-linux-gnu libc6-dev-i386-cross mpich bsdutils strace
 build
 isolate
 
@@ -81,7 +81,7 @@ for launcher in "devmpi run" "mpiexec.mpich -launcher fork -hosts 127.0.0.1"; do
     expect_in stdout '^rank 0 of 4: "hello from 3", tag 103, from rank 3$'
 done
 for transport in shm tcp; do
-    for scene in exchange interrupt abandon; do
+    for scene in exchange interrupt no_restart readiness burst abandon; do
         # shellcheck disable=SC2016
         expect_status 0 devmpi run -n 2 devmpi exec --transport $transport \
             sh -c 'exec ./job$((32 << DEVMPI_RANK)) $0' $scene
@@ -89,6 +89,16 @@ for transport in shm tcp; do
     expect_in stderr 'slot 0: peer lost: '
     expect_in stderr 'has left the job'
 done
+
+check "short messages share their system calls, and need none in the window"
+# calls NAME ARGUMENTS...: how often the server makes that call while testring runs 100 commands.
+calls() {
+    strace -fo trace -e "trace=$1" devmpi exec --size 8 testring "${@:2}" 64 100 >/dev/null
+    grep -c " $1(" trace
+}
+(($(calls process_vm_writev --buffers malloc) < 400)) || fail "a write for each message"
+(($(calls process_vm_readv --buffers malloc --send) < 600)) || fail "a read for each message"
+(($(calls process_vm_writev --buffers device) < 10)) || fail "writes to a ring in the window"
 
 check "Ctrl-C ends a blocked 'g'"
 env --default-signal devmpi run -n 2 devmpi exec ./job64 block >blocked 2>&1 &

@@ -4,6 +4,7 @@
 #include "harness.h"
 #include <linux/aio_abi.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <sys/ioctl.h>
@@ -200,19 +201,25 @@ static void *go(void *unused)
     return unused;
 }
 
-/* The page never comes until we supply it, so the command stays blocked in the server. */
-static void a_blocked_client_delays_no_other(void)
+/* Runs 'g' on a thread. Slot 0's page never comes until the descriptor that this returns is closed,
+ * so the command stays blocked in the server. */
+static int block_in_go(struct devmpi_slot *slots, pthread_t *thread)
 {
     int faults = syscall(SYS_userfaultfd, 0);
     struct uffdio_api api = {.api = UFFD_API};
     char *slow = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     struct uffdio_register range = {{(uintptr_t)slow, MIB}, UFFDIO_REGISTER_MODE_MISSING, 0};
     struct uffd_msg fault;
-    pthread_t thread;
     CHECK(ioctl(faults, UFFDIO_API, &api) == 0 && ioctl(faults, UFFDIO_REGISTER, &range) == 0);
-    ring[0] = receive(FEED, 0, slow, MIB);
-    CHECK(!pthread_create(&thread, NULL, go, NULL) && read(faults, &fault, sizeof fault) > 0);
+    slots[0] = receive(FEED, 0, slow, MIB);
+    CHECK(!pthread_create(thread, NULL, go, NULL) && read(faults, &fault, sizeof fault) > 0);
+    return faults;
+}
 
+static void a_blocked_client_delays_no_other(void)
+{
+    pthread_t thread;
+    int faults = block_in_go(ring, &thread);
     CHECK(close(dup(device)) == 0);
     int other = open(device_path, O_RDWR);
     struct devmpi_slot slot = receive(FEED, 0, allocate(MIB), MIB);
@@ -275,6 +282,89 @@ static void a_send_to_oneself_may_overlap_its_receive(void)
     CHECK(command('g') == 0 && strcmp(memory, "aabcd") == 0);
 }
 
+static void a_ring_in_the_window_keeps_its_protection_and_may_be_replaced(void)
+{
+    struct devmpi_slot *slot = (void *)shared_window(page()), *alias = (void *)shared_window(page());
+    *slot = receive(FEED, 0, allocate(MIB), MIB);
+    CHECK(devmpi_register(device, slot, 1) == 0 && command('g') == 0 && holds_feed(slot, 0));
+    slot->done = 0;
+    CHECK(mprotect(slot, page(), PROT_READ) == 0);
+    CHECK_FAILS(command('g'), EFAULT);
+    CHECK(!slot->done && mprotect(slot, page(), PROT_READ | PROT_WRITE) == 0);
+    CHECK(command('g') == 0 && holds_feed(slot, 1));
+
+    alias->done = 0;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    CHECK(mmap(slot, page(), PROT_READ | PROT_WRITE, flags, -1, 0) == slot);
+    *slot = receive(FEED, 0, allocate(MIB), MIB);
+    CHECK(command('g') == 0 && holds_feed(slot, 2) && !alias->done);
+    CHECK(munmap(slot, page()) == 0);
+    CHECK_FAILS(command('g'), EFAULT);
+    char *end = window(2 * page(), PROT_READ | PROT_WRITE, MAP_SHARED, 256 * MIB - page());
+    CHECK_FAILS(devmpi_register(device, (void *)(end + page() - 64), 2), EFAULT);
+}
+
+static void a_ring_in_the_window_may_be_unmapped_during_a_command(void)
+{
+    struct devmpi_slot *slot = (void *)shared_window(page()), *alias = (void *)shared_window(page());
+    pthread_t thread;
+    CHECK(devmpi_register(device, slot, 1) == 0);
+    int faults = block_in_go(slot, &thread);
+    CHECK(munmap(slot, page()) == 0 && close(faults) == 0 && !pthread_join(thread, NULL));
+    CHECK(holds_feed(alias, 0));
+}
+
+/* Slots 1 and 2 end with slot 0, and slot 3 is parked. */
+static void change_during_a_command(struct devmpi_slot *slots)
+{
+    struct devmpi_slot expected[SLOTS];
+    char landed[] = "...";
+    pthread_t thread;
+    slots[1] = send_to(SELF, 0, "a", 1);
+    slots[2] = receive(SELF, 0, &landed[1], 1);
+    slots[3].done = 1;
+    CHECK(devmpi_register(device, slots, SLOTS) == 0);
+    int faults = block_in_go(slots, &thread);
+    for (int i = 0; i < SLOTS; i++) {
+        memset(&slots[i].userdata, 7, (char *)&slots[i].status - (char *)&slots[i].userdata);
+        slots[i].xmit = 7;
+    }
+    slots[3].status = slots[3].bytes = slots[3].tag[0] = landed[0] = landed[2] = '7';
+    memcpy(expected, slots, sizeof expected);
+    for (int i = 0; i < 3; i++) {
+        expected[i].tag[2] = i ? SELF : FEED;
+        expected[i].bytes = i ? 1 : MIB;
+        expected[i].done = 1;
+    }
+    CHECK(close(faults) == 0 && !pthread_join(thread, NULL));
+    CHECK(memcmp(expected, slots, sizeof expected) == 0 && strcmp(landed, "7a7") == 0);
+}
+
+static void what_another_thread_writes_during_a_command_stands(void)
+{
+    change_during_a_command(ring);
+    change_during_a_command((void *)shared_window(page()));
+}
+
+static void a_poll_does_not_wait_for_another_threads_command(void)
+{
+    struct pollfd polled = {device, POLLIN | POLLOUT, 0};
+    pthread_t thread;
+    int faults = block_in_go(ring, &thread);
+    CHECK(poll(&polled, 1, 10) == 0 && close(faults) == 0);
+    CHECK(poll(&polled, 1, -1) == 1 && polled.revents == POLLOUT && !pthread_join(thread, NULL));
+}
+
+static void a_forked_child_polls_an_error_and_the_other_files_are_ready(void)
+{
+    struct pollfd polled[] = {{open("/dev/bintime", O_RDONLY), POLLIN, 0}, {device, POLLIN, 0}};
+    CHECK(poll(polled, 2, 0) == 1 && polled[0].revents == POLLIN);
+    pid_t child = fork();
+    if (child == 0)
+        exit(poll(&polled[1], 1, -1) != 1 || polled[1].revents != POLLERR);
+    CHECK(succeeded(child));
+}
+
 int main(int argc, char **argv)
 {
     static const struct clause clauses[] = {
@@ -296,6 +386,11 @@ int main(int argc, char **argv)
         CLAUSE(what_replaces_the_window_is_ordinary_memory),
         CLAUSE(the_window_keeps_its_protection_and_its_end),
         CLAUSE(a_send_to_oneself_may_overlap_its_receive),
+        CLAUSE(a_ring_in_the_window_keeps_its_protection_and_may_be_replaced),
+        CLAUSE(a_ring_in_the_window_may_be_unmapped_during_a_command),
+        CLAUSE(what_another_thread_writes_during_a_command_stands),
+        CLAUSE(a_poll_does_not_wait_for_another_threads_command),
+        CLAUSE(a_forked_child_polls_an_error_and_the_other_files_are_ready),
     };
     return argc > 1 ? after_exec(argv[1]) : run_clauses(clauses, sizeof clauses / sizeof *clauses);
 }
