@@ -1,17 +1,17 @@
 //! The launcher's side of PMI-1, for ranks on one node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufReader, ErrorKind};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 use std::{mem, process, thread};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 
 use super::wire::{self, Line};
+use crate::descriptor::{self, Epoll};
 
 // The limits that MPICH's launcher announces. They count a C string's final zero.
 const NAME_LIMIT: usize = 256;
@@ -64,15 +64,17 @@ pub fn serve(
     sockets: Vec<UnixStream>,
     on_event: impl FnMut(Event) + Send + 'static,
 ) -> io::Result<Server> {
-    for socket in &sockets {
+    let epoll = descriptor::epoll()?;
+    for (socket, rank) in sockets.iter().zip(0..) {
         socket.set_nonblocking(true)?;
+        epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, rank))?;
     }
     let sockets: Arc<[UnixStream]> = sockets.into();
     let server = Server {
         sockets: Arc::downgrade(&sockets),
     };
     let thread = thread::Builder::new().name("pmi".to_owned());
-    thread.spawn(move || Session::new(&sockets, on_event).run())?;
+    thread.spawn(move || Session::new(&sockets, epoll, on_event).run())?;
     Ok(server)
 }
 
@@ -80,11 +82,14 @@ struct Rank<'a> {
     requests: BufReader<&'a UnixStream>,
     partial: Vec<u8>,
     present: bool,
-    in_fence: bool,
 }
 
 struct Session<'a, F> {
     ranks: Vec<Rank<'a>>,
+    /// Watches the ranks that are present, so that a request costs the same in a job of any size.
+    epoll: Epoll,
+    present: usize,
+    in_fence: BTreeSet<usize>,
     on_event: F,
     store: HashMap<String, String>,
     /// Puts wait here for the fence, as they do under Slurm.
@@ -93,16 +98,18 @@ struct Session<'a, F> {
 }
 
 impl<'a, F: FnMut(Event)> Session<'a, F> {
-    fn new(sockets: &'a [UnixStream], on_event: F) -> Self {
+    fn new(sockets: &'a [UnixStream], epoll: Epoll, on_event: F) -> Self {
         let ranks = sockets.iter().map(|socket| Rank {
             requests: BufReader::with_capacity(wire::MAX_LINE, socket),
             partial: Vec::new(),
             present: true,
-            in_fence: false,
         });
         let mapping = format!("(vector,(0,1,{}))", sockets.len());
         Session {
             ranks: ranks.collect(),
+            epoll,
+            present: sockets.len(),
+            in_fence: BTreeSet::new(),
             on_event,
             store: HashMap::from([(wire::MAPPING_KEY.to_owned(), mapping)]),
             unpublished: Vec::new(),
@@ -112,9 +119,15 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
 
     /// Returning closes the sockets, so a failure here fails the ranks' calls too.
     fn run(mut self) {
-        while let Some(ready) = self.wait() {
-            for rank in ready {
-                self.read_requests(rank);
+        let mut events = [EpollEvent::empty(); 64];
+        while self.present > 0 {
+            let ready = match self.epoll.wait(&mut events, EpollTimeout::NONE) {
+                Ok(ready) => ready,
+                Err(Errno::EINTR) => 0,
+                Err(_) => return,
+            };
+            for event in &events[..ready] {
+                self.read_requests(event.data() as usize);
                 self.settle_fence();
             }
         }
@@ -122,19 +135,6 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
 
     fn socket(&self, rank: usize) -> &'a UnixStream {
         self.ranks[rank].requests.get_ref()
-    }
-
-    /// The ranks that have something to read, or `None` when none ever will.
-    fn wait(&self) -> Option<Vec<usize>> {
-        let ranks = Vec::from_iter((0..self.ranks.len()).filter(|&rank| self.ranks[rank].present));
-        let watch = |&rank| PollFd::new(self.socket(rank).as_fd(), PollFlags::POLLIN);
-        let mut fds = Vec::from_iter(ranks.iter().map(watch));
-        if fds.is_empty() || poll(&mut fds, PollTimeout::NONE).is_err_and(|e| e != Errno::EINTR) {
-            return None;
-        }
-        let polled = ranks.into_iter().zip(fds);
-        let ready = polled.filter(|(_, fd)| fd.any() != Some(false));
-        Some(ready.map(|(rank, _)| rank).collect())
     }
 
     fn read_requests(&mut self, rank: usize) {
@@ -182,7 +182,10 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
                 let answer = request.replace("name", "result");
                 format!("cmd={answer} rc=-1 info=fail msg=names_are_not_served")
             }
-            "barrier_in" => return self.ranks[rank].in_fence = true,
+            "barrier_in" => {
+                self.in_fence.insert(rank);
+                return;
+            }
             "finalize" => {
                 self.answer(rank, "cmd=finalize_ack rc=0");
                 return self.remove(rank);
@@ -217,16 +220,14 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
     fn settle_fence(&mut self) {
         let answer = match self.first_to_leave {
             Some(rank) => format!("cmd=barrier_out rc=-1 msg=rank_{rank}_has_left"),
-            None if self.ranks.iter().all(|rank| rank.in_fence) => {
+            None if self.in_fence.len() == self.ranks.len() => {
                 self.store.extend(self.unpublished.drain(..));
                 "cmd=barrier_out rc=0".to_owned()
             }
             None => return,
         };
-        for rank in 0..self.ranks.len() {
-            if mem::take(&mut self.ranks[rank].in_fence) {
-                self.answer(rank, &answer);
-            }
+        for rank in mem::take(&mut self.in_fence) {
+            self.answer(rank, &answer);
         }
     }
 
@@ -239,6 +240,8 @@ impl<'a, F: FnMut(Event)> Session<'a, F> {
 
     fn remove(&mut self, rank: usize) {
         if mem::take(&mut self.ranks[rank].present) {
+            self.present -= 1;
+            let _ = self.epoll.delete(self.socket(rank));
             self.first_to_leave.get_or_insert(rank);
             (self.on_event)(Event::Left { rank: rank as u32 });
             let _ = self.socket(rank).shutdown(Shutdown::Both);
