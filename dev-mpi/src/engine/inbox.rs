@@ -2,6 +2,7 @@
 //! leaves pulls and control messages as deferred work.
 
 use super::matching::{Posted, Unexpected};
+use super::pages::{Pages, SparePages};
 use super::protocol::{self, CREDIT_LUMP, Control, FULL_CREDIT, Peer, Probe};
 use super::request::{ANY, Envelope, ORPHAN, Requests, State, Status};
 use kernel_sim::memory::Payload;
@@ -17,6 +18,8 @@ const SPARE_SLACK: usize = 256;
 pub enum Body {
     /// It came with its bytes, and holds the sender's credit.
     Bytes(Vec<u8>),
+    /// The same, for a long one from another rank.
+    Pages(Pages),
     /// With the sender's number for it.
     Offer(Offer, u32),
     /// A held send: the request that pulls it into a buffer of ours, and its length.
@@ -29,6 +32,7 @@ impl Body {
     pub fn len(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Pages(pages) => pages.bytes().len() as u64,
             Self::Offer(offer, _) => offer.len,
             Self::Buffered(_, len) | Self::Own(_, len) => *len,
         }
@@ -79,6 +83,7 @@ pub struct Inbox {
     /// Emptied buffers of unexpected messages, for the next ones: as many as one peer's credit fills.
     spare: Vec<Vec<u8>>,
     spare_cost: u32,
+    pub spare_pages: SparePages,
 }
 
 impl Inbox {
@@ -247,9 +252,29 @@ impl Inbox {
             return self.lost(peer, "it sent more than its credit");
         }
         *kept += protocol::cost(bytes.len());
-        let mut kept = self.buffer(bytes.len());
-        kept.extend_from_slice(bytes);
-        self.keep(protocol::envelope(peer, *header), Body::Bytes(kept));
+        let backlog = *kept as usize;
+        let body = match self.spare_pages.copy(bytes, backlog) {
+            Some(pages) => Body::Pages(pages),
+            None => {
+                let mut kept = self.buffer(bytes.len());
+                kept.extend_from_slice(bytes);
+                Body::Bytes(kept)
+            }
+        };
+        self.keep(protocol::envelope(peer, *header), body);
+    }
+
+    /// Ends receive `id` with an unexpected message that came with its bytes.
+    #[inline(always)]
+    pub fn deliver_kept(&mut self, id: u32, envelope: Envelope, bytes: &[u8]) {
+        self.deliver(id, envelope, bytes);
+        let cost = protocol::cost(bytes.len());
+        if envelope.peer == self.rank {
+            self.own_bytes -= u64::from(cost);
+        } else {
+            self.peer(envelope.peer).kept -= cost;
+            self.owe(envelope.peer, bytes.len());
+        }
     }
 
     /// Notes that an unexpected message has left the queue.

@@ -8,6 +8,7 @@ mod inbox;
 mod loopback;
 mod matching;
 mod overflow;
+mod pages;
 mod protocol;
 mod receive;
 mod request;

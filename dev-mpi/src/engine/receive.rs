@@ -103,15 +103,12 @@ impl Endpoint {
     fn accept(&mut self, id: u32, envelope: Envelope, body: Body) {
         match body {
             Body::Bytes(bytes) => {
-                self.inbox.deliver(id, envelope, &bytes);
-                let cost = super::protocol::cost(bytes.len());
-                if envelope.peer == self.rank() {
-                    self.inbox.own_bytes -= u64::from(cost);
-                } else {
-                    self.inbox.peer(envelope.peer).kept -= cost;
-                    self.inbox.owe(envelope.peer, bytes.len());
-                }
+                self.inbox.deliver_kept(id, envelope, &bytes);
                 self.inbox.recycle(bytes);
+            }
+            Body::Pages(pages) => {
+                self.inbox.deliver_kept(id, envelope, pages.bytes());
+                self.inbox.spare_pages.recycle(pages);
             }
             Body::Offer(offer, _) => {
                 self.inbox.await_pull(id, envelope, offer);
