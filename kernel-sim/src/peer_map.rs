@@ -69,6 +69,18 @@ impl<T> PeerMap<T> {
         place
     }
 
+    /// How many peers have state. The next one gets this as its index.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.states.len()
+    }
+
+    /// The state of the peer that was the `index`th to be used, from 0.
+    #[inline]
+    pub fn at(&mut self, index: usize) -> &mut T {
+        &mut self.states[index].1
+    }
+
     /// Every peer that has state.
     pub fn iter(&self) -> impl Iterator<Item = (Rank, &T)> {
         self.states.iter().map(|(rank, state)| (*rank, state))

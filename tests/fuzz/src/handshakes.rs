@@ -12,10 +12,11 @@ use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
 };
 use shm::Shm;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::IoSlice;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use tcp::address::{Address, Local};
 use verbs::control::{PeerEvent, PeerEvents};
 
@@ -104,23 +105,17 @@ pub fn tcp(input: &[u8]) -> bool {
     tally.messages > 0
 }
 
-/// A hello whose channel has the length of a real one, and then a segment and its end.
+/// A hello whose outbox has the length of a real one, and then a segment and its end.
 pub fn shm_seeds() -> Vec<Vec<u8>> {
-    let (mut caller, called) = (Shm::new(0, 2).unwrap(), Shm::new(1, 2).unwrap());
-    caller.connect(1, &called.address());
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let range = maps.lines().find(|it| it.contains("memfd:")).unwrap();
-    let mut ends = range
-        .split([' ', '-'])
-        .map(|it| u64::from_str_radix(it, 16));
-    let (start, end) = (ends.next().unwrap().unwrap(), ends.next().unwrap().unwrap());
-    // The mapping is rounded up to pages, and the channel to cache lines.
-    let hello = |len: u64| {
-        let rest = b"\x01pn\0\x02\0\0\x01\x40\x01pn\0\x03\0\0\0p";
-        [&b"cn\0\x01\x01\x01\x01\xfe"[..], &len.to_le_bytes(), rest].concat()
+    let _owner = Shm::new(0, 2).unwrap();
+    let is_outbox = |path: &PathBuf| {
+        fs::read_link(path).is_ok_and(|it| it.to_string_lossy().contains("devmpi-outbox"))
     };
-    let mut hellos = (0..=end - start).rev().step_by(64).map(hello);
-    Vec::from_iter(hellos.find(|it| shm(it)))
+    let descriptors = fs::read_dir("/proc/self/fd").unwrap();
+    let outbox = descriptors.map(|it| it.unwrap().path()).find(is_outbox);
+    let len = outbox.unwrap().metadata().unwrap().len();
+    let rest = b"\x01pn\0\x02\0\0\x01\x40\x01pn\0\x03\0\0\0p";
+    vec![[&b"cn\0\x01\x01\x01\x01\xfe"[..], &len.to_le_bytes(), rest].concat()]
 }
 
 /// The notes on a control socket. What is in the shared memory is trusted, and stays zero.

@@ -3,14 +3,19 @@
 //! A small message is one cache line. A large one is copied by both cores at once if both
 //! buffers are device memory, by the receiver if only the source is, and otherwise through a
 //! staging ring.
+//!
+//! A rank sends to all its peers from one outbox, and to a few busy ones through private channels.
 
 mod channel;
+mod connection;
 mod link;
 mod listener;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod one_sided;
+mod outbox;
 mod pipe;
+mod private;
 mod socket;
 mod split;
 mod staged;
@@ -18,27 +23,30 @@ mod sync;
 mod transfers;
 mod wakeup;
 
-use channel::Laps;
-use kernel_sim::memory::{Source, locate};
+use channel::Consumer;
+use kernel_sim::descriptor::Private;
+use kernel_sim::memory::{Source, locate, sealed_memfd};
 use kernel_sim::transport::{Completions, Header, Offer, OneSided, Transfer, Transport};
 use kernel_sim::{PeerMap, Rank};
 use link::Link;
-use listener::{Address, LISTENER, Listener};
-use nix::errno::Errno;
-use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
-use pipe::{Outbound, kind};
+use listener::{Address, Listener};
+use outbox::{MAX_PEERS, Outbox, Pool, SharedOutbox};
+use pipe::{SharedPool, kind};
+use private::PrivateChannels;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
-use wakeup::Arming;
+use wakeup::{Arming, Raised};
 
 /// Above this a pipelined transfer beats two copies in a row.
 const SEND_LIMIT: usize = 64 << 10;
-/// A rank's first channels use their whole staging ring, and later ones only its front.
-const WIDE_CHANNELS: usize = 4;
+/// The most private channels that a rank sends through, unless it is told otherwise.
+const PRIVATE_CHANNELS: usize = 16;
 /// The longest sleep with work that no doorbell announces.
 const RETRY: Duration = Duration::from_millis(1);
-const GONE: &str = "its process ended or closed its endpoint";
 
 /// The shared-memory transport.
 pub struct Shm {
@@ -46,152 +54,98 @@ pub struct Shm {
     size: u32,
     epoll: kernel_sim::descriptor::Epoll,
     listener: Listener,
+    outbox: SharedOutbox,
+    outbox_file: Private<File>,
+    pool: SharedPool,
     links: PeerMap<Link>,
-    /// Links whose peer had too many connections or descriptors waiting.
-    unconnected: Vec<(Rank, Address)>,
+    /// The indices of the links that every poll visits. A ready bit or a doorbell adds one.
+    polled: Vec<usize>,
+    /// Where the ready bits are gathered.
+    ready: Vec<usize>,
+    private: PrivateChannels,
+    /// How many more private channels we accept.
+    channels_left: Arc<AtomicUsize>,
+    /// Whether there are so few ranks that every pair starts with private channels.
+    is_small_job: bool,
+    /// Peers that lack our hello, because too many connections or descriptors were waiting.
+    ungreeted: Vec<(Rank, Option<Address>)>,
     /// Links that are lost and not yet torn down, with the reason.
     to_tear_down: Vec<(Rank, String)>,
-    is_oversubscribed: bool,
     arming: Arming,
 }
 
 impl Shm {
     /// Starts to listen as rank `rank` of `size`.
     pub fn new(rank: Rank, size: u32) -> io::Result<Self> {
+        Self::with_private_channels(rank, size, PRIVATE_CHANNELS)
+    }
+
+    /// As [`new`](Self::new), for a rank that sends through at most `most` private channels and
+    /// receives through twice as many. All ranks of a job must give the same number.
+    pub fn with_private_channels(rank: Rank, size: u32, most: usize) -> io::Result<Self> {
         let epoll = kernel_sim::descriptor::epoll()?;
+        let slots = MAX_PEERS.min(size as usize);
+        let file = sealed_memfd("devmpi-outbox", Outbox::size_for(slots))?;
+        let outbox = SharedOutbox::new(&file)?;
         Ok(Self {
             rank,
             size,
             listener: Listener::open(&epoll, size)?,
             epoll,
+            pool: SharedPool::new(Pool::new(outbox.clone())),
+            outbox,
+            outbox_file: Private::new(|| io::Result::Ok(file))?,
             links: PeerMap::default(),
-            unconnected: Vec::new(),
+            polled: Vec::new(),
+            ready: Vec::new(),
+            private: PrivateChannels::new(most),
+            channels_left: Arc::new(most.saturating_mul(2).into()),
+            is_small_job: size as usize <= most / 2,
+            ungreeted: Vec::new(),
             to_tear_down: Vec::new(),
-            is_oversubscribed: false,
             arming: Arming::new(),
         })
     }
 
+    /// The peers that this rank sends to through private channels now.
+    pub fn private_peers(&self) -> Vec<Rank> {
+        let has_channel = |link: &Link| {
+            link.outbound
+                .as_ref()
+                .is_some_and(|it| it.channel.is_some())
+        };
+        let links = self.links.iter().filter(|(_, link)| has_channel(link));
+        links.map(|(peer, _)| peer).collect()
+    }
+
     #[inline]
     fn link(&mut self, peer: Rank) -> &mut Link {
-        self.links.get_or_insert_with(peer, || Link::new(peer))
+        let index = self.links.count();
+        self.links
+            .get_or_insert_with(peer, || Link::new(peer, index))
     }
 
-    fn lose(&mut self, peer: Rank, why: impl ToString) {
+    /// Has polls visit a link for as long as it needs them.
+    #[inline]
+    fn schedule(&mut self, peer: Rank) {
         let link = self.link(peer);
-        if !std::mem::replace(&mut link.lost, true) {
-            let why = link.refusal.take().unwrap_or_else(|| why.to_string());
-            self.to_tear_down.push((peer, why));
+        if !std::mem::replace(&mut link.is_polled, true) {
+            let index = link.index;
+            self.polled.push(index);
         }
     }
 
-    fn open_outbound(&mut self, peer: Rank, address: Address) {
-        if self.link(peer).lost {
-            return;
+    #[inline(never)]
+    fn schedule_ready_links(&mut self) {
+        let mut ready = std::mem::take(&mut self.ready);
+        self.outbox.take_ready(self.links.count(), &mut ready);
+        for index in ready.drain(..) {
+            let peer = self.links.at(index).peer;
+            self.await_hello(peer);
+            self.schedule(peer);
         }
-        let opened = Outbound::open(&address.name, address.key, self.rank).and_then(|outbound| {
-            self.epoll.add(&outbound.socket, readable(peer))?;
-            Ok(outbound)
-        });
-        match opened {
-            Ok(outbound) => {
-                self.link(peer).outbound = Some(outbound);
-                self.choose_laps();
-            }
-            Err(error) => match error.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::EAGAIN | Errno::ETOOMANYREFS) => self.unconnected.push((peer, address)),
-                Some(Errno::ECONNREFUSED | Errno::EPIPE) => self.lose(peer, GONE),
-                _ => self.lose(peer, format!("cannot connect: {error}")),
-            },
-        }
+        self.ready = ready;
     }
-
-    fn choose_laps(&mut self) {
-        let outbound = self
-            .links
-            .values_mut()
-            .filter_map(|it| it.outbound.as_mut());
-        for (index, outbound) in outbound.enumerate() {
-            outbound.producer.laps = match (self.is_oversubscribed, index) {
-                (true, _) => Laps::Shortest,
-                (false, ..WIDE_CHANNELS) => Laps::Whole,
-                (false, _) => Laps::Short,
-            };
-        }
-    }
-
-    fn admit(&mut self) {
-        for (peer, inbound) in self.listener.admit(&self.epoll) {
-            if peer >= self.size {
-                continue;
-            }
-
-            let is_torn_down =
-                self.link(peer).lost && self.to_tear_down.iter().all(|it| it.0 != peer);
-            let inbound = inbound.and_then(|inbound| {
-                (self.epoll).modify(&inbound.sender.socket, &mut readable(peer))?;
-                Ok(inbound)
-            });
-            match inbound {
-                Ok(inbound) if !is_torn_down => self.link(peer).inbound = Some(inbound),
-                Ok(_) => {}
-                // It may be copying from our buffers, so it is lost only once it has hung up in turn.
-                Err(error) => self.link(peer).refusal = Some(format!("cannot accept it: {error}")),
-            }
-        }
-    }
-
-    /// Reads the control sockets. Returns whether any had something to say.
-    #[cold]
-    fn tend(&mut self, completions: &mut dyn Completions) -> bool {
-        let unconnected = self.unconnected.len();
-        for (peer, address) in std::mem::take(&mut self.unconnected) {
-            self.open_outbound(peer, address);
-        }
-        let mut events = [EpollEvent::empty(); 64];
-        let ready = self
-            .epoll
-            .wait(&mut events, EpollTimeout::ZERO)
-            .unwrap_or(0);
-        for event in &events[..ready] {
-            match event.data() {
-                LISTENER => self.admit(),
-                peer => self.read_sockets(peer as Rank),
-            }
-        }
-        if self.listener.acceptor.is_due() {
-            self.admit();
-        }
-        let busy =
-            ready > 0 || !self.to_tear_down.is_empty() || self.unconnected.len() < unconnected;
-        if !self.to_tear_down.is_empty() {
-            // A peer may have connected, sent and exited since we last looked.
-            self.admit();
-            for (peer, why) in std::mem::take(&mut self.to_tear_down) {
-                self.link(peer).tear_down(&why, completions);
-            }
-        }
-        busy
-    }
-
-    fn read_sockets(&mut self, peer: Rank) {
-        let link = self.link(peer);
-        let mut alive = link
-            .inbound
-            .as_mut()
-            .map_or(Ok(()), |it| it.sender.read_control());
-        if let Some(outbound) = &link.outbound {
-            let mut doorbells = std::iter::from_fn(|| outbound.socket.receive().transpose());
-            alive = alive.and(doorbells.try_for_each(|it| it.map(drop)));
-        }
-        if alive.is_err() {
-            self.lose(peer, GONE);
-        }
-    }
-}
-
-fn readable(peer: Rank) -> EpollEvent {
-    EpollEvent::new(EpollFlags::EPOLLIN, peer.into())
 }
 
 impl Transport for Shm {
@@ -208,7 +162,9 @@ impl Transport for Shm {
     }
 
     fn connect(&mut self, peer: Rank, address: &str) {
-        self.open_outbound(peer, Address::parse(address).expect("it is reached"));
+        // A peer that has called already needs no second socket.
+        self.admit();
+        self.greet(peer, Some(Address::parse(address).expect("it is reached")));
     }
 
     fn send_limit(&self) -> usize {
@@ -249,6 +205,7 @@ impl Transport for Shm {
         if let (Some(inbound), Some(outbound)) = (&mut link.inbound, &mut link.outbound) {
             link.transfers.start_pulls(&mut inbound.sender, outbound);
         }
+        self.schedule(peer);
     }
 
     fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
@@ -264,26 +221,45 @@ impl Transport for Shm {
     }
 
     fn set_crowded(&mut self, is_oversubscribed: bool) {
-        self.is_oversubscribed = is_oversubscribed;
-        self.choose_laps();
+        self.private.is_oversubscribed = is_oversubscribed;
+        self.private.choose_laps(&mut self.links);
     }
 
     fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
         let mut busy = tend && self.tend(completions);
-        for link in self.links.values_mut() {
+        if self.outbox.has_ready(self.links.count()) {
+            self.schedule_ready_links();
+            busy = true;
+        }
+        let mut at = 0;
+        while let Some(&index) = self.polled.get(at) {
+            let link = self.links.at(index);
             busy |= link.poll(completions);
+            if link.needs_polling() {
+                at += 1;
+            } else {
+                link.is_polled = false;
+                self.polled.swap_remove(at);
+            }
         }
         busy
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        let mut retry = !self.unconnected.is_empty() || !self.to_tear_down.is_empty();
-        let flags = self.links.values_mut().flat_map(|link| {
+        self.outbox.announce_sleep();
+        let mut retry = self.pool.lock().announce_sleep();
+        retry |= !self.ungreeted.is_empty() || !self.to_tear_down.is_empty();
+        let mut flags = Raised::default();
+        for &index in &self.polled {
+            let link = self.links.at(index);
             retry |= link.transfers.could_take_over();
-            let for_frames = link.inbound.as_ref().map(|it| it.consumer.sleep_flag());
-            let for_room = (link.outbound.as_mut()).and_then(|it| it.producer.sleep_flag());
-            for_frames.into_iter().chain(for_room)
-        });
+            let consumer = link.inbound.as_ref().and_then(|it| it.channel.as_ref());
+            flags.raise(consumer.map(Consumer::sleep_flag));
+        }
+        for index in self.private.holders() {
+            let outbound = self.links.at(index).outbound.as_mut();
+            flags.raise(outbound.and_then(|it| it.channel.as_mut()?.sleep_flag()));
+        }
         let limit = self.arming.arm(flags);
         let handshakes = self.listener.acceptor.longest_sleep();
         let limit = retry.then_some(RETRY).or(limit);

@@ -1,27 +1,27 @@
 //! The listening socket, its address, and the handshake that admits a peer.
 
-use super::channel::Shared;
-use super::pipe::Inbound;
-use super::socket::{HELLO, Socket};
+use super::outbox::{SharedOutbox, SlotRef};
+use super::socket::{Control, HELLO, Socket};
 use kernel_sim::transport::Acceptor;
 use kernel_sim::{Rank, job};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-/// Changes whenever the frames or the channel's layout do.
-const VERSION: u32 = 4;
+/// Changes whenever the frames or the layout of shared memory do.
+const VERSION: u32 = 5;
 /// A peer says hello as it connects; a socket that is silent for this long is closed.
 const HELLO_DEADLINE: Duration = Duration::from_secs(30);
-/// The epoll data of the listener and of handshakes. A link's sockets have its peer's rank.
+/// The epoll data of the listener and of handshakes. A link's socket has its peer's rank.
 pub const LISTENER: u64 = u64::MAX;
 
 /// How to reach a listener.
 #[derive(Clone, derive_more::Display)]
 #[display("{domain}/{name}/{key:x}")]
 pub struct Address {
-    /// Equal for ranks that can share a channel: on one node, with one version and byte order.
+    /// Equal for ranks that can share memory: on one node, with one version and byte order.
     pub domain: String,
     pub name: String,
     pub key: u128,
@@ -37,6 +37,12 @@ impl Address {
             key: u128::from_str_radix(key, 16).ok()?,
         })
     }
+}
+
+/// Maps the outbox that came with a hello, and finds our slot in it.
+pub fn slot_in(hello: &Control, outbox: Option<File>) -> io::Result<SlotRef> {
+    let outbox = SharedOutbox::new(&outbox.ok_or(Errno::EMFILE)?)?;
+    SlotRef::new(outbox, hello.slot.into()).ok_or_else(|| io::Error::other("no such slot"))
 }
 
 pub struct Listener {
@@ -69,8 +75,8 @@ impl Listener {
         })
     }
 
-    /// The channels of the peers that have given the key since the last call.
-    pub fn admit(&mut self, epoll: &Epoll) -> Vec<(Rank, io::Result<Inbound>)> {
+    /// The peers that have given the key since the last call, each with our slot in its outbox.
+    pub fn admit(&mut self, epoll: &Epoll) -> Vec<(Rank, io::Result<(Socket, SlotRef)>)> {
         let mut admitted = Vec::new();
         let accept = |listener: &Socket| {
             let socket = listener.accept()?;
@@ -85,11 +91,8 @@ impl Listener {
                     return Some(socket);
                 };
                 if control.kind == HELLO && control.key.get() == self.address.key {
-                    let process = socket.own_users_process()?;
-                    let channel = file.ok_or(Errno::EMFILE.into());
-                    let channel = channel.and_then(|file| Shared::new(&file));
-                    let inbound = |it| Inbound::new(it, socket, process);
-                    admitted.push((control.number, channel.map(inbound)));
+                    let slot = slot_in(&control, file);
+                    admitted.push((control.number, slot.map(|slot| (socket, slot))));
                 }
                 None
             });

@@ -8,7 +8,7 @@ use super::channel::{Channel, Consumer, FRAMES, INLINE, Laps, Producer, Ring};
 use super::split::claim;
 use super::sync::AtomicU32;
 use super::sync::Ordering::{AcqRel, Relaxed};
-use super::wakeup::{ASLEEP, Arming, SleepFlag};
+use super::wakeup::{ASLEEP, Arming, Raised, SleepFlag};
 use loom::thread;
 use std::cell::Cell;
 use std::sync::Arc;
@@ -129,9 +129,15 @@ thread_local! {
     static IGNORES_BARRIERS: Cell<bool> = const { Cell::new(false) };
 }
 
+fn raise(flag: Option<&SleepFlag>) -> Raised {
+    let mut flags = Raised::default();
+    flags.raise(flag);
+    flags
+}
+
 /// Arms, as the transport does, for a sleep with no limit.
 fn arm(flag: Option<&SleepFlag>) {
-    assert_eq!(Arming::new().arm(flag.into_iter()), None);
+    assert_eq!(Arming::new().arm(raise(flag)), None);
 }
 
 /// The consumer arms and polls while two frames are pushed, from each count that its flag can have.
@@ -196,7 +202,7 @@ fn a_waker_that_barriers_cannot_reach_may_attach_during_a_sleep() {
             let mut consumer = Consumer::new(shared);
             pop(&mut consumer, 1, 1) && consumer.release()
         });
-        let limit = arming.arm(producer.sleep_flag().into_iter());
+        let limit = arming.arm(raise(producer.sleep_flag()));
         let has_room = producer.has_room();
         assert!(consuming.join().unwrap() || has_room || limit.is_some());
     });
@@ -206,12 +212,12 @@ fn a_waker_that_barriers_cannot_reach_may_attach_during_a_sleep() {
 fn each_piece_is_claimed_once_while_both_sides_take_from_one_half() {
     const PIECES: [u32; 3] = [u32::MAX - 1, u32::MAX, 0];
     loom::model(|| {
-        let shared = Shared::default();
-        shared.claims(0).store(PIECES[0], Relaxed);
-        let take_pieces = |shared: Shared| {
-            let next = || Some(shared.claims(0).load(Relaxed)).filter(|it| PIECES.contains(it));
+        let shared = Arc::new(AtomicU32::new(0));
+        shared.store(PIECES[0], Relaxed);
+        let take_pieces = |shared: Arc<AtomicU32>| {
+            let next = || Some(shared.load(Relaxed)).filter(|it| PIECES.contains(it));
             let seen = std::iter::from_fn(next).take(PIECES.len() + 1);
-            Vec::from_iter(seen.filter(|&piece| claim(shared.claims(0), piece)))
+            Vec::from_iter(seen.filter(|&piece| claim(&shared, piece)))
         };
         let peers = shared.clone();
         let peer = thread::spawn(move || take_pieces(peers));

@@ -52,9 +52,7 @@ impl OneSided for Shm {
 
 impl Shm {
     fn bytes_of(&mut self, peer: Rank, token: Token, len: usize) -> Option<SharedBytes> {
-        if self.link(peer).inbound.is_none() {
-            self.admit();
-        }
+        self.await_hello(peer);
         let [segment, offset] = token;
         let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
         all.part(offset.try_into().ok()?, len)

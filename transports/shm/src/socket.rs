@@ -1,4 +1,4 @@
-//! The control socket beside each channel. It carries memfds and doorbells, and its closing is
+//! The control socket between two ranks. It carries memfds and doorbells, and its closing is
 //! how a death is noticed. Its name is abstract, so no file outlives a crash.
 #![allow(unsafe_code)]
 
@@ -6,8 +6,8 @@ use kernel_sim::descriptor::{Private, above_stdio};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{
-    self, AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag,
-    SockType, UnixAddr, sockopt,
+    self, AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, Shutdown,
+    SockFlag, SockType, UnixAddr, sockopt,
 };
 use nix::unistd::{Pid, geteuid};
 use std::fs::File;
@@ -16,29 +16,40 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use zerocopy::big_endian::U128;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-/// Opens a socket: `number` is the sender's rank, and the file is its channel.
-pub const HELLO: u32 = 1;
+/// Opens a socket: `number` is the sender's rank, and the file is its outbox.
+pub const HELLO: u16 = 1;
 /// The file is the sender's segment `number`.
-pub const SEGMENT: u32 = 2;
+pub const SEGMENT: u16 = 2;
 /// The sender has freed its segment `number`.
-pub const FORGET: u32 = 3;
+pub const FORGET: u16 = 3;
 /// Wakes a sleeper.
-pub const DOORBELL: u32 = 4;
+pub const DOORBELL: u16 = 4;
+/// The file is a private channel that the sender proposes.
+pub const CHANNEL: u16 = 5;
+/// The next packet is the `number` bytes of a frame.
+pub const BYTES: u16 = 6;
 
 /// What a control socket carries.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Control {
-    pub kind: u32,
+    pub kind: u16,
+    /// In a hello: the receiver's slot in the sender's outbox.
+    pub slot: u16,
     pub number: u32,
     /// In a hello: the listener's secret.
     pub key: U128,
 }
 
 impl Control {
-    pub fn new(kind: u32, number: u32) -> Self {
-        let key = U128::ZERO;
-        Self { kind, number, key }
+    pub fn new(kind: u16, number: u32) -> Self {
+        let (slot, key) = (0, U128::ZERO);
+        Self {
+            kind,
+            slot,
+            number,
+            key,
+        }
     }
 }
 
@@ -98,6 +109,8 @@ impl Socket {
         let (bytes, space) = (&mut bytes, Some(&mut space[..]));
         let message = match above_stdio(|| socket::recvmsg::<()>(self.raw(), bytes, space, flags)) {
             Err(Errno::EAGAIN) => return Ok(None),
+            // The peer left messages of ours unread. This comes once, before the rest of its own.
+            Err(Errno::ECONNRESET) => return self.receive(),
             other => other?,
         };
         let mut file = None;
@@ -113,6 +126,34 @@ impl Socket {
             return Err(Errno::ECONNRESET);
         }
         Ok(Some((control, file)))
+    }
+
+    /// Whether [`send_bytes`](Self::send_bytes) would find room.
+    pub fn has_room(&self) -> bool {
+        let mut watched = [PollFd::new(self.as_fd(), PollFlags::POLLOUT)];
+        poll(&mut watched, PollTimeout::ZERO) == Ok(1)
+    }
+
+    pub fn send_bytes(&self, bytes: &[u8]) -> nix::Result<()> {
+        self.send(&Control::new(BYTES, bytes.len() as u32), None)?;
+        socket::send(self.raw(), bytes, MsgFlags::MSG_NOSIGNAL).map(drop)
+    }
+
+    /// The front of the next packet, if one is waiting. An error means that the socket is dead.
+    pub fn receive_bytes(&self, most: usize) -> nix::Result<Option<Vec<u8>>> {
+        let mut bytes = vec![0; most];
+        match socket::recv(self.raw(), &mut bytes, MsgFlags::empty()) {
+            Err(Errno::EAGAIN) => return Ok(None),
+            Err(Errno::ECONNRESET) => return self.receive_bytes(most),
+            Ok(0) => return Err(Errno::ECONNRESET),
+            len => bytes.truncate(len?),
+        }
+        Ok(Some(bytes))
+    }
+
+    /// Makes the peer take us for gone, while we can still see it close in turn.
+    pub fn hang_up(&self) {
+        let _ = socket::shutdown(self.raw(), Shutdown::Write);
     }
 
     /// A full socket already has a doorbell in it, and a dead one is noticed elsewhere.

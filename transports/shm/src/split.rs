@@ -1,11 +1,11 @@
 //! Both cores copy: a transfer between two buffers of device memory.
 //!
 //! The sender copies the front half and the receiver the back half, so each half stays in one
-//! core's cache from round to round. Pieces are numbered through all of a channel's transfers and
+//! core's cache from round to round. Pieces are numbered through all of one direction's transfers and
 //! claimed from one counter for each half. A counter therefore stays in its owner's cache, until
 //! the owner is away and the other side takes over.
 
-use super::channel::Channel;
+use super::outbox::Slot;
 use super::pipe::{Outbound, kind};
 use super::sync::{AtomicU32, Ordering::Relaxed};
 use kernel_sim::memory::SharedBytes;
@@ -84,30 +84,36 @@ pub struct Splits {
 }
 
 impl Splits {
-    /// Copies one piece of our half, or with `take_over` of the peer's. The counters are in the
-    /// receiver's outbound channel.
+    /// Copies one piece of our half, or with `take_over` of the peer's. A half's counter is in
+    /// its owner's outbox.
     pub fn copy_piece(
         &mut self,
         side: Side,
         take_over: bool,
-        inbound: &Channel,
+        peers_slot: &Slot,
         outbound: &mut Outbound,
         completions: &mut dyn Completions,
     ) -> bool {
-        if self.active.is_empty() || !outbound.producer.has_room() {
+        if self.active.is_empty() || !outbound.has_room() {
             return false;
         }
-        let (channel, report) = match side {
-            Side::Sender => (inbound, kind::PUSHED),
-            Side::Receiver => (outbound.producer.channel(), kind::PULLED),
+        let report = match side {
+            Side::Sender => kind::PUSHED,
+            Side::Receiver => kind::PULLED,
         };
         let half = side as usize ^ usize::from(take_over);
-        let piece = channel.claims(half).load(Relaxed);
+        let slot = if take_over {
+            peers_slot
+        } else {
+            &outbound.slot
+        };
+        let counter = &slot.claims[half];
+        let piece = counter.load(Relaxed);
         let is_mapped = |&at: &usize| self.active[at].theirs.is_some();
         let Some(at) = self.find(piece).filter(is_mapped) else {
             return false;
         };
-        if claim(channel.claims(half), piece) {
+        if claim(counter, piece) {
             self.active[at].copy(side, half, piece);
             outbound.tell(report, [piece, 0, 0], &[]);
             self.copied(piece, completions);

@@ -98,7 +98,7 @@ impl Staging {
         outbound: &mut Outbound,
         completions: &mut dyn Completions,
     ) -> bool {
-        if !self.can_use_cma() || !outbound.producer.has_room() {
+        if !self.can_use_cma() || !outbound.has_room() {
             return false;
         }
         let sink = self.active.oldest().expect("just checked");
@@ -116,7 +116,7 @@ impl Staging {
         // A sender reuses its buffer only after it has staged it all or closed its socket. If it
         // has done neither, what we read was the message; otherwise its chunks overwrite it.
         fence(Ordering::SeqCst);
-        if !inbound.consumer.is_empty() || !inbound.sender.socket.is_open() {
+        if !inbound.is_empty() || !outbound.socket.is_open() {
             return false;
         }
         if read.ok() != Some(len) {

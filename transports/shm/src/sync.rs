@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 #[cfg(loom)]
-pub use loom::sync::atomic::{AtomicU32, Ordering};
+pub use loom::sync::atomic::{AtomicU32, Ordering, fence};
 #[cfg(not(loom))]
-pub use std::sync::atomic::{AtomicU32, Ordering};
+pub use std::sync::atomic::{AtomicU32, Ordering, fence};
 
 use std::cell::UnsafeCell;
 

@@ -56,7 +56,7 @@ impl Transfers {
         header: Header,
         source: Transfer,
     ) -> Result<(), Transfer> {
-        if !outbound.producer.has_room() {
+        if !outbound.has_room() {
             return Err(source);
         }
         let len = source.len;
@@ -81,7 +81,7 @@ impl Transfers {
         let mut started = false;
         while !self.unstarted.is_empty()
             && self.started_pulls() < MAX_STARTED
-            && outbound.producer.has_room()
+            && outbound.has_room()
         {
             let (offer, sink) = self.unstarted.pop_front().expect("not empty");
             self.start_pull(offer, sink, sender, outbound);
@@ -168,9 +168,9 @@ impl Transfers {
         let mut busy = self.start_pulls(&mut inbound.sender, outbound);
         busy |= self.staging_out.push(outbound, completions);
         busy |= self.copy_single(outbound, completions);
-        let channel = inbound.consumer.channel();
+        let slot = &inbound.sender.slot;
         for (splits, side) in self.splits.iter_mut().zip(SIDES) {
-            busy |= splits.copy_piece(side, false, channel, outbound, completions);
+            busy |= splits.copy_piece(side, false, slot, outbound, completions);
         }
         if !self.could_take_over() {
             self.waiting_since = None;
@@ -179,7 +179,7 @@ impl Transfers {
                 && self.staging_out.active.is_empty());
         } else if !busy && self.peer_is_away() {
             for (splits, side) in self.splits.iter_mut().zip(SIDES) {
-                busy |= splits.copy_piece(side, true, channel, outbound, completions);
+                busy |= splits.copy_piece(side, true, slot, outbound, completions);
             }
             busy |= self.staging_in.read_by_cma(inbound, outbound, completions);
         }
@@ -187,7 +187,7 @@ impl Transfers {
     }
 
     fn copy_single(&mut self, outbound: &mut Outbound, completions: &mut dyn Completions) -> bool {
-        let Some(sink) = (self.singles.oldest()).filter(|_| outbound.producer.has_room()) else {
+        let Some(sink) = (self.singles.oldest()).filter(|_| outbound.has_room()) else {
             return false;
         };
         if let Some(source) = sink.state.source.take() {

@@ -47,6 +47,22 @@ impl SleepFlag {
     }
 }
 
+/// What the flags of one sleep held as they were raised.
+#[derive(Default)]
+pub struct Raised {
+    needs_barrier: bool,
+    waker_lacks_barrier: bool,
+}
+
+impl Raised {
+    pub fn raise(&mut self, flag: Option<&SleepFlag>) {
+        if let Some(flag) = flag {
+            self.needs_barrier |= flag.count.swap(ASLEEP, Ordering::AcqRel) == 0;
+            self.waker_lacks_barrier |= flag.waker_lacks_barrier.load(Ordering::Relaxed) != 0;
+        }
+    }
+}
+
 /// The sleeping side of all of a transport's channels.
 pub struct Arming {
     has_barrier: bool,
@@ -59,17 +75,12 @@ impl Arming {
         Self { has_barrier }
     }
 
-    /// Raises `flags`. Work that the next poll misses will be followed by a wake-up, unless this
-    /// returns a limit for the sleep.
-    pub fn arm<'a>(&mut self, flags: impl Iterator<Item = &'a SleepFlag>) -> Option<Duration> {
-        let (mut needs_barrier, mut reaches_all) = (false, true);
-        for flag in flags {
-            needs_barrier |= flag.count.swap(ASLEEP, Ordering::AcqRel) == 0;
-            reaches_all &= flag.waker_lacks_barrier.load(Ordering::Relaxed) == 0;
-        }
-        if needs_barrier && self.has_barrier {
+    /// Work that the next poll misses will be followed by a wake-up, unless this returns a limit
+    /// for the sleep.
+    pub fn arm(&mut self, flags: Raised) -> Option<Duration> {
+        if flags.needs_barrier && self.has_barrier {
             self.has_barrier = heavy_barrier();
         }
-        (!(self.has_barrier && reaches_all)).then_some(LONGEST_SLEEP_WITHOUT_BARRIER)
+        (!self.has_barrier || flags.waker_lacks_barrier).then_some(LONGEST_SLEEP_WITHOUT_BARRIER)
     }
 }

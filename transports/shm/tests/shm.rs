@@ -73,7 +73,6 @@ fn a_rank_out_of_descriptors_says_why_and_takes_later_peers() {
         return;
     }
     let [mut full, mut refused, mut later] = [0, 1, 2].map(|rank| Shm::new(rank, 3).unwrap());
-    refused.connect(0, &full.address());
     full.connect(1, &refused.address());
     drain(&mut refused);
     let files = use_up_descriptors();

@@ -67,14 +67,18 @@ pub fn run(options: &Options, parent: Pid, signals: Signals) -> Outcome {
     Ok(supervisor.see_out()?)
 }
 
-/// We hold a socket for each rank, and a rank may hold two for each peer.
+/// We hold a socket for each rank. A rank holds one for each peer on `shm`, and two on `tcp`.
 fn make_room_for_sockets(ranks: u32) -> Result<(), String> {
-    let needed = nix::libc::rlim_t::from(ranks) * 2 + 64;
+    let ranks = nix::libc::rlim_t::from(ranks);
+    let needed = ranks + 64;
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(|error| error.to_string())?;
-    if soft < needed && setrlimit(Resource::RLIMIT_NOFILE, hard.max(needed), hard).is_err() {
+    if hard < needed {
         return Err(format!(
             "{ranks} ranks need {needed} open files, but the limit is {hard}: raise ulimit -n"
         ));
+    }
+    if soft < needed + ranks {
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(|error| error.to_string())?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A channel's reading end.
 
-use super::{Channel, INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
+use super::{INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
 use crate::sync::{Ordering, fetch_early};
 use kernel_sim::transport::Header;
 
@@ -110,9 +110,5 @@ impl Consumer {
     /// The flag that asks to be woken for the next frame.
     pub fn sleep_flag(&self) -> &SleepFlag {
         &self.channel.consumer_sleeps.0
-    }
-
-    pub fn channel(&self) -> &Channel {
-        &self.channel
     }
 }

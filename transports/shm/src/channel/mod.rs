@@ -1,5 +1,5 @@
-//! One direction between two ranks: a single-producer, single-consumer queue of frames in shared
-//! memory.
+//! A private channel: a single-producer, single-consumer ring of frames in shared memory, for one
+//! direction between two ranks.
 //!
 //! A frame is one cache line: a word that says that it is new, a header, and a few bytes. Longer
 //! bytes lie in the payload ring or the staging ring. There is no shared tail, and the
@@ -14,7 +14,6 @@ pub use producer::{Laps, Producer};
 
 use super::sync::{AtomicU32, Bytes, Ordering};
 use super::wakeup::SleepFlag;
-use kernel_sim::transport::Header;
 
 /// Bytes that fit in a frame's own line.
 pub const INLINE: usize = 48;
@@ -138,10 +137,6 @@ pub struct Channel {
     consumed: Apart<[AtomicU32; 3]>,
     consumer_sleeps: Apart<SleepFlag>,
     producer_sleeps: Apart<SleepFlag>,
-    /// The next piece of each half of the producer's split pulls.
-    claims: [Apart<AtomicU32>; 2],
-    /// What each end says as it closes: a flag and a header.
-    exit_headers: Apart<[[AtomicU32; 4]; 2]>,
     lines: [Line; FRAMES as usize],
     rings: Rings,
 }
@@ -165,24 +160,9 @@ impl Channel {
             .wrapping_add(position as usize % PAYLOAD_BYTES)
     }
 
-    /// Leaves a header for the other end to find once this end is gone.
-    pub fn leave_exit_header(&self, from_producer: bool, header: Header) {
-        let [said, words @ ..] = &self.exit_headers.0[usize::from(from_producer)];
-        for (word, value) in words.iter().zip(header) {
-            word.store(value, Ordering::Relaxed);
-        }
-        said.store(1, Ordering::Release);
-    }
-
-    pub fn exit_header(&self, from_producer: bool) -> Option<Header> {
-        let [said, words @ ..] = &self.exit_headers.0[usize::from(from_producer)];
-        let header = || words.each_ref().map(|word| word.load(Ordering::Relaxed));
-        (said.load(Ordering::Acquire) != 0).then(header)
-    }
-
-    /// The counter from which both sides claim pieces of one half of split transfers.
-    pub fn claims(&self, half: usize) -> &AtomicU32 {
-        &self.claims[half].0
+    /// A count that changes whenever the consumer has read a frame.
+    pub fn progress(&self) -> u32 {
+        self.consumed.0[0].load(Ordering::Relaxed)
     }
 }
 
