@@ -150,6 +150,19 @@ impl Port {
             .is_some_and(|transport| transport.send_from(peer, header, bytes))
     }
 
+    /// See [`Transport::send_with`].
+    #[inline(always)]
+    pub fn send_with(
+        &mut self,
+        peer: Rank,
+        header: Header,
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        self.route(peer)
+            .is_some_and(|transport| transport.send_with(peer, header, len, fill))
+    }
+
     /// See [`Transport::prefers_offer_from`].
     #[inline(always)]
     pub fn prefers_offer_from(&mut self, peer: Rank, bytes: Source) -> bool {

@@ -3,27 +3,54 @@
 use super::Endpoint;
 use super::protocol::{self, HELD, MESSAGE, Peer};
 use super::request::{ANY, Envelope, Request, State, Status, UNWATCHED};
-use kernel_sim::Rank;
 use kernel_sim::memory::Payload;
-use kernel_sim::transport::Transfer;
+use kernel_sim::transport::{Header, Transfer};
+use kernel_sim::{Port, Rank};
 
 impl Endpoint {
     /// Sends a short message at once, with no request. Returns `false`, having done nothing, if
     /// it would have to wait or would fail: then [`send`](Self::send) it.
     #[inline(always)]
     pub fn try_send(&mut self, to: Envelope, bytes: &[u8]) -> bool {
+        self.try_eagerly(
+            to,
+            bytes.len(),
+            #[inline(always)]
+            |port, header| !port.prefers_offer(to.peer, bytes) && port.send(to.peer, header, bytes),
+        )
+    }
+
+    /// As [`try_send`](Self::try_send), for `len` bytes that `fill` writes straight into the queue
+    /// pair. It may be called although the result is `false`.
+    #[inline]
+    pub fn try_send_with(
+        &mut self,
+        to: Envelope,
+        len: usize,
+        mut fill: impl FnMut(&mut [u8]),
+    ) -> bool {
+        self.try_eagerly(to, len, |port, header| {
+            port.send_with(to.peer, header, len, &mut fill)
+        })
+    }
+
+    /// Calls `send` if a message of `len` bytes may go at once, and spends the credit if it went.
+    #[inline(always)]
+    fn try_eagerly(
+        &mut self,
+        to: Envelope,
+        len: usize,
+        send: impl FnOnce(&mut Port, Header) -> bool,
+    ) -> bool {
         let Some(peer) = self.inbox.peers.get_mut(to.peer) else {
             return false;
         };
-        let sent = peer.takes_eagerly(bytes.len() as u64)
+        let sent = peer.takes_eagerly(len as u64)
             && peer.backlog.is_empty()
             && to.tag != ANY
-            && !self.port.prefers_offer(to.peer, bytes)
-            && self
-                .port
-                .send(to.peer, protocol::header(MESSAGE, to), bytes);
+            && send(&mut self.port, protocol::header(MESSAGE, to));
         if sent {
-            peer.credit -= protocol::cost(bytes.len());
+            peer.credit -= protocol::cost(len);
         }
         sent
     }

@@ -144,8 +144,11 @@ impl Group {
     pub fn try_send(&mut self, from: Rank, to: Rank, len: usize) -> bool {
         let (number, mut bytes) = (self.ledger.next_number(), vec![0; len]);
         fill(number, 0, &mut bytes);
-        let accepted = match number % 2 {
+        let accepted = match number % 3 {
             0 => self.port(from).send(to, header(number), &bytes),
+            1 => (self.port(from)).send_with(to, header(number), len, &mut |into| {
+                into.copy_from_slice(&bytes);
+            }),
             _ => (self.port(from)).send_from(to, header(number), (&bytes).into()),
         };
         if accepted {

@@ -110,6 +110,19 @@ pub trait Transport: Send {
         self.send(peer, header, &copy)
     }
 
+    /// As [`send`](Self::send), for `len` bytes that `fill` makes. Implement it to save a copy.
+    fn send_with(
+        &mut self,
+        peer: Rank,
+        header: Header,
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        let mut bytes = vec![0; len];
+        fill(&mut bytes);
+        self.send(peer, header, &bytes)
+    }
+
     /// Offers a source, or gives it back if there is no room yet. The transfer ends no sooner
     /// than the peer pulls it.
     fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer>;

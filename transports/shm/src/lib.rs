@@ -191,6 +191,22 @@ impl Transport for Shm {
         }
     }
 
+    fn send_with(
+        &mut self,
+        peer: Rank,
+        header: Header,
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        let outbound = (self.links.get_mut(peer)).and_then(|link| link.outbound.as_mut());
+        outbound.is_some_and(|outbound| {
+            outbound.push(pipe::ring_for(len), header, len, |into| {
+                fill(into);
+                kind::MESSAGE
+            })
+        })
+    }
+
     fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
         let link = self.link(peer);
         match &mut link.outbound {

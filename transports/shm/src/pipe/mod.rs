@@ -7,7 +7,7 @@ mod inbound;
 mod outbound;
 
 pub use inbound::{Inbound, Sender};
-pub use outbound::{Outbound, SharedPool};
+pub use outbound::{Outbound, SharedPool, ring_for};
 
 /// The kinds of frame, and what each has in its header and bytes.
 pub mod kind {

@@ -18,6 +18,15 @@ const LONG_BYTES: usize = 1024;
 /// How long a frame waits for blocks that other peers have, before it goes through the socket.
 const PATIENCE: Duration = Duration::from_millis(1);
 
+/// The ring for a message of `len` bytes.
+#[inline]
+pub fn ring_for(len: usize) -> Ring {
+    match len < LONG_BYTES {
+        true => Ring::Payload,
+        false => Ring::Staging,
+    }
+}
+
 /// The pool of all of a transport's sending ends. The lock is never contended.
 #[derive(Clone)]
 pub struct SharedPool(Arc<Mutex<Pool>>);
@@ -182,12 +191,7 @@ impl Outbound {
     /// Apart, so that a short frame's path makes no call and saves no register.
     #[inline(never)]
     fn send_in_ring(&mut self, kind: u8, header: &Header, bytes: Source) -> bool {
-        let ring = if bytes.len() < LONG_BYTES {
-            Ring::Payload
-        } else {
-            Ring::Staging
-        };
-        self.copy_in(ring, kind, *header, bytes)
+        self.copy_in(ring_for(bytes.len()), kind, *header, bytes)
     }
 
     #[inline(always)]
