@@ -108,6 +108,11 @@ fn datatypes_follow_the_standard() {
 }
 
 #[test]
+fn a_datatype_of_many_blocks_takes_few_bytes_for_each() {
+    Program::build("many_blocks").passes(1, &[]);
+}
+
+#[test]
 fn communicators_follow_the_standard() {
     passes_at_every_size("comms");
 }

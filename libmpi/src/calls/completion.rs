@@ -131,7 +131,6 @@ fn elements(mpi: Mpi, status: Out<Status>, datatype: Handle) -> Result<Count> {
     let elements = mpi
         .datatypes
         .get(datatype)?
-        .form
         .elements_in(status.get()?.bytes());
     Ok(elements.map_or(UNDEFINED.into(), |elements| elements as Count))
 }
@@ -140,7 +139,7 @@ fn set_elements(mpi: Mpi, status: Out<Status>, datatype: Handle, elements: Count
     let (old, datatype) = (status.get()?, mpi.datatypes.get(datatype)?);
     let bytes = u64::try_from(elements)
         .ok()
-        .and_then(|count| datatype.form.bytes_in(count));
+        .and_then(|count| datatype.bytes_in(count));
     let bytes = bytes.ok_or_else(|| error!(ERR_COUNT, "{elements} elements cannot be counted"))?;
     status.report(|| Status::new(old.source, old.tag, bytes, old.is_cancelled()));
     Ok(())

@@ -10,12 +10,15 @@ fn make(
     out: Out<Handle>,
     shape: impl FnOnce(&[Rc<Datatype>]) -> Result<Form>,
 ) -> Result {
-    let datatypes = handles.iter().map(|&handle| mpi.datatypes.get(handle));
+    let mut datatypes = Vec::with_capacity(handles.len());
+    for &handle in handles {
+        datatypes.push(mpi.datatypes.get(handle)?);
+    }
     let recipe = Recipe {
         combiner,
         integers: integers.concat(),
         addresses: addresses.to_vec(),
-        datatypes: datatypes.collect::<Result<_>>()?,
+        datatypes,
     };
     let mut form = shape(&recipe.datatypes)?;
     if form.size() == 0 && !keeps_bounds_when_empty(&recipe) {
@@ -49,28 +52,46 @@ fn span(of: &Form, count: Int) -> Result<Aint> {
     of.extent().checked_mul(count as Aint).ok_or_else(too_large)
 }
 
-fn block(of: &Form, len: Int) -> Result<Form> {
+fn block_length(len: Int) -> Result<usize> {
     ensure!(len >= 0, ERR_ARG, "the block length {len} is negative");
-    match len {
+    Ok(len as usize)
+}
+
+fn block(of: &Form, len: Int) -> Result<Form> {
+    match block_length(len)? {
         0 => Ok(of.none()),
-        _ => of.contiguous(len as usize),
+        len => of.contiguous(len),
     }
 }
 
 /// Blocks at `displacements`. `lens` and `of` have an entry for each block, or one for all.
-fn blocks(of: &[Rc<Datatype>], lens: &[Int], displacements: &[Aint]) -> Result<Form> {
-    let blocks = displacements
-        .iter()
-        .zip(lens.iter().cycle().zip(of.iter().cycle()));
-    let blocks = blocks.filter(|(_, (len, _))| **len != 0 || lens.len() == 1);
-    let blocks = blocks.map(|(&at, (&len, of))| block(&of.form, len)?.shifted(at));
-    Form::join(blocks.collect::<Result<_>>()?)
+fn blocks(
+    of: &[Rc<Datatype>],
+    lens: &[Int],
+    displacements: impl Iterator<Item = Aint> + Clone,
+) -> Result<Form> {
+    if lens == [0] {
+        let none = of[0].form.none();
+        return Form::join(displacements.map(|at| (&none, 1, at)));
+    }
+    lens.iter()
+        .try_for_each(|&len| block_length(len).map(drop))?;
+    let blocks = displacements.zip(lens.iter().cycle().zip(of.iter().cycle()));
+    let blocks = blocks.map(|(at, (&len, of))| (&of.form, len as usize, at));
+    Form::join(blocks.filter(|&(_, len, _)| len > 0))
 }
 
 /// As [`blocks`], with displacements that count elements.
 fn indexed(of: &[Rc<Datatype>], lens: &[Int], indices: &[Int]) -> Result<Form> {
-    let displacements = indices.iter().map(|&index| span(&of[0].form, index));
-    blocks(of, lens, &displacements.collect::<Result<Vec<_>>>()?)
+    let form = &of[0].form;
+    indices
+        .iter()
+        .try_for_each(|&index| span(form, index).map(drop))?;
+    blocks(
+        of,
+        lens,
+        indices.iter().map(|&index| form.extent() * index as Aint),
+    )
 }
 
 fn subarray(of: &Form, [sizes, lens, starts]: [&[Int]; 3], order: Int) -> Result<Form> {
@@ -142,7 +163,7 @@ calls! {
                             old: Handle, out: Out<Handle>) {
         let (lens, at) = (&lens.read()?, &at.read()?);
         make(mpi, (COMBINER_HINDEXED, &[&[count], lens], at, &[old]), out, |of| {
-            blocks(of, lens, at)
+            blocks(of, lens, at.iter().copied())
         })
     }
 
@@ -150,7 +171,7 @@ calls! {
                                   out: Out<Handle>) {
         let at = &at.read()?;
         make(mpi, (COMBINER_HINDEXED_BLOCK, &[&[count, len]], at, &[old]), out, |of| {
-            blocks(of, &[len], at)
+            blocks(of, &[len], at.iter().copied())
         })
     }
 
@@ -158,7 +179,7 @@ calls! {
                           old: Array<Handle>[count], out: Out<Handle>) {
         let (lens, at) = (&lens.read()?, &at.read()?);
         make(mpi, (COMBINER_STRUCT, &[&[count], lens], at, &old.read()?), out, |of| {
-            let form = blocks(of, lens, at)?;
+            let form = blocks(of, lens, at.iter().copied())?;
             // MPICH takes a struct of one datatype for an indexed one, which has no padding.
             match of.iter().all(|member| std::ptr::eq(original(member), original(&of[0]))) {
                 true => Ok(form),

@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use super::Form;
-use super::layout::Places;
+use super::layout::{Layout, Places};
 use crate::ffi::Address;
 use crate::library::Mpi;
 use crate::scratch::Scratch;
-use dev_mpi::{Chunks, Endpoint, Envelope, Fault, Outcome, Payload};
+use dev_mpi::{Chunks, Endpoint, Envelope, Fault, Outcome, Payload, Status};
 use kernel_sim::memory::{CallerBytes, Source};
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -68,15 +68,41 @@ impl<'a> Data<'a> {
         match self.run() {
             // SAFETY: MPI lets nobody write to a buffer that is being sent.
             Some(bytes) => endpoint.try_send(to, unsafe { bytes.as_ref() }),
-            None => false,
+            None => self.try_send_packed(endpoint, to),
         }
+    }
+
+    #[inline(never)]
+    fn try_send_packed(self, endpoint: &mut Endpoint, to: Envelope) -> bool {
+        endpoint.try_send_with(to, self.len, |into| Data::of(into).copy_from(self))
     }
 
     /// See [`Endpoint::try_receive`].
     #[inline(always)]
     pub fn try_receive(self, endpoint: &mut Endpoint, from: Envelope) -> Option<Outcome> {
-        // SAFETY: MPI lets nobody else use a buffer that is being received into.
-        endpoint.try_receive(from, unsafe { self.run()?.as_mut() })
+        match self.run() {
+            // SAFETY: MPI lets nobody else use a buffer that is being received into.
+            Some(mut bytes) => endpoint.try_receive(from, unsafe { bytes.as_mut() }),
+            None => self.try_receive_packed(endpoint, from),
+        }
+    }
+
+    #[inline(never)]
+    fn try_receive_packed(self, endpoint: &mut Endpoint, from: Envelope) -> Option<Outcome> {
+        let mut outcome = None;
+        endpoint.receive_directly(|envelope, bytes| {
+            let (start, len, form) = (Address::of(bytes), bytes.len(), None);
+            (from.accepts(envelope) && len <= self.len).then(|| {
+                self.copy_from(Data { start, len, form });
+                outcome = Some(Outcome {
+                    status: Status::Ok,
+                    envelope,
+                    bytes: len as u64,
+                });
+                false
+            })
+        });
+        outcome
     }
 
     /// The bytes, for a request.
@@ -130,7 +156,7 @@ impl From<CallerBytes> for Data<'_> {
 
 impl Form {
     /// # Safety
-    /// As for [`copy_many`](super::layout::Layout::copy_many).
+    /// As for [`Layout::copy_array`].
     #[inline]
     unsafe fn copy<const PACK: bool>(
         &self,
@@ -141,7 +167,7 @@ impl Form {
     ) {
         let places = &Places::Every(self.extent());
         // SAFETY: passed on.
-        unsafe { (self.layout).copy_many::<PACK>(places, array, skip, packed, len) }
+        unsafe { (self.layout).copy_array::<PACK>(places, array, skip, packed, len) }
     }
 }
 
@@ -158,48 +184,40 @@ fn in_pieces(len: usize, copy: impl Fn(usize, Address, usize)) {
     }
 }
 
-/// An array with holes, as the driver packs and unpacks it.
+/// An array with holes, as the driver packs and unpacks it. It shares the layout, since the program
+/// may free the datatype first.
 struct Spread {
     array: Address,
-    form: Form,
+    layout: Layout,
+    extent: isize,
     len: usize,
 }
 
 impl Spread {
     #[inline(never)]
     fn new(array: Address, form: &Form, len: usize) -> Box<Self> {
-        let form = form.clone();
-        Box::new(Self { array, form, len })
+        Box::new(Self {
+            array,
+            layout: form.layout.clone(),
+            extent: form.extent(),
+            len,
+        })
     }
 
     /// # Safety
     /// `packed` has `len` bytes, which can be written if `PACK`.
     unsafe fn copy<const PACK: bool>(&self, skip: u64, packed: Address, len: usize) {
         assert!(skip.saturating_add(len as u64) <= self.len as u64);
+        let places = &Places::Every(self.extent);
         // SAFETY: the array has those bytes, and outlives its request.
-        unsafe {
-            self.form
-                .copy::<PACK>(self.array, skip as usize, packed, len)
-        }
+        unsafe { (self.layout).copy_array::<PACK>(places, self.array, skip as usize, packed, len) }
     }
 }
 
 impl Chunks for Spread {
     fn produce(&mut self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
-        let (len, start) = (into.len(), Address::of(&raw mut *into));
-        // SAFETY: `into` has `len` bytes, and a piece has its own length.
-        unsafe {
-            // A part of a message goes where a peer has just read, and a long copy gets those lines
-            // quickest. But single numbers are so slow to pack that a second copy would not pay.
-            if len == self.len || self.form.layout.is_of_single_numbers() {
-                self.copy::<true>(offset, start, len);
-            } else {
-                in_pieces(len, |done, piece, len| {
-                    self.copy::<true>(offset + done as u64, piece, len);
-                    start.offset(done as isize).copy_from(piece, len);
-                });
-            }
-        }
+        // SAFETY: the slice has that length.
+        unsafe { self.copy::<true>(offset, Address::of(&raw mut *into), into.len()) };
         Ok(())
     }
 

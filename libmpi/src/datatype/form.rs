@@ -1,9 +1,8 @@
-//! A datatype's type map: its layout, bounds and signature. Every constructor is made of
+//! A datatype's type map: its layout and bounds. Every constructor is made of
 //! [`Form::repeat`], [`Form::join`] and [`Form::resized`].
 
-use super::layout::Layout;
+use super::layout::{Layout, Part};
 use crate::error::{Error, Result};
-use std::sync::Arc;
 
 /// From a lower bound to an upper one, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -39,45 +38,19 @@ pub fn too_large() -> Error {
     error!(ERR_COUNT, "the data would not fit in the address space")
 }
 
-/// The sizes of the basic elements in a packed stream. It repeats without end.
-#[derive(Clone)]
-enum Signature {
-    Uniform(u64),
-    /// Stretches of so many bytes and elements.
-    Mixed(Arc<[([u64; 2], Signature)]>),
-}
-
-const BYTES: usize = 0;
-const ELEMENTS: usize = 1;
-
-impl Signature {
-    /// Turns an amount of `unit` into the other unit, unless that splits an element.
-    fn convert(&self, amount: u64, unit: usize) -> Option<u64> {
-        let stretches = match self {
-            Self::Uniform(size) if unit == ELEMENTS => return amount.checked_mul(*size),
-            Self::Uniform(size) => return amount.is_multiple_of(*size).then(|| amount / size),
-            Self::Mixed(stretches) => stretches,
-        };
-        let period = |unit: usize| stretches.iter().map(|it| it.0[unit]).sum::<u64>();
-        let mut result = (amount / period(unit)).checked_mul(period(1 - unit))?;
-        let mut rest = amount % period(unit);
-        for (length, signature) in stretches.iter() {
-            let part = rest.min(length[unit]);
-            result += signature.convert(part, unit)?;
-            rest -= part;
-        }
-        Some(result)
-    }
-}
-
 #[derive(Clone)]
 pub struct Form {
     pub layout: Layout,
+    /// Where the first byte to be packed lies.
+    pub origin: isize,
     pub bounds: Bounds,
     /// The bounds of the bytes themselves.
     pub true_bounds: Bounds,
     alignment: usize,
-    signature: Signature,
+    /// How many basic elements it has.
+    pub elements: usize,
+    /// The size of the first of them.
+    pub first_size: usize,
 }
 
 impl Form {
@@ -88,7 +61,9 @@ impl Form {
             bounds: Bounds { lower, upper },
             true_bounds: Bounds { lower, upper },
             alignment,
-            signature: Signature::Uniform(size.max(1) as u64),
+            origin: 0,
+            elements: size.min(1),
+            first_size: size,
         }
     }
 
@@ -102,24 +77,19 @@ impl Form {
         self.bounds.extent()
     }
 
-    /// How many basic elements `bytes` hold, if they hold whole ones.
-    pub fn elements_in(&self, bytes: u64) -> Option<u64> {
-        self.signature.convert(bytes, BYTES)
-    }
-
-    pub fn bytes_in(&self, elements: u64) -> Option<u64> {
-        self.signature.convert(elements, ELEMENTS)
-    }
-
     /// `count` copies, each `stride` bytes after the last.
     pub fn repeat(&self, count: usize, stride: isize) -> Result<Self> {
         if count == 0 {
             return Ok(Self::basic(0, 1));
         }
-        let size = (self.size() as isize).checked_mul(count as isize);
-        let last = size.and(stride.checked_mul(count as isize - 1));
-        let last = last.ok_or_else(too_large)?;
-        self.moved(self.layout.repeat(count, stride), last.min(0), last.max(0))
+        let (bounds, true_bounds) = self.bounds_of(count, stride, 0)?;
+        Ok(Self {
+            layout: self.layout.repeat(count, stride),
+            bounds,
+            true_bounds: true_bounds.unwrap_or_default(),
+            elements: self.elements * count,
+            ..*self
+        })
     }
 
     /// `count` copies side by side.
@@ -127,59 +97,60 @@ impl Form {
         self.repeat(count, self.extent())
     }
 
+    /// The bounds of at least one copy from `at` on, and their true bounds if they have any bytes.
+    fn bounds_of(
+        &self,
+        count: usize,
+        stride: isize,
+        at: isize,
+    ) -> Result<(Bounds, Option<Bounds>)> {
+        let size = (self.size() as isize).checked_mul(count as isize);
+        let last = size.and(stride.checked_mul(count as isize - 1));
+        let last = last.ok_or_else(too_large)?;
+        let spread = |one: Bounds| one.spread(last.min(0), last.max(0))?.spread(at, at);
+        let true_bounds = (self.size() > 0).then(|| spread(self.true_bounds));
+        Ok((spread(self.bounds)?, true_bounds.transpose()?))
+    }
+
+    /// Blocks one after another. Each is a form, a count of at least 1 and a displacement. As in
+    /// MPICH, all of them set the bounds, resized or not.
+    ///
+    /// There may be millions, so it goes through them a few times and keeps no copy.
+    pub fn join<'a>(
+        blocks: impl Iterator<Item = (&'a Self, usize, isize)> + Clone,
+    ) -> Result<Self> {
+        let (mut bounds, mut true_bounds) = (None, None);
+        let (mut size, mut elements, mut alignment) = (0_isize, 0, 1);
+        let widen = |all: Option<Bounds>, more| all.into_iter().chain(more).reduce(Bounds::union);
+        for (of, count, at) in blocks.clone() {
+            let (outer, inner) = of.bounds_of(count, of.extent(), at)?;
+            (bounds, true_bounds) = (widen(bounds, Some(outer)), widen(true_bounds, inner));
+            size = (size.checked_add((of.size() * count) as isize)).ok_or_else(too_large)?;
+            elements += of.elements * count;
+            alignment = of.alignment.max(alignment);
+        }
+        let filled = blocks.filter(|(of, ..)| of.size() > 0);
+        let first = filled.clone().next();
+        let origin = first.map_or(0, |(of, _, at)| of.origin + at);
+        let parts = filled.map(|(of, count, at)| Part {
+            item: &of.layout,
+            count,
+            stride: of.extent(),
+            offset: of.origin + at - origin,
+        });
+        Ok(Self {
+            bounds: bounds.unwrap_or_default().spread(0, 0)?,
+            true_bounds: true_bounds.unwrap_or_default().spread(0, 0)?,
+            layout: Layout::list(parts),
+            origin,
+            alignment,
+            elements,
+            first_size: first.map_or(0, |(of, ..)| of.first_size),
+        })
+    }
+
     pub fn shifted(&self, by: isize) -> Result<Self> {
-        let mut layout = self.layout.clone();
-        layout.offset = layout.offset.wrapping_add(by);
-        self.moved(layout, by, by)
-    }
-
-    fn moved(&self, layout: Layout, low: isize, high: isize) -> Result<Self> {
-        Ok(Self {
-            bounds: self.bounds.spread(low, high)?,
-            true_bounds: match layout.size {
-                0 => Bounds::default(),
-                _ => self.true_bounds.spread(low, high)?,
-            },
-            layout,
-            signature: self.signature.clone(),
-            ..*self
-        })
-    }
-
-    /// The parts one after another. As in MPICH, all of them set the bounds, resized or not.
-    pub fn join(parts: Vec<Self>) -> Result<Self> {
-        let filled = || parts.iter().filter(|part| part.size() > 0);
-        let add = |sum: isize, part: &Self| sum.checked_add(part.size() as isize);
-        filled().try_fold(0, add).ok_or_else(too_large)?;
-        let checked = |bounds: Option<Bounds>| bounds.unwrap_or_default().spread(0, 0);
-        Ok(Self {
-            layout: Layout::list(filled().map(|part| &part.layout)),
-            bounds: checked(parts.iter().map(|part| part.bounds).reduce(Bounds::union))?,
-            true_bounds: checked(filled().map(|it| it.true_bounds).reduce(Bounds::union))?,
-            alignment: parts.iter().map(|part| part.alignment).max().unwrap_or(1),
-            signature: Self::joint_signature(filled()),
-        })
-    }
-
-    fn joint_signature<'a>(parts: impl Iterator<Item = &'a Self>) -> Signature {
-        let mut stretches: Vec<([u64; 2], Signature)> = Vec::new();
-        for part in parts {
-            let bytes = part.size() as u64;
-            let elements = part
-                .elements_in(bytes)
-                .expect("a form holds whole elements");
-            match (stretches.last_mut(), &part.signature) {
-                (Some((last, Signature::Uniform(a))), Signature::Uniform(b)) if a == b => {
-                    *last = [last[BYTES] + bytes, last[ELEMENTS] + elements];
-                }
-                _ => stretches.push(([bytes, elements], part.signature.clone())),
-            }
-        }
-        match stretches.len() {
-            0 => Signature::Uniform(1),
-            1 => stretches.remove(0).1,
-            _ => Signature::Mixed(stretches.into()),
-        }
+        Self::join([(self, 1, by)].into_iter())
     }
 
     /// With the padding that a C compiler puts at the end of a struct.

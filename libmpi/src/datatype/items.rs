@@ -66,10 +66,11 @@ impl<'a> Items<'a> {
         let is_run = self.datatype.is_dense || (self.count <= 1 && form.layout.is_run());
         // SAFETY: these are the elements' bytes.
         unsafe {
-            match is_run {
-                true => Data::new(self.address.offset(form.layout.offset), len, None),
-                false => Data::new(self.address, len, Some(form)),
-            }
+            Data::new(
+                self.address.offset(form.origin),
+                len,
+                (!is_run).then_some(form),
+            )
         }
     }
 

@@ -1,10 +1,17 @@
 //! Datatypes.
 
 mod data;
+mod elements;
 mod form;
 mod items;
 mod layout;
+#[cfg(target_arch = "x86_64")]
+mod masked;
+mod moves;
 mod predefined;
+#[cfg(test)]
+mod tests;
+mod walk;
 
 pub use data::Data;
 pub use form::{Bounds, Form, too_large};

@@ -15,8 +15,8 @@ fn basic<T>() -> Form {
 }
 
 fn pair<V, I>() -> Form {
-    let index = basic::<I>().shifted(std::mem::offset_of!(Pair<V, I>, index) as isize);
-    let joined = index.and_then(|index| Form::join(vec![basic::<V>(), index]));
+    let at = std::mem::offset_of!(Pair<V, I>, index) as isize;
+    let joined = Form::join([(&basic::<V>(), 1, 0), (&basic::<I>(), 1, at)].into_iter());
     let joined = joined.and_then(|joined| joined.resized(0, size_of::<Pair<V, I>>() as isize));
     joined.ok().expect("a pair is small")
 }

@@ -155,11 +155,57 @@ static void a_partial_element_is_counted_by_its_parts(void) {
     MPI_Sendrecv(packed, 13 + 9, MPI_PACKED, 0, 0, in, 2, type, 0, 0, MPI_COMM_SELF, &status);
     MPI_Get_elements(&status, type, &elements);
     CHECK(elements == 4 + 2 && count_of(&status, type) == MPI_UNDEFINED);
+    /* The count goes through every kind of constructor, and into a predefined pair. */
+    MPI_Datatype pairs, both, all;
+    MPI_Type_vector(2, 1, 3, MPI_SHORT_INT, &pairs);
+    MPI_Type_create_struct(3, (int[]){1, 0, 1}, (MPI_Aint[]){0, 0, 64},
+                           (MPI_Datatype[]){type, MPI_INT, pairs}, &both);
+    MPI_Type_indexed(2, (int[]){1, 2}, (int[]){0, 2}, both, &all);
+    MPI_Type_commit(&all);
+    int sizes[] = {1, 8, 2, 2, 2, 4, 2, 4};
+    for (int count = 0, bytes = 0; count < 60; bytes += sizes[count++ % LENGTH(sizes)]) {
+        MPI_Status_set_elements(&status, all, count);
+        EQUAL(count_of(&status, MPI_BYTE), bytes);
+        MPI_Get_elements(&status, all, &elements);
+        EQUAL(elements, count);
+        MPI_Status_set_elements(&status, MPI_BYTE, bytes + 1);
+        MPI_Get_elements(&status, all, &elements);
+        EQUAL(elements, sizes[count % LENGTH(sizes)] == 1 ? count + 1 : MPI_UNDEFINED);
+    }
+    MPI_Type_free(&pairs), MPI_Type_free(&both), MPI_Type_free(&all);
     MPI_Count many;
     MPI_Status_set_elements_x(&status, MPI_INT, 3LL << 31);
     MPI_Get_elements_x(&status, MPI_INT, &many);
     CHECK(many == 3LL << 31 && count_of(&status, MPI_INT) == MPI_UNDEFINED);
     MPI_Type_free(&type);
+}
+
+/* A blocking call packs a short message into the channel, and unpacks it from there. */
+static void a_strided_message_may_be_short_long_or_for_another_receive(void) {
+    MPI_Datatype every_other;
+    MPI_Status status;
+    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &every_other);
+    MPI_Type_commit(&every_other);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int round = 0; round < 300 && (rank ^ 1) < ranks; round++) {
+        int count = 1 + random_below(2 << round % 14), room = count + round % 3 - 1;
+        int *array = numbers(2 * count + 2, rank == (rank | 1) - round % 2 ? 0 : -100000);
+        if (array[0] == 0) {
+            if (round % 5 == 0) MPI_Send(array, 1, every_other, rank ^ 1, 1, WORLD);
+            MPI_Send(array, count, every_other, rank ^ 1, 0, WORLD);
+        } else {
+            FAILS(MPI_Recv(array, room, every_other, rank ^ 1, 0, WORLD, &status),
+                  room < count ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+            if (room >= count) EQUAL(count_of(&status, every_other), count);
+            for (int i = 0; i < 2 * count + 2; i++)
+                if (i % 2 || i / 2 >= count || i / 2 >= room) EQUAL(array[i], i - 100000);
+                else if (room >= count) EQUAL(array[i], i);
+            if (round % 5 == 0) MPI_Recv(array, 1, every_other, rank ^ 1, 1, WORLD, &status);
+        }
+        free(array);
+    }
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Type_free(&every_other);
 }
 
 static void scattering_columns_transposes_a_matrix(void) {
@@ -201,6 +247,7 @@ int main(void) {
     RUN(blocks_of_every_length_are_copied_exactly);
     RUN(a_struct_is_padded_as_in_c_and_travels_from_the_bottom);
     RUN(a_partial_element_is_counted_by_its_parts);
+    RUN(a_strided_message_may_be_short_long_or_for_another_receive);
     RUN(scattering_columns_transposes_a_matrix);
     RUN(a_datatype_tells_how_it_was_made);
     return MPI_Finalize();
