@@ -32,6 +32,8 @@ pub struct FeedPlan {
     pub fresh_buffers: usize,
     /// How many messages to send, if not without end.
     pub count: Option<u64>,
+    /// The number of the first message. Those before it count as sent.
+    pub first: u64,
 }
 
 impl FeedPlan {
@@ -79,9 +81,9 @@ impl Feed {
         Ok(Self {
             plan,
             to: Envelope::new(peer, 0),
+            next_source: (plan.first % buffers.len() as u64) as usize,
             sources: buffers.into_iter().map(|it| (it, None)).collect(),
-            next_source: 0,
-            sent: 0,
+            sent: plan.first,
             sinks: Vec::new(),
             swallowing: VecDeque::new(),
         })

@@ -30,6 +30,8 @@
 mod blocking;
 pub mod client;
 mod device;
+#[cfg(feature = "mounted")]
+pub mod direct;
 mod engine;
 mod feed;
 #[cfg(feature = "mounted")]

@@ -138,6 +138,7 @@ impl Plan {
             pattern: self.pattern,
             fresh_buffers: self.nring,
             count: Some(self.message(self.warm_up, 0)),
+            first: 0,
         }
     }
 

@@ -167,7 +167,7 @@ at_exit umount "$scratch/nodes"
 mknod -m 600 nodes/fuse c 10 229
 mount --bind nodes/fuse /dev/fuse
 expect_status 1 "${as_nobody[@]}" ./devmpi exec true
-expect_in stderr 'needs access to /dev/fuse.*testring and the dev-mpi library need neither'
+expect_in stderr 'needs access to /dev/fuse.*devmpi exec --direct, libdevmpi and testring need neither'
 chmod 666 nodes/fuse
 expect_status 0 "${as_nobody[@]}" ./devmpi exec ./contract32
 expect_status 0 "${as_nobody[@]}" ./devmpi run -n 2 ./devmpi exec ./job64 exchange

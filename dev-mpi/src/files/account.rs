@@ -2,13 +2,17 @@
 
 use super::Settings;
 use crate::Endpoint;
-use kernel_sim::transport::Path;
 use kernel_sim::{Port, Rank};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+/// Of a transport, a setting or a copy path. It is owned when another process wrote it.
+type Name = Cow<'static, str>;
+
 /// Completed slots.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Traffic {
     pub sent: u64,
     pub received: u64,
@@ -18,16 +22,18 @@ pub struct Traffic {
 }
 
 /// One user's settings, and totals over all their opens.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Account {
     pub settings: Settings,
     /// The bytes that the latest open can map.
     pub window: usize,
+    /// Never shared, since a process that is killed could not take its own out.
+    #[serde(skip)]
     pub opens: usize,
     commands: u64,
-    traffic: Traffic,
-    transports: BTreeMap<&'static str, Vec<(&'static str, String)>>,
-    paths: BTreeMap<Path, u64>,
+    pub traffic: Traffic,
+    transports: BTreeMap<Name, Vec<(Name, String)>>,
+    paths: BTreeMap<Name, u64>,
     /// The opens, commands and writes to `ctl` that have failed.
     pub failures: u64,
     /// Later failures often follow from it.
@@ -49,8 +55,9 @@ impl Account {
         if peer != port.rank()
             && let Some(transport) = port.route(peer)
         {
-            let entry = self.transports.entry(transport.name());
-            entry.or_insert_with(|| transport.settings());
+            let entry = self.transports.entry(transport.name().into());
+            let own = |(name, value): (&'static str, _)| (name.into(), value);
+            entry.or_insert_with(|| transport.settings().into_iter().map(own).collect());
         }
     }
 
@@ -60,7 +67,7 @@ impl Account {
         self.traffic.received += traffic.received;
         self.traffic.bytes += traffic.bytes;
         for (path, count) in endpoint.take_paths() {
-            *self.paths.entry(path).or_default() += count;
+            *self.paths.entry(path.into()).or_default() += count;
         }
         for peer in traffic.peers {
             self.note_transport(endpoint.port(), peer);

@@ -11,7 +11,8 @@ const MAX_BODIES: u64 = 1 << 21;
 const MAX_WINDOW_BYTES: u64 = 64 << 30;
 
 /// What a user's later opens get.
-#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
+#[derive(Clone, Copy, Debug, smart_default::SmartDefault, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Settings {
     /// What their feed sends.
     pub feed: FeedPlan,
@@ -77,6 +78,21 @@ impl Settings {
             }
         }
         Ok(())
+    }
+}
+
+impl From<Settings> for String {
+    fn from(settings: Settings) -> Self {
+        settings.lines()
+    }
+}
+
+impl TryFrom<String> for Settings {
+    type Error = String;
+
+    fn try_from(lines: String) -> Result<Self, String> {
+        let mut settings = Self::default();
+        settings.apply(&lines, false).map(|()| settings)
     }
 }
 

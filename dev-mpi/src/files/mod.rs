@@ -5,11 +5,13 @@ mod account;
 mod ctl;
 mod explain;
 mod peers;
+mod shared;
 
 pub(crate) use account::Traffic;
 pub use ctl::{MAX_FEED_BYTES, Settings};
 pub(crate) use explain::Inspect;
 pub use peers::{Opener, Peers};
+pub(crate) use shared::SharedAccount;
 
 use crate::Endpoint;
 use account::Account;
@@ -33,6 +35,8 @@ pub struct Files {
     /// What a user has who has not written to `ctl`.
     defaults: Settings,
     accounts: Mutex<HashMap<User, Account>>,
+    /// The one account, if other processes have it too.
+    pub(crate) shared: Option<SharedAccount>,
 }
 
 impl Files {
@@ -43,6 +47,7 @@ impl Files {
             clock: Bintime::new(order),
             defaults,
             accounts: Mutex::default(),
+            shared: None,
         }
     }
 
@@ -101,7 +106,11 @@ impl Files {
 
     pub(crate) fn account<T>(&self, user: User, work: impl FnOnce(&mut Account) -> T) -> T {
         let mut accounts = self.accounts.lock().expect("no holder panics");
-        work((accounts.entry(user)).or_insert_with(|| Account::new(self.defaults)))
+        let account = (accounts.entry(user)).or_insert_with(|| Account::new(self.defaults));
+        match &self.shared {
+            Some(shared) => shared.update(account, work),
+            None => work(account),
+        }
     }
 
     /// Shows a new open's window, and the transport to its feed, in `status`.

@@ -3,7 +3,8 @@
 use crate::feed::{self, FED, FEED};
 use crate::{Endpoint, FeedPlan, OpenError, open};
 use kernel_sim::host::SpareCore;
-use kernel_sim::job::{Job, pairing::find_role};
+use kernel_sim::job::Job;
+use kernel_sim::job::pairing::{Role, find_role};
 use kernel_sim::open::Options;
 use kernel_sim::wait::Sleeper;
 use kernel_sim::{Port, Rank};
@@ -90,13 +91,42 @@ impl Peers {
     pub fn feeds(options: Options, opener: Opener) -> Result<Self, OpenError> {
         // A transport that cannot start should stop the server, not each open.
         open::pair(&options)?;
-        Ok(Self {
+        Ok(Self::untried_feeds(options, opener))
+    }
+
+    pub(crate) fn untried_feeds(options: Options, opener: Opener) -> Self {
+        Self {
             rank: FED,
             size: 2,
             source: Source::Feeds(options),
             opener,
             ..Self::default()
-        })
+        }
+    }
+
+    /// A job's `rank`, with a `role` if it is fed. It serves `status` until it is
+    /// [connected](Self::connect_as).
+    pub(crate) fn unconnected(rank: Rank, size: u32, role: Option<Role>) -> Self {
+        let (rank, size, source) = match role {
+            None => (rank, size, Source::Job),
+            Some(role) => {
+                let (rank, is_on_node) = (role.partner, role.partner_is_on_node);
+                (FED, 2, Source::Partner { rank, is_on_node })
+            }
+        };
+        Self {
+            rank,
+            size,
+            source,
+            ..Self::default()
+        }
+    }
+
+    /// Takes over the endpoint and the feed of `connected`.
+    pub(crate) fn connect_as(&self, connected: Self) {
+        let whole = "no holder panics";
+        *self.endpoint.lock().expect(whole) = connected.endpoint.into_inner().expect(whole);
+        *self.feed_thread.lock().expect(whole) = connected.feed_thread.into_inner().expect(whole);
     }
 
     /// The opener is the rank that `endpoint` is.

@@ -37,7 +37,7 @@ pub enum MountError {
     /// The kernel or its helper refused.
     #[error(
         "cannot mount through FUSE: {0}: that needs access to /dev/fuse, and root or fusermount3; \
-         testring and the dev-mpi library need neither"
+         devmpi exec --direct, libdevmpi and testring need neither"
     )]
     Fuse(io::Error),
 }

@@ -44,7 +44,7 @@ impl Write<'_> {
     "process {0} is not the program that opened the device: \
      after fork, exec or a change of user, open it again"
 )]
-pub struct NotOpener(u32);
+pub struct NotOpener(pub u32);
 
 /// What a driver does for one open of a command file.
 pub trait Commands {

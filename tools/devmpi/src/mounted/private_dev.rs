@@ -22,7 +22,7 @@ pub fn enter() -> Result<(), String> {
     own_mounts().and_then(|()| replace_dev()).map_err(|error| {
         format!(
             "cannot make a private /dev: {error}: that needs root or user namespaces; \
-             devmpi serve DIR needs neither"
+             devmpi exec --direct needs neither"
         )
     })
 }

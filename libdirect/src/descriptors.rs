@@ -1,0 +1,115 @@
+//! The calls that copy and close descriptors.
+
+use crate::files;
+use crate::interpose::reply;
+use crate::table::{self, File, may_hold};
+use libc::{c_int, c_long, c_uint};
+use nix::errno::Errno;
+
+fn is_kept(descriptor: c_int) -> bool {
+    table::file(descriptor) == Some(File::Kept)
+}
+
+/// Notes that `new`, if the call succeeded, is now a copy of `old`.
+fn copied(old: c_int, new: c_int) -> Option<c_int> {
+    if new >= 0 && new != old {
+        files::copy(old, new);
+    }
+    Some(new)
+}
+
+fn copy_onto(old: c_int, new: c_int, call: impl FnOnce() -> c_int) -> Option<c_int> {
+    match is_kept(new) {
+        true => Some(reply(Err(Errno::EBUSY))),
+        false => copied(old, call()),
+    }
+}
+
+/// Has `close` close each stretch of the range that holds none of the library's own descriptors:
+/// at once, or on `exec`.
+fn close_around(
+    first: c_uint,
+    last: c_uint,
+    is_at_once: bool,
+    mut close: impl FnMut(c_uint, c_uint) -> c_int,
+) -> c_int {
+    let inside = || table::entries().filter(|it| (first..=last).contains(&(it.0 as c_uint)));
+    let kept = inside()
+        .filter(|it| it.1.file == File::Kept)
+        .map(|it| u64::from(it.0 as c_uint));
+    let mut start = u64::from(first);
+    for end in kept.chain([u64::from(last) + 1]) {
+        if start < end && close(start as c_uint, (end - 1) as c_uint) != 0 {
+            return -1;
+        }
+        start = end + 1;
+    }
+    let closed = inside().filter(|it| is_at_once && it.1.file != File::Kept);
+    closed.for_each(|it| files::forget(it.0));
+    0
+}
+
+fn close_range(
+    first: c_uint,
+    last: c_uint,
+    flags: c_uint,
+    close: impl FnMut(c_uint, c_uint) -> c_int,
+) -> Option<c_int> {
+    let is_at_once = flags & libc::CLOSE_RANGE_CLOEXEC == 0;
+    (first <= last).then(|| close_around(first, last, is_at_once, close))
+}
+
+fn close(descriptor: c_int) -> Option<c_int> {
+    if is_kept(descriptor) {
+        return Some(reply(Err(Errno::EBADF)));
+    }
+    files::forget(descriptor);
+    None
+}
+
+interpose! {
+    [close](descriptor: c_int) -> c_int,
+    if may_hold(descriptor) => |_| self::close(descriptor);
+
+    [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
+    if true => |next| self::close_range(first, last, flags, |first, last| next(first, last, flags));
+
+    [closefrom](first: c_int) -> (),
+    if true => |next| {
+        close_around(first.max(0) as c_uint, c_uint::MAX, true, |first, last| {
+            match last {
+                c_uint::MAX => next(first as c_int),
+                _ => (first..=last).for_each(|it| _ = libc::close(it as c_int)),
+            }
+            0
+        });
+        Some(())
+    };
+
+    // A number that was closed behind our back would lead to the device when it is next used.
+    [syscall](number: c_long; a: c_long, b: c_long, c: c_long, d: c_long, e: c_long, f: c_long) -> c_long,
+    if matches!(number, libc::SYS_close | libc::SYS_close_range) => |next| {
+        let stretch = |first: c_uint, last: c_uint| next(number, first, last, c) as c_int;
+        match number {
+            libc::SYS_close => self::close(a as c_int),
+            _ => self::close_range(a as c_uint, b as c_uint, c as c_uint, stretch),
+        }
+        .map(c_long::from)
+    };
+
+    [dup](old: c_int) -> c_int,
+    if may_hold(old) => |next| copied(old, next(old));
+
+    [dup2](old: c_int, new: c_int) -> c_int,
+    if may_hold(old) || may_hold(new) => |next| copy_onto(old, new, || next(old, new));
+
+    [dup3](old: c_int, new: c_int, flags: c_int) -> c_int,
+    if may_hold(old) || may_hold(new) => |next| copy_onto(old, new, || next(old, new, flags));
+
+    [fcntl, fcntl64](old: c_int, command: c_int; argument: usize) -> c_int,
+    if may_hold(old) => |next| match command {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => copied(old, next(old, command, argument)),
+        libc::F_SETFD if is_kept(old) => Some(reply(Err(Errno::EBADF))),
+        _ => None,
+    };
+}

@@ -1,0 +1,86 @@
+//! A process's start, forks and exit.
+
+use crate::process::{self, LAUNCH};
+use crate::table::{self, Entry, File};
+use crate::{files, opens, signals, window};
+use libc::{c_int, c_void};
+
+// SAFETY: the loader calls each entry of this section once, as a C function.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static AT_LOAD: extern "C" fn() = start;
+
+unsafe extern "C" {
+    fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    fn fcloseall() -> c_int;
+}
+
+extern "C" fn start() {
+    let errno = nix::errno::Errno::last_raw();
+    if let Some(launch) = &*LAUNCH {
+        process::begin();
+        launch.descriptors().for_each(|it| keep(it, true));
+        files::recognise_inherited();
+        // SAFETY: the C library calls each as a C function. We come before the program, so
+        // `at_exit` runs after its handlers and its libraries' destructors.
+        unsafe {
+            libc::pthread_atfork(None, None, Some(in_child));
+            on_exit(at_exit, std::ptr::null_mut());
+        }
+        kernel_sim::descriptor::guard_with(keep);
+    }
+    nix::errno::Errno::set_raw(errno);
+}
+
+fn keep(descriptor: c_int, is_kept: bool) {
+    table::replace(
+        descriptor,
+        is_kept.then(|| Entry::new(File::Kept, libc::O_RDWR)),
+    );
+}
+
+extern "C" fn in_child() {
+    process::begin();
+    files::leave_behind();
+    opens::leave_behind();
+    window::leave_behind();
+    for (descriptor, entry) in table::entries() {
+        if let File::Mpi(_) = entry.file {
+            let file = File::Inherited;
+            table::replace(descriptor, Some(Entry { file, ..entry }));
+        }
+    }
+}
+
+fn has_opens_to_close() -> bool {
+    // A fault's handler may exit from inside a command.
+    opens::have_begun() && !signals::are_held() && !process::borrows_memory()
+}
+
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    if has_opens_to_close() {
+        // SAFETY: `exit` does the same next, which would be too late for a command in a stream.
+        unsafe { fcloseall() };
+        finish(status);
+    }
+}
+
+/// After a failure the launcher ends the job, so nobody is waited for.
+fn finish(status: c_int) {
+    let _until_the_end = process::put_off_cancel();
+    match status & 0xff {
+        0 => {
+            opens::close_all();
+            process::leave_job();
+        }
+        _ => opens::report(),
+    }
+}
+
+interpose! {
+    [_exit, _Exit](status: c_int) -> (),
+    if has_opens_to_close() && !signals::is_in_handler() => |_| {
+        finish(status);
+        None
+    };
+}
