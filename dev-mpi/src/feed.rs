@@ -201,6 +201,8 @@ pub fn start(
     let [mut feeding, mut fed] = ports.map(Endpoint::new);
     fed.expect_only(Envelope::new(FEED, 0));
     let feed = Feed::new(FED, plan)?;
+    // It connects now, so that it takes no descriptor's number while its opener is choosing some.
+    feeding.probe(feed.to);
     let thread = std::thread::Builder::new().name("feed".into());
     // The thread inherits this mask, and so takes none of the program's signals.
     let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;

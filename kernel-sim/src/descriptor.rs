@@ -124,6 +124,11 @@ pub fn guard_with(guard: fn(RawFd, bool)) {
     GUARD.get_or_init(|| guard);
 }
 
+/// The lowest number for a descriptor that lasts and is not [`Private`].
+pub(crate) fn lowest() -> RawFd {
+    GUARD.get().map_or(0, |_| FIRST_HIGH)
+}
+
 fn tell_guard(number: RawFd, is_ours: bool) {
     if let Some(guard) = GUARD.get() {
         guard(number, is_ours);

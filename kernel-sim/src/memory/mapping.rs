@@ -28,6 +28,7 @@ pub(super) fn memfd_from(lowest: c_int, name: &str, len: usize) -> io::Result<Fi
     }
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let mut file = File::from(memfd_create(name, flags)?);
+    let lowest = lowest.max(crate::descriptor::lowest());
     if file.as_raw_fd() < lowest {
         let duplicate = |from| fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(from));
         // SAFETY: the descriptor is new.
