@@ -4,6 +4,7 @@
  *     cc -I dev-mpi/include dev-mpi/contract/contract.c -o contract
  *     ./contract [MPI [BINTIME]]
  *
+ * Built with DEVMPI_LIBRARY, it tests libdevmpi instead.
  * It is POSIX C99 for either word size and byte order, and prints the Test Anything Protocol.
  * The device must be outside a job: the opener is rank 1, and rank 0 is the default feed.
  * Each clause runs in a process of its own, with a new open, and fails if it hangs.

@@ -12,9 +12,17 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#ifdef DEVMPI_LIBRARY
+#define open devmpi_open
+#define close devmpi_close
+#define read devmpi_read
+#define pread devmpi_pread
+#define write devmpi_write
+#endif
+
 enum { FEED = 0, SELF = 1, SLOTS = 4, MIB = DEVMPI_FEED_SIZE, SECONDS_PER_CLAUSE = 60 };
 
-#define CHECK(condition) check(condition, #condition, __LINE__)
+#define CHECK(condition) check(!!(condition), #condition, __LINE__)
 #define CHECK_FAILS(call, expected) CHECK((call) == -1 && errno == (expected))
 #define CLAUSE(function) {#function, function}
 

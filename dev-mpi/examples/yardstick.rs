@@ -4,10 +4,12 @@
 //! ```text
 //! devmpi run -n 2 yardstick pingpong SIZE        one message is one way
 //! devmpi run -n 2 yardstick rate SIZE WINDOW     through a ring, one acknowledgement a window
+//! yardstick receive|send SIZE WINDOW malloc|device    through a ring, from or to the feed
 //! ```
 
-use dev_mpi::{Buffer, Endpoint, Envelope, Kind, Ring, Slot, Status};
+use dev_mpi::{Buffer, Endpoint, Envelope, FeedPlan, Kind, Ring, Slot, Status};
 use kernel_sim::clock;
+use kernel_sim::open::Options;
 use std::error::Error;
 
 const LONG_ENOUGH_NS: u64 = 150_000_000;
@@ -57,11 +59,52 @@ fn time(ring: &mut Ring, mut round: impl FnMut(&mut Ring, u64)) -> f64 {
     }
 }
 
+/// Messages a second between a ring and the feed, as `bench/device.c` has them.
+fn with_feed(job: &str, size: u32, window: usize, memory: &str) -> Result<f64, Box<dyn Error>> {
+    let slot = match job {
+        "receive" => Slot::receive(0, 0, size),
+        "send" => Slot::send(0, 0, size),
+        _ => return Err(format!("no job with the feed is named {job:?}").into()),
+    };
+    let kind = match memory {
+        "device" => Kind::Device,
+        _ => Kind::Malloc,
+    };
+    let plan = FeedPlan {
+        size: size as usize,
+        ..FeedPlan::default()
+    };
+    let endpoint = Endpoint::with_feed(plan, &Options::from_environment()?)?;
+    let mut ring = Ring::with_slots(endpoint, window)?;
+    for (index, mut buffer) in (0..).zip(Buffer::many(kind, plan.size, window)?) {
+        buffer.fill(0x3f);
+        ring.set(index, slot, buffer)?;
+    }
+    let mut rounds = 4;
+    loop {
+        let start = clock::now();
+        for _ in 0..rounds {
+            ring.arm_all();
+            ring.go()?;
+        }
+        let took = clock::now() - start;
+        if took >= LONG_ENOUGH_NS {
+            return Ok((rounds * window) as f64 * 1e9 / took as f64);
+        }
+        rounds *= 2;
+    }
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let (job, size, window) = match &arguments[..] {
         [job, size] => (job.as_str(), size.parse::<u32>()?, 1),
         [job, size, window] => (job.as_str(), size.parse()?, window.parse()?),
+        [job, size, window, memory] => {
+            let per_second = with_feed(job, size.parse()?, window.parse()?, memory)?;
+            println!("{:.6}", per_second / 1e6);
+            return Ok(());
+        }
         _ => return Err("usage: yardstick pingpong SIZE | rate SIZE WINDOW".into()),
     };
     if kernel_sim::job::Job::from_environment()?.is_none_or(|job| job.size() != 2) {

@@ -1,4 +1,5 @@
-/* The /dev/mpi device for C and C++ programs. Header-only: there is nothing to link. */
+/* The /dev/mpi device for C and C++ programs. There is nothing to link, unless DEVMPI_LIBRARY is
+ * defined: then the device runs inside the program, which links libdevmpi. */
 #ifndef DEVMPI_H
 #define DEVMPI_H
 
@@ -38,18 +39,57 @@ struct __attribute__((aligned(8))) devmpi_slot {
 #endif
 };
 
+#ifdef DEVMPI_LIBRARY
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* As open, close, read, pread and write, but /dev/mpi, /dev/bintime, /dev/devmpi/ctl and
+ * /dev/devmpi/status are served inside this process. Any other file is the C library's.
+ * Under a launcher, the first open of one of the four joins the job. */
+int devmpi_open(const char *path, int flags);
+int devmpi_close(int descriptor);
+ssize_t devmpi_read(int descriptor, void *into, size_t len);
+ssize_t devmpi_pread(int descriptor, void *into, size_t len, int64_t offset);
+ssize_t devmpi_write(int descriptor, const void *from, size_t len);
+
+/* This program's rank, and the number of ranks; or -1 with errno set. They join the job too. */
+int devmpi_rank(void);
+int devmpi_size(void);
+
+/* The device's last error in words, or "none". It lasts until this thread asks again. */
+const char *devmpi_error(void);
+
+/* A descriptor for poll, select or epoll, or -1 with errno set. It is readable when 'p' has work to
+ * do for the slots in flight, and never while there are none. It closes with the device. */
+int devmpi_descriptor(int device);
+
+/* As calloc, realloc and free, but a block of 32 KiB or more is device memory. The last two also
+ * take the C library's blocks. */
+void *devmpi_alloc(size_t len);
+void *devmpi_realloc(void *block, size_t len);
+void devmpi_free(void *block);
+
+#ifdef __cplusplus
+}
+#endif
+#define DEVMPI_WRITE devmpi_write
+#else
+#define DEVMPI_WRITE write
+#endif
+
 /* Writes 'r'. Returns 0, or -1 with errno set. */
 static inline int devmpi_register(int device, struct devmpi_slot *ring, size_t slots)
 {
     uintptr_t words[3] = {'r', (uintptr_t)ring, slots};
-    return write(device, words, sizeof words) == (ssize_t)sizeof words ? 0 : -1;
+    return DEVMPI_WRITE(device, words, sizeof words) == (ssize_t)sizeof words ? 0 : -1;
 }
 
 /* Writes 'g', 'p', 'w' or 'c'. Returns 0, or -1 with errno set. */
 static inline int devmpi_command(int device, char verb)
 {
     uintptr_t word = (uintptr_t)verb;
-    return write(device, &word, sizeof word) == (ssize_t)sizeof word ? 0 : -1;
+    return DEVMPI_WRITE(device, &word, sizeof word) == (ssize_t)sizeof word ? 0 : -1;
 }
 
 /* One field of bintime, from Plan 9's byte order. */

@@ -34,9 +34,8 @@ mod device;
 pub mod direct;
 mod engine;
 mod feed;
-#[cfg(feature = "mounted")]
+#[cfg_attr(not(feature = "mounted"), allow(dead_code))]
 pub mod files;
-#[cfg(feature = "mounted")]
 pub mod in_process;
 #[cfg(feature = "mounted")]
 pub mod mounted;

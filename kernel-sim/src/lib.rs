@@ -7,7 +7,6 @@ pub mod clock;
 pub mod conformance;
 pub mod descriptor;
 mod fork;
-#[cfg(feature = "fuse")]
 pub mod host;
 pub mod job;
 pub mod maps;

@@ -4,8 +4,10 @@
 //! what no descriptor announces.
 
 use crate::clock;
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{UsageWho, getrusage};
+use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -198,7 +200,18 @@ pub(crate) fn until_readable<'a>(
 ) -> bool {
     let watch = |descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
     let mut watched = Vec::from_iter(descriptors.into_iter().map(watch));
-    ppoll(&mut watched, limit.map(Into::into), None) != Ok(0)
+    let result = ppoll(&mut watched, limit.map(Into::into), None);
+    if result == Err(Errno::EINTR) {
+        WAS_SIGNALLED.set(true);
+    }
+    result != Ok(0)
+}
+
+thread_local!(static WAS_SIGNALLED: Cell<bool> = const { Cell::new(false) });
+
+/// Whether a signal's handler has ended a sleep of this thread since this was last asked.
+pub fn take_signal() -> bool {
+    WAS_SIGNALLED.take()
 }
 
 /// Repeats `attempt` until it gives something, or gives `None` once `limit` has passed. It yields

@@ -13,15 +13,7 @@ for processor; do
 done
 need_packages "${packages[@]}"
 build
-
-# Without rustup's source of the standard library, conda-forge's serves.
-if [[ ! ${RUST_SRC_PATH-} && ! -d $(rustc --print sysroot)/lib/rustlib/src ]]; then
-    version=$(rustc --version | cut -d' ' -f2)
-    prefix=$CARGO_TARGET_DIR/rust-src-$version
-    export RUST_SRC_PATH=$prefix/lib/rustlib/src/rust/library
-    [[ -d $RUST_SRC_PATH ]] || micromamba create -qy -p "$prefix" -c conda-forge --no-deps "rust-src=$version" ||
-        fail "no source for the standard library: run rustup component add rust-src"
-fi
+need_std_source
 
 # A sum that overflows only in 32 bits should stop a test, not wrap.
 export CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS=true CARGO_TERM_QUIET=true

@@ -51,7 +51,9 @@ systemctl() {
 
 # cross.sh and install.sh run the real ones.
 tools/static-build() {
-    rustc --print target-libdir --target "$1" >&2 && command -v testring
+    rustc --print target-libdir --target "$1" >&2 || return
+    [[ ${2-} == cc ]] || { command -v testring; return; }
+    i686-linux-gnu-gcc -fsyntax-only -DDEVMPI_LIBRARY -I dev-mpi/include/plan9 "${@:3}" && install /bin/true "${*: -1}"
 }
 
 tools/archive() {

@@ -67,6 +67,16 @@ for compile in 'devmpi cc sum.c' \
     expect_in stdout '^4 ranks, 4 on this node, sum 6$'
 done
 
+check "libdevmpi is there, shared and static, and so are the libraries that devmpi preloads"
+# shellcheck disable=SC2016
+for edit in '' 's/-ldevmpi/-l:libdevmpi.a/'; do
+    as_user 0 'flags=$(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs libdevmpi | sed "'$edit'")
+        cp "$PREFIX/share/doc/devmpi/dev-mpi/examples/library.c" .; rm -f a.out; eval "cc library.c $flags"; ./a.out'
+    expect_in stdout '^rank 1 of 2: 1048576 bytes'
+done
+as_user 0 'devmpi run --shared-heap -n 1 devmpi exec --direct cat /dev/devmpi/status'
+expect_in stdout '^rank 0$'
+
 check "the manual's C commands work as they are written, and its links lead somewhere"
 ln -s "$prefix" home/.local
 mapfile -t lines < <(grep -hE '^(cc|i686-linux-gnu-gcc) .*~/.local' "$prefix"/share/doc/devmpi/docs/*.md)

@@ -79,6 +79,18 @@ build_test() {
         sed -n 's/.*"executable":"\([^"]*\/deps\/[^"]*\)".*/\1/p' | grep .
 }
 
+# need_std_source: lets tools/static-build compile the standard library. Without rustup's source,
+# conda-forge's serves.
+need_std_source() {
+    [[ ! ${RUST_SRC_PATH-} && ! -d $(rustc --print sysroot)/lib/rustlib/src ]] || return 0
+    local version prefix
+    version=$(rustc --version | cut -d' ' -f2)
+    prefix=$CARGO_TARGET_DIR/rust-src-$version
+    export RUST_SRC_PATH=$prefix/lib/rustlib/src/rust/library
+    [[ -d $RUST_SRC_PATH ]] || micromamba create -qy -p "$prefix" -c conda-forge --no-deps "rust-src=$version" ||
+        fail "no source for the standard library: run rustup component add rust-src"
+}
+
 # isolate: starts the test again with a network, mounts, host name and process ids of its own.
 # It then has only loopback, so install and build first. All that it starts dies with it.
 isolate() {
@@ -117,6 +129,11 @@ expect_in() {
 # expect_equal ACTUAL EXPECTED
 expect_equal() {
     [[ $1 == "$2" ]] || fail "got '$1', expected '$2'"
+}
+
+# expect_true_time BEFORE HEX-START NANOSECONDS: what a program timed lies between BEFORE and now.
+expect_true_time() {
+    (($1 <= 16#$2 && $3 > 0 && 16#$2 + $3 <= $(date +%s%N))) || fail "a false time: $(cat "$scratch/stdout")"
 }
 
 # eventually COMMAND...: repeats it until it succeeds, for at most $time_limit seconds.

@@ -31,14 +31,10 @@ expect_in stdout '^not ok 2 '
 check "Plan 9 programs print true totals and times"
 plan9=(-O1 -I"$root/dev-mpi/include/plan9")
 i686-linux-gnu-gcc -static -Wall -Werror "${plan9[@]}" "$root/dev-mpi/examples/plan9.c" -o plan9
-# expect_true_time HEX-START NANOSECONDS: both lie within the last command, which began at $before.
-expect_true_time() {
-    ((before <= 16#$1 && $2 > 0 && 16#$1 + $2 <= $(date +%s%N))) || fail "a false time: $(cat stdout)"
-}
 before=$(date +%s%N)
 expect_status 0 devmpi exec --bintime host ./plan9
 expect_in stdout '^g: 4 slots of 0x100000, 33554432 bytes from [0-9a-f]+ for [0-9]+ ns$'
-expect_true_time "$(cut -d' ' -f9 stdout)" "$(cut -d' ' -f11 stdout)"
+expect_true_time "$before" "$(cut -d' ' -f9 stdout)" "$(cut -d' ' -f11 stdout)"
 # ctl quotes each write that it refuses, so this shows that a print is one write.
 expect_status 0 devmpi exec sh -c './plan9 >/dev/devmpi/ctl'
 expect_in stderr '^devmpi: 1 command failed: ctl: "g: 4 slots of '
@@ -52,7 +48,7 @@ if [[ -e $original ]]; then
     expect_status 0 devmpi exec --bintime host sh -c './original 4 16; cat /dev/devmpi/status'
     expect_in stdout '^nring 4 niter 16 67108864 bytes in [0-9]+ nanoseconds$'
     expect_in stdout '^bytes 67108864$'
-    expect_true_time "$(awk '/^Start/ { print $2 }' stdout)" "$(awk '/^nring/ { print $8 }' stdout)"
+    expect_true_time "$before" "$(awk '/^Start/ { print $2 }' stdout)" "$(awk '/^nring/ { print $8 }' stdout)"
 else
     check "skipped: the original testring.c, since ORIGINAL_TESTRING names no copy"
 fi

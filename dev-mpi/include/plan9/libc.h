@@ -1,4 +1,5 @@
-/* The little of Plan 9's C library that a test of /dev/mpi needs, on top of glibc. */
+/* The little of Plan 9's C library that a test of /dev/mpi needs, on top of glibc.
+ * If DEVMPI_LIBRARY is defined, the device runs inside the program, which links libdevmpi. */
 #ifndef PLAN9_LIBC_H
 #define PLAN9_LIBC_H
 
@@ -14,15 +15,28 @@ enum { OREAD, OWRITE, ORDWR };
 #define nelem(array) (sizeof(array) / sizeof((array)[0]))
 #define USED(value) ((void)(value))
 
-/* Plan 9's offsets have 64 bits, and its programs declare pread themselves, not as unistd.h does. */
+/* Plan 9's offsets have 64 bits, and its programs declare pread themselves, not as unistd.h does.
+ * They count on fresh memory being zero. */
+#ifdef DEVMPI_LIBRARY
+extern int open(const char *, int, ...) __asm__("devmpi_open");
+extern int close(int) __asm__("devmpi_close");
+extern int read(int, void *, unsigned) __asm__("devmpi_read");
+extern int write(int, const void *, unsigned) __asm__("devmpi_write");
+extern int pread(int, void *, int, uvlong) __asm__("devmpi_pread");
+
+extern void *devmpi_alloc(size_t), *devmpi_realloc(void *, size_t), devmpi_free(void *);
+#define malloc devmpi_alloc
+#define realloc devmpi_realloc
+#define free devmpi_free
+#else
 extern int open(const char *, int, ...) __asm__("open64");
 extern int close(int);
 extern int read(int, void *, unsigned);
 extern int write(int, const void *, unsigned);
 extern int pread(int, void *, int, uvlong) __asm__("pread64");
 
-/* Plan 9 programs count on fresh memory being zero. */
 #define malloc(size) calloc(1, size)
+#endif
 
 /* An empty or nil message is success. */
 __attribute__((noreturn)) static inline void exits(const char *message)

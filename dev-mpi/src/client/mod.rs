@@ -14,7 +14,7 @@ use std::time::Duration;
 const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 /// The lines of `status` or `ctl`: each a name, a space and a value.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, derive_more::From)]
 pub struct Lines(String);
 
 impl Lines {

@@ -77,10 +77,9 @@ impl Endpoint {
         self.inbox.peers.get(peer)?.lost.as_deref()
     }
 
-    /// The ranks that this one has had to do with, and has not lost.
-    pub fn live_peers(&self) -> impl Iterator<Item = Rank> {
-        let peers = self.inbox.peers.iter();
-        peers.filter_map(|(rank, peer)| peer.lost.is_none().then_some(rank))
+    /// The ranks that this one has had to do with.
+    pub fn known_peers(&self) -> impl Iterator<Item = Rank> {
+        self.inbox.peers.iter().map(|(rank, _)| rank)
     }
 
     /// Totals so far.

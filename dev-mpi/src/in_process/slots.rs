@@ -48,7 +48,7 @@ impl CallerSlots {
         let commands = std::mem::take(&mut self.commands);
         let has_messages = traffic.sent + traffic.received > 0;
         if has_messages {
-            traffic.peers.extend(endpoint.live_peers());
+            traffic.peers.extend(endpoint.known_peers());
         }
         if has_messages || commands > 0 {
             (self.files).account(USER, |account| account.count(commands, traffic, endpoint));

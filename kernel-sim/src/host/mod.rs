@@ -3,63 +3,37 @@
 //! A [`Driver`] is its state and a table of [`File`]s. The host mounts the table, gives each open
 //! of a command file a thread, and lets that thread reach the opener's [`AddressSpace`] while the
 //! opener is blocked in a write or a poll.
+//!
+//! Mounting needs the feature `fuse`. The clock does not, as it also serves a device in its program.
 
 mod bintime;
+#[cfg(feature = "fuse")]
 mod client;
+#[cfg(feature = "fuse")]
+mod driver;
+#[cfg(feature = "fuse")]
 mod files;
+#[cfg(feature = "fuse")]
 mod handles;
+#[cfg(feature = "fuse")]
 mod mount;
+#[cfg(feature = "fuse")]
 mod opening;
+#[cfg_attr(not(feature = "fuse"), allow(dead_code))]
 mod space;
+#[cfg(feature = "fuse")]
 mod window;
 
 pub use bintime::{Bintime, ByteOrder};
-pub use client::{Client, ClientError, yama_obstacle};
-pub use mount::{Mount, MountError, MountState};
-pub use opening::{Commands, NotOpener, Opening, Write};
 pub use space::{AddressSpace, SpareCore};
-pub use window::Window;
-
-use nix::errno::Errno;
+#[cfg(feature = "fuse")]
+pub use {
+    client::{Client, ClientError, yama_obstacle},
+    driver::{Access, Behaviour, Driver, File, TextWriter},
+    mount::{Mount, MountError, MountState},
+    opening::{Commands, NotOpener, Opening, Write},
+    window::Window,
+};
 
 /// A user's number.
 pub type User = u32;
-
-/// Who may use a mount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Only the user who started the server.
-    Owner,
-    /// Every user.
-    Everyone,
-}
-
-/// A device that can be mounted.
-pub trait Driver: Send + Sync + Sized + 'static {
-    /// Its files.
-    const FILES: &[File<Self>];
-
-    /// Decides whether `user` may open a command file, given the opens that there are.
-    fn admit(&self, user: User, by_user: usize, by_all: usize) -> Result<(), Errno>;
-}
-
-/// One file of a device.
-pub struct File<D> {
-    /// Its name in the mounted directory.
-    pub name: &'static str,
-    /// What reading and writing it does.
-    pub behaviour: Behaviour<D>,
-}
-
-/// Takes one write of text from a user.
-pub type TextWriter<D> = fn(&D, User, &str) -> Result<(), Errno>;
-
-/// What a file does. Only `Commands` may block: the others share one thread.
-pub enum Behaviour<D> {
-    /// A clock.
-    Clock(fn(&D) -> &Bintime),
-    /// Text, made for the opener's user whenever it is read from the start.
-    Text(fn(&D, User) -> String, Option<TextWriter<D>>),
-    /// Each write is a command. The function runs on a thread of its own, from open to close.
-    Commands(fn(&D, Opening)),
-}

@@ -31,7 +31,7 @@ enum Command {
     Serve(mounted::serve::Options),
     /// Run a program with a private /dev/mpi and /dev/bintime
     Exec(mounted::exec::Options),
-    /// Compile and link an MPI program, as mpicc does
+    /// Compile and link an MPI program, as mpicc does, or one for libdevmpi
     #[command(disable_help_flag = true, disable_version_flag = true)]
     Cc(mpi::Options),
     #[command(flatten)]

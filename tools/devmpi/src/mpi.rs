@@ -1,4 +1,4 @@
-//! `cc`, and where the MPI library is.
+//! `cc`, and where the C libraries are.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
@@ -25,7 +25,11 @@ pub struct Options {
     #[arg(long, action = clap::ArgAction::Help)]
     help: Option<bool>,
 
-    /// Print the directory of the library and its header, and compile nothing
+    /// Build for libdevmpi, the device inside the program, instead of MPI
+    #[arg(long)]
+    device: bool,
+
+    /// Print the directory of the libraries and their headers, and compile nothing
     #[arg(long = "folder", exclusive = true)]
     only_directory: bool,
 
@@ -53,14 +57,16 @@ pub fn main(options: Options) -> Outcome {
     let joined = |flag: &str| OsString::from_iter([flag.as_ref(), directory.as_os_str()]);
     let name = env::var_os("DEVMPI_CC").unwrap_or("cc".into());
     let mut compiler = process::Command::new(&name);
-    compiler.arg(joined("-I")).args(arguments);
+    compiler.arg(joined("-I"));
+    compiler.args(options.device.then_some("-DDEVMPI_LIBRARY"));
+    compiler.args(arguments);
     if links {
         // Unlike -Wl, -Xlinker leaves a comma in the path alone.
         compiler.args([
             joined("-L"),
             "-Xlinker".into(),
             joined("-rpath="),
-            "-lmpi".into(),
+            if options.device { "-ldevmpi" } else { "-lmpi" }.into(),
         ]);
     }
     if show {
@@ -74,7 +80,7 @@ pub fn main(options: Options) -> Outcome {
     Err(format!("cannot run {name:?}: {}", compiler.exec()).into())
 }
 
-/// The directory that holds the library and its header.
+/// The directory that holds the libraries and their headers.
 pub fn directory() -> io::Result<PathBuf> {
     let program = env::current_exe()?;
     // A copy of this program in a shared place must not load what another user put beside it.

@@ -1,0 +1,1 @@
+../dev-mpi/include/devmpi.h

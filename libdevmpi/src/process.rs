@@ -1,0 +1,139 @@
+//! The one device of this process, from its first use to `fork` and `exit`.
+
+use crate::table;
+use dev_mpi::client::{Controls, Lines};
+use dev_mpi::files::Files;
+use dev_mpi::in_process::USER;
+use kernel_sim::job::Job;
+use nix::errno::Errno;
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::io::Write;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+const DEVICE: &str = "/dev/mpi";
+
+enum State {
+    Unused,
+    Ready(Arc<Files>, Option<Job>),
+    /// There is no device: what an open gives, and why.
+    Failed(Errno, String),
+    /// The process was forked from a rank of a job.
+    ChildOfRank,
+}
+
+static STATE: Mutex<State> = Mutex::new(State::Unused);
+/// Whether the program has asked for an error's words, and so needs no telling at its exit.
+static HAS_ASKED: AtomicBool = AtomicBool::new(false);
+
+thread_local!(static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, State>>> = const { Cell::new(None) });
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+fn state() -> MutexGuard<'static, State> {
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether `devmpi exec` already gives this program the device. It has then joined the job for it.
+pub fn is_under_exec() -> bool {
+    std::env::var_os("DEVMPI_DEVICE").is_some_and(|path| path == DEVICE)
+}
+
+/// The device. Under a launcher, the first call joins the job.
+pub fn files() -> Result<Arc<Files>, Errno> {
+    static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+    if !HAS_HANDLERS.swap(true, Relaxed) {
+        // SAFETY: the handlers take what they are given, and the library is never unloaded.
+        let statuses = unsafe {
+            [
+                libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)),
+                on_exit(at_exit, std::ptr::null_mut()),
+            ]
+        };
+        assert!(statuses == [0; 2], "out of memory");
+    }
+    let mut state = state();
+    loop {
+        *state = match &*state {
+            State::Ready(files, _) => return Ok(files.clone()),
+            State::Failed(errno, _) => return Err(*errno),
+            State::ChildOfRank => {
+                let why = "in a job, the device belongs to the rank and not to its forked child";
+                State::Failed(Errno::EPERM, why.into())
+            }
+            State::Unused => match Files::from_environment() {
+                Ok((files, job)) => State::Ready(Arc::new(files), job),
+                Err(why) => State::Failed(Errno::EIO, why.to_string()),
+            },
+        };
+    }
+}
+
+/// One line of `status`.
+pub fn status<T: FromStr>(name: &str) -> Result<T, Errno> {
+    let lines = match is_under_exec() {
+        true => Controls::of(DEVICE.as_ref()).and_then(|controls| controls.status().ok()),
+        false => Some(Lines::from(files()?.read_status(USER))),
+    };
+    let value = lines.and_then(|lines| lines.get(name).ok());
+    value.ok_or(Errno::EIO)
+}
+
+/// The last failure in words, or `none`.
+pub fn last_error() -> String {
+    HAS_ASKED.store(true, Relaxed);
+    match &*state() {
+        State::Failed(_, why) => return why.clone(),
+        State::Unused | State::ChildOfRank if !is_under_exec() => return "none".into(),
+        _ => {}
+    }
+    status("error").unwrap_or_else(|errno| format!("cannot read status: {}", errno.desc()))
+}
+
+extern "C" fn before_fork() {
+    _ = HELD_FOR_FORK.try_with(|held| held.set(Some(state())));
+}
+
+extern "C" fn in_parent() {
+    _ = HELD_FOR_FORK.try_with(Cell::take);
+}
+
+/// The child starts afresh. What it inherits is forgotten, since a drop would speak to the peers.
+extern "C" fn in_child() {
+    table::in_child();
+    if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(Cell::take) {
+        let fresh = match *state {
+            State::Ready(_, Some(_)) | State::ChildOfRank | State::Failed(Errno::EPERM, _) => {
+                State::ChildOfRank
+            }
+            _ => State::Unused,
+        };
+        std::mem::forget(std::mem::replace(&mut *state, fresh));
+    }
+}
+
+/// Does what `devmpi exec` does after its program: tells of failures, and leaves the job.
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    // A signal's handler may exit in the middle of joining the job.
+    let Ok(state) = STATE.try_lock() else { return };
+    let failures = match &*state {
+        State::Ready(files, _) => files.failures(USER),
+        State::Failed(_, why) => Some(why.clone()),
+        State::Unused | State::ChildOfRank => None,
+    };
+    if let Some(why) = failures.filter(|_| !HAS_ASKED.load(Relaxed)) {
+        // One write, so that the ranks' lines do not mix.
+        _ = std::io::stderr().write_all(format!("libdevmpi: {why}\n").as_bytes());
+    }
+    // After a failure the launcher must see a crash.
+    if let (0, State::Ready(files, Some(job))) = (status, &*state) {
+        table::close_devices();
+        files.peers.leave();
+        // A launcher that is gone has nothing to be told.
+        _ = job.finalize();
+    }
+}
