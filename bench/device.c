@@ -77,24 +77,26 @@ int main(int argc, char **argv) {
     memset(memory, 0x3f, room);
 
     unsigned rank = own_rank(), sends = in_job ? rank == 0 : !strcmp(argv[1], "send");
-    for (size_t i = 0; i < slots; i++)
-        ring[i] = (struct devmpi_slot){
-            .userdata = memory + i * stride, .count = size, .datatype = 1, .source = 1 - rank, .xmit = sends};
     static char is_last;
-    ring[slots] = (struct devmpi_slot){.userdata = &is_last, .count = 1, .datatype = 1,
-                                       .source = 1 - rank, .itag = ACKNOWLEDGEMENT, .xmit = !sends, .done = 1};
-    require(devmpi_register(device, ring, slots + in_job) == 0, "write 'r'");
+    ring[0] = (struct devmpi_slot){.userdata = &is_last, .count = 1, .datatype = 1, .source = 1 - rank,
+                                   .itag = ACKNOWLEDGEMENT, .xmit = !sends, .done = 1};
+    for (size_t i = 0; i < slots; i++)
+        ring[1 + i] = (struct devmpi_slot){
+            .userdata = memory + i * stride, .count = size, .datatype = 1, .source = 1 - rank, .xmit = sends};
+    ring += !in_job;
+    size_t end = slots + in_job;
+    require(devmpi_register(device, ring, end) == 0, "write 'r'");
 
     if (in_job && sends) {
-        while (!is_last) go(0, slots + 1);
+        while (!is_last) go(0, end);
         return 0;
     }
-    /* Each later command acknowledges the ring before it. */
-    go(0, slots);
-    double rings = time_rings(slots + in_job);
-    require(ring[slots - 1].bytes == size, "a message's length");
+    /* In a job, each later command first acknowledges the ring before it. */
+    go(in_job, end);
+    double rings = time_rings(end);
+    require(ring[end - 1].bytes == size, "a message's length");
     is_last = 1;
-    if (in_job) go(slots, slots + 1);
+    if (in_job) go(0, 1);
     printf("%.6f\n", rings * slots / 1e6);
     return 0;
 }

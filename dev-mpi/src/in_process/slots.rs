@@ -166,8 +166,10 @@ impl Slots for CallerSlots {
         };
         self.done(index).store(results.done, Ordering::Release);
         if matches!(outcome.status, Status::Ok | Status::Truncated) {
-            self.traffic.sent += u64::from(is_send);
-            self.traffic.received += u64::from(!is_send);
+            match is_send {
+                true => self.traffic.sent += 1,
+                false => self.traffic.received += 1,
+            }
             self.traffic.bytes += outcome.bytes;
         }
     }
