@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
 #include "harness.h"
+#include <dirent.h>
 #include <linux/aio_abi.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
@@ -365,6 +366,51 @@ static void a_forked_child_polls_an_error_and_the_other_files_are_ready(void)
     CHECK(succeeded(child));
 }
 
+static pid_t server;
+
+/* How many of the server's threads may run on `cores` and nowhere else, or else anywhere else. */
+static int server_threads(const cpu_set_t *cores, int on_them)
+{
+    char path[64];
+    int count = 0;
+    sprintf(path, "/proc/%d/task", (int)server);
+    DIR *threads = opendir(path);
+    for (struct dirent *thread; (thread = readdir(threads));) {
+        cpu_set_t its;
+        if (atoi(thread->d_name) && sched_getaffinity(atoi(thread->d_name), sizeof its, &its) == 0)
+            count += !CPU_EQUAL(&its, cores) == !on_them;
+    }
+    closedir(threads);
+    return count;
+}
+
+static void command_until_followed(const cpu_set_t *core)
+{
+    while (server_threads(core, 1) < 2)
+        for (int i = 0; i < 100; i++)
+            CHECK(command('g') == 0);
+}
+
+static void the_server_follows_a_busy_client_and_no_idle_one(void)
+{
+    cpu_set_t all, one;
+    CHECK(sched_getaffinity(server, sizeof all, &all) == 0);
+    await_status("\nopens 1\n");
+    for (int core = 0, visited = 0; core < CPU_SETSIZE && visited < 2; core++) {
+        if (!CPU_ISSET(core, &all))
+            continue;
+        CPU_ZERO(&one);
+        CPU_SET(core, &one);
+        CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+        command_until_followed(&one);
+        visited++;
+    }
+    /* Its threads would inherit the binding. */
+    CHECK(open(device_path, O_RDWR) >= 0);
+    while (server_threads(&all, 0) > 0)
+        usleep(1000);
+}
+
 int main(int argc, char **argv)
 {
     static const struct clause clauses[] = {
@@ -391,6 +437,8 @@ int main(int argc, char **argv)
         CLAUSE(what_another_thread_writes_during_a_command_stands),
         CLAUSE(a_poll_does_not_wait_for_another_threads_command),
         CLAUSE(a_forked_child_polls_an_error_and_the_other_files_are_ready),
+        CLAUSE(the_server_follows_a_busy_client_and_no_idle_one),
     };
+    server = getppid();
     return argc > 1 ? after_exec(argv[1]) : run_clauses(clauses, sizeof clauses / sizeof *clauses);
 }

@@ -5,6 +5,7 @@
 //! map the same window.
 
 use super::client::Caller;
+use super::follower::{THIS_THREAD, bind};
 use super::handles::{Handle, Line, OPEN_FLAGS, READABLE, Shared, Signals, WRITABLE, errno};
 use super::{Access, Behaviour, Driver, File, Opening, User};
 use fuser::{
@@ -111,7 +112,10 @@ impl<D: Driver> Files<D> {
         };
         let (sender, calls) = channel();
         let line = Line::new(sender, signals.clone());
+        self.shared.kernel_thread.get_or_init(nix::unistd::gettid);
         let handle = self.add_handle(opener.user, Some(line));
+        // Before the new thread inherits a binding to another opener's core.
+        bind(THIS_THREAD, None);
         let opening = Opening {
             shared: self.shared.clone(),
             opener,
@@ -288,7 +292,10 @@ impl<D: Driver> Filesystem for Files<D> {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.shared.handles().remove(&handle.0);
+        let closed = self.shared.handles().remove(&handle.0);
+        if closed.is_some_and(|it| it.line.is_some()) {
+            bind(THIS_THREAD, None);
+        }
         reply.ok();
     }
 }

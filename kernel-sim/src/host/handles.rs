@@ -107,6 +107,8 @@ pub(super) struct Shared {
     handles: Mutex<HashMap<u64, Handle>>,
     /// The mount's device number.
     pub device: OnceLock<libc::dev_t>,
+    /// The thread that reads the kernel's requests.
+    pub kernel_thread: OnceLock<nix::unistd::Pid>,
 }
 
 impl Shared {

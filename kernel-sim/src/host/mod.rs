@@ -14,6 +14,8 @@ mod driver;
 #[cfg(feature = "fuse")]
 mod files;
 #[cfg(feature = "fuse")]
+mod follower;
+#[cfg(feature = "fuse")]
 mod handles;
 #[cfg(feature = "fuse")]
 mod mount;

@@ -1,10 +1,10 @@
 //! One open of a command file, as its own thread sees it.
 
 use super::client::Caller;
+use super::follower::Follower;
 use super::handles::{Call, Interruption, OPEN_FLAGS, READABLE, Shared, Signals, WRITABLE, errno};
 use super::{AddressSpace, Client, ClientError, User, Window};
 use crate::memory::SharedBytes;
-use crate::wait;
 use crate::wait::Wake;
 use fuser::{BackingId, FileHandle, INodeNo, PollEvents, ReplyOpen};
 use nix::errno::Errno;
@@ -13,10 +13,6 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, TryRecvError};
-use std::time::Duration;
-
-/// How long the next command is awaited without sleeping. Waking costs more than most commands.
-const LINGER: Duration = Duration::from_micros(200);
 
 /// One write by the opener, who is blocked until it is answered.
 pub struct Write<'a> {
@@ -109,6 +105,7 @@ impl Opening {
             None => self.reply.opened(self.handle, OPEN_FLAGS),
         }
         let (signals, calls) = (&*self.signals, &self.calls);
+        let mut follower = Follower::new(&self.shared, self.handle.0);
         // Whether somebody has been told that the file is unreadable, and sleeps.
         let mut is_awaited = false;
         loop {
@@ -121,12 +118,15 @@ impl Opening {
                 };
                 let on = Some(signals.arrival.as_fd());
                 let wake = Wake { on, after: None };
-                if early.is_none() && commands.sleep(wake) && !signals.take_arrival() {
+                if early.is_none()
+                    && follower.rest(|| commands.sleep(wake))
+                    && !signals.take_arrival()
+                {
                     is_awaited = false;
                     signals.notify();
                 }
             }
-            let Some((caller, call)) = early.or_else(|| next(calls)) else {
+            let Some((caller, call)) = early.or_else(|| follower.next(calls)) else {
                 return;
             };
             let (is_opener, thread) = (client.is(caller), caller.thread);
@@ -137,7 +137,8 @@ impl Opening {
                         interruption: &signals.interruption,
                     };
                     let answered = match is_opener {
-                        true => space.visit(thread, || commands.write(Ok(write))),
+                        true => follower
+                            .run(thread, || space.visit(thread, || commands.write(Ok(write)))),
                         false => commands.write(Err(NotOpener(thread))),
                     };
                     (is_awaited, signals.polling().is_writing) = (false, false);
@@ -162,8 +163,4 @@ impl Opening {
             }
         }
     }
-}
-
-fn next<T>(calls: &Receiver<T>) -> Option<T> {
-    wait::retry(LINGER, || calls.try_recv().ok()).or_else(|| calls.recv().ok())
 }
