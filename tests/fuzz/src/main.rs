@@ -4,6 +4,7 @@
 //! needs a network and mounts of its own, which `tests/system/fuzz.sh` makes.
 #![no_main]
 
+mod arena;
 mod device;
 mod files;
 mod frames;
