@@ -17,6 +17,7 @@ from commands import (
     tcp_peer,
     testring,
 )
+from mounted_rows import MOUNTED_ROWS
 
 
 def ring_row(job: str, arguments: str, slots: int, target: str, path: str = "") -> Row:
@@ -57,6 +58,7 @@ ROWS = [
     ),
     Row("mounted 4, malloc", GB, "devmpi exec " + testring(f"{MALLOC} 4 1024"), peers(RING), "1 ×"),
     Row("mounted 4, window", GB, "devmpi exec " + testring("4 2048"), peers(RING), "3 ×"),
+    *MOUNTED_ROWS,
     Row("TCP testring 4", GB, on_tcp(testring(f"{MALLOC} 4 512")), tcp_peer(RING), "1 ×"),
     Row("TCP pingpong 8 B", MILLIONS, on_tcp(mpi("pingpong 8")), tcp_peer("pingpong 8"), "1 ×"),
     Row("TCP rate 8 B", MILLIONS, on_tcp(mpi("rate 8 64")), tcp_peer("rate 8 64"), "5 ×"),
