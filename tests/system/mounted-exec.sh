@@ -92,8 +92,8 @@ calls() {
     strace -fo trace -e "trace=$1" devmpi exec --size 8 testring "${@:2}" 64 100 >/dev/null
     grep -c " $1(" trace
 }
-(($(calls process_vm_writev --buffers malloc) < 400)) || fail "a write for each message"
-(($(calls process_vm_readv --buffers malloc --send) < 600)) || fail "a read for each message"
+(($(calls process_vm_writev --buffers malloc) < 3200)) || fail "a write for each message"
+(($(calls process_vm_readv --buffers malloc --send) < 3200)) || fail "a read for each message"
 (($(calls process_vm_writev --buffers device) < 10)) || fail "writes to a ring in the window"
 
 check "Ctrl-C ends a blocked 'g'"

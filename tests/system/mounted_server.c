@@ -391,6 +391,12 @@ static void command_until_followed(const cpu_set_t *core)
             CHECK(command('g') == 0);
 }
 
+static void await_unbound(const cpu_set_t *all)
+{
+    while (server_threads(all, 0) > 0)
+        usleep(1000);
+}
+
 static void the_server_follows_a_busy_client_and_no_idle_one(void)
 {
     cpu_set_t all, one;
@@ -403,12 +409,13 @@ static void the_server_follows_a_busy_client_and_no_idle_one(void)
         CPU_SET(core, &one);
         CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
         command_until_followed(&one);
+        await_unbound(&all);
         visited++;
     }
-    /* Its threads would inherit the binding. */
+    /* A new open's threads must not inherit the binding. */
+    command_until_followed(&one);
     CHECK(open(device_path, O_RDWR) >= 0);
-    while (server_threads(&all, 0) > 0)
-        usleep(1000);
+    await_unbound(&all);
 }
 
 int main(int argc, char **argv)
