@@ -254,7 +254,11 @@ impl Port {
             (self.transports.iter_mut()).for_each(|it| it.set_crowded(self.is_oversubscribed));
         }
         let now = clock::coarse();
-        std::mem::replace(&mut self.tended_at, now) != now
+        let has_ticked = std::mem::replace(&mut self.tended_at, now) != now;
+        if has_ticked {
+            crate::memory::block::collapse_some(now);
+        }
+        has_ticked
     }
 }
 

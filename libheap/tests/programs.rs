@@ -45,6 +45,7 @@ cases! {
     a_growing_block_is_copied_in_linear_time: "growing",
     freed_memory_goes_back_to_the_system: "giving_back",
     a_loop_of_malloc_and_free_takes_no_page_faults: "looping",
+    blocks_that_are_filled_get_huge_pages: "huge_pages",
     a_forked_child_has_a_snapshot_and_a_heap_of_its_own: "forking",
     other_fork_handlers_may_use_the_heap: "fork_handlers",
     a_stack_in_a_block_survives_a_fork: "stacks",

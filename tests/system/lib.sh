@@ -66,6 +66,17 @@ need_packages() {
     ) >"$scratch/apt.log" 2>&1 || fail "cannot install ${missing[*]}: $(tail "$scratch/apt.log")"
 }
 
+# need_mpi4py: installs mpi4py and NumPy for $mpi4py_python.
+mpi4py_python=$CARGO_TARGET_DIR/mpi4py-venv/bin/python
+need_mpi4py() {
+    local venv=${mpi4py_python%/bin/python}
+    [[ ! -e $venv/complete ]] || return 0
+    need_packages python3-venv
+    /usr/bin/python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --only-binary :all: mpi4py==4.1.2 'numpy>=2,<3'
+    touch "$venv/complete"
+}
+
 # build [CARGO-OPTION...]: builds the workspace into $bin, which is on the path. All of it, since
 # each subset would compile the libraries again with other features.
 build() {

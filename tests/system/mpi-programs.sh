@@ -1,8 +1,7 @@
 #!/bin/bash
 # Programs that we did not write, under every launcher and on every transport; and installing.
 . "$(dirname "$0")/lib.sh"
-venv=$CARGO_TARGET_DIR/mpi4py-venv
-python=("$venv/bin/python" "$root/tests/system/mpi.py" devmpi)
+python=("$mpi4py_python" "$root/tests/system/mpi.py" devmpi)
 launchers=("devmpi run" "mpiexec.mpich -launcher fork -iface lo -hosts 127.0.0.1" "srun --mpi=pmi2")
 programs=${1:-$scratch}
 
@@ -39,13 +38,9 @@ if (($#)); then
     exit
 fi
 
-need_packages mpich libmpich-dev netpipe-mpich2 gcc pkgconf python3-venv slurm-wlm munge
+need_packages mpich libmpich-dev netpipe-mpich2 gcc pkgconf slurm-wlm munge
 build
-if [[ ! -e $venv/complete ]]; then
-    /usr/bin/python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --only-binary :all: mpi4py==4.1.2 'numpy>=2,<3'
-    touch "$venv/complete"
-fi
+need_mpi4py
 # The guest's first start installs packages, which needs the network.
 [[ ${SYSTEM_TEST_ISOLATED-} ]] || "$root/tests/system/guest" true
 isolate

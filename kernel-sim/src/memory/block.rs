@@ -3,7 +3,10 @@
 //! Every call keeps `errno`. When one gives no block, ordinary memory may still be had.
 #![allow(unsafe_code)]
 
-use super::device::{Allocator, Extent, HUGE_PAGE, heap};
+use super::device::{Allocator, Extent, heap};
+use super::huge_pages::{collapse_if_full, populate, whole_pages};
+use super::segment::HUGE_PAGE;
+use crate::clock;
 use memmap2::MmapMut;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
@@ -70,9 +73,59 @@ pub fn allocate(len: usize, align: usize, zeroed: bool) -> Option<NonNull<u8>> {
             // SAFETY: as above.
             unsafe { start.write_bytes(0, len) };
         }
+        if len >= HUGE_PAGE {
+            // SAFETY: nobody has the block yet.
+            unsafe { plan_huge_pages(&extent, zeroed) };
+        }
         heap().blocks.insert(start.addr().get(), extent);
         Some(start)
     })
+}
+
+/// # Safety
+/// Nobody uses the extent yet.
+unsafe fn plan_huge_pages(extent: &Extent, zeroed: bool) {
+    // A program that is not communicating yet gets its turns here.
+    collapse_some(clock::coarse());
+    let mut heap = heap();
+    if !heap.replaces_malloc {
+        return;
+    }
+    if !zeroed && !extent.was_dirty && heap.huge_pages.expects_to_fill(extent.size()) {
+        drop(heap);
+        // SAFETY: the caller's promise, and an extent that was not dirty is zeros.
+        unsafe { populate(extent.segment(), extent.range()) };
+    } else {
+        heap.huge_pages.add(extent.addresses());
+    }
+}
+
+/// Gives huge pages to some blocks that have been filled, if that is due. `now` is the coarse clock.
+#[cold]
+pub(crate) fn collapse_some(now: u64) {
+    let next = || {
+        let mut heap = heap();
+        let address = heap.huge_pages.next()?;
+        Some((address, heap.block_around(address)?.clone()))
+    };
+    let Some(deadline) = heap().huge_pages.start_step(now) else {
+        return;
+    };
+    while let Some((address, extent)) = next() {
+        if collapse_if_full(extent.segment(), extent.offset_of(address)) {
+            heap().huge_pages.has_collapsed(address);
+        }
+        if clock::now() > deadline {
+            break;
+        }
+    }
+}
+
+/// Whether the program faulted in every huge page's worth of the extent.
+fn was_filled(extent: &Extent) -> bool {
+    let pages = whole_pages(extent.range());
+    let first_touched = || extent.segment().touched(pages.clone()).next();
+    !extent.was_dirty && !pages.is_empty() && first_touched().as_ref() == Some(&pages)
 }
 
 /// False for all but a few pointers that are not blocks, in two instructions.
@@ -100,9 +153,17 @@ pub fn size(pointer: *mut u8) -> Option<usize> {
 pub unsafe fn free(pointer: *mut u8) -> bool {
     Allocator::get().spans.contain(pointer.addr())
         && keeping_errno(|| {
-            // The extent takes the lock again when it is dropped.
-            let extent = heap().blocks.remove(&pointer.addr());
-            extent.is_some()
+            let Some(extent) = heap().blocks.remove(&pointer.addr()) else {
+                return false;
+            };
+            if extent.size() >= HUGE_PAGE {
+                let (was_filled, mut heap) = (was_filled(&extent), heap());
+                heap.huge_pages.remove(extent.addresses());
+                if was_filled {
+                    heap.huge_pages.remember_filled(extent.size());
+                }
+            }
+            true
         })
 }
 

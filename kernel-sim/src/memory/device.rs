@@ -6,6 +6,7 @@
 
 use super::Source;
 use super::free_list::FreeList;
+use super::huge_pages::HugePages;
 use super::segment::Segment;
 use super::spans::Spans;
 use memmap2::MmapMut;
@@ -25,9 +26,6 @@ const SEGMENT_BYTES: usize = 64 << 20;
 const MAX_SEGMENTS: usize = 64;
 /// Freed memory keeps up to this many bytes of pages, so that its next user takes no faults.
 const MAX_DIRTY_BYTES: usize = 32 << 20;
-/// Shell scripts choose low numbers themselves, and bash keeps 255.
-const LOWEST_DESCRIPTOR_FOR_MALLOC: i32 = 256;
-pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// What an extent's owner needs of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,6 +59,7 @@ pub struct Heap {
     extents: BTreeMap<usize, (usize, Weak<Extent>)>,
     /// The extents that C callers own, by the pointer that they were given.
     pub(super) blocks: BTreeMap<usize, Arc<Extent>>,
+    pub(super) huge_pages: HugePages,
     dirty_bytes: usize,
     segments_made: u32,
     /// Whether it serves the `malloc` of a program that knows nothing of it.
@@ -79,6 +78,7 @@ static OWN: Allocator = Allocator {
         arenas: BTreeMap::new(),
         extents: BTreeMap::new(),
         blocks: BTreeMap::new(),
+        huge_pages: HugePages::NONE,
         dirty_bytes: 0,
         segments_made: 0,
         replaces_malloc: false,
@@ -161,8 +161,8 @@ impl Heap {
         self.segments_made += 1;
         let id = self.segments_made << 1 | u32::from(!is_pooled);
         let mut segment = match self.replaces_malloc && is_pooled {
-            true => Segment::new(id, len, HUGE_PAGE, LOWEST_DESCRIPTOR_FOR_MALLOC)?,
-            false => Segment::new(id, len, 1, 3)?,
+            true => Segment::for_malloc(id, len)?,
+            false => Segment::new(id, len)?,
         };
         if is_pooled {
             let start = segment.mapping.at(0, 0).addr().get();
@@ -214,7 +214,7 @@ impl Heap {
     /// The block that `address` is in.
     pub(super) fn block_around(&self, address: usize) -> Option<&Arc<Extent>> {
         let (_, extent) = self.blocks.range(..=address).next_back()?;
-        (address - extent.start().addr().get() < extent.len).then_some(extent)
+        extent.addresses().contains(&address).then_some(extent)
     }
 
     /// Makes the block that `address` is in ordinary memory, because it is a stack. A forked child
@@ -248,6 +248,7 @@ impl Heap {
     /// What the child inherits is ordinary memory from now on, and its own heap starts empty.
     pub fn in_child(&mut self) {
         self.extents.clear();
+        self.huge_pages = HugePages::NONE;
         for arena in std::mem::take(&mut self.arenas).into_values() {
             let shared = arena.private.gaps(arena.segment.mapping.size());
             arena.segment.unshare(arena.snapshot, shared);
@@ -315,6 +316,10 @@ impl Extent {
 
     pub(super) fn end(&self) -> usize {
         self.start().addr().get() + self.len
+    }
+
+    pub(super) fn addresses(&self) -> Range<usize> {
+        self.start().addr().get()..self.end()
     }
 
     pub(super) fn range(&self) -> Range<usize> {

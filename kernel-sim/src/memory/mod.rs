@@ -14,6 +14,7 @@ mod caller;
 mod copy;
 mod device;
 mod free_list;
+mod huge_pages;
 mod mapping;
 pub(crate) mod one_allocator;
 mod payload;

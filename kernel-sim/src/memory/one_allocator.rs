@@ -16,6 +16,7 @@ pub const LENDER: &CStr = c"devmpi_shared_heap";
 const SOURCE: u64 = fnv1a(include_bytes!("block.rs"))
     ^ fnv1a(include_bytes!("device.rs"))
     ^ fnv1a(include_bytes!("free_list.rs"))
+    ^ fnv1a(include_bytes!("huge_pages.rs"))
     ^ fnv1a(include_bytes!("mapping.rs"))
     ^ fnv1a(include_bytes!("segment.rs"))
     ^ fnv1a(include_bytes!("spans.rs"));

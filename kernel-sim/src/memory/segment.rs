@@ -17,6 +17,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+/// Shell scripts choose low numbers themselves, and bash keeps 255.
+const LOWEST_DESCRIPTOR_FOR_MALLOC: c_int = 256;
+
 /// One memfd of device memory.
 #[derive(Debug)]
 pub struct Segment {
@@ -36,7 +40,20 @@ fn identity(file: &File) -> io::Result<(u64, u64)> {
 }
 
 impl Segment {
-    pub(super) fn new(id: u32, len: usize, align: usize, lowest_fd: c_int) -> io::Result<Self> {
+    pub(super) fn new(id: u32, len: usize) -> io::Result<Self> {
+        Self::make(id, len, 1, 3)
+    }
+
+    /// A segment that is out of the program's way, and has huge pages if the kernel is set to give
+    /// them to shared memory that asks.
+    pub(super) fn for_malloc(id: u32, len: usize) -> io::Result<Self> {
+        let segment = Self::make(id, len, HUGE_PAGE, LOWEST_DESCRIPTOR_FOR_MALLOC)?;
+        // SAFETY: this advice changes no byte.
+        unsafe { segment.mapping.advise(0..len, libc::MADV_HUGEPAGE) };
+        Ok(segment)
+    }
+
+    fn make(id: u32, len: usize, align: usize, lowest_fd: c_int) -> io::Result<Self> {
         let file = memfd_from(lowest_fd, "devmpi-memory", len)?;
         Ok(Self {
             id,

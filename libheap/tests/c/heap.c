@@ -40,13 +40,15 @@ static long faults(void) {
     return usage.ru_minflt;
 }
 
-static size_t status_bytes(const char *name) {
-    FILE *status = fopen("/proc/self/status", "r");
+static size_t proc_bytes(const char *file, const char *name) {
+    FILE *status = fopen(file, "r");
     char line[256];
     while (fgets(line, sizeof line, status) && strncmp(line, name, strlen(name))) {}
     fclose(status);
     return atol(line + strlen(name)) * KIB;
 }
+
+static size_t ordinary_bytes(void) { return proc_bytes("/proc/self/status", "RssAnon:"); }
 
 static void set_limit(int resource, size_t bytes) {
     CHECK(!setrlimit(resource, &(struct rlimit){bytes, bytes}));
@@ -167,15 +169,45 @@ static void looping(void) {
     CHECK(faults() - before < 100);
 }
 
+/* Whether this kernel makes huge pages of shared memory on request. */
+static int can_collapse(void) {
+    char *probe = memset(aligned_alloc(2 * MIB, 2 * MIB), 1, 2 * MIB);
+    int can = !madvise(probe, 2 * MIB, 25);
+    free(probe), malloc_trim(0);
+    return can;
+}
+
+static size_t huge_bytes(void) { return proc_bytes("/proc/self/smaps_rollup", "ShmemPmdMapped:"); }
+
+static void huge_pages(void) {
+    int can = can_collapse();
+    free(filled(40 * MIB, 1));
+    long before = faults();
+    free(filled(40 * MIB, 1));
+    CHECK(!can || faults() - before < 2000);
+
+    /* A block that is half full gets huge pages there, and no more memory. */
+    char *half = memset(malloc(16 * MIB), 2, 8 * MIB);
+    size_t bytes = held();
+    for (int turn = 0; can && huge_bytes() < 6 * MIB; turn++) {
+        CHECK(turn < 600);
+        usleep(50000), free(malloc(2 * MIB));
+    }
+    CHECK(held() == bytes && bytes <= 10 * MIB && holds(half, 8 * MIB, 2));
+}
+
+/* Only for a kernel that is set to give them. */
+static void huge_at_a_fault(void) { filled(8 * MIB, 1), CHECK(huge_bytes() >= 6 * MIB); }
+
 static char *written, *freed, *childs;
 
 static void grandchild(void) { CHECK(holds(written, MIB, 1) && holds(childs, MIB, 5)); }
 
 static void child(void) {
     CHECK(holds(written, MIB, 1) && holds(freed, 40 * MIB, 2) && !is_device(written));
-    size_t before = status_bytes("RssAnon:");
+    size_t before = ordinary_bytes();
     free(freed);
-    CHECK(status_bytes("RssAnon:") < before - 30 * MIB);
+    CHECK(ordinary_bytes() < before - 30 * MIB);
     childs = realloc(memset(childs, 5, MIB), 2 * MIB);
     CHECK(is_device(childs) && holds(childs, MIB, 5));
     in_a_child(grandchild, NULL);
@@ -330,5 +362,6 @@ int main(int argc, char **argv) {
     CASE(giving_back); CASE(looping); CASE(forking); CASE(fork_handlers); CASE(stacks);
     CASE(threads); CASE(too_much); CASE(address_limit); CASE(data_limit); CASE(commit_limit);
     CASE(no_device_memory); CASE(no_descriptor); CASE(descriptors);
+    CASE(huge_pages); CASE(huge_at_a_fault);
     return 2;
 }
