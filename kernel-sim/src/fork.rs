@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use crate::descriptor::{Table, table};
-use crate::memory::{Allocator, Heap};
+use crate::memory::{Allocator, Heap, unnoticed};
 use std::sync::MutexGuard;
 
 /// The locks during a fork. Only the thread that holds them touches this.
@@ -29,7 +29,8 @@ extern "C" fn prepare() {
     // If the allocator is another library's, so are the handlers that look after it.
     let is_ours = std::ptr::eq(Allocator::get(), Allocator::own());
     let mut heap = is_ours.then(|| Allocator::own().lock());
-    heap.iter_mut().for_each(|heap| heap.before_fork());
+    heap.iter_mut()
+        .for_each(|heap| unnoticed(|| heap.before_fork()));
     let table = table();
     // SAFETY: this thread holds the table's lock.
     unsafe { HELD = Some((heap, table)) };
@@ -40,7 +41,8 @@ unsafe extern "C" fn parent() {
     // SAFETY: this thread has held the locks since `prepare`.
     if let Some((mut heap, table)) = unsafe { (&raw mut HELD).replace(None) } {
         drop(table);
-        heap.iter_mut().for_each(|heap| heap.in_parent());
+        heap.iter_mut()
+            .for_each(|heap| unnoticed(|| heap.in_parent()));
     }
 }
 
@@ -49,6 +51,7 @@ unsafe extern "C" fn child() {
     if let Some((mut heap, mut table)) = unsafe { (&raw mut HELD).replace(None) } {
         table.in_child();
         drop(table);
-        heap.iter_mut().for_each(|heap| heap.in_child());
+        heap.iter_mut()
+            .for_each(|heap| unnoticed(|| heap.in_child()));
     }
 }

@@ -107,10 +107,13 @@ fn restart_if_wanted(export: &CStr) -> io::Result<()> {
     if !is_wanted()? || unsafe { symbol(libc::RTLD_DEFAULT, LENDER) }.is_some() {
         return Ok(());
     }
-    // A static program loads nothing, and a privileged one ignores `LD_PRELOAD`.
     // SAFETY: it takes any number.
-    let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    let Some(this) = object_at(LIBRARY.as_ptr().cast()).filter(|_| !is_privileged) else {
+    let [headers, secure] =
+        [libc::AT_PHDR, libc::AT_SECURE].map(|it| unsafe { libc::getauxval(it) });
+    // Linked into the program, we cannot find the library. A privileged program would ignore it.
+    let program = object_at(ptr::without_provenance(headers as usize));
+    let this = object_at(LIBRARY.as_ptr().cast()).filter(|this| Some(this) != program.as_ref());
+    let Some(this) = this.filter(|_| secure == 0) else {
         return Ok(());
     };
     let library = library_in(this.parent().unwrap_or(&this))?;

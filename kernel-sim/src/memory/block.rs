@@ -1,15 +1,16 @@
 //! Device memory for C callers, who keep only a pointer: the large blocks of a `malloc`.
 //!
-//! Every call keeps `errno`. When one gives no block, ordinary memory may still be had.
+//! Every call keeps `errno`, and none is a cancellation point. When one gives no block,
+//! ordinary memory may still be had.
 #![allow(unsafe_code)]
 
 use super::device::{Allocator, Extent, heap};
 use super::huge_pages::{collapse_if_full, populate, whole_pages};
 use super::segment::HUGE_PAGE;
+use super::unnoticed;
 use crate::clock;
-use memmap2::MmapMut;
-use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::sysinfo::sysinfo;
 use std::fs::File;
 use std::io::Read;
 use std::ptr::NonNull;
@@ -20,13 +21,6 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 const ALIGNMENT: usize = 4096;
 /// From this length, a system call costs little beside a block's page faults.
 const LONG_BYTES: usize = 8 << 20;
-
-fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    let errno = Errno::last_raw();
-    let result = work();
-    Errno::set_raw(errno);
-    result
-}
 
 /// Whether the kernel never overcommits. It counts shared pages only when they are first touched,
 /// and if it then has none left it sends `SIGBUS`.
@@ -45,14 +39,16 @@ fn is_overcommit_strict() -> bool {
 fn is_allowed(len: usize) -> bool {
     let is_in_data_limit = match getrlimit(Resource::RLIMIT_DATA) {
         Ok((libc::RLIM_INFINITY, _)) | Err(_) => true,
-        Ok((limit, _)) => heap().used_bytes() as u128 <= limit.into(),
+        Ok((limit, _)) => heap().used_bytes as u128 <= limit.into(),
     };
-    is_in_data_limit && (len < LONG_BYTES || MmapMut::map_anon(len).is_ok())
+    // By default the kernel refuses only a request for more than all RAM and swap.
+    let fits = || sysinfo().is_ok_and(|it| len as u64 <= it.ram_total() + it.swap_total());
+    is_in_data_limit && (len < LONG_BYTES || fits())
 }
 
 /// Allocates `len` bytes at a multiple of `align`, a power of two. Zeroing touches no fresh page.
 pub fn allocate(len: usize, align: usize, zeroed: bool) -> Option<NonNull<u8>> {
-    keeping_errno(|| {
+    unnoticed(|| {
         // Arrays of one size would otherwise compete for the same cache sets on huge pages.
         let stagger = if len >= HUGE_PAGE { ALIGNMENT } else { 0 };
         let room = len.checked_add(align.saturating_sub(page_size::get()) + stagger)?;
@@ -142,7 +138,7 @@ fn extent_around(address: usize) -> Option<Arc<Extent>> {
 
 /// The bytes that the block at `pointer` can hold, if there is one.
 pub fn size(pointer: *mut u8) -> Option<usize> {
-    let extent = keeping_errno(|| extent_around(pointer.addr()))?;
+    let extent = unnoticed(|| extent_around(pointer.addr()))?;
     Some(extent.end() - pointer.addr())
 }
 
@@ -152,7 +148,7 @@ pub fn size(pointer: *mut u8) -> Option<usize> {
 /// Its bytes are not used again.
 pub unsafe fn free(pointer: *mut u8) -> bool {
     Allocator::get().spans.contain(pointer.addr())
-        && keeping_errno(|| {
+        && unnoticed(|| {
             let Some(extent) = heap().blocks.remove(&pointer.addr()) else {
                 return false;
             };
@@ -182,7 +178,7 @@ pub unsafe fn resize(pointer: *mut u8, len: usize) -> Option<NonNull<u8>> {
     let new = roomy.and_then(|roomy| allocate(roomy, 1, false));
     let new = new.or_else(|| allocate(len, 1, false))?;
     let len = len.min(room);
-    keeping_errno(|| {
+    unnoticed(|| {
         let (old, is_zeros) = (
             extent_around(pointer.addr())?,
             !extent_around(new.addr().get())?.was_dirty,
@@ -222,7 +218,7 @@ unsafe fn move_pages(extent: &Extent, from: *mut u8, into: NonNull<u8>, len: usi
 /// # Safety
 /// Nobody is using those pages.
 pub unsafe fn clear(start: *mut u8, len: usize) -> bool {
-    keeping_errno(|| {
+    unnoticed(|| {
         let len = len.checked_next_multiple_of(page_size::get())?;
         let is_inside = |extent: &Arc<Extent>| len <= extent.end() - start.addr();
         let extent = extent_around(start.addr()).filter(is_inside)?;
@@ -244,10 +240,10 @@ pub unsafe fn clear(start: *mut u8, len: usize) -> bool {
 
 /// Says that `pointer` is in a thread's stack. If that is a block, it becomes ordinary memory.
 pub fn use_as_stack(pointer: *mut u8) {
-    keeping_errno(|| heap().make_private(pointer.addr()));
+    unnoticed(|| heap().make_private(pointer.addr()));
 }
 
 /// Gives back the pages that freed memory has kept.
 pub fn trim() {
-    keeping_errno(|| heap().trim());
+    unnoticed(|| heap().trim());
 }

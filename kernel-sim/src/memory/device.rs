@@ -8,8 +8,8 @@ use super::Source;
 use super::free_list::FreeList;
 use super::huge_pages::HugePages;
 use super::segment::Segment;
+use super::snapshot::{Snapshot, unshare};
 use super::spans::Spans;
-use memmap2::MmapMut;
 use nix::sys::resource::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::io;
@@ -49,7 +49,7 @@ struct Arena {
     /// Ranges that have been made ordinary memory.
     private: FreeList,
     /// During a fork, the child's copy.
-    snapshot: Option<MmapMut>,
+    snapshot: Option<Snapshot>,
 }
 
 pub struct Heap {
@@ -60,6 +60,8 @@ pub struct Heap {
     /// The extents that C callers own, by the pointer that they were given.
     pub(super) blocks: BTreeMap<usize, Arc<Extent>>,
     pub(super) huge_pages: HugePages,
+    /// The bytes of all extents.
+    pub(super) used_bytes: usize,
     dirty_bytes: usize,
     segments_made: u32,
     /// Whether it serves the `malloc` of a program that knows nothing of it.
@@ -79,6 +81,7 @@ static OWN: Allocator = Allocator {
         extents: BTreeMap::new(),
         blocks: BTreeMap::new(),
         huge_pages: HugePages::NONE,
+        used_bytes: 0,
         dirty_bytes: 0,
         segments_made: 0,
         replaces_malloc: false,
@@ -203,14 +206,6 @@ impl Heap {
         });
     }
 
-    /// The bytes of the segments that are in use.
-    pub(super) fn used_bytes(&self) -> usize {
-        self.extents
-            .iter()
-            .map(|(end, (start, _))| end - start)
-            .sum()
-    }
-
     /// The block that `address` is in.
     pub(super) fn block_around(&self, address: usize) -> Option<&Arc<Extent>> {
         let (_, extent) = self.blocks.range(..=address).next_back()?;
@@ -237,7 +232,7 @@ impl Heap {
         self.trim();
         for arena in self.arenas.values_mut() {
             let used = arena.clean.gaps(arena.segment.mapping.size());
-            arena.snapshot = arena.segment.snapshot(used);
+            arena.snapshot = Snapshot::take(&arena.segment, used);
         }
     }
 
@@ -248,10 +243,10 @@ impl Heap {
     /// What the child inherits is ordinary memory from now on, and its own heap starts empty.
     pub fn in_child(&mut self) {
         self.extents.clear();
-        self.huge_pages = HugePages::NONE;
+        (self.huge_pages, self.used_bytes) = (HugePages::NONE, 0);
         for arena in std::mem::take(&mut self.arenas).into_values() {
             let shared = arena.private.gaps(arena.segment.mapping.size());
-            arena.segment.unshare(arena.snapshot, shared);
+            unshare(&arena.segment, arena.snapshot, shared);
         }
     }
 }
@@ -294,6 +289,7 @@ impl Extent {
             was_dirty,
             abandoned: AtomicBool::new(false),
         });
+        heap.used_bytes += len;
         let start = extent.start().addr().get();
         (heap.extents).insert(start + len, (start, Arc::downgrade(&extent)));
         Ok(extent)
@@ -363,6 +359,7 @@ impl Drop for Extent {
             heap.trim();
         }
         heap.extents.remove(&self.end());
+        heap.used_bytes -= self.len;
         let arena = heap.arenas.get_mut(&self.segment.id());
         let arena = arena.expect("an arena outlives its extents");
         arena.extents -= 1;

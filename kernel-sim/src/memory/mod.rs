@@ -20,8 +20,10 @@ pub(crate) mod one_allocator;
 mod payload;
 mod segment;
 mod shared;
+mod snapshot;
 mod spans;
 mod syscalls;
+mod unnoticed;
 mod view;
 
 pub use buffer::{Buffer, Kind};
@@ -33,6 +35,7 @@ pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;
 pub use shared::SharedBytes;
 pub use syscalls::{read_process, read_socket, write_socket};
+pub(crate) use unnoticed::unnoticed;
 pub use view::{Sink, Source};
 
 #[cfg(doctest)]

@@ -1,10 +1,8 @@
-//! One memfd of device memory, and the copy of it that a forked child gets.
+//! One memfd of device memory.
 #![allow(unsafe_code)]
 
-use super::Source;
 use super::mapping::{Mapping, memfd_from};
 use super::spans::Listed;
-use memmap2::{MmapMut, MmapOptions};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::unistd::{Whence, lseek64};
@@ -14,7 +12,7 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) const HUGE_PAGE: usize = 2 << 20;
@@ -37,6 +35,27 @@ pub struct Segment {
 
 fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata().map(|it| (it.dev(), it.ino()))
+}
+
+/// Ascending parts of `range`, outside which the file has never been touched and so is zeros.
+/// Without the file, that is all of it.
+pub(super) fn touched(
+    file: Option<&File>,
+    range: Range<usize>,
+) -> impl Iterator<Item = Range<usize>> {
+    let mut at = range.start;
+    let seek = move |from: usize, whence| match file {
+        Some(file) => lseek64(file, from as _, whence).map(|found| found as usize),
+        None => Err(Errno::EBADF),
+    };
+    std::iter::from_fn(move || {
+        let start = match seek(at, Whence::SeekData) {
+            Err(Errno::ENXIO) => return None,
+            found => Some(found.unwrap_or(at)).filter(|&start| start < range.end)?,
+        };
+        at = seek(start, Whence::SeekHole).map_or(range.end, |end| end.min(range.end));
+        Some(start..at)
+    })
 }
 
 impl Segment {
@@ -84,7 +103,7 @@ impl Segment {
         self.file_if_open()
     }
 
-    fn file_if_open(&self) -> Option<&File> {
+    pub(super) fn file_if_open(&self) -> Option<&File> {
         (identity(&self.file).ok()? == self.identity).then_some(&self.file)
     }
 
@@ -116,21 +135,9 @@ impl Segment {
         (self.file_if_open()).is_some_and(|file| fallocate(file, mode, start, len).is_ok())
     }
 
-    /// Ascending parts of `range`, outside which it has never been touched and so is zeros.
+    /// See [`touched`].
     pub(super) fn touched(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let (file, mut at) = (self.file_if_open(), range.start);
-        let seek = move |from: usize, whence| match file {
-            Some(file) => lseek64(file, from as _, whence).map(|found| found as usize),
-            None => Err(Errno::EBADF),
-        };
-        std::iter::from_fn(move || {
-            let start = match seek(at, Whence::SeekData) {
-                Err(Errno::ENXIO) => return None,
-                found => Some(found.unwrap_or(at)).filter(|&start| start < range.end)?,
-            };
-            at = seek(start, Whence::SeekHole).map_or(range.end, |end| end.min(range.end));
-            Some(start..at)
-        })
+        touched(self.file_if_open(), range)
     }
 
     /// Makes `range` copy-on-write, in one step, so a thread may be using it. Its part of the file
@@ -145,52 +152,9 @@ impl Segment {
         })
     }
 
-    /// Copies what has been touched of `used` to private memory.
-    ///
-    /// Shared pages cannot be copied on write, as peers and cards must go on seeing the parent's.
-    pub(super) fn snapshot(&self, used: impl Iterator<Item = Range<usize>>) -> Option<MmapMut> {
-        let mut options = MmapOptions::new();
-        let copy = options.len(self.mapping.size()).no_reserve_swap();
-        let mut copy = copy.map_anon().ok()?;
-        let file = self.file_if_open();
-        for part in used.flat_map(|range| self.touched(range)) {
-            let (at, into) = (part.start, &mut copy[part]);
-            match file {
-                // This also reads pages that the program has protected.
-                Some(file) => file.read_exact_at(into, at as u64).ok()?,
-                // SAFETY: the bytes are mapped, and a view allows for whoever else uses them.
-                None => unsafe { Source::new(self.mapping.at(at, 0).as_ptr(), into.len()) }
-                    .copy_to(into),
-            }
-        }
-        Some(copy)
-    }
-
-    /// In a forked child, puts the [`snapshot`](Self::snapshot) in place of the `shared` ranges. A
-    /// fork cannot be refused, so without one the child faults if it touches this memory, where it
-    /// would otherwise damage its parent's.
-    pub(super) fn unshare(
-        &self,
-        snapshot: Option<MmapMut>,
-        shared: impl Iterator<Item = Range<usize>>,
-    ) {
+    /// In a forked child, lets go of the parent's memfd.
+    pub(super) fn become_inherited(&self) {
         self.is_inherited.store(true, Relaxed);
-        // Its pieces are moved away, and others may be mapped in the gaps.
-        let mut snapshot = snapshot.map(ManuallyDrop::new);
-        for range in shared.filter(|range| !range.is_empty()) {
-            let len = range.len();
-            let place = self.mapping.at(range.start, len).as_ptr().cast();
-            let is_moved = snapshot.as_mut().is_some_and(|copy| {
-                let from = copy.as_mut_ptr().wrapping_add(range.start).cast();
-                let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-                // SAFETY: both ranges are in mappings of ours, and hold the same bytes.
-                unsafe { libc::mremap(from, len, len, flags, place) == place }
-            });
-            if !is_moved {
-                // SAFETY: the range is in our mapping, and an access now only ends the process.
-                unsafe { libc::mprotect(place, len, libc::PROT_NONE) };
-            }
-        }
         if let Some(file) = self.file_if_open() {
             // SAFETY: every use of the file first checks that it is open.
             unsafe { libc::close(file.as_raw_fd()) };

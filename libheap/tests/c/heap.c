@@ -223,6 +223,31 @@ static void forking(void) {
     CHECK(holds(childs, MIB, 3) && is_device(childs) && system("exit 3") == 3 << 8);
 }
 
+static void has_snapshot(void) { CHECK(holds(written, MIB, 1) && holds(freed, 40 * MIB, 2)); }
+
+static void forking_at_the_address_limit(void) {
+    set_limit(RLIMIT_AS, 100 * MIB);
+    written = filled(MIB, 1), freed = filled(40 * MIB, 2);
+    CHECK(is_device(written) && is_device(freed));
+    in_a_child(has_snapshot, parent);
+}
+
+static void *allocate_while_cancelled(void *has_allocated) {
+    pthread_cancel(pthread_self());
+    free(filled(40 * MIB, 1));
+    *(int *)has_allocated = 1;
+    pthread_testcancel();
+    return NULL;
+}
+
+static void cancelling(void) {
+    pthread_t thread;
+    void *result;
+    int has_allocated = 0;
+    CHECK(!pthread_create(&thread, NULL, allocate_while_cancelled, &has_allocated));
+    CHECK(!pthread_join(thread, &result) && result == PTHREAD_CANCELED && has_allocated);
+}
+
 static void allocate_and_free(void) { free(filled(MIB, 6)); }
 static void scribble(void) { memset(written, 7, MIB); }
 
@@ -362,6 +387,6 @@ int main(int argc, char **argv) {
     CASE(giving_back); CASE(looping); CASE(forking); CASE(fork_handlers); CASE(stacks);
     CASE(threads); CASE(too_much); CASE(address_limit); CASE(data_limit); CASE(commit_limit);
     CASE(no_device_memory); CASE(no_descriptor); CASE(descriptors);
-    CASE(huge_pages); CASE(huge_at_a_fault);
+    CASE(huge_pages); CASE(huge_at_a_fault); CASE(forking_at_the_address_limit); CASE(cancelling);
     return 2;
 }
