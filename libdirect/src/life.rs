@@ -32,6 +32,13 @@ extern "C" fn start() {
     nix::errno::Errno::set_raw(errno);
 }
 
+/// AddressSanitizer asks this, and would otherwise refuse to start behind a preloaded library.
+// SAFETY: it has the name and the type of the sanitizer's hook.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const libc::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
 fn keep(descriptor: c_int, is_kept: bool) {
     table::replace(
         descriptor,

@@ -45,6 +45,8 @@ for name in __open64_2 __openat64_2 __read_chk __pread64_chk __poll_chk __ppoll_
 done
 expect_status 0 "${direct[@]}" ./fortified
 expect_status 0 "${direct[@]}" python3 direct_client.py
+gcc -fsanitize=address "${flags[@]}" "$root/dev-mpi/examples/receive.c" -o sanitized
+ASAN_OPTIONS=detect_leaks=0 expect_status 0 "${direct[@]}" ./sanitized 2 2
 
 check "a script's programs share ctl and status, and failed commands are reported"
 for shell in dash bash; do
@@ -100,7 +102,11 @@ for transport in shm tcp; do
     expect_in stdout '^ok 6 '
 done
 
-check "a rank that never opens the device is lost to its peers, and a second process is refused"
+check "a rank that never opens the device, or is killed, is lost to its peers; a second process is refused"
+expect_status 0 "${job[@]}" sh -c 'if [ $DEVMPI_RANK = 0 ]; then ! sh -c "exec 3<>/dev/mpi; kill -KILL \$\$"
+    else ! ./mounted_job block; fi; ./neighbours'
+expect_in stderr 'peer lost'
+expect_in stdout '^rank 0 of 2: "hello from 1"'
 expect_status 1 "${job[@]}" sh -c '[ $DEVMPI_RANK = 0 ] || ./mounted_job block'
 expect_in stderr 'peer lost'
 expect_status 0 "${job[@]}" sh -c 'exec 3<>/dev/mpi; ! ./neighbours'
