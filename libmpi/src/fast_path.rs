@@ -6,14 +6,11 @@
 use crate::abi::{ANY_SOURCE, ANY_TAG};
 use crate::comm::{Comm, MAX_TAG};
 use crate::datatype::Data;
-use crate::deferred::{Deferred, MAX_DEFERRED_BYTES};
-use crate::ffi::{Choice, Handle, Int};
+use crate::deferred::{MAX_DEFERRED_BYTES, Receive};
+use crate::ffi::{Choice, Handle, Int, Out, Status};
 use crate::library::Library;
-use crate::request::Kind;
-use crate::work::Work;
 use dev_mpi::{Endpoint, Envelope};
 use kernel_sim::memory::CallerBytes;
-use std::rc::Rc;
 
 /// The arguments that all sends and receives have.
 #[derive(Clone, Copy)]
@@ -35,7 +32,10 @@ impl Arguments {
     #[inline(always)]
     fn destination(self, comm: &Comm) -> Option<Envelope> {
         let exists = (self.rank as usize) < comm.size() && (0..=MAX_TAG).contains(&self.tag);
-        exists.then(|| comm.to(self.rank as usize, self.tag as u32))
+        match exists {
+            true => Some(comm.to(self.rank as usize, self.tag as u32)),
+            false => None,
+        }
     }
 
     #[inline(always)]
@@ -43,7 +43,7 @@ impl Arguments {
         let exists = ((self.rank as usize) < comm.group.ranks.as_slice().len()
             || self.rank == ANY_SOURCE)
             && (ANY_TAG..=MAX_TAG).contains(&self.tag);
-        exists.then(|| comm.from(self.rank, self.tag as u32))
+        exists.then_some(comm.from(self.rank, self.tag as u32))
     }
 
     /// Sends a message if it can go at once, and then calls `then`, which flushes it or releases it.
@@ -66,26 +66,35 @@ impl Arguments {
         is_sent
     }
 
+    /// The envelope and buffer of a short receive.
+    #[inline(always)]
+    fn short_receive(self, mpi: &Library) -> Option<Receive> {
+        let (buffer, comm) = (self.bytes(mpi)?, self.comm);
+        let from = mpi.comms.lend(
+            comm,
+            #[inline(always)]
+            |comm| self.source(comm),
+        )?;
+        (buffer.source().len() <= MAX_DEFERRED_BYTES).then_some(Receive { from, buffer, comm })
+    }
+
+    /// Receives a short message that is here or about to be.
+    #[inline(always)]
+    pub fn receive(self, mpi: &Library, status: Out<Status>) -> Option<()> {
+        let receive = self.short_receive(mpi)?;
+        let outcome = mpi.try_receive(receive.from, receive.buffer.into())?;
+        status.report(
+            #[inline(always)]
+            || mpi.status_of(receive.comm, outcome.envelope, outcome.bytes),
+        );
+        Some(())
+    }
+
     /// Starts a short receive by [deferring](crate::deferred) it, and gives its request.
     #[inline(always)]
     pub fn start_receive(self, mpi: &Library) -> Option<Handle> {
-        mpi.comms.lend(
-            self.comm,
-            #[inline(always)]
-            |comm: &Rc<Comm>| {
-                let (from, buffer) = (self.source(comm)?, self.bytes(mpi)?);
-                // Another thread may be waiting in a call, which would not know of it.
-                if buffer.source().len() > MAX_DEFERRED_BYTES || mpi.lock.is_needed() {
-                    return None;
-                }
-                let handle = mpi.add_request(|| Kind::Plain, Work::None, comm);
-                mpi.deferred.borrow_mut().push(Deferred {
-                    handle,
-                    from,
-                    buffer,
-                });
-                Some(handle)
-            },
-        )
+        // Another thread may be waiting in a call, which would not know of it.
+        let receive = self.short_receive(mpi).filter(|_| !mpi.lock.is_needed())?;
+        Some(mpi.defer(receive))
     }
 }

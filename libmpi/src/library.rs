@@ -65,7 +65,7 @@ pub struct Library {
     pub keys: Table<Key>,
     pub messages: Table<Matched>,
     pub requests: RefCell<Requests>,
-    pub deferred: RefCell<Vec<Deferred>>,
+    pub deferred: RefCell<Deferred>,
     /// Unfinished work that goes on whenever the library makes progress.
     pub tasks: RefCell<Vec<Rc<Task>>>,
     pub detached: RefCell<Slab<Detached>>,

@@ -61,14 +61,38 @@ pub struct Requests {
 }
 
 impl Requests {
+    /// Takes a free entry's handle, if there is one. It names no request until it is filled.
     #[inline(always)]
-    pub fn set_work(&mut self, handle: Handle, work: Work) {
-        self.entries[index_of(REQUEST_NULL, handle)].work = work;
+    fn reserve(&mut self) -> Option<Handle> {
+        let index = self.first_free as usize;
+        let Kind::Free(next) = self.entries.get(index)?.kind else {
+            unreachable!("the list holds free entries");
+        };
+        self.first_free = next;
+        Some(handle_of(REQUEST_NULL, index))
+    }
+
+    /// Makes a request under a reserved handle.
+    #[inline(always)]
+    pub fn fill(
+        &mut self,
+        handle: Handle,
+        kind: impl FnOnce() -> Kind,
+        work: Work,
+        comm: &Rc<Comm>,
+    ) {
+        let entry = &mut self.entries[index_of(REQUEST_NULL, handle)];
+        if !Rc::ptr_eq(&entry.comm, comm) {
+            entry.comm = comm.clone();
+        }
+        // Skip Drop: a free entry holds nothing, and its glue would cost a call.
+        std::mem::forget(std::mem::replace(&mut entry.kind, kind()));
+        entry.work = work;
     }
 
     /// Frees the entry of `request`, whose work has been taken, and gives its communicator.
     #[inline(always)]
-    pub fn free(&mut self, request: &Cell<Handle>) -> &Comm {
+    fn free(&mut self, request: &Cell<Handle>) -> &Comm {
         let index = index_of(REQUEST_NULL, request.replace(REQUEST_NULL));
         let entry = &mut self.entries[index];
         entry.kind = Kind::Free(std::mem::replace(&mut self.first_free, index as u32));
@@ -87,17 +111,6 @@ pub fn pass_sends(requests: &[Cell<Handle>], statuses: Slice<Status>, mut index:
     index
 }
 
-/// Gives the free entry at `index`, which may be the end, another communicator.
-#[inline(never)]
-fn prepare<'a>(entries: &'a mut Vec<Entry>, index: usize, comm: &Rc<Comm>) -> &'a mut Entry {
-    if index == entries.len() {
-        let (kind, work, comm) = (Kind::Free(index as u32 + 1), Work::None, comm.clone());
-        return entries.push_mut(Entry { kind, work, comm });
-    }
-    entries[index].comm = comm.clone();
-    &mut entries[index]
-}
-
 #[cold]
 fn unknown(handle: Handle) -> Error {
     error!(ERR_REQUEST, "{handle:#x} is no request")
@@ -111,22 +124,27 @@ impl Library {
         entry.ok().filter(|it| !matches!(it.kind, Kind::Free(_)))
     }
 
+    /// A handle that names no request until it is [filled](Requests::fill).
+    #[inline(always)]
+    pub fn reserve_request(&self) -> Handle {
+        let reserved = self.requests.borrow_mut().reserve();
+        reserved.unwrap_or_else(|| self.reserve_new_entry())
+    }
+
+    #[cold]
+    fn reserve_new_entry(&self) -> Handle {
+        let requests = &mut *self.requests.borrow_mut();
+        let (kind, work) = (Kind::Free(requests.first_free + 1), Work::None);
+        let comm = self.world();
+        requests.entries.push(Entry { kind, work, comm });
+        requests.reserve().expect("it was just added")
+    }
+
     #[inline(always)]
     pub fn add_request(&self, kind: impl FnOnce() -> Kind, work: Work, comm: &Rc<Comm>) -> Handle {
-        let requests = &mut *self.requests.borrow_mut();
-        let index = requests.first_free as usize;
-        let entry = match requests.entries.get_mut(index) {
-            Some(entry) if Rc::ptr_eq(&entry.comm, comm) => entry,
-            _ => prepare(&mut requests.entries, index, comm),
-        };
-        let Kind::Free(next) = entry.kind else {
-            unreachable!("the list holds free entries");
-        };
-        requests.first_free = next;
-        // Skip Drop: a free entry holds nothing, and its glue would cost a call.
-        std::mem::forget(std::mem::replace(&mut entry.kind, kind()));
-        entry.work = work;
-        handle_of(REQUEST_NULL, index)
+        let handle = self.reserve_request();
+        self.requests.borrow_mut().fill(handle, kind, work, comm);
+        handle
     }
 
     /// Whether a request is neither null, nor persistent and not started.

@@ -57,11 +57,14 @@ impl<T> Table<T> {
     /// freed.
     #[inline(always)]
     pub fn lend<R>(&self, handle: Handle, look: impl FnOnce(&Rc<T>) -> Option<R>) -> Option<R> {
-        let made = self.made.borrow();
-        look(
-            self.predefined(handle)
-                .or_else(|| made.get(index_of(self.null, handle)))?,
-        )
+        let made;
+        look(match self.predefined(handle) {
+            Some(object) => object,
+            None => {
+                made = self.made.borrow();
+                made.get(index_of(self.null, handle))?
+            }
+        })
     }
 
     #[inline(always)]

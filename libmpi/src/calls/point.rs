@@ -31,6 +31,19 @@ fn send(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result {
 }
 
 #[inline(never)]
+fn receive(mpi: Mpi, arguments: &Arguments, status: Out<Status>) -> Result {
+    let (transfer, comm, buffer) = check(mpi, Mode::Receive, *arguments)?;
+    if transfer.rank != PROC_NULL
+        && let from = comm.from(transfer.rank, transfer.tag as u32)
+        && let Some(outcome) = mpi.try_receive(from, buffer.data())
+    {
+        status.report(|| status_of(&comm, outcome.envelope, outcome.bytes));
+        return Ok(());
+    }
+    mpi.complete(transfer.start(mpi, &comm, buffer.data())?, &comm, status)
+}
+
+#[inline(never)]
 fn start(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result<Handle> {
     let (transfer, comm, buffer) = check(mpi, mode, *arguments)?;
     let work = transfer.start(mpi, &comm, buffer.data())?;
@@ -176,15 +189,12 @@ deferring_calls! {
     fn Recv(mpi, buffer: Choice, count: Int, datatype: Handle, source: Int, tag: Int,
             comm: Handle, status: Out<Status>) on comm {
         status.check()?;
-        let arguments = Arguments { buffer, count, datatype, rank: source, tag, comm };
-        let (receive, comm, buffer) = check(mpi, Mode::Receive, arguments)?;
-        if source != PROC_NULL
-            && let Some(outcome) = mpi.try_receive(comm.from(source, tag as u32), buffer.data())
-        {
-            status.report(#[inline(always)] || status_of(&comm, outcome.envelope, outcome.bytes));
-            return mpi.verdict(outcome);
+        mpi.post_deferred();
+        let arguments = || Arguments { buffer, count, datatype, rank: source, tag, comm };
+        match arguments().receive(mpi, status) {
+            Some(()) => Ok(()),
+            None => receive(mpi, &arguments(), status),
         }
-        mpi.complete(receive.start(mpi, &comm, buffer.data())?, &comm, status)
     }
 
     fn Sendrecv(mpi, buffer: Choice, count: Int, datatype: Handle, to: Int, tag: Int,
