@@ -3,7 +3,6 @@
 use super::channel::{FRAMES, Frame};
 use super::pipe::{Inbound, Outbound, Sender, kind};
 use super::socket::Socket;
-use super::staged::MIN_CHUNK;
 use super::transfers::Transfers;
 use kernel_sim::Rank;
 use kernel_sim::memory::locate;
@@ -40,10 +39,7 @@ fn deliver(
         let [first, second, third] = frame.header;
         return completions.received(peer, [first, second, third], frame.bytes);
     }
-    // The sender is waiting for a long chunk's room, and we may have chunks to send too.
-    let more = frame.kind != kind::CHUNK || frame.bytes.len() < MIN_CHUNK as usize;
-    transfers.handle(peer, frame, sender, completions);
-    more
+    transfers.handle(peer, frame, sender, completions)
 }
 
 impl Link {

@@ -1,5 +1,8 @@
 //! A transfer from ordinary memory, pipelined through the channel's staging ring.
 //!
+//! The sender stages a lone offer's *head* at once, so that bytes move during the round trip. A
+//! receiver that has not pulled the offer when it comes to the head drops it, and asks for it again.
+//!
 //! If the sender has gone off to compute, the receiver falls back on cross-memory attach (CMA): it
 //! reads the sender's memory through the kernel. That is several times slower, and may be denied.
 
@@ -13,9 +16,22 @@ pub const MIN_CHUNK: u64 = 4 << 10;
 const MAX_CHUNK: u64 = 64 << 10;
 /// Short transfers are still cut this many times, so that the two copies overlap.
 const MIN_CHUNKS: u64 = 4;
+/// It takes about as long to copy as a round trip between distant cores.
+pub const HEAD_BYTES: usize = 16 << 10;
 const CMA_BYTES: usize = 256 << 10;
 const STAGED: Path = "staged copy";
 const CMA: Path = "process_vm_readv";
+
+/// What the receiver does with the head of the last offer.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Head {
+    #[default]
+    Drop,
+    /// It has not been read. This is the offer's number.
+    Undecided(u32),
+    /// It is the front of the transfer with this ticket.
+    Keep(u32),
+}
 
 pub struct Staged {
     ticket: u32,

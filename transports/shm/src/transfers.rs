@@ -3,7 +3,7 @@
 use super::channel::Frame;
 use super::pipe::{Inbound, Outbound, Place, Sender, kind};
 use super::split::{Side, Split, Splits};
-use super::staged::Staging;
+use super::staged::{HEAD_BYTES, Head, MIN_CHUNK, Staging};
 use kernel_sim::memory::SharedBytes;
 use kernel_sim::transport::{ChunkQueue, Chunked, Completions, Header, Offer, Path, Transfer};
 use kernel_sim::{Rank, clock};
@@ -41,6 +41,9 @@ pub struct Transfers {
     splits: [Splits; 2],
     staging_out: Staging,
     staging_in: Staging,
+    /// Whether there was room for our last head.
+    has_sent_head: bool,
+    head: Head,
     next_ticket: u32,
     next_piece: u32,
     /// When we began to wait for the peer to do its share.
@@ -65,9 +68,25 @@ impl Transfers {
         let [segment, offset, _] = place.unwrap_or_default();
         // The token has every way to reach the source. Its segment and address may be 0, for none.
         let address = bytes.map_or(0, |bytes| bytes.as_ptr().expose_provenance() as u64);
-        let number = self.offers.insert(source) as u64;
-        let words = [len, segment, offset, address, number];
-        outbound.tell(kind::OFFER, header, words.as_bytes());
+        let words = [
+            len,
+            segment,
+            offset,
+            address,
+            self.offers.vacant_key() as u64,
+        ];
+        // A head that is dropped must not hold blocks of the pool, which all peers share.
+        let is_alone = self.offers.is_empty()
+            && self.staging_out.active.is_empty()
+            && outbound.channel.is_some();
+        match bytes.filter(|it| it.len() > HEAD_BYTES && place.is_none() && is_alone) {
+            Some(bytes) => {
+                outbound.tell(kind::OFFER_WITH_HEAD, header, words.as_bytes());
+                self.has_sent_head = outbound.send(kind::HEAD, [0; 3], bytes.part(0, HEAD_BYTES));
+            }
+            None => outbound.tell(kind::OFFER, header, words.as_bytes()),
+        }
+        self.offers.insert(source);
         Ok(())
     }
 
@@ -100,7 +119,17 @@ impl Transfers {
         if source.is_none() && sink.len > 0 {
             let ticket = self.next_ticket;
             self.next_ticket = ticket.wrapping_add(1);
-            out.tell(kind::STAGE, [offer, ticket, 0], sink.len.as_bytes());
+            let keeps_head = self.head == Head::Undecided(offer)
+                && sink.len > HEAD_BYTES as u64
+                && self.staging_in.active.is_empty();
+            if keeps_head {
+                self.head = Head::Keep(ticket);
+            }
+            out.tell(
+                kind::STAGE,
+                [offer, ticket, keeps_head.into()],
+                sink.len.as_bytes(),
+            );
             return self.staging_in.start(sink, ticket, address);
         }
         let worth_splitting = sink
@@ -118,28 +147,44 @@ impl Transfers {
         self.singles.push(sink, SINGLE, Single { source, offer });
     }
 
-    /// Acts on any frame but a message.
+    /// Acts on any frame but a message. Returns whether more are welcome in this poll.
     pub fn handle(
         &mut self,
         peer: Rank,
         frame: Frame,
         sender: &mut Sender,
         completions: &mut dyn Completions,
-    ) {
-        let [first, second, _] = frame.header;
+    ) -> bool {
+        let [first, second, third] = frame.header;
         let [sending, receiving] = &mut self.splits;
         let mut source = |len| Transfer {
             len,
             ..self.offers.remove(first as usize)
         };
         match frame.kind {
-            kind::OFFER => {
+            kind::OFFER | kind::OFFER_WITH_HEAD => {
                 let [len, token @ ..]: [u64; 5] = decode(frame.bytes);
-                return completions.offered(peer, frame.header, Offer { len, token });
+                completions.offered(peer, frame.header, Offer { len, token });
+                self.head = match frame.kind {
+                    kind::OFFER => Head::Drop,
+                    _ => Head::Undecided(token[3] as u32),
+                };
+                // The pull comes after this poll.
+                return self.head == Head::Drop;
             }
+            kind::HEAD => match self.head {
+                Head::Keep(ticket) => {
+                    (self.staging_in).chunk([ticket, 0, 0], frame.bytes, completions);
+                }
+                _ => self.head = Head::Drop,
+            },
             kind::TAKEN => completions.transferred(source(decode(frame.bytes)), Ok(SINGLE)),
             kind::STAGE => {
                 (self.staging_out).start(source(decode(frame.bytes)), second, 0);
+                if third != 0 && self.has_sent_head {
+                    let source = self.staging_out.active.oldest().expect("it was alone");
+                    source.advance(HEAD_BYTES);
+                }
             }
             kind::SPLIT => {
                 let sink @ [.., len]: Place = decode(frame.bytes);
@@ -156,6 +201,8 @@ impl Transfers {
             other => unreachable!("frame kind {other} from a peer of our own version"),
         }
         (self.active, self.waiting_since) = (true, None);
+        // The sender is waiting for a long chunk's room, and we may have chunks to send too.
+        frame.kind != kind::CHUNK || frame.bytes.len() < MIN_CHUNK as usize
     }
 
     /// Does a bounded amount of copying. Returns whether there was any to do.

@@ -17,7 +17,7 @@ pub mod kind {
     pub const OFFER: u8 = 1;
     /// `[offer]`: the receiver took what it wanted by itself.
     pub const TAKEN: u8 = 2;
-    /// `[offer, ticket]`; a length: asks for that much in chunks.
+    /// `[offer, ticket, whether its head is kept]`; a length: asks for that much in chunks.
     pub const STAGE: u8 = 3;
     /// `[ticket, offset low, offset high]`; the bytes.
     pub const CHUNK: u8 = 4;
@@ -31,6 +31,10 @@ pub mod kind {
     pub const PUSHED: u8 = 8;
     /// `[piece]`: the receiver copied it.
     pub const PULLED: u8 = 9;
+    /// As [`OFFER`], and the next frame is its [`HEAD`], unless there was no room.
+    pub const OFFER_WITH_HEAD: u8 = 10;
+    /// The front of the last offer, sent before it is asked for.
+    pub const HEAD: u8 = 11;
     /// The last frame in the queue or in a private channel: the next is in the other.
     pub const MOVE: u8 = 15;
 }
