@@ -5,12 +5,18 @@
 use super::layout::{Block, Layout, Mask, WINDOW, first_bytes, span_of};
 use super::moves::{Batch, MAX_INLINE_BYTES, copy_lines, each_block};
 use crate::ffi::Address;
+use std::arch::asm;
 use std::arch::x86_64::{
     __m512i, _mm512_mask_storeu_epi8, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
     _mm512_maskz_loadu_epi8,
 };
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
+
+/// A batch this long is likely part of an array that is not in the core's cache. Prefetching doubles
+/// the speed of those, and costs the others a sixth.
+const MIN_PREFETCHED_BYTES: usize = 48 << 10;
+const PREFETCH_DISTANCE: isize = 2048;
 
 #[cfg(test)]
 thread_local! {
@@ -67,13 +73,27 @@ unsafe fn several_a_window<const PACK: bool>(
     }
     let (mut packed, mut left) = (batch.packed, batch.items.len());
     let size = count * item.size;
+    let prefetches = left * item.size >= MIN_PREFETCHED_BYTES;
     while left > count {
+        if prefetches {
+            prefetch::<PACK>(window.offset(PREFETCH_DISTANCE));
+        }
         copy_window::<PACK>(window, mask, packed, first_bytes(size));
         window = window.offset((count * stride) as isize);
         (packed, left) = (packed.offset(size as isize), left - count);
     }
     mask &= first_bytes(left * stride);
     copy_window::<PACK>(window, mask, packed, first_bytes(left * item.size));
+}
+
+/// Asks for a line of the array, to read it if `PACK` and otherwise to write it. It cannot fault.
+#[inline(always)]
+unsafe fn prefetch<const PACK: bool>(line: Address) {
+    let line = line.number();
+    match PACK {
+        true => asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly)),
+        false => asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly)),
+    }
 }
 
 /// Copies between the bytes of `window` in `mask` and as many at `packed`, which are in `dense`.
