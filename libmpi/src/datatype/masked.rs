@@ -13,9 +13,9 @@ use std::arch::x86_64::{
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 
-/// A batch this long is likely part of an array that is not in the core's cache. Prefetching doubles
-/// the speed of those, and costs the others a sixth.
-const MIN_PREFETCHED_BYTES: usize = 48 << 10;
+/// Prefetching starts after so many packed bytes. It doubles the speed of an array that is not in
+/// the core's cache, and costs one that is a sixth.
+const UNPREFETCHED_BYTES: usize = 64 << 10;
 const PREFETCH_DISTANCE: isize = 2048;
 
 #[cfg(test)]
@@ -73,7 +73,7 @@ unsafe fn several_a_window<const PACK: bool>(
     }
     let (mut packed, mut left) = (batch.packed, batch.items.len());
     let size = count * item.size;
-    let prefetches = left * item.size >= MIN_PREFETCHED_BYTES;
+    let prefetches = batch.items.end * item.size > UNPREFETCHED_BYTES;
     while left > count {
         if prefetches {
             prefetch::<PACK>(window.offset(PREFETCH_DISTANCE));
