@@ -16,6 +16,7 @@ from commands import (
     size_name,
     testring,
 )
+from datatype_rows import DATATYPE_ROWS
 
 SIZES = [0, 8, 64, 512, 4 * KIB, 16 * KIB, 32 * KIB, 256 * KIB, 2 * MIB, 16 * MIB, 64 * MIB]
 FEW = [8, 4 * KIB, 64 * KIB, MIB]
@@ -89,6 +90,7 @@ SWEEPS = {
     "MPI bcast": sweep(by_size("bcast", SIZES[1:-1])),
     "MPI alltoall": sweep(by_size("alltoall", SIZES[1:-1])),
     "MPI strided pingpong": sweep(STRIDES, "none slower, mean 1.5 ×"),
+    "MPI datatypes, by shape": DATATYPE_ROWS,
     "MPI pingpong, odd and misaligned": sweep(by_size("pingpong", [*ODD, 256 * MIB + 1], "1 1")),
     "MPI rate, odd and misaligned": sweep(windows("rate", ODD, 64, "1")),
     "MPI rate 8 B, by window": sweep(by_count("rate 8", [1, 8, 512, 4096])),
