@@ -14,7 +14,9 @@ use std::ptr::{NonNull, from_ref};
 
 /// It stays in the nearest cache.
 const PIECE_BYTES: usize = 8 << 10;
-/// Up to this length, the C library copies with plain stores too.
+/// The most that is packed straight into a channel. Plain stores wait for each line that the peer
+/// has read to come back, and a long copy does not. Between distant cores that saves more than
+/// packing into the nearest cache first costs.
 const MAX_DIRECT_BYTES: usize = 4 << 10;
 
 /// Bytes that can be read and written. It owns nothing, so it can stay in registers.
@@ -76,14 +78,8 @@ impl<'a> Data<'a> {
 
     #[inline(never)]
     fn try_send_packed(self, endpoint: &mut Endpoint, to: Envelope) -> bool {
-        let form = self.form.expect("it is no run");
-        endpoint.try_send_with(to, self.len, |into| {
-            assert!(into.len() == self.len);
-            // SAFETY: the array has those bytes, and a piece has its own length.
-            fill_for_peer(into, |done, piece, len| unsafe {
-                form.copy::<true>(self.start, done, piece, len);
-            });
-        })
+        self.len <= MAX_DIRECT_BYTES
+            && endpoint.try_send_with(to, self.len, |into| Data::of(into).copy_from(self))
     }
 
     /// See [`Endpoint::try_receive`].
@@ -193,23 +189,6 @@ fn in_pieces(len: usize, copy: impl Fn(usize, Address, usize)) {
     }
 }
 
-/// Has `pack` make the bytes of `into` as [`in_pieces`] does, for lines that a peer has just read.
-///
-/// Plain stores wait for each such line to come back, and a long copy does not. Between distant
-/// cores that saves more than the copy out of the nearest cache costs.
-#[inline(always)]
-fn fill_for_peer(into: &mut [u8], pack: impl Fn(usize, Address, usize)) {
-    let (len, start) = (into.len(), Address::of(&raw mut *into));
-    if len <= MAX_DIRECT_BYTES {
-        return pack(0, start, len);
-    }
-    in_pieces(len, |done, piece, len| {
-        pack(done, piece, len);
-        // SAFETY: the piece has that length, and its place is within `into`.
-        unsafe { start.offset(done as isize).copy_from(piece, len) };
-    });
-}
-
 /// An array with holes, as the driver packs and unpacks it. It shares the layout, since the program
 /// may free the datatype first.
 struct Spread {
@@ -242,10 +221,19 @@ impl Spread {
 
 impl Chunks for Spread {
     fn produce(&mut self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
-        // SAFETY: a piece has its own length.
-        fill_for_peer(into, |done, piece, len| unsafe {
-            self.copy::<true>(offset + done as u64, piece, len);
-        });
+        let (len, start) = (into.len(), Address::of(&raw mut *into));
+        // SAFETY: `into` has `len` bytes, and a piece has its own length.
+        unsafe {
+            // A whole message goes to the driver's own buffer, and a part into the channel.
+            if len == self.len || len <= MAX_DIRECT_BYTES {
+                self.copy::<true>(offset, start, len);
+            } else {
+                in_pieces(len, |done, piece, len| {
+                    self.copy::<true>(offset + done as u64, piece, len);
+                    start.offset(done as isize).copy_from(piece, len);
+                });
+            }
+        }
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 use super::layout::{Block, Layout, Mask, WINDOW, first_bytes, span_of};
-use super::moves::{Batch, MAX_INLINE_BYTES, copy_lines, each_block};
+use super::moves::{Batch, each_block};
 use crate::ffi::Address;
 use std::arch::asm;
 use std::arch::x86_64::{
@@ -120,7 +120,6 @@ pub unsafe fn copy_blocks<const PACK: bool>(
 ) -> usize {
     each_block::<PACK>(blocks, item, stream, within, |to, from, len| match len {
         ..=WINDOW => store(to, first_bytes(len), load(from, first_bytes(len))),
-        _ if len <= MAX_INLINE_BYTES => copy_lines(to, from, len),
         _ => to.copy_from(from, len),
     })
 }

@@ -7,9 +7,6 @@ use std::ops::Range;
 
 /// The shortest runs are copied so many at a time.
 const GROUP: usize = 8;
-const LINE: usize = 64;
-/// A longer run is worth a call to the C library.
-pub const MAX_INLINE_BYTES: usize = 2048;
 
 /// Some whole items of an array, and where they are packed.
 pub struct Batch<'a> {
@@ -136,27 +133,12 @@ unsafe fn copy_by_length<const PACK: bool>(len: usize, batch: &Batch) {
         )*};
     }
     by_length!(8 4 16 32 64 2 1);
-    match len {
-        ..=MAX_INLINE_BYTES => each!(|to, from| copy_lines(to, from, len)),
-        _ => each!(|to, from| to.copy_from(from, len)),
-    }
+    each!(|to, from| to.copy_from(from, len));
 }
 
 #[inline(always)]
 unsafe fn one_move<const LEN: usize>(to: Address, from: Address, at: usize) {
     (to.offset(at as isize)).write(from.offset(at as isize).read::<[u8; LEN]>());
-}
-
-/// Copies a run of at least a cache line. Only its first and last stores straddle two lines.
-#[inline(always)]
-pub unsafe fn copy_lines(to: Address, from: Address, len: usize) {
-    one_move::<LINE>(to, from, 0);
-    let mut at = LINE - to.number() as usize % LINE;
-    while at + LINE < len {
-        one_move::<LINE>(to, from, at);
-        at += LINE;
-    }
-    one_move::<LINE>(to, from, len - LINE);
 }
 
 /// Copies most of `count` runs so short that a turn of a loop would take longer than each. Returns
