@@ -7,6 +7,7 @@
 
 use crate::abi::*;
 use crate::attribute::Attributes;
+use crate::collective::Placement;
 use crate::error::{Error, Result};
 use crate::ffi::{Handle, Int};
 use crate::grid::Axis;
@@ -36,6 +37,7 @@ pub struct Comm {
     pub contexts: Vec<Cell<u32>>,
     /// How many collectives have started. It is their tag, which keeps them apart.
     collectives: Cell<u32>,
+    pub placement: Placement,
     pub handler: Cell<Handle>,
     pub attributes: Attributes,
     pub grid: Option<Vec<Axis>>,
@@ -51,6 +53,7 @@ impl Comm {
             group,
             context,
             collectives: Cell::new(0),
+            placement: Placement::default(),
             handler: Cell::new(ERRORS_ARE_FATAL),
             attributes: Attributes::default(),
             grid: None,

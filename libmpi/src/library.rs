@@ -21,6 +21,7 @@ use kernel_sim::open::Options;
 use kernel_sim::wait::{Idle, Wake};
 use slab::Slab;
 use std::cell::{Cell, RefCell, RefMut};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::thread::{self, ThreadId};
@@ -33,6 +34,7 @@ const NAP: Duration = Duration::from_micros(100);
 const POLLS_PER_YIELD: u32 = 64;
 
 const FORMAT_KEY: &str = "mpi-format";
+const NODE_KEY: &str = "mpi-node";
 
 pub type Mpi = &'static Library;
 
@@ -54,6 +56,8 @@ pub struct Library {
     pub main_thread: ThreadId,
     /// This process's rank in the job.
     pub rank: u32,
+    /// The same for the ranks of one node.
+    pub node: u64,
     job: Option<Job>,
     endpoint: RefCell<Option<Endpoint>>,
     pub comms: Table<Comm>,
@@ -76,6 +80,12 @@ pub struct Library {
     /// Temporary buffers that are not in use.
     pub scratch: RefCell<Vec<Buffer>>,
     pub allocations: RefCell<Allocations>,
+    /// Each board of shared memory holds a count of this.
+    pub boards: Rc<()>,
+    /// Whether a sleep may follow if this poll finds nothing.
+    pub may_sleep: Cell<bool>,
+    /// Whether a task has done work that the driver knows nothing of.
+    pub has_stepped: Cell<bool>,
     idle_polls: Cell<u32>,
 }
 
@@ -90,12 +100,13 @@ fn data_format() -> String {
 }
 
 /// Joins the launcher's job, or else makes a job of one rank.
-fn open() -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Error>> {
+fn open(node: u64) -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Error>> {
     let options = Options::from_environment()?;
     match Job::from_environment() {
         Ok(Some(job)) => {
             let (rank, ours) = (job.rank(), data_format());
             job.publish(FORMAT_KEY, ours.as_bytes())?;
+            job.publish(NODE_KEY, &node.to_be_bytes())?;
             let endpoint = Endpoint::join(&job, &options)?;
             // Rank 0 publishes no format if it uses the device without MPI.
             match job.get_from(0, FORMAT_KEY).map(String::from_utf8) {
@@ -119,7 +130,9 @@ fn open() -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::error::Er
 
 impl Library {
     pub fn start(thread_level: Int) -> Result<Mpi> {
-        let (job, endpoint) = above_stdio(open).map_err(|error| error!(ERR_OTHER, "{error}"))?;
+        let node = BuildHasherDefault::<DefaultHasher>::new().hash_one(kernel_sim::job::node_id());
+        let (job, endpoint) =
+            above_stdio(|| open(node)).map_err(|error| error!(ERR_OTHER, "{error}"))?;
         let (rank, size) = (endpoint.rank(), endpoint.size());
         let world = Comm::predefined(COMM_WORLD, "MPI_COMM_WORLD", 0..size, rank, 0);
         let alone = Comm::predefined(COMM_SELF, "MPI_COMM_SELF", rank..rank + 1, rank, CONTEXTS);
@@ -129,6 +142,7 @@ impl Library {
             thread_level,
             main_thread: thread::current().id(),
             rank,
+            node,
             job,
             endpoint: RefCell::new(Some(endpoint)),
             last_context: Cell::new(alone.context),
@@ -153,6 +167,9 @@ impl Library {
             attached: Attached::default(),
             scratch: RefCell::default(),
             allocations: RefCell::default(),
+            boards: Rc::default(),
+            may_sleep: Cell::new(false),
+            has_stepped: Cell::new(false),
             idle_polls: Cell::new(0),
         })))
     }
@@ -161,6 +178,12 @@ impl Library {
     pub fn stop(&self) {
         self.finish_detached();
         self.endpoint.take();
+    }
+
+    /// Asks the launcher for a rank's [`node`](Self::node). Without an answer it has one to itself.
+    pub fn node_of(&self, rank: u32) -> u64 {
+        let published = (self.job.as_ref()).and_then(|job| job.get_from(rank, NODE_KEY).ok());
+        (published.and_then(|it| it.try_into().ok())).map_or(rank.into(), u64::from_be_bytes)
     }
 
     /// Ends the whole job.
@@ -264,7 +287,9 @@ impl Library {
             } else if !(idle.is_long() && settle()) {
                 self.endpoint().pause(&mut idle, Wake::default());
             }
+            self.may_sleep.set(idle.is_long());
         }
+        self.may_sleep.set(false);
     }
 
     #[inline(never)]

@@ -100,7 +100,7 @@ impl Library {
         task
     }
 
-    /// Steps every task. Returns whether one ended.
+    /// Steps every task. Returns whether one ended, or did work in shared memory.
     #[inline(never)]
     pub fn run_tasks(&self) -> bool {
         let task_at = |index: usize| self.tasks.borrow().get(index).cloned();
@@ -109,7 +109,7 @@ impl Library {
             (self.tasks.borrow_mut()).retain(|task| task.result.get().is_none());
         }
         self.endpoint().flush();
-        ended
+        self.has_stepped.take() | ended
     }
 
     #[inline(always)]

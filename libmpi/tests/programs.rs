@@ -92,6 +92,8 @@ fn cancelled_and_freed_requests_end() {
 #[test]
 fn collectives_follow_the_standard() {
     passes_at_every_size("collectives");
+    // More than share one board.
+    Program::build("collectives").passes(19, &[]);
 }
 
 #[test]
@@ -299,4 +301,22 @@ fn the_library_the_header_and_the_manual_list_the_same_calls() {
     let mut arguments = vec!["unsupported"];
     arguments.extend(unsupported.iter().map(String::as_str));
     Program::build("failures").passes(1, &arguments);
+}
+
+#[test]
+fn collectives_in_shared_memory_survive_what_goes_wrong() {
+    let program = Program::build("shared");
+    for size in [2, 3, 5] {
+        for case in ["disagree", "unmappable", "sleep", "freed", "lost first"] {
+            program.passes(size, &[case]);
+        }
+    }
+    program.passes(19, &["lost first"]);
+    for (run, size) in [2, 2, 2, 3, 3, 4, 5, 7, 19, 19].into_iter().enumerate() {
+        let (victim, microseconds) = (run as u32 * 5 % size, 300 + 1700 * run);
+        program.passes(
+            size,
+            &["lost", &victim.to_string(), &microseconds.to_string()],
+        );
+    }
 }

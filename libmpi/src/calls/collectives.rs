@@ -1,9 +1,9 @@
 //! Collectives and reduction operations.
 
 use super::*;
-use crate::collective::{Blocks, Team};
+use crate::collective::{Block, Blocks, Team};
 use crate::datatype::{Data, Elements};
-use crate::op::{Op, Operands, Reduction, UserFunction};
+use crate::op::{Arguments, Op, Reduction, UserFunction};
 
 /// Defines a collective's blocking and non-blocking calls. Their last arguments, the communicator
 /// and the request, are added here. The first block checks the others, and the second is awaited.
@@ -47,6 +47,12 @@ fn own(
     })
 }
 
+#[inline(always)]
+fn blocks(all: &Option<Blocks>) -> Option<impl Block<'_>> {
+    all.as_ref().map(Blocks::each)
+}
+
+#[inline(always)]
 fn data(part: &Option<Elements>) -> Option<Data<'_>> {
     part.as_ref().map(Elements::data)
 }
@@ -58,7 +64,7 @@ fn shares(
     count: impl Fn(usize) -> Int,
     datatype: Handle,
     op: Handle,
-) -> Result<(Operands, Vec<usize>)> {
+) -> Result<(Arguments, Vec<usize>)> {
     let mut edges = Vec::with_capacity(team.size + 1);
     edges.push(0_usize);
     for rank in 0..team.size {
@@ -68,7 +74,7 @@ fn shares(
     let total =
         total.map_err(|_| error!(ERR_COUNT, "the counts add up to more than an int holds"))?;
     let counts = (total, Some(count(team.rank)));
-    Operands::new(team.mpi, datatype, op, buffers, counts).map(|of| (of, edges))
+    Arguments::new(team.mpi, datatype, op, buffers, counts).map(|of| (of, edges))
 }
 
 collectives! {
@@ -84,7 +90,7 @@ collectives! {
         let mine = own(team, (input, in_count, in_type), team.rank == root)?;
         let all = || Blocks::even(team.mpi, team.size, (output, out_count, out_type));
         let all = when(team.rank == root, all)?;
-    } then { team.gather_linear(data(&mine), all.as_ref(), root) }
+    } then { team.gather(data(&mine), blocks(&all), root, true) }
 
     fn Gatherv, Igatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
                          counts: Array<Int>[team.size], at: Array<Int>[team.size], out_type: Handle,
@@ -93,7 +99,7 @@ collectives! {
         let mine = own(team, (input, in_count, in_type), team.rank == root)?;
         let all = || Blocks::varied(team.mpi, (output, counts, at, out_type));
         let all = when(team.rank == root, all)?;
-    } then { team.gather_linear(data(&mine), all.as_ref(), root) }
+    } then { team.gather(data(&mine), blocks(&all), root, false) }
 
     fn Scatter, Iscatter(team, input: Choice, in_count: Int, in_type: Handle,
                          output: Choice, out_count: Int, out_type: Handle, root: Int) {
@@ -101,7 +107,7 @@ collectives! {
         let all = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
         let all = when(team.rank == root, all)?;
         let mine = own(team, (output, out_count, out_type), team.rank == root)?;
-    } then { team.scatter_linear(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
+    } then { team.scatter(blocks(&all), data(&mine), root, true) }
 
     fn Scatterv, Iscatterv(team, input: Choice, counts: Array<Int>[team.size],
                            at: Array<Int>[team.size], in_type: Handle, output: Choice,
@@ -110,27 +116,27 @@ collectives! {
         let all = || Blocks::varied(team.mpi, (input, counts, at, in_type));
         let all = when(team.rank == root, all)?;
         let mine = own(team, (output, out_count, out_type), team.rank == root)?;
-    } then { team.scatter_linear(all.as_ref().map(|all| |rank| all.of(rank)), data(&mine), root) }
+    } then { team.scatter(blocks(&all), data(&mine), root, false) }
 
     fn Allgather, Iallgather(team, input: Choice, in_count: Int, in_type: Handle,
                              output: Choice, out_count: Int, out_type: Handle) {
         let mine = own(team, (input, in_count, in_type), true)?;
         let all = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
-    } then { team.allgather(data(&mine), |rank| all.of(rank)) }
+    } then { team.allgather(data(&mine).unwrap_or(all.of(team.rank)), all.each()) }
 
     fn Allgatherv, Iallgatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
                                counts: Array<Int>[team.size], at: Array<Int>[team.size],
                                out_type: Handle) {
         let mine = own(team, (input, in_count, in_type), true)?;
         let all = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
-    } then { team.allgather(data(&mine), |rank| all.of(rank)) }
+    } then { team.allgather(data(&mine).unwrap_or(all.of(team.rank)), all.each()) }
 
     fn Alltoall, Ialltoall(team, input: Choice, in_count: Int, in_type: Handle,
                            output: Choice, out_count: Int, out_type: Handle) {
         let outgoing = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
         let outgoing = when(!input.is_in_place(), outgoing)?;
         let incoming = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
-    } then { team.alltoall(outgoing.as_ref(), &incoming) }
+    } then { team.alltoall(blocks(&outgoing), incoming.each(), true) }
 
     fn Alltoallv, Ialltoallv(team, input: Choice, in_counts: Array<Int>[team.size],
                              in_at: Array<Int>[team.size], in_type: Handle, output: Choice,
@@ -139,7 +145,7 @@ collectives! {
         let outgoing = || Blocks::varied(team.mpi, (input, in_counts, in_at, in_type));
         let outgoing = when(!input.is_in_place(), outgoing)?;
         let incoming = Blocks::varied(team.mpi, (output, out_counts, out_at, out_type))?;
-    } then { team.alltoall(outgoing.as_ref(), &incoming) }
+    } then { team.alltoall(blocks(&outgoing), incoming.each(), false) }
 
     fn Alltoallw, Ialltoallw(team, input: Choice, in_counts: Array<Int>[team.size],
                              in_at: Array<Int>[team.size], in_types: Array<Handle>[team.size],
@@ -148,7 +154,7 @@ collectives! {
         let outgoing = || Blocks::mixed(team.mpi, (input, in_counts, in_at, in_types));
         let outgoing = when(!input.is_in_place(), outgoing)?;
         let incoming = Blocks::mixed(team.mpi, (output, out_counts, out_at, out_types))?;
-    } then { team.alltoall(outgoing.as_ref(), &incoming) }
+    } then { team.alltoall(blocks(&outgoing), incoming.each(), false) }
 
     fn Neighbor_allgather, Ineighbor_allgather(team, input: Choice, in_count: Int, in_type: Handle,
                                                output: Choice, out_count: Int, out_type: Handle) {
@@ -194,36 +200,36 @@ collectives! {
                        op: Handle, root: Int) {
         let root = team.root(root)?;
         let results = (team.rank == root).then_some(count);
-        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, results))?;
-    } then { team.reduce(&of, root) }
+        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, results))?;
+    } then { team.reduce(of.operands(), root) }
 
     fn Allreduce, Iallreduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                              op: Handle) {
-        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
-    } then { team.allreduce(&of) }
+        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
+    } then { team.allreduce(of.operands()) }
 
     fn Reduce_scatter, Ireduce_scatter(team, input: Choice, output: Choice,
                                        counts: Array<Int>[team.size], datatype: Handle,
                                        op: Handle) {
         let counts = counts.cells()?;
         let (of, edges) = shares(team, (input, output), |rank| counts[rank].get(), datatype, op)?;
-    } then { team.reduce_scatter(&of, &edges) }
+    } then { team.reduce_scatter(of.operands(), &edges) }
 
     fn Reduce_scatter_block, Ireduce_scatter_block(team, input: Choice, output: Choice,
                                                    count: Int, datatype: Handle, op: Handle) {
         let (of, edges) = shares(team, (input, output), |_| count, datatype, op)?;
-    } then { team.reduce_scatter(&of, &edges) }
+    } then { team.reduce_scatter(of.operands(), &edges) }
 
     fn Scan, Iscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                    op: Handle) {
-        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
-    } then { team.scan_recursive_doubling(&of, true) }
+        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
+    } then { team.scan(of.operands(), true) }
 
     fn Exscan, Iexscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
                        op: Handle) {
         let results = if team.rank == 0 { 0 } else { count };
-        let of = Operands::new(team.mpi, datatype, op, (input, output), (count, Some(results)))?;
-    } then { team.scan_recursive_doubling(&of, false) }
+        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, Some(results)))?;
+    } then { team.scan(of.operands(), false) }
 }
 
 calls! {

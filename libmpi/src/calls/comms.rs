@@ -5,14 +5,15 @@ use crate::collective::Team;
 use crate::comm::{Comm, MAX_TAG, check_tag};
 use crate::grid::Axis;
 use crate::group::Group;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-/// Learns the other members' contexts. `team` has the same members in the same order.
+/// Learns the other members' contexts and nodes. `team` has the same members in the same order.
 async fn exchange_contexts(comm: &Comm, team: &Team) {
-    let contexts = team.share(comm.context.to_be_bytes()).await;
-    for (known, context) in std::iter::zip(&comm.contexts, contexts) {
-        known.set(u32::from_be_bytes(context));
+    let ours = [comm.context.into(), team.mpi.node].map(u64::to_be_bytes);
+    let all = team.share(ours).await;
+    for (known, [context, _]) in std::iter::zip(&comm.contexts, &all) {
+        known.set(u64::from_be_bytes(*context) as u32);
     }
+    (comm.placement).set_nodes(all.iter().map(|it| u64::from_be_bytes(it[1])).collect());
 }
 
 /// Makes a communicator of `group`, whose members all call this with one `tag`, and gives its
@@ -146,8 +147,7 @@ calls! {
                        out: Out<Handle>) on comm {
         ensure!(matches!(kind, COMM_TYPE_SHARED | UNDEFINED), ERR_ARG, "{kind} is no split type");
         info::check_hints(mpi, info)?;
-        let node = BuildHasherDefault::<DefaultHasher>::new().hash_one(kernel_sim::job::node_id());
-        let colour = (kind == COMM_TYPE_SHARED).then_some(node);
+        let colour = (kind == COMM_TYPE_SHARED).then_some(mpi.node);
         out.fill(|| split(mpi, &mpi.comms.get(comm)?, colour, key, None))
     }
 

@@ -1,6 +1,7 @@
 //! A buffer that has a block for each rank, or for each neighbour.
 #![allow(unsafe_code)]
 
+use super::Block;
 use crate::abi::BYTE;
 use crate::datatype::{Data, Elements};
 use crate::error::Result;
@@ -55,6 +56,12 @@ impl Blocks {
             count => mpi.elements(start(index), count, datatypes[index].get()),
         });
         blocks.collect::<Result<_>>().map(Self::Listed)
+    }
+
+    #[inline(always)]
+    pub fn each(&self) -> impl Block<'_> {
+        #[inline(always)]
+        |index| self.of(index)
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! Collectives.
+//! Collectives. `table` chooses an algorithm by where the ranks are and how long the data is.
 //!
 //! Each algorithm is one `async` function, which the compiler turns into a state machine. A
 //! non-blocking call makes a task of it. A blocking call steps it once, on its own stack, and waits
@@ -17,10 +17,15 @@
 mod blocks;
 mod bruck;
 mod movement;
+mod placement;
 mod reduction;
+mod shared;
+mod table;
 mod tree;
+mod two_level;
 
 pub use blocks::Blocks;
+pub use placement::Placement;
 
 use crate::comm::{CONTEXTS, Comm};
 use crate::datatype::Data;
@@ -31,11 +36,27 @@ use crate::request::Kind;
 use crate::work::{Work, step, take};
 use dev_mpi::{ANY, Envelope, Outcome, Payload, Request};
 use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 
-/// So few ranks do better to send straight to each other than to pass messages on.
-const FEW: usize = 4;
+/// The tags of the library's own collectives have this bit. The next three number the
+/// sub-communicator, and are 0 for what a collective does [aside](Team::aside).
+const OWN_TAG: u32 = 1 << 31;
+const OWN_TAG_BITS: u32 = 28;
+
+/// Gives each rank's block.
+pub trait Block<'a>: Fn(usize) -> Data<'a> + Copy {}
+impl<'a, F: Fn(usize) -> Data<'a> + Copy> Block<'a> for F {}
+type AnyBlock<'a, 'b> = &'a dyn Fn(usize) -> Data<'b>;
+
+type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// Keeps an algorithm's code and state out of its caller's.
+#[inline(never)]
+fn boxed<'a, T>(algorithm: impl Future<Output = T> + 'a) -> Boxed<'a, T> {
+    Box::pin(algorithm)
+}
 
 /// The kind of algorithm that a collective chose by length. Every kind but `Tree` begins with a
 /// message to the next rank, so among ranks that differ, one gets a message of another kind.
@@ -43,7 +64,7 @@ const FEW: usize = 4;
 pub enum Variant {
     /// Every rank sends to every rank. Also that of the collectives that make no choice.
     Direct = 1,
-    /// Up and down a tree of radix 8, or Bruck's two hops.
+    /// Up and down a wide tree, through leaders, or Bruck's two hops.
     Tree,
     /// Up and down a tree of radix 4.
     NarrowTree,
@@ -60,7 +81,13 @@ pub struct Team {
     pub rank: usize,
     pub size: usize,
     tag: u32,
+    /// How many collectives of the communicator came before it.
+    number: u64,
     variant: Cell<Variant>,
+    /// The tag and variant of the collective that this is a part of.
+    outer: Option<(u32, Variant)>,
+    has_turn: Cell<bool>,
+    has_sent: Cell<bool>,
     /// Whether the program has gone on with its own work.
     is_task: bool,
     /// Most short collectives never need it.
@@ -85,21 +112,67 @@ impl Drop for Pending {
     }
 }
 
+impl Drop for Team {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.has_turn.get() {
+            self.leave();
+        }
+    }
+}
+
 impl Team {
     /// For the next collective on `comm`.
     #[inline(always)]
     pub fn new(mpi: Mpi, comm: Rc<Comm>) -> Self {
-        let (rank, size, tag) = (comm.rank, comm.size(), comm.next_tag());
+        let started = &comm.placement.started;
+        let (tag, number) = (comm.next_tag(), started.replace(started.get() + 1));
+        Self::numbered(mpi, comm, tag, number)
+    }
+
+    #[inline(always)]
+    fn numbered(mpi: Mpi, comm: Rc<Comm>, tag: u32, number: u64) -> Self {
         Self {
             mpi,
+            rank: comm.rank,
+            size: comm.size(),
             comm,
-            rank,
-            size,
             tag,
+            number,
             variant: Cell::new(Variant::Direct),
+            outer: None,
+            has_turn: Cell::new(false),
+            has_sent: Cell::new(false),
             is_task: false,
             pending: OnceCell::new(),
         }
+    }
+
+    /// Makes `team` one that works for this one.
+    fn helper(&self, mut team: Self) -> Self {
+        let sub_comm = team.comm.placement.sub_comm << OWN_TAG_BITS;
+        team.tag = OWN_TAG | sub_comm | (team.tag % (1 << OWN_TAG_BITS));
+        team.is_task = self.is_task;
+        self.has_sent.set(true);
+        team
+    }
+
+    /// The same ranks, for messages that prepare this collective. Its errors stay with it.
+    fn aside(&self) -> Self {
+        let mut aside = self.helper(Self::numbered(self.mpi, self.comm.clone(), self.tag, 0));
+        aside.tag = OWN_TAG | (aside.tag % (1 << OWN_TAG_BITS));
+        aside
+    }
+
+    /// Says that the algorithm which follows was chosen by length, and is a tree.
+    fn by_tree(&self) -> &Self {
+        self.variant.set(Variant::Tree);
+        self
+    }
+
+    /// A rank's rank in the job.
+    fn peer(&self, rank: usize) -> u32 {
+        self.comm.group.ranks[rank]
     }
 
     #[inline]
@@ -117,7 +190,9 @@ impl Team {
     #[inline(always)]
     pub fn complete<T>(&self, algorithm: impl Future<Output = T>) -> Result<T> {
         let result = step(std::pin::pin!(algorithm)).expect("only a task pauses");
-        self.mpi.endpoint().flush();
+        if self.has_sent.get() {
+            self.mpi.endpoint().flush();
+        }
         self.verdict().map(|()| result)
     }
 
@@ -172,6 +247,7 @@ impl Team {
     /// Starts a send.
     #[inline(always)]
     fn send(&self, rank: usize, mut data: Data) {
+        self.has_sent.set(true);
         let mut to = self.comm.to(rank, self.tag);
         to.comm += self.variant.get() as u32;
         if self.failure().is_some() {
@@ -268,12 +344,18 @@ impl Team {
 
     /// Ends the job if a rank runs another algorithm. An error would leave the others waiting.
     fn check_agreement(&self) {
-        for variant in (1..CONTEXTS).filter(|&it| it != self.variant.get() as u32) {
-            let (peer, tag, comm) = (ANY, self.tag, self.comm.context + variant);
-            let foreign = self.mpi.endpoint().peek(Envelope { peer, tag, comm });
-            if let Some((Envelope { peer, .. }, _)) = foreign {
-                let why = format!("rank {peer} gave a collective another count than this rank did");
-                self.mpi.abort(&why, crate::abi::ERR_TRUNCATE);
+        for (tag, ours) in [(self.tag, self.variant.get())]
+            .into_iter()
+            .chain(self.outer)
+        {
+            for variant in (1..CONTEXTS).filter(|&it| it != ours as u32) {
+                let (peer, comm) = (ANY, self.comm.context + variant);
+                let foreign = self.mpi.endpoint().peek(Envelope { peer, tag, comm });
+                if let Some((Envelope { peer, .. }, _)) = foreign {
+                    let why =
+                        format!("rank {peer} gave a collective another count than this rank did");
+                    self.mpi.abort(&why, crate::abi::ERR_TRUNCATE);
+                }
             }
         }
     }

@@ -1,7 +1,8 @@
-//! The collectives that only move data. A rank's own part is `None` when it is in place.
+//! Algorithms that move data with messages. A rank's own part is `None` when it is in place.
 
+use super::table::FEW;
 use super::tree::{Radix, Tree};
-use super::{Blocks, FEW, Team, Variant};
+use super::{AnyBlock, Block, Blocks, Team};
 use crate::datatype::Data;
 use crate::error::Result;
 use crate::ffi::Int;
@@ -12,83 +13,58 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// An all-to-all has transfers with this many ranks in flight at once.
 const WINDOW: usize = 32;
-/// See [`Team::prefers_tree`].
-const MIN_BLOCK_BYTES: usize = 2 << 10;
 
 impl Team {
-    /// K-dissemination among a few ranks, and otherwise up and down a k-nomial tree. Its messages
-    /// hold a byte, because an empty one tells of an error.
-    #[inline(always)]
-    pub fn barrier(&self) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            let mut bytes = [0_u8; FEW];
-            if self.size <= FEW {
-                return self.barrier_k_dissemination(&mut bytes).await;
-            }
-            let tokens = Data::of(&mut bytes);
-            let token = |index: usize| tokens.part(index..index + 1);
-            let tree = Tree::new(self, 0, Radix::Wide);
-            for (child, _) in tree.children() {
-                self.receive(child, token(0));
-                self.finish().await;
-            }
-            if let Some(parent) = tree.parent() {
-                self.send(parent, token(1));
-            }
-            self.broadcast_knomial(tree, token(0)).await;
+    /// Up and down a tree. A barrier's messages hold a byte, because an empty one tells of an error.
+    pub(super) async fn barrier_knomial(&self) {
+        let mut bytes = [0_u8; 2];
+        let tokens = Data::of(&mut bytes);
+        let tree = Tree::new(self, 0, Radix::Wide);
+        for (child, _) in tree.children() {
+            self.receive(child, tokens.part(0..1));
+            self.finish().await;
         }
+        if let Some(parent) = tree.parent() {
+            self.send(parent, tokens.part(1..2));
+        }
+        self.broadcast_knomial(tree, tokens.part(0..1)).await;
     }
 
-    /// A k-dissemination barrier of one round, with a byte for each rank. As no message overtakes
-    /// another, all that any rank sent before the barrier has arrived after it.
-    #[inline(always)]
-    fn barrier_k_dissemination(&self, bytes: &mut [u8]) -> impl Future<Output = ()> {
-        let tokens = Data::of(bytes);
+    /// One round among a few ranks.
+    pub(super) async fn barrier_k_dissemination(&self) {
+        let mut bytes = [0_u8; FEW];
+        let tokens = Data::of(&mut bytes);
         let token = |rank: usize| tokens.part(rank..rank + 1);
-        for to in self.others() {
-            self.send(to, token(self.rank));
-        }
-        for from in self.others() {
-            self.receive(from, token(from));
-        }
-        self.finish()
-    }
-
-    /// The tree is the same at every length, so ranks that disagree on that fail and do not hang.
-    #[inline(always)]
-    pub fn broadcast(&self, data: Data<'_>, root: usize) -> impl Future<Output = ()> {
-        self.broadcast_knomial(Tree::new(self, root, Radix::Narrow), data)
+        self.others().for_each(|to| self.send(to, token(self.rank)));
+        self.others()
+            .for_each(|from| self.receive(from, token(from)));
+        self.finish().await;
     }
 
     /// The largest subtrees are served first and alone, as they have the most still to do.
-    #[inline(always)]
-    pub(super) fn broadcast_knomial(
-        &self,
-        tree: Tree<'_>,
-        data: Data<'_>,
-    ) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            if let Some(parent) = tree.parent() {
-                self.receive(parent, data);
-                self.finish().await;
+    pub(super) async fn broadcast_knomial(&self, tree: Tree<'_>, data: Data<'_>) {
+        if let Some(parent) = tree.parent() {
+            self.receive(parent, data);
+            self.finish().await;
+        }
+        for level in tree.levels().rev() {
+            for (child, _) in level {
+                self.send(child, data);
             }
-            for level in tree.levels().rev() {
-                for (child, _) in level {
-                    self.send(child, data);
-                }
-                self.finish().await;
-            }
+            self.finish().await;
         }
     }
 
     /// Only the root has `all`.
-    pub async fn gather_linear(&self, mine: Option<Data<'_>>, all: Option<&Blocks>, root: usize) {
+    pub(super) async fn gather_linear<'a>(
+        &self,
+        mine: Option<Data<'_>>,
+        all: Option<impl Block<'a>>,
+        root: usize,
+    ) {
         if let Some(all) = all {
-            self.others()
-                .for_each(|rank| self.receive(rank, all.of(rank)));
-            mine.inspect(|&mine| self.copy(all.of(root), mine));
+            self.others().for_each(|rank| self.receive(rank, all(rank)));
+            mine.inspect(|&mine| self.copy(all(root), mine));
         } else if let Some(mine) = mine {
             self.send(root, mine);
         }
@@ -96,7 +72,7 @@ impl Team {
     }
 
     /// Only the root has `all`.
-    pub async fn scatter_linear<'a>(
+    pub(super) async fn scatter_linear<'a>(
         &self,
         all: Option<impl Fn(usize) -> Data<'a>>,
         mine: Option<Data<'_>>,
@@ -111,28 +87,11 @@ impl Team {
         self.finish().await;
     }
 
-    #[inline(always)]
-    pub fn allgather<'a>(
-        &self,
-        mine: Option<Data<'a>>,
-        all: impl Fn(usize) -> Data<'a>,
-    ) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            let mine = mine.unwrap_or_else(|| all(self.rank));
-            if self.prefers_tree(|rank| all(rank).len()) {
-                self.variant.set(Variant::Tree);
-                return Box::pin(self.allgather_gather_broadcast(mine, &all)).await;
-            }
-            self.alltoall_scattered(|_| mine, all).await;
-        }
-    }
-
     /// Gathers the blocks side by side up a tree, and sends them all down it.
-    async fn allgather_gather_broadcast<'a>(
+    pub(super) async fn allgather_gather_broadcast<'a>(
         &self,
         mine: Data<'_>,
-        all: &dyn Fn(usize) -> Data<'a>,
+        all: AnyBlock<'_, 'a>,
     ) {
         let mut edges = vec![0];
         (0..self.size).for_each(|rank| edges.push(edges[rank] + all(rank).len()));
@@ -153,12 +112,6 @@ impl Team {
         (0..self.size).for_each(|rank| all(rank).copy_from(packed(rank..rank + 1)));
     }
 
-    /// Whether there are many ranks, and their blocks are too short to be worth a message each.
-    #[inline(always)]
-    pub(super) fn prefers_tree(&self, len: impl Fn(usize) -> usize) -> bool {
-        self.size > FEW && (0..self.size).map(len).sum::<usize>() < MIN_BLOCK_BYTES * self.size
-    }
-
     /// Every rank's `value`. Its bytes must be in a fixed order.
     pub async fn share<T: Copy + FromBytes + IntoBytes>(&self, value: T) -> Vec<T> {
         let mut values = vec![value; self.size];
@@ -175,59 +128,34 @@ impl Team {
         values
     }
 
-    #[inline(always)]
-    pub fn alltoall(
-        &self,
-        outgoing: Option<&Blocks>,
-        incoming: &Blocks,
-    ) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            if self.prefers_bruck(incoming) {
-                self.variant.set(Variant::Tree);
-                return Box::pin(self.alltoall_bruck(outgoing.unwrap_or(incoming), incoming)).await;
-            }
-            let Some(outgoing) = outgoing else {
-                return Box::pin(self.alltoall_pairwise_replace(incoming)).await;
-            };
-            (self.alltoall_scattered(|to| outgoing.of(to), |from| incoming.of(from))).await;
-        }
-    }
-
     /// Every rank sends a block straight to every rank, each starting with its next one up.
-    #[inline(always)]
-    pub fn alltoall_scattered<'a>(
+    pub async fn alltoall_scattered<'a>(
         &self,
         outgoing: impl Fn(usize) -> Data<'a>,
         incoming: impl Fn(usize) -> Data<'a>,
-    ) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            let mut first = 1;
-            while first <= self.size {
-                let distances = first..self.size.min(first + WINDOW);
-                for to in distances.clone().map(|distance| self.above(distance)) {
-                    self.send(to, outgoing(to));
-                }
-                if first == 1 {
-                    self.copy(incoming(self.rank), outgoing(self.rank));
-                }
-                for from in distances.map(|distance| self.below(distance)) {
-                    self.receive(from, incoming(from));
-                }
-                self.finish().await;
-                first += WINDOW;
+    ) {
+        for first in (1..=self.size).step_by(WINDOW) {
+            let distances = first..self.size.min(first + WINDOW);
+            for to in distances.clone().map(|distance| self.above(distance)) {
+                self.send(to, outgoing(to));
             }
+            if first == 1 {
+                self.copy(incoming(self.rank), outgoing(self.rank));
+            }
+            for from in distances.map(|distance| self.below(distance)) {
+                self.receive(from, incoming(from));
+            }
+            self.finish().await;
         }
     }
 
     /// Pairs of ranks swap blocks, so only one block at a time is set aside.
-    async fn alltoall_pairwise_replace(&self, blocks: &Blocks) {
+    pub(super) async fn alltoall_pairwise_replace(&self, blocks: AnyBlock<'_, '_>) {
         let partners = (0..self.size).map(|round| (round + self.size - self.rank) % self.size);
         for partner in partners.filter(|&partner| partner != self.rank) {
-            let mut copy = blocks.of(partner).set_aside(self.mpi);
+            let mut copy = blocks(partner).set_aside(self.mpi);
             self.send(partner, Data::of(copy.bytes()));
-            self.receive(partner, blocks.of(partner));
+            self.receive(partner, blocks(partner));
             self.finish().await;
         }
     }

@@ -1,12 +1,12 @@
-//! The collectives that combine data.
+//! Algorithms that combine data with messages.
 //!
 //! The order of combining depends only on the arguments, never on timing, and each element of a
 //! result is computed by one rank or by the same steps on two. So floating-point results have the
 //! same bits on every rank and in every run.
 
 use super::tree::{Radix, Tree};
-use super::{FEW, Team, Variant};
-use crate::datatype::{Data, Items, Spare};
+use super::{Team, Variant};
+use crate::datatype::{Data, Items};
 use crate::op::Operands;
 use crate::op::Side::{self, Left, Right};
 use std::cell::OnceCell;
@@ -14,50 +14,65 @@ use std::ops::Range;
 
 /// From this length an arriving array is combined where the transport has it, and not copied.
 const MIN_FOLDED_BYTES: usize = 2 << 10;
-/// Up to this length, two ranks both do all the work of an allreduce.
-const MAX_DIRECT_BYTES_FOR_TWO: usize = 64 << 10;
-/// The same for a few more.
-const MAX_DIRECT_BYTES_FOR_FEW: usize = 4 << 10;
-/// Up to this length a message costs its sender less than a further level would cost everyone.
-const MAX_WIDE_TREE_BYTES: usize = 8 << 10;
-/// Up to so many ranks, a scan is linear, which is the least work.
-const MAX_LINEAR_SCAN_RANKS: usize = 8;
-/// From this length for each rank, more ranks share the work.
-const MIN_RABENSEIFNER_BYTES: usize = 8 << 10;
 
 impl Team {
     /// Combines `mine` with the array that `rank` sends, into `out`.
-    #[inline(always)]
-    fn fold(
+    async fn fold(
         &self,
-        of: &Operands,
+        of: Operands<'_>,
         (rank, side): (usize, Side),
         [mine, out]: [&Items<'_>; 2],
-    ) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            let (reduction, len, mut spare) = (of.reduction(), out.data().len(), None);
-            let theirs = match reduction.chunk_kernel() {
-                Some(_) if len >= MIN_FOLDED_BYTES => {
-                    self.receive_into(rank, reduction.folding(side, [mine, out]), len);
-                    return self.arrivals().await;
-                }
-                Some(_) if out != mine => *out,
-                _ => spare.insert(out.spare(self.mpi)).items(),
-            };
-            self.receive(rank, theirs.data());
+    ) {
+        let (reduction, len, mut spare) = (of.reduction, out.data().len(), None);
+        let theirs = match reduction.chunk_kernel() {
+            Some(_) if len >= MIN_FOLDED_BYTES => {
+                self.receive_into(rank, reduction.folding(side, [mine, out]), len);
+                return self.arrivals().await;
+            }
+            Some(_) if out != mine => *out,
+            _ => spare.insert(out.spare(self.mpi)).items(),
+        };
+        self.receive(rank, theirs.data());
+        self.arrivals().await;
+        reduction.combine(self.mpi, side.arrange(&theirs, [mine, out]));
+    }
+
+    /// Combines `mine` with an array from each other rank, into `out`. It goes from the first rank
+    /// up if `in_order`, and otherwise from this one down, so that no rank serves all at once.
+    async fn fold_all(&self, of: Operands<'_>, [mine, out]: [Items<'_>; 2], in_order: bool) {
+        let (mut mine, mut spare) = (mine, None);
+        let rank_at = |at: usize| if in_order { at } else { self.below(at) };
+        if self.size == 1 {
+            return out.data().copy_from(mine.data());
+        } else if rank_at(0) == self.rank {
+            self.fold(of, (rank_at(1), Right), [&mine, &out]).await;
+        } else if self.rank == 1 {
+            self.fold(of, (0, Left), [&mine, &out]).await;
+        } else {
+            // Its turn comes after `out` has changed, and a user's function would spoil it.
+            if mine == out || !of.has_kernel() {
+                let copy = spare.insert(mine.spare(self.mpi)).items();
+                copy.data().copy_from(mine.data());
+                mine = copy;
+            }
+            self.receive(0, out.data());
             self.arrivals().await;
-            reduction.combine(self.mpi, side.arrange(&theirs, [mine, out]));
+            self.fold(of, (1, Right), [&out, &out]).await;
+        }
+        for rank in (2..self.size).map(rank_at) {
+            match rank == self.rank {
+                true => of.reduction.combine(self.mpi, [&out, &mine, &out]),
+                false => self.fold(of, (rank, Right), [&out, &out]).await,
+            }
         }
     }
 
     /// Combines up a tree, in the order of the ranks counted from its root. `sum` is where the result
     /// goes on the root, and what other ranks may use for their subtrees'.
-    async fn reduce_knomial(&self, of: &Operands, sum: Option<Items<'_>>, tree: Tree<'_>) {
-        let (mut partial, spare) = (of.input(), OnceCell::new());
+    async fn reduce_knomial(&self, of: Operands<'_>, sum: Option<Items<'_>>, tree: Tree<'_>) {
+        let (mut partial, spare) = (of.input, OnceCell::new());
         for (child, _) in tree.children() {
-            let out =
-                sum.unwrap_or_else(|| spare.get_or_init(|| of.input().spare(self.mpi)).items());
+            let out = sum.unwrap_or_else(|| spare.get_or_init(|| of.input.spare(self.mpi)).items());
             self.fold(of, (child, Right), [&partial, &out]).await;
             partial = out;
         }
@@ -69,181 +84,147 @@ impl Team {
         self.finish().await;
     }
 
-    /// Gives the result to rank 0, whose tree alone has the ranks in order.
-    async fn reduce_in_order<'a>(&self, of: &'a Operands) -> Option<Spare<'a>> {
-        let sum = (self.rank == 0).then(|| of.input().spare(self.mpi));
-        let tree = Tree::new(self, 0, Radix::Narrow);
-        self.reduce_knomial(of, sum.as_ref().map(Spare::items), tree)
+    /// The operation must commute, unless the root is rank 0.
+    pub(super) async fn reduce_to_root(&self, of: Operands<'_>, root: usize) {
+        let output = (self.rank == root).then_some(of.output);
+        self.reduce_knomial(of, output, Tree::new(self, root, Radix::Narrow))
             .await;
-        sum
     }
 
-    /// The tree is the same at every length, as a leaf would not stay to notice a disagreement.
-    pub async fn reduce(&self, of: &Operands, root: usize) {
-        let output = (self.rank == root).then_some(of.output());
-        if of.reduction().commutes || root == 0 {
-            let tree = Tree::new(self, root, Radix::Narrow);
-            return self.reduce_knomial(of, output, tree).await;
-        }
-        let sum = self.reduce_in_order(of).await;
-        if let Some(sum) = &sum {
-            self.send(root, sum.items().data());
-        } else if let Some(output) = output {
-            self.receive(0, output.data());
+    /// By way of rank 0, whose tree alone has the ranks in order.
+    pub(super) async fn reduce_in_order(&self, of: Operands<'_>, root: usize, radix: Radix) {
+        let spare = (self.rank == 0 && root != 0).then(|| of.input.spare(self.mpi));
+        let sum = spare.as_ref().map_or(of.output, |it| it.items());
+        let tree = Tree::new(self, 0, radix);
+        self.reduce_knomial(of, (self.rank == 0).then_some(sum), tree)
+            .await;
+        if spare.is_some() {
+            self.send(root, sum.data());
+        } else if self.rank == root && root != 0 {
+            self.receive(0, sum.data());
         }
         self.finish().await;
     }
 
-    #[inline(always)]
-    pub fn allreduce(&self, of: &Operands) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            let len = of.input().data().len();
-            if self.size == 2 && len <= MAX_DIRECT_BYTES_FOR_TWO {
-                self.allreduce_recursive_multiplying(of, 2).await;
-            } else {
-                Box::pin(self.allreduce_auto(of, len)).await;
-            }
+    /// Recursive multiplying in one round: every rank gets every array.
+    pub(super) async fn allreduce_recursive_multiplying(&self, of: Operands<'_>) {
+        let (mut mine, mut spare) = (of.input, None);
+        if of.input == of.output {
+            mine = spare.insert(of.input.spare(self.mpi)).items();
+            mine.data().copy_from(of.input.data());
         }
+        self.others().for_each(|to| self.send(to, mine.data()));
+        self.fold_all(of, [mine, of.output], true).await;
+        self.finish().await;
     }
 
-    /// Recursive multiplying in one round: every rank gets every array, and combines them from the
-    /// last one down. `size` is the team's, given apart so that a constant can remove the loops.
-    #[inline(always)]
-    fn allreduce_recursive_multiplying(
-        &self,
-        of: &Operands,
-        size: usize,
-    ) -> impl Future<Output = ()> {
-        #[inline(always)]
-        async move {
-            let (mut mine, mut spare) = (of.input(), None);
-            if of.input() == of.output() {
-                mine = spare.insert(of.input().spare(self.mpi)).items();
-                mine.data().copy_from(of.input().data());
-            }
-            for distance in 1..size {
-                self.send(self.above(distance), mine.data());
-            }
-            let (reduction, out, last) = (of.reduction(), of.output(), size - 1);
-            let (partner, first) = if self.rank == last {
-                ((last - 1, Left), &mine)
-            } else if self.rank >= last - 1 {
-                ((last, Right), &mine)
-            } else {
-                self.receive(last, out.data());
-                self.arrivals().await;
-                ((last - 1, Left), &out)
-            };
-            self.fold(of, partner, [first, &out]).await;
-            for rank in (0..last - 1).rev() {
-                if rank == self.rank {
-                    reduction.combine(self.mpi, [&mine, &out, &out]);
-                } else {
-                    self.fold(of, (rank, Left), [&out, &out]).await;
-                }
-            }
-            self.finish().await;
-        }
+    pub(super) async fn allreduce_knomial(&self, of: Operands<'_>, radix: Radix) {
+        let tree = Tree::new(self, 0, radix);
+        self.reduce_knomial(of, Some(of.output), tree).await;
+        self.broadcast_knomial(tree, of.output.data()).await;
     }
 
-    /// Chooses the algorithm for all but the shortest case, which `allreduce` keeps inline.
-    async fn allreduce_auto(&self, of: &Operands, len: usize) {
-        if (3..=FEW).contains(&self.size) && len <= MAX_DIRECT_BYTES_FOR_FEW {
-            self.allreduce_recursive_multiplying(of, self.size).await;
-        } else if len >= MIN_RABENSEIFNER_BYTES * self.size && of.reduction().commutes {
-            self.allreduce_rabenseifner(of).await;
-        } else {
-            let tree = Tree::new(self, 0, self.choose_radix(len).await);
-            self.reduce_knomial(of, Some(of.output()), tree).await;
-            self.broadcast_knomial(tree, of.output().data()).await;
-        }
-    }
-
-    /// A reduce-scatter, in which each rank combines one share, and an allgather of the shares.
-    async fn allreduce_rabenseifner(&self, of: &Operands) {
-        self.variant.set(Variant::Rabenseifner);
-        let edge =
-            |rank: usize| (of.input().count() as u64 * rank as u64 / self.size as u64) as usize;
-        let share = |rank: usize| edge(rank)..edge(rank + 1);
-        let mine = of.output().part(share(self.rank));
-        self.reduce_scatter_pairwise(of, share, mine).await;
-        let result = |rank| of.output().part(share(rank)).data();
-        self.alltoall_scattered(|_| result(self.rank), result).await;
-    }
-
-    /// The quicker tree for arrays of `len` bytes. Up to 5 ranks, both have the same shape.
-    async fn choose_radix(&self, len: usize) -> Radix {
-        if len <= MAX_WIDE_TREE_BYTES || self.size <= 5 {
-            self.variant.set(Variant::Tree);
-            return Radix::Wide;
-        }
-        // Two trees can be stuck with no message between them, so this one starts with one.
+    /// Two trees can be stuck with no message between them, so this one starts with one.
+    pub(super) async fn allreduce_narrow_knomial(&self, of: Operands<'_>) {
         self.variant.set(Variant::NarrowTree);
         self.send(self.above(1), Data::of(&mut []));
         self.receive(self.below(1), Data::of(&mut []));
         self.finish().await;
-        Radix::Narrow
+        self.allreduce_knomial(of, Radix::Narrow).await;
     }
 
-    /// Combines this rank's share of every rank's input into `out`. The operation must commute.
-    async fn reduce_scatter_pairwise(
+    /// A reduce-scatter, in which each rank combines one share, and an allgather of the shares.
+    pub(super) async fn allreduce_rabenseifner(&self, of: Operands<'_>, in_order: bool) {
+        self.variant.set(Variant::Rabenseifner);
+        let edge =
+            |rank: usize| (of.input.count() as u64 * rank as u64 / self.size as u64) as usize;
+        let share = |rank: usize| edge(rank)..edge(rank + 1);
+        self.combine_share(of, share, of.output.part(share(self.rank)), in_order)
+            .await;
+        let result = |rank| of.output.part(share(rank)).data();
+        self.alltoall_scattered(|_| result(self.rank), result).await;
+    }
+
+    /// Combines this rank's share of every rank's input into `out`.
+    async fn combine_share(
         &self,
-        of: &Operands,
+        of: Operands<'_>,
         share: impl Fn(usize) -> Range<usize>,
         out: Items<'_>,
+        in_order: bool,
     ) {
-        let mut partial = of.input().part(share(self.rank));
-        (self.others()).for_each(|to| self.send(to, of.input().part(share(to)).data()));
-        for from in (1..self.size).map(|distance| self.below(distance)) {
-            self.fold(of, (from, Right), [&partial, &out]).await;
-            partial = out;
-        }
+        (self.others()).for_each(|to| self.send(to, of.input.part(share(to)).data()));
+        self.fold_all(of, [of.input.part(share(self.rank)), out], in_order)
+            .await;
         self.finish().await;
-        if partial != out {
-            out.data().copy_from(partial.data());
-        }
     }
 
-    /// Rank `r` gets the elements from `edges[r]` to `edges[r + 1]` of the result.
-    pub async fn reduce_scatter(&self, of: &Operands, edges: &[usize]) {
-        let share = |rank: usize| edges[rank]..edges[rank + 1];
-        let output = of.output().data();
-        if !of.reduction().commutes
-            || self.prefers_tree(|rank| of.input().part(share(rank)).data().len())
-        {
-            self.variant.set(Variant::Tree);
-            let sum = self.reduce_in_order(of).await;
-            let shares = sum
-                .as_ref()
-                .map(|sum| |rank| sum.items().part(share(rank)).data());
-            self.scatter_linear(shares, Some(output), 0).await;
-        } else if of.input() == of.output() {
-            let sum = of.output().spare(self.mpi);
-            self.reduce_scatter_pairwise(of, share, sum.items()).await;
-            output.copy_from(sum.items().data());
-        } else {
-            self.reduce_scatter_pairwise(of, share, of.output()).await;
+    /// The operation must commute, unless it is `in_order`.
+    pub(super) async fn reduce_scatter_pairwise(
+        &self,
+        of: Operands<'_>,
+        edges: &[usize],
+        in_order: bool,
+    ) {
+        let spare = (of.input == of.output).then(|| of.output.spare(self.mpi));
+        let sum = spare.as_ref().map_or(of.output, |it| it.items());
+        self.combine_share(of, |rank| edges[rank]..edges[rank + 1], sum, in_order)
+            .await;
+        of.output.data().copy_from(sum.data());
+    }
+
+    pub(super) async fn reduce_and_scatter(&self, of: Operands<'_>, edges: &[usize], radix: Radix) {
+        let spare = (self.rank == 0).then(|| of.input.spare(self.mpi));
+        let sum = spare.as_ref().map(|it| it.items());
+        self.reduce_knomial(of, sum, Tree::new(self, 0, radix))
+            .await;
+        let shares =
+            sum.map(|sum| move |rank: usize| sum.part(edges[rank]..edges[rank + 1]).data());
+        self.scatter_linear(shares, Some(of.output.data()), 0).await;
+    }
+
+    /// Each rank sends after it has received.
+    pub(super) async fn scan_linear(&self, of: Operands<'_>, inclusive: bool) {
+        let (Operands { input, output, .. }, mut spare) = (of, None);
+        let has_next = self.rank + 1 < self.size;
+        let sum = match self.rank.checked_sub(1) {
+            None => input,
+            Some(below) if inclusive => {
+                self.fold(of, (below, Left), [&input, &output]).await;
+                output
+            }
+            Some(below) => {
+                let sum = spare.insert(input.spare(self.mpi)).items();
+                sum.data().copy_from(input.data());
+                self.receive(below, output.data());
+                self.arrivals().await;
+                of.reduction.combine(self.mpi, [&output, &sum, &sum]);
+                sum
+            }
+        };
+        if has_next {
+            self.send(self.rank + 1, sum.data());
         }
+        if inclusive {
+            output.data().copy_from(sum.data());
+        }
+        self.finish().await;
     }
 
     /// Recursive doubling: each round doubles the stretch of lower ranks that a rank has combined.
-    /// A linear scan is one round, in which each rank sends after it has received.
-    pub async fn scan_recursive_doubling(&self, of: &Operands, inclusive: bool) {
-        let is_linear = self.size <= MAX_LINEAR_SCAN_RANKS;
-        let spare = of.input().spare(self.mpi);
-        let scratch = (!inclusive).then(|| of.input().spare(self.mpi));
-        let with_mine = scratch.as_ref().map_or(of.output(), Spare::items);
-        let (mut partial, mut distance) = (of.input(), 1);
-        let pass_on = |partial: Items, to| (to < self.size).then(|| self.send(to, partial.data()));
+    pub(super) async fn scan_recursive_doubling(&self, of: Operands<'_>, inclusive: bool) {
+        let spare = of.input.spare(self.mpi);
+        let scratch = (!inclusive).then(|| of.input.spare(self.mpi));
+        let with_mine = scratch.as_ref().map_or(of.output, |it| it.items());
+        let (mut partial, mut distance) = (of.input, 1);
         while distance < self.size {
-            if !is_linear {
-                pass_on(partial, self.rank + distance);
+            if self.rank + distance < self.size {
+                self.send(self.rank + distance, partial.data());
             }
             if let Some(from) = self.rank.checked_sub(distance) {
-                let is_free = !inclusive && distance == 1 && of.input() != of.output();
-                let theirs = if is_free { of.output() } else { spare.items() };
-                let prepend = |to, out| of.reduction().combine(self.mpi, [&theirs, &to, &out]);
+                let is_free = !inclusive && distance == 1 && of.input != of.output;
+                let theirs = if is_free { of.output } else { spare.items() };
+                let prepend = |to, out| of.reduction.combine(self.mpi, [&theirs, &to, &out]);
                 self.receive(from, theirs.data());
                 self.finish().await;
                 if inclusive || self.rank + distance < self.size {
@@ -252,18 +233,14 @@ impl Team {
                 }
                 match (inclusive, distance) {
                     (true, _) => {}
-                    (false, 1) => of.output().data().copy_from(theirs.data()),
-                    (false, _) => prepend(of.output(), of.output()),
+                    (false, 1) => of.output.data().copy_from(theirs.data()),
+                    (false, _) => prepend(of.output, of.output),
                 }
-            }
-            if is_linear {
-                pass_on(partial, self.rank + 1);
-                break;
             }
             distance *= 2;
         }
         if inclusive {
-            of.output().data().copy_from(partial.data());
+            of.output.data().copy_from(partial.data());
         }
         self.finish().await;
     }

@@ -7,6 +7,8 @@ use super::Team;
 pub enum Radix {
     Narrow = 2,
     Wide = 3,
+    /// One level for all the ranks of a group.
+    Flat = super::shared::MAX_RANKS.ilog2() as isize,
 }
 
 /// A rank's place in a k-nomial tree. Counted from the root, every subtree is a stretch of ranks

@@ -7,7 +7,7 @@ use crate::ffi::Address;
 use crate::library::Mpi;
 use crate::scratch::Scratch;
 use dev_mpi::{Chunks, Endpoint, Envelope, Fault, Outcome, Payload, Status};
-use kernel_sim::memory::{CallerBytes, Source};
+use kernel_sim::memory::{CallerBytes, Sink, Source};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{NonNull, from_ref};
@@ -55,6 +55,25 @@ impl<'a> Data<'a> {
         assert!(self.form.is_none() && start <= end && end <= self.len);
         let (start, len) = (self.start.offset(start as isize), end - start);
         Self { start, len, ..self }
+    }
+
+    /// These bytes and then `next`, if they all lie side by side.
+    pub fn join(self, next: Self) -> Option<Self> {
+        let (len, end) = (self.len + next.len, self.start.offset(self.len as isize));
+        match (self.len, next.len) {
+            (_, 0) => Some(self),
+            (0, _) => next.form.is_none().then_some(next),
+            _ if self.form.is_some() || next.form.is_some() || end != next.start => None,
+            _ => Some(Self { len, ..self }),
+        }
+    }
+
+    /// The bytes to copy, if they lie side by side.
+    #[inline(always)]
+    pub fn sink(self) -> Option<Sink<'a>> {
+        // SAFETY: they can be used for as long as `self` can.
+        let sink = unsafe { Sink::new(self.start.bytes(self.len).sink().as_ptr(), self.len) };
+        self.form.is_none().then_some(sink)
     }
 
     /// The bytes, if they lie side by side.
@@ -154,6 +173,15 @@ impl From<CallerBytes> for Data<'_> {
     #[inline(always)]
     fn from(bytes: CallerBytes) -> Self {
         let (start, len) = (Address::of(bytes.sink().as_ptr()), bytes.source().len());
+        let form = None;
+        Self { start, len, form }
+    }
+}
+
+impl<'a> From<Sink<'a>> for Data<'a> {
+    #[inline(always)]
+    fn from(bytes: Sink<'a>) -> Self {
+        let (start, len) = (Address::of(bytes.as_ptr()), bytes.source().len());
         let form = None;
         Self { start, len, form }
     }

@@ -15,7 +15,7 @@ mod walk;
 
 pub use data::Data;
 pub use form::{Bounds, Form, too_large};
-pub use items::{Elements, Items, Spare};
+pub use items::{Elements, Items};
 pub use predefined::predefined;
 
 use crate::attribute::Attributes;

@@ -1,12 +1,12 @@
-//! Combining an array of this rank's with one that arrives.
+//! Combining packed bytes: those that arrive, and those in shared memory.
 #![allow(unsafe_code)]
 
-use super::Reduction;
 use super::kernel::Kernel;
+use super::{Method, Reduction};
 use crate::datatype::Items;
 use crate::ffi::Address;
 use dev_mpi::{Chunks, Fault, Payload};
-use kernel_sim::memory::Source;
+use kernel_sim::memory::{Sink, Source};
 
 /// On which side of the operation the arriving array goes.
 #[derive(Clone, Copy)]
@@ -37,6 +37,35 @@ impl Reduction {
             kernel: self.chunk_kernel().expect("the caller asked"),
         };
         Box::new(folding).into()
+    }
+
+    /// Sets the last bytes to the first combined with the second. Panics for a user's operation,
+    /// or if their lengths differ. The datatype has no holes.
+    #[inline(always)]
+    pub fn combine_packed(&self, [left, right, out]: [Sink; 3]) {
+        let (Method::Kernel(kernel), len) = (self.method, out.source().len()) else {
+            panic!("the caller asked for a kernel");
+        };
+        assert!(left.source().len() == len && right.source().len() == len);
+        let at = |bytes: Sink| Address::of(bytes.as_ptr());
+        // SAFETY: all three have those bytes.
+        unsafe { kernel(at(left), at(right), at(out), len) };
+    }
+
+    /// Combines two or more `operands` from the first on, into `out`. What it has so far goes in
+    /// `partial`.
+    pub fn fold<'a>(
+        &self,
+        mut operands: impl ExactSizeIterator<Item = Sink<'a>>,
+        partial: Sink<'a>,
+        out: Sink<'a>,
+    ) {
+        let mut left = operands.next().expect("there are two");
+        while let Some(right) = operands.next() {
+            let sum = if operands.len() == 0 { out } else { partial };
+            self.combine_packed([left, right, sum]);
+            left = sum;
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use crate::ffi::{Address, Choice, Handle, Int};
 use crate::library::Mpi;
 use crate::table::Table;
 use kernel::Kernel;
+use kernel_sim::memory::Sink;
 use std::rc::Rc;
 
 /// `MPI_User_function`. It sets its second array to the first combined with it.
@@ -73,6 +74,12 @@ impl Reduction {
         }
     }
 
+    /// The bytes of an element when packed.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.datatype.form.size()
+    }
+
     /// Their length in elements. Panics unless they agree on that, and have this datatype.
     #[inline(always)]
     fn check_arrays<const N: usize>(&self, arrays: [&Items; N]) -> usize {
@@ -121,13 +128,13 @@ impl Reduction {
 }
 
 /// A collective reduction's checked arguments.
-pub struct Operands {
+pub struct Arguments {
     reduction: Reduction,
     input: (Address, usize),
     output: (Address, usize),
 }
 
-impl Operands {
+impl Arguments {
     /// Checks a reduction of `count` elements. `results` is how many this rank gets, if it gets any.
     #[inline(always)]
     pub fn new(
@@ -159,20 +166,45 @@ impl Operands {
     }
 
     #[inline(always)]
-    pub fn reduction(&self) -> &Reduction {
-        &self.reduction
+    pub fn operands(&self) -> Operands<'_> {
+        let reduction = &self.reduction;
+        // SAFETY: `new` checked the array, or it is empty.
+        let items = |(address, count)| unsafe { Items::new(&reduction.datatype, address, count) };
+        let (input, output) = (items(self.input), items(self.output));
+        Operands {
+            reduction,
+            input,
+            output,
+        }
+    }
+}
+
+/// What one rank gives to a reduction, and where its result goes.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub reduction: &'a Reduction,
+    /// It is the output if that is in place.
+    pub input: Items<'a>,
+    pub output: Items<'a>,
+}
+
+impl<'a> Operands<'a> {
+    /// The input and output, if it [has a kernel](Self::has_kernel).
+    #[inline(always)]
+    pub fn packed(self) -> [Sink<'a>; 2] {
+        let dense = |items: Items<'a>| items.data().sink().expect("it has no holes");
+        [dense(self.input), dense(self.output)]
     }
 
-    /// This rank's array. It is the output if that is in place.
+    /// The input's length when packed.
     #[inline(always)]
-    pub fn input(&self) -> Items<'_> {
-        // SAFETY: `new` checked it.
-        unsafe { Items::new(&self.reduction.datatype, self.input.0, self.input.1) }
+    pub fn len(self) -> usize {
+        self.input.count() * self.reduction.width()
     }
 
+    /// Whether the operation can work on packed bytes.
     #[inline(always)]
-    pub fn output(&self) -> Items<'_> {
-        // SAFETY: `new` checked it, or it is empty.
-        unsafe { Items::new(&self.reduction.datatype, self.output.0, self.output.1) }
+    pub fn has_kernel(self) -> bool {
+        self.reduction.chunk_kernel().is_some()
     }
 }

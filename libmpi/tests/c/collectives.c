@@ -2,6 +2,7 @@
 #include "check.h"
 #include <complex.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 static int immediate, in_place, count, root;
 static MPI_Request request;
@@ -11,16 +12,44 @@ static MPI_Request request;
          ? (MPI_I##name(__VA_ARGS__, WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE))      \
          : MPI_##Name(__VA_ARGS__, WORLD))
 
+/* Which ranks' buffers come from MPI_Alloc_mem. They are freed after each way of running a test. */
+static enum { NO_RANK, ALL_RANKS, ODD_RANKS, MEMORIES } memory;
+static void *blocks[32];
+static int taken;
+
+static int is_allocated(void) { return memory == ALL_RANKS || (memory == ODD_RANKS && rank % 2); }
+
+static void *zeros(size_t bytes) {
+    CHECK(taken < LENGTH(blocks));
+    if (is_allocated()) MPI_Alloc_mem(bytes, MPI_INFO_NULL, &blocks[taken]);
+    else blocks[taken] = malloc(bytes);
+    return memset(blocks[taken++], 0, bytes);
+}
+
+static void free_all(void) {
+    while (taken) is_allocated() ? (void)MPI_Free_mem(blocks[--taken]) : free(blocks[--taken]);
+}
+
+static int *numbers_in_memory(int count, int first) {
+    int *array = zeros((count + 1) * sizeof *array);
+    for (int i = 0; i <= count; i++) array[i] = first + i;
+    return array;
+}
+#define numbers numbers_in_memory
+
 /* The counts lie between the lengths at which algorithms change. Each appears with both kinds of
- * call, and both in place and not. */
+ * call, and both in place and not. The long ones appear with each kind of memory. */
 static void in_every_way(void (*test)(void)) {
-    static const int COUNTS[] = {3, 701, 1501, 3001, 24007};
-    for (int way = 0; way < 2 * LENGTH(COUNTS); way++) {
+    static const int COUNTS[] = {3, 701, 1501, 3001, 24007, 24007, 24007, 150001};
+    free_all();
+    for (int way = 0; way < 2 * (LENGTH(COUNTS) - (ranks > 4)); way++) {
         count = COUNTS[way / 2];
         immediate = way % 2, in_place = (way + way / 2) % 2;
-        root = (way + 1) % ranks;
+        root = (way + 1) % ranks, memory = (way / 2 + 2) % MEMORIES;
         test();
+        free_all();
     }
+    memory = NO_RANK;
 }
 #define RUN_ALL(test) (running = #test, in_every_way(test), rank || puts("passed " #test))
 
@@ -127,8 +156,8 @@ static unsigned digit(int r, int i) { return 1 + (r * r + i) % 3; }
 
 /* Makes new arrays, and gives the argument for the input. */
 static void *prepare(int length, int may_stay) {
-    free(input), free(output);
-    input = calloc(length * step + 1, sizeof(int)), output = calloc(length * step + 1, sizeof(int));
+    free_all();
+    input = zeros((length * step + 1) * sizeof(int)), output = zeros((length * step + 1) * sizeof(int));
     for (int i = 0; i < length; i++)
         (in_place && may_stay ? output : input)[i * step] = digit(rank, i);
     return or_in_place(may_stay, input);
@@ -276,7 +305,7 @@ static void an_operation_gets_its_datatype_even_if_that_was_freed(void) {
 }
 
 static void a_floating_point_sum_has_the_same_bits_everywhere_and_always(void) {
-    double *terms = malloc(3 * count * sizeof *terms), *sum = terms + count, *again = sum + count;
+    double *terms = zeros(3 * count * sizeof *terms), *sum = terms + count, *again = sum + count;
     srand(rank + 1);
     for (int i = 0; i < count; i++)
         sum[i] = terms[i] = (rand() - RAND_MAX / 2) / (1.0 + rand() % 1000);
@@ -285,6 +314,70 @@ static void a_floating_point_sum_has_the_same_bits_everywhere_and_always(void) {
     DO(Allreduce, allreduce, or_in_place(1, terms), again, count, MPI_DOUBLE, MPI_SUM);
     MPI_Bcast(again, count, MPI_DOUBLE, ranks - 1, WORLD);
     CHECK(!memcmp(sum, again, count * sizeof *sum));
+}
+
+/* A new communicator starts with messages, and later has shared memory. */
+static void a_sum_does_not_depend_on_the_memory_or_on_the_age_of_the_communicator(void) {
+    enum { CALLS = 4 };
+    int share = count / ranks;
+    size_t bytes = count * sizeof(double);
+    double *first = NULL;
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    free_all();
+    for (int round = 0; round < 2 + MEMORIES; round++, free_all()) {
+        memory = round % MEMORIES;
+        double *terms = zeros(bytes), *sums = zeros(CALLS * bytes);
+        srand(rank + 1);
+        for (int i = 0; i < count; i++) terms[i] = (rand() - RAND_MAX / 2) / (1.0 + rand() % 1000);
+        MPI_Allreduce(terms, sums, count, MPI_DOUBLE, MPI_SUM, comm);
+        MPI_Reduce(terms, sums + count, count, MPI_DOUBLE, MPI_SUM, root, comm);
+        MPI_Reduce_scatter_block(terms, sums + 2 * count, share, MPI_DOUBLE, MPI_SUM, comm);
+        MPI_Scan(terms, sums + 3 * count, count, MPI_DOUBLE, MPI_SUM, comm);
+        if (!first) first = memcpy(malloc(CALLS * bytes), sums, CALLS * bytes);
+        CHECK(!memcmp(first, sums, CALLS * bytes));
+    }
+    free(first);
+    MPI_Comm_free(&comm);
+}
+
+/* Roots run far ahead of a rank that naps, and it sleeps while it waits for them. */
+static void a_long_series_keeps_its_order(void) {
+    enum { ROUNDS = 600, MOST = 3000 };
+    int *data = numbers(MOST, 0), *all = numbers(ranks * MOST, 0);
+    for (int round = 0; round < ROUNDS; round++) {
+        int root = round / 200 % ranks, count = round % 200 < 150 ? 1 : 1 + random_below(MOST);
+        if (round % 50 == 0 && rank == round / 50 % ranks) usleep(3000);
+        for (int i = 0; i < count; i++) data[i] = round + rank + i;
+        if (round < ROUNDS / 2) {
+            MPI_Bcast(data, count, MPI_INT, root, WORLD);
+            CHECK(are_numbers(data, count, round + root));
+            continue;
+        }
+        MPI_Gather(data, count, MPI_INT, all, count, MPI_INT, root, WORLD);
+        for (int r = 0; rank == root && r < ranks; r++)
+            CHECK(are_numbers(all + r * count, count, round + r));
+    }
+    free_all();
+}
+
+/* The ranks start them in opposite orders, and there are more than have shared memory. */
+static void many_communicators_work_at_once(void) {
+    enum { COMMS = 70 };
+    MPI_Comm comms[COMMS];
+    MPI_Request requests[COMMS];
+    int sums[COMMS];
+    for (int i = 0; i < COMMS; i++) MPI_Comm_dup(WORLD, &comms[i]);
+    for (int round = 0; round < 10; round++) {
+        for (int next = 0; next < COMMS; next++) {
+            int i = rank % 2 ? next : COMMS - 1 - next;
+            sums[i] = i + round;
+            MPI_Iallreduce(MPI_IN_PLACE, &sums[i], 1, MPI_INT, MPI_SUM, comms[i], &requests[i]);
+        }
+        MPI_Waitall(COMMS, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < COMMS; i++) EQUAL(sums[i], ranks * (i + round));
+    }
+    for (int i = 0; i < COMMS; i++) MPI_Comm_free(&comms[i]);
 }
 
 static void collectives_overlap_each_other_and_a_blocking_receive(void) {
@@ -338,6 +431,9 @@ int main(void) {
     RUN(a_tie_goes_to_the_lowest_location);
     RUN(locating_leaves_the_holes_of_a_pair_alone);
     RUN_ALL(a_floating_point_sum_has_the_same_bits_everywhere_and_always);
+    RUN_ALL(a_sum_does_not_depend_on_the_memory_or_on_the_age_of_the_communicator);
+    RUN(a_long_series_keeps_its_order);
+    RUN(many_communicators_work_at_once);
     RUN(collectives_overlap_each_other_and_a_blocking_receive);
     RUN(nobody_leaves_a_barrier_before_everyone_has_come);
     return MPI_Finalize();

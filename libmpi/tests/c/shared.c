@@ -1,0 +1,154 @@
+/* What can go wrong with collectives that use shared memory. The argument chooses the case. */
+#include "check.h"
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+enum { LONG = 100000 };
+
+/* A communicator's first few collectives use messages. */
+static void warm_up(MPI_Comm comm) {
+    for (int i = 0; i < 10; i++) MPI_Barrier(comm);
+}
+
+static int *allocated(int count, int first) {
+    int *array;
+    MPI_Alloc_mem(count * sizeof *array, MPI_INFO_NULL, &array);
+    for (int i = 0; i < count; i++) array[i] = first + i;
+    return array;
+}
+
+static void sum_is_right(int *in, int *out, int count) {
+    EQUAL(MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, WORLD), MPI_SUCCESS);
+    for (int i = 0; i < count; i++) EQUAL(out[i], ranks * i + ranks * (ranks - 1) / 2);
+}
+
+static void end_at_once(int signal) { _exit(0); }
+
+/* One rank dies after so many microseconds. No other hangs, or takes a wrong result for good. */
+static void lose_a_rank(int victim, int delay) {
+    int *arrays[2][2] = {{numbers(LONG, rank), numbers(LONG, 0)}, {allocated(LONG, rank), allocated(LONG, 0)}};
+    signal(SIGALRM, end_at_once);
+    if (rank == victim) setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL);
+    for (int round = 0;; round++) {
+        int count = (int[]){1, 1000, LONG}[round % 3], root = round % ranks, share = count / ranks;
+        int *in = arrays[round % 2][0], *out = arrays[round % 2][1];
+        MPI_Request request;
+        memcpy(out, in, count * sizeof *in);
+        if (!MPI_Bcast(out, count, MPI_INT, root, WORLD)) CHECK(are_numbers(out, count, root));
+        if (!MPI_Alltoall(in, share, MPI_INT, out, share, MPI_INT, WORLD))
+            for (int r = 0; r < ranks; r++) CHECK(are_numbers(out + r * share, share, r + rank * share));
+        MPI_Iallreduce(in, out, count, MPI_INT, MPI_SUM, WORLD, &request);
+        if (MPI_Wait(&request, MPI_STATUS_IGNORE)) return;
+        for (int i = 0; i < count; i++) EQUAL(out[i], ranks * i + ranks * (ranks - 1) / 2);
+    }
+}
+
+/* The last rank is gone before the others have learnt where anybody is. */
+static void lose_a_rank_first(void) {
+    if (rank == ranks - 1) _exit(0);
+    for (int i = 0; i < 12; i++) CHECK(MPI_Barrier(WORLD) != MPI_SUCCESS);
+}
+
+/* Each disagreement is an error on the ranks that it harms, and the next collective works. */
+static void disagree_and_go_on(void) {
+    int *in = numbers(LONG, rank), *out = numbers(ranks * LONG, 0), last = ranks - 1;
+    static const int COUNTS[] = {1, 3, 1000, LONG / 2, LONG};
+    for (int i = 0; i < LENGTH(COUNTS); i++) {
+        for (int j = 0; j < i; j++) {
+            int more = COUNTS[i], less = COUNTS[j], count = rank == last ? less : more;
+            memcpy(out, in, (more + 1) * sizeof *in);
+            FAILS(MPI_Bcast(out, count, MPI_INT, 0, WORLD), rank == last ? MPI_ERR_TRUNCATE : 0);
+            CHECK(are_numbers(out, count, 0) && out[count] == rank + count);
+            FAILS(MPI_Gather(in, count, MPI_INT, out, less, MPI_INT, last, WORLD),
+                  rank == last ? MPI_ERR_TRUNCATE : 0);
+            FAILS(MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, WORLD), MPI_ERR_TRUNCATE);
+            int code = MPI_Reduce(in, out, count, MPI_INT, MPI_SUM, last, WORLD);
+            if (rank == last) FAILS(code, MPI_ERR_TRUNCATE);
+            sum_is_right(in, out, more);
+        }
+    }
+    /* Only the root's arguments are wrong, so it never takes part. */
+    FAILS(MPI_Gather(in, 1, MPI_INT, out, -1, MPI_INT, 0, WORLD), rank ? 0 : MPI_ERR_COUNT);
+    sum_is_right(in, out, 1);
+}
+
+static long kib_in_status(const char *format) {
+    char line[256];
+    long kib = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status) && sscanf(line, format, &kib) < 1) {}
+    fclose(status);
+    return kib;
+}
+
+/* Rank 1 has no address space left for the others' device memory. */
+static void fail_to_map(void) {
+    int *in = allocated(LONG, rank), *out = allocated(ranks * LONG, 0);
+    struct rlimit limit;
+    getrlimit(RLIMIT_AS, &limit);
+    limit.rlim_cur = (kib_in_status("VmSize: %ld") + 32000) * 1024;
+    if (rank == 1) EQUAL(setrlimit(RLIMIT_AS, &limit), 0);
+    sum_is_right(in, out, LONG);
+    EQUAL(MPI_Allgather(in, LONG, MPI_INT, out, LONG, MPI_INT, WORLD), MPI_SUCCESS);
+    for (int r = 0; r < ranks; r++) CHECK(are_numbers(out + r * LONG, LONG, r));
+}
+
+static double seconds_of_cpu(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_utime.tv_sec + usage.ru_stime.tv_sec + (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+}
+
+/* Rank 0 makes no call after its collective until the others have sent a signal, so only that
+ * collective can have woken them. */
+static void sleep_and_be_woken(void) {
+    int first = getpid(), signal_number;
+    sigset_t signals;
+    sigemptyset(&signals), sigaddset(&signals, SIGRTMIN), sigprocmask(SIG_BLOCK, &signals, NULL);
+    MPI_Bcast(&first, 1, MPI_INT, 0, WORLD);
+    for (int immediate = 0; immediate < 2; immediate++) {
+        MPI_Request request;
+        int value = rank;
+        double before = seconds_of_cpu();
+        if (rank == 0) usleep(300000);
+        if (!immediate) MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
+        else MPI_Ibcast(&value, 1, MPI_INT, 0, WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(value == 0 && seconds_of_cpu() - before < 0.1);
+        if (rank) kill(first, SIGRTMIN);
+        for (int r = 1; rank == 0 && r < ranks; r++) sigwait(&signals, &signal_number);
+        MPI_Barrier(WORLD);
+    }
+}
+
+/* Each communicator fills its staging ring, and its memory is given back when it is freed. */
+static void free_many_communicators(void) {
+    int *data = numbers(LONG, 0);
+    long before = kib_in_status("RssShmem: %ld");
+    for (int i = 0; i < 200; i++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        warm_up(comm);
+        long empty = kib_in_status("RssShmem: %ld");
+        MPI_Bcast(data, LONG, MPI_INT, 0, comm);
+        if (rank == 0 && i % 50 == 49) CHECK(kib_in_status("RssShmem: %ld") > empty + 60);
+        MPI_Comm_free(&comm);
+    }
+    CHECK(kib_in_status("RssShmem: %ld") < before + 8000);
+}
+
+int main(int argc, char **argv) {
+    running = argv[1];
+    start(MPI_THREAD_SINGLE);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (!strcmp(running, "lost first")) return lose_a_rank_first(), 0;
+    warm_up(WORLD);
+    if (!strcmp(running, "lost")) return lose_a_rank(atoi(argv[2]), atoi(argv[3])), 0;
+    if (!strcmp(running, "disagree")) disagree_and_go_on();
+    else if (!strcmp(running, "unmappable")) fail_to_map();
+    else if (!strcmp(running, "sleep")) sleep_and_be_woken();
+    else if (!strcmp(running, "freed")) free_many_communicators();
+    else return 2;
+    return MPI_Finalize();
+}
