@@ -92,8 +92,19 @@ fn cancelled_and_freed_requests_end() {
 #[test]
 fn collectives_follow_the_standard() {
     passes_at_every_size("collectives");
-    // More than share one board.
+}
+
+#[test]
+fn collectives_of_more_ranks_than_share_a_board_follow_the_standard() {
     Program::build("collectives").passes(19, &[]);
+}
+
+#[test]
+fn collectives_of_ranks_that_share_no_memory_follow_the_standard() {
+    let program = Program::build("collectives");
+    for size in [2, 4, 11] {
+        program.passes_on(Some("tcp"), size, &[]);
+    }
 }
 
 #[test]
@@ -101,6 +112,7 @@ fn collectives_of_many_ranks_follow_the_standard() {
     let program = Program::build("crowd");
     for size in [32, 36, 37] {
         program.passes(size, &[]);
+        program.passes_on(Some("tcp"), size, &[]);
     }
 }
 
@@ -197,11 +209,20 @@ fn ranks_that_disagree_on_a_count_do_not_hang() {
         (6, "allreduce", "5", ["3000", "20000"]),
         (6, "allgather", "3", ["1", "1000"]),
         (6, "reduce_scatter", "3", ["1", "1000"]),
+        (19, "reduce_scatter", "17", ["1", "1000"]),
         (32, "alltoall", "7", ["1", "100"]),
     ] {
         for [its, theirs] in [counts, [counts[1], counts[0]]] {
-            let outputs = program.run(None, size, &["counts", call, outlier, its, theirs]);
-            says(&outputs, "another count");
+            let arguments = ["counts", call, outlier, its, theirs];
+            says(&program.run(Some("tcp"), size, &arguments), "another count");
+            // On one node, these two lengths take the same tree.
+            let is_same = (size, counts) == (6, ["1", "3000"]);
+            let words = if is_same {
+                "longer than"
+            } else {
+                "another count"
+            };
+            says(&program.run(Some("shm"), size, &arguments), words);
         }
     }
     let outputs = program.run(None, 6, &["counts", "reduce", "5", "3000", "1"]);
