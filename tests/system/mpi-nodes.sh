@@ -15,7 +15,7 @@ mpiexec=(mpiexec.mpich -launcher ssh -launcher-exec "$scratch/remote" -iface eth
 expect_talkers() {
     expect_status 0 "${mpiexec[@]}" -hosts "$1" -n 9 ./talkers "$2"
     expect_equal "$(wc -l <stdout)" 10
-    expect_equal "$(grep -Ev "^($4) " stdout | cut -d' ' -f2- | sort -u)" "$3"
+    expect_equal "$(grep -Ev "^($4) |^\w+ $3$" stdout)" ""
 }
 
 check "only one rank of each node talks"

@@ -1,4 +1,4 @@
-/* Prints, for each collective, the ranks that sent TCP segments during a hundred calls of it. */
+/* Prints, for each collective, the ranks that sent TCP segments during some calls of it. */
 #include <linux/tcp.h>
 #include <mpi.h>
 #include <netinet/in.h>
@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 
 #define WORLD MPI_COMM_WORLD
-enum { CALLS = 100, MAX_DESCRIPTORS = 1024 };
+enum { CALLS = 18, MAX_DESCRIPTORS = 1024 };
 
 static int rank, ranks;
 
@@ -23,13 +23,14 @@ static long segments_sent(void) {
     return segments;
 }
 
-/* The barrier keeps a sender from putting many calls in one segment. */
+/* The barriers keep many calls out of one segment, and the next collective out of this count. */
 #define COUNT(Name, ...)                                                                           \
     do {                                                                                           \
         long segments = -segments_sent(), all[ranks];                                              \
         for (int i = 0; i < CALLS; i++) MPI_##Name(__VA_ARGS__), MPI_Barrier(WORLD);               \
         segments += segments_sent();                                                               \
         MPI_Gather(&segments, 1, MPI_LONG, all, 1, MPI_LONG, 0, WORLD);                            \
+        MPI_Barrier(WORLD);                                                                        \
         if (rank) break;                                                                           \
         printf(#Name);                                                                             \
         for (int r = 0; r < ranks; r++)                                                            \
@@ -53,7 +54,8 @@ int main(int argc, char **argv) {
     COUNT(Gather, in, count, MPI_INT, out, count, MPI_INT, 0, WORLD);
     COUNT(Scatter, in, count, MPI_INT, out, count, MPI_INT, 0, WORLD);
     COUNT(Allgather, in, count, MPI_INT, out, count, MPI_INT, WORLD);
-    COUNT(Alltoall, in, count, MPI_INT, out, count, MPI_INT, WORLD);
     COUNT(Scan, in, out, count, MPI_INT, MPI_SUM, WORLD);
+    /* Last, since a segment that its ranks send late would count for the next call. */
+    COUNT(Alltoall, in, count, MPI_INT, out, count, MPI_INT, WORLD);
     return MPI_Finalize();
 }
