@@ -64,17 +64,17 @@ int main(int argc, char **argv) {
     if (argc != 5) return fputs("usage: device receive|send|rate SIZE SLOTS malloc|device\n", stderr), 2;
     int in_job = !strcmp(argv[1], "rate"), is_malloc = !strcmp(argv[4], "malloc");
     size_t size = strtoul(argv[2], NULL, 0), slots = strtoul(argv[3], NULL, 0);
-    size_t stride = (size + 63) / 64 * 64, room = stride * slots + 1;
+    size_t stride = (size + 63) / 64 * 64, ring_bytes = (slots + 1) * sizeof *ring;
+    size_t room = ring_bytes + stride * slots;
 
     char text[80];
     int len = sprintf(text, "window %zu\n", room);
     if (!in_job) len += sprintf(text + len, "size %zu\n", size);
     require(write(open("/dev/devmpi/ctl", O_WRONLY), text, len) == len, "/dev/devmpi/ctl");
     require((device = open("/dev/mpi", O_RDWR)) >= 0, "/dev/mpi");
-    char *memory = is_malloc ? malloc(room) : device_memory(room);
-    ring = calloc(slots + 1, sizeof *ring);
-    require(ring && memory && memory != MAP_FAILED, "memory");
-    memset(memory, 0x3f, room);
+    ring = is_malloc ? malloc(room) : device_memory(room);
+    require(ring && ring != MAP_FAILED, "memory");
+    char *memory = (char *)memset(ring, 0x3f, room) + ring_bytes;
 
     unsigned rank = own_rank(), sends = in_job ? rank == 0 : !strcmp(argv[1], "send");
     static char is_last;
