@@ -80,7 +80,7 @@ expect_in stdout '^rank 0$'
 check "the manual's C commands work as they are written, and its links lead somewhere"
 ln -s "$prefix" home/.local
 mapfile -t lines < <(grep -hE '^(cc|i686-linux-gnu-gcc) .*~/.local' "$prefix"/share/doc/devmpi/docs/*.md)
-expect_equal "${#lines[@]}" 3
+expect_equal "${#lines[@]}" 4
 for line in "${lines[@]}"; do
     as_user 0 "$line"
 done
