@@ -86,6 +86,7 @@ pub fn serve(input: &[u8]) -> bool {
     let _ = (stranger.write_all(junk), stranger.shutdown(Shutdown::Write));
     let _ = stranger.read_to_end(&mut Vec::new());
     let mut client = measure::connect::socket::connect(HOST, PORT, KEY).unwrap();
+    client.set_nonblocking(false).unwrap();
     let _ = (client.write_all(lines), client.shutdown(Shutdown::Write));
     let _ = client.read_to_end(&mut answers);
     server.join().unwrap();
