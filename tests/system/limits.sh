@@ -5,7 +5,8 @@ need_packages gcc jq time util-linux
 build
 if [[ ! ${SYSTEM_TEST_ISOLATED-} ]]; then
     driver=$(build_test dev-mpi driver) credit=$(build_test dev-mpi credit) tcp=$(build_test devmpi-tcp tcp)
-    export driver credit tcp
+    shm=$(build_test devmpi-shm many)
+    export driver credit tcp shm
 fi
 isolate
 
@@ -95,6 +96,9 @@ refused 4 'tag' ./tag
 
 row 'Ranks of `devmpi run`'
 refused 2 '1024' devmpi run -n 1025 true
+refused 1 'ulimit -n' prlimit --nofile=100 devmpi run -n 37 true
+row "A rank's peers on its node"
+passes "$shm" a_peer_past_the_limit_is_lost_with_the_reason
 row 'The store of `devmpi run`'
 put='put() { echo "cmd=put key=$1 value=$2" >&$PMI_FD; read -r answer <&$PMI_FD; [[ $answer == *rc=0 ]]; }'
 refused 0 '^1024 .*too_long' devmpi run -n 1 bash -c "$put"'

@@ -149,6 +149,20 @@ fn a_busy_pair_that_lacks_descriptors_for_a_channel_goes_on_without() {
     job.burst_until_private(0, 1);
 }
 
+#[test]
+fn a_peer_past_the_limit_is_lost_with_the_reason() {
+    let [mut first, gone, last] = [0, 1, 4097].map(|rank| Shm::new(rank, 5000).unwrap());
+    let address = gone.address();
+    drop(gone);
+    (1..=4096).for_each(|peer| first.connect(peer, &address));
+    let mut log = Log::default();
+    while first.poll(true, &mut log) {}
+    assert!(log.loss.take().unwrap().contains("ended"));
+    first.connect(4097, &last.address());
+    first.poll(true, &mut log);
+    assert!(log.loss.unwrap().contains("4096 peers"));
+}
+
 fn descriptors() -> Vec<std::path::PathBuf> {
     let entries = std::fs::read_dir("/proc/self/fd").unwrap();
     entries.map(|it| it.unwrap().path()).collect()
