@@ -92,6 +92,7 @@ impl Inbox {
             rank,
             size,
             watched: rank,
+            spare_pages: SparePages::new(size),
             ..Self::default()
         }
     }

@@ -3,12 +3,13 @@
 //! After an all-to-all a rank may have held one from every peer. On the C library's heap they would
 //! stay with the process for good, behind any small block that was allocated meanwhile.
 
+use super::protocol::FULL_CREDIT;
 use memmap2::{MmapMut, MmapOptions};
 
 /// Shorter messages would waste too much of their last page.
 const MIN_BYTES: usize = 16 << 10;
-/// This much is kept for later messages, or more if one peer has needed more.
-const MIN_SPARE_BYTES: usize = 512 << 10;
+/// What a job's ranks keep for later messages, together. One whose peer has needed more keeps more.
+const JOBS_SPARE_BYTES: usize = 16 << 20;
 
 /// A copy of a message.
 #[derive(Debug)]
@@ -28,15 +29,26 @@ impl Pages {
 pub struct SparePages {
     mappings: Vec<MmapMut>,
     bytes: usize,
-    longest_backlog: usize,
+    /// The most that are kept.
+    limit: usize,
 }
 
 impl SparePages {
+    pub fn new(ranks: u32) -> Self {
+        let mut spare = Self::default();
+        spare.raise_limit(JOBS_SPARE_BYTES / ranks as usize);
+        spare
+    }
+
+    fn raise_limit(&mut self, bytes: usize) {
+        self.limit = self.limit.max(bytes).min(FULL_CREDIT as usize);
+    }
+
     /// Copies a message, if it is long and there is memory. `backlog` is what its sender's
     /// unexpected messages come to.
     pub fn copy(&mut self, bytes: &[u8], backlog: usize) -> Option<Pages> {
         let len = Some(bytes.len()).filter(|&len| len >= MIN_BYTES)?;
-        self.longest_backlog = self.longest_backlog.max(backlog);
+        self.raise_limit(backlog);
         let spare = self.mappings.pop().inspect(|it| self.bytes -= it.len());
         // A much longer one would let credit hold more memory than it counts.
         let spare = spare.filter(|it| (len..=2 * len).contains(&it.len()));
@@ -47,9 +59,7 @@ impl SparePages {
     }
 
     pub fn recycle(&mut self, Pages { mapping, .. }: Pages) {
-        let most =
-            (self.longest_backlog).clamp(MIN_SPARE_BYTES, super::protocol::FULL_CREDIT as usize);
-        if self.bytes + mapping.len() <= most {
+        if self.bytes + mapping.len() <= self.limit {
             self.bytes += mapping.len();
             self.mappings.push(mapping);
         }
