@@ -36,19 +36,24 @@ impl Shm {
             return;
         }
         let index = link.index;
-        if link.outbound.is_none()
-            && let Err(error) = self.say_hello(peer, address.as_ref())
-        {
-            return match error.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::EAGAIN | Errno::ETOOMANYREFS) => self.ungreeted.push((peer, address)),
-                Some(Errno::ECONNREFUSED | Errno::EPIPE | Errno::ECONNRESET) => {
-                    self.lose(peer, GONE)
-                }
-                _ => self.lose(peer, format!("cannot connect: {error}")),
-            };
-        }
-        if address.is_some() && self.is_small_job {
-            self.private.open_now(&mut self.links, index);
+        let said = match link.outbound.is_some() {
+            true => Ok(()),
+            false if self.has_too_many_in_flight => Err(Errno::ETOOMANYREFS.into()),
+            false => self.say_hello(peer, address.as_ref()),
+        };
+        match said.map_err(|error| (error.raw_os_error().map(Errno::from_raw), error)) {
+            Ok(()) if address.is_some() && self.is_small_job => {
+                self.private.open_now(&mut self.links, index);
+            }
+            Ok(()) => {}
+            Err((Some(errno @ (Errno::EAGAIN | Errno::ETOOMANYREFS)), _)) => {
+                self.has_too_many_in_flight = errno == Errno::ETOOMANYREFS;
+                self.ungreeted.push((peer, address));
+            }
+            Err((Some(Errno::ECONNREFUSED | Errno::EPIPE | Errno::ECONNRESET), _)) => {
+                self.lose(peer, GONE);
+            }
+            Err((_, error)) => self.lose(peer, format!("cannot connect: {error}")),
         }
     }
 
@@ -182,6 +187,7 @@ impl Shm {
             self.admit();
         }
         let ungreeted = self.ungreeted.len();
+        self.has_too_many_in_flight = false;
         for (peer, address) in std::mem::take(&mut self.ungreeted) {
             self.greet(peer, address);
         }

@@ -69,6 +69,9 @@ pub struct Shm {
     is_small_job: bool,
     /// Peers that lack our hello, because too many connections or descriptors were waiting.
     ungreeted: Vec<(Rank, Option<Address>)>,
+    /// Whether the kernel has refused to pass a descriptor since the last tending. It lets a user
+    /// have only `ulimit -n` of them on their way, so the next hello would fail too.
+    has_too_many_in_flight: bool,
     /// Links that are lost and not yet torn down, with the reason.
     to_tear_down: Vec<(Rank, String)>,
     arming: Arming,
@@ -102,6 +105,7 @@ impl Shm {
             channels_left: Arc::new(most.saturating_mul(2).into()),
             is_small_job: size as usize <= most / 2,
             ungreeted: Vec::new(),
+            has_too_many_in_flight: false,
             to_tear_down: Vec::new(),
             arming: Arming::new(),
         })
