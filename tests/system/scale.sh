@@ -5,7 +5,7 @@ profile=release
 . "$(dirname "$0")/lib.sh"
 build
 isolate
-devmpi cc -O2 -Wall -Werror "$root/tests/system/scale.c" -o scale
+devmpi cc -O2 -Wall -Werror "$root/bench/scale.c" -o scale
 time_limit=900
 
 # measure LIMITS RANKS ARGUMENTS...: sets $descriptors and $mib. Root's capabilities would lift the
