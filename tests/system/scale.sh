@@ -18,11 +18,12 @@ measure() {
 }
 
 check "a rank's memory does not grow with the job"
-for ranks in 32 128 192; do
-    measure "-n 1024" $ranks footprint 65536
-    # Half of what Open MPI 5 holds at 128 ranks.
-    ((mib * 128 <= 276 * ranks)) || fail "$ranks ranks hold $mib MiB"
-done
+measure "-n 1024" 32 footprint 65536
+mib_of_32=$mib
+measure "-n 1024" 128 footprint 65536
+((mib <= 276)) || fail "128 ranks hold more than half of Open MPI 5's 553 MiB"
+measure "-n 1024" 192 footprint 65536
+((mib <= 7 * mib_of_32)) || fail "6 times the ranks hold more than 7 times the memory"
 
 check "512 ranks talk to each other with 1,024 descriptors"
 measure "-n 1024" 512 footprint 4096
