@@ -413,6 +413,11 @@ impl Board {
         }
     }
 
+    /// Whether there is a room to [hand over](Self::hand_over_room).
+    pub fn holds_room(&self) -> bool {
+        (self.pair.as_ref()).is_some_and(|pair| pair.holds.iter().any(Cell::get))
+    }
+
     /// A room that this rank has read, for a post that the other of two will only read.
     #[inline(always)]
     pub fn hand_over_room(&self) -> Option<Room> {

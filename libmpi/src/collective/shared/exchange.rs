@@ -8,7 +8,7 @@ use super::{cpu, room_to_read};
 use crate::collective::{AnyBlock, Block, Team, boxed};
 use crate::datatype::Data;
 use dev_mpi::Payload;
-use kernel_sim::memory::{GRAIN, Sink};
+use kernel_sim::memory::{GRAIN, MIN_DEVICE_BYTES, Sink, locate};
 use std::ops::Range;
 
 /// Blocks of up to this length together are posted whole. Longer ones go in pieces, so that their
@@ -94,6 +94,11 @@ impl<'a> Stream<'a> {
     }
 }
 
+#[inline(never)]
+fn is_device_memory(data: Data) -> bool {
+    data.sink().is_some_and(|it| locate(it.source()).is_some())
+}
+
 impl Team {
     /// Every writer's block goes to every reader, itself included.
     #[inline(always)]
@@ -111,6 +116,7 @@ impl Team {
                 let block = |index: usize| outgoing.to(self.above(index + 1));
                 let (count, len) = (outgoing.count(self.size), block(0).len());
                 must_post = len.saturating_mul(count) > MAX_POSTED_BYTES
+                    || (len >= MIN_DEVICE_BYTES && is_device_memory(block(0)))
                     || (1..count).any(|it| block(it).len() != len);
                 if !must_post {
                     self.post_blocks(board, (count, len), block).await;
@@ -210,7 +216,12 @@ impl Team {
         let count = outgoing.count(self.size);
         let (mut kind, mut ours) = (Kind::Failed, None);
         if must_post {
-            (kind, ours) = self.post_long(board, count, readers.clone(), &to).await;
+            // A writer with one reader, or a scatter's root, has more room in the transport.
+            let is_all_to_all = count > 1 && writers.len() > 1;
+            let may_stream = is_shared || is_all_to_all || board.holds_room();
+            (kind, ours) = self
+                .post_long(board, (count, may_stream), readers.clone(), &to)
+                .await;
         }
 
         let (mut streams, mut unmapped) = (Vec::new(), Vec::new());
@@ -321,7 +332,7 @@ impl Team {
     async fn post_long<'a, 'b>(
         &self,
         board: &'a Board,
-        count: usize,
+        (count, may_stream): (usize, bool),
         readers: Range<usize>,
         to: AnyBlock<'_, 'b>,
     ) -> (Kind, Option<Stream<'a>>) {
@@ -332,7 +343,7 @@ impl Team {
         let kind = match token {
             _ if self.failure().is_some() => Kind::Failed,
             Some(_) if count < others.clone().count() => Kind::Mapped,
-            None if others.clone().all(is_plain) => Kind::Streamed,
+            None if may_stream && others.clone().all(is_plain) => Kind::Streamed,
             // The transport has both ranks copy device memory in place, and it packs datatypes.
             _ => Kind::Sent,
         };
