@@ -42,7 +42,7 @@ pub(crate) fn query(maps: &File, address: u64) -> nix::Result<Query> {
     Ok(query)
 }
 
-/// How many bytes from the start of `addresses` this process can write, or else read. It touches
+/// How many bytes from the start of `addresses` this process can write, or else read. It changes
 /// none of them. Gives nothing if the kernel cannot be asked, as when no descriptor is free.
 pub fn accessible(addresses: Range<usize>, is_written: bool) -> Option<usize> {
     let maps = above_stdio(|| File::open("/proc/self/maps")).ok()?;
@@ -57,7 +57,15 @@ fn end_by_query(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
     let mut end = wanted.start;
     while end < wanted.end {
         match query(maps, end) {
-            Ok(mapping) if mapping.flags & needed != 0 => end = mapping.end,
+            Ok(mapping) if mapping.flags & needed != 0 => {
+                let part = end..mapping.end.min(wanted.end);
+                if mapping.inode != 0
+                    && let Some(end) = end_of_file(part)
+                {
+                    return Some(end);
+                }
+                end = mapping.end;
+            }
             Ok(_) | Err(Errno::ENOENT) => break,
             Err(_) => return None,
         }
@@ -79,11 +87,41 @@ fn end_by_text(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
         if *end >= wanted.end || mapping.start > *end {
             break;
         }
-        if mapping.contains(end) && line.split(' ').nth(1)?.contains(letter) {
+        let field = |index| line.split(' ').nth(index);
+        if mapping.contains(end) && field(1)?.contains(letter) {
+            let part = *end..mapping.end.min(wanted.end);
+            if field(4)? != "0"
+                && let Some(end) = end_of_file(part)
+            {
+                return Some(end);
+            }
             *end = mapping.end;
         }
     }
     found
+}
+
+/// Where the pages begin that would raise `SIGBUS`, if this `part` of one mapping goes past the end
+/// of its file. Kernels before 5.14 do not say.
+fn end_of_file(part: Range<u64>) -> Option<u64> {
+    let page = page_size::get() as u64;
+    let is_past = |number: u64| {
+        let address = std::ptr::without_provenance_mut((number * page) as usize);
+        // SAFETY: this advice changes no byte.
+        let status = unsafe { libc::madvise(address, 1, libc::MADV_POPULATE_READ) };
+        Errno::result(status) == Err(Errno::EFAULT)
+    };
+    let (mut first, mut last) = (part.start / page, (part.end - 1) / page);
+    if !is_past(last) {
+        return None;
+    }
+    while first < last {
+        match first.midpoint(last) {
+            middle if is_past(middle) => last = middle,
+            middle => first = middle + 1,
+        }
+    }
+    Some(part.start.max(first * page))
 }
 
 #[test]
@@ -97,6 +135,10 @@ fn both_ways_find_where_each_permission_ends() {
         assert_eq!(status, 0);
     }
     let at = |index| start.addr() + index * page;
+    let file = crate::memory::sealed_memfd("short", 2 * page + 1).unwrap();
+    let too_long = memmap2::MmapOptions::new().len(8 * page).map_raw(&file);
+    let too_long = too_long.unwrap();
+    let in_file = |index| too_long.as_ptr().addr() + index * page;
     for (addresses, is_written, good) in [
         (at(0) + 1..at(0) + 9, true, 8),
         (at(0) + 1..at(4), true, page - 1),
@@ -104,6 +146,10 @@ fn both_ways_find_where_each_permission_ends() {
         (at(1)..at(2), true, 0),
         (at(2)..at(4), false, 0),
         (1..9, false, 0),
+        (in_file(0)..in_file(3), true, 3 * page),
+        (in_file(0) + 1..in_file(8), true, 3 * page - 1),
+        (in_file(2)..in_file(3) + 1, false, page),
+        (in_file(5) + 1..in_file(6), false, 0),
     ] {
         assert_eq!(accessible(addresses.clone(), is_written), Some(good));
         let wanted = addresses.start as u64..addresses.end as u64;
