@@ -1,8 +1,9 @@
 //! The feed: a peer that sends patterned messages and swallows what it is sent.
 
 use crate::{Buffer, Chunks, Endpoint, Envelope, Fault, Kind, Pattern, Payload, Request, Status};
+use kernel_sim::descriptor::above_stdio;
 use kernel_sim::wait::{Idle, Wake};
-use kernel_sim::{Port, Rank};
+use kernel_sim::{Port, Rank, numbering};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use std::collections::VecDeque;
 use std::io;
@@ -165,7 +166,9 @@ impl Feed {
 
     fn sink_for(&mut self, len: u64) -> Payload {
         let FeedPlan { kind, size, .. } = self.plan;
-        let sink = || self.sinks.pop().or_else(|| Buffer::new(kind, size).ok());
+        // The heap may make a memfd for it.
+        let new = || above_stdio(|| Buffer::new(kind, size)).ok();
+        let sink = || self.sinks.pop().or_else(new);
         match (len <= size as u64).then(sink).flatten() {
             Some(sink) => sink.into(),
             None => Box::new(Drain).into(),
@@ -206,7 +209,9 @@ pub fn start(
     let thread = std::thread::Builder::new().name("feed".into());
     // The thread inherits this mask, and so takes none of the program's signals.
     let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let thread = thread.spawn(move || feed.run(&mut feeding, chore));
+    let thread = thread.spawn(numbering::in_background(move || {
+        feed.run(&mut feeding, chore)
+    }));
     usual.thread_set_mask()?;
     Ok((fed, thread?))
 }

@@ -4,6 +4,7 @@
 //! output would print into ours. Those that last are also [`Private`].
 #![allow(unsafe_code)]
 
+use crate::numbering;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sys::epoll::{self, EpollCreateFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -57,7 +58,13 @@ fn is_stdio_open() -> bool {
 
 /// Runs `make` while 0, 1 and 2 are taken, so that no descriptor that it or a library opens gets
 /// one of those numbers. Afterwards the program finds them as it left them.
+///
+/// On a background thread it is also one turn of [`numbering`].
 pub fn above_stdio<T>(make: impl FnOnce() -> T) -> T {
+    numbering::own_calls(|| with_placeholders(make))
+}
+
+fn with_placeholders<T>(make: impl FnOnce() -> T) -> T {
     struct Caller;
 
     impl Drop for Caller {
@@ -180,11 +187,13 @@ impl Read for Private<UnixStream> {
 
 impl<T: AsFd> Drop for Private<T> {
     fn drop(&mut self) {
-        // It closes under the lock, so that no fork finds it open and unlisted.
-        let mut table = table();
-        table.private.remove(&self.as_fd().as_raw_fd());
-        tell_guard(self.as_fd().as_raw_fd(), false);
-        self.0 = None;
+        numbering::own_calls(|| {
+            // It closes under the lock, so that no fork finds it open and unlisted.
+            let mut table = table();
+            table.private.remove(&self.as_fd().as_raw_fd());
+            tell_guard(self.as_fd().as_raw_fd(), false);
+            self.0 = None;
+        });
     }
 }
 
@@ -192,6 +201,7 @@ impl Table {
     /// The child's copy of each owner may yet use or close its number, so that stays taken. It is
     /// no longer listed: the child may put a file of its own there, which its children must keep.
     pub fn in_child(&mut self) {
+        numbering::in_child();
         for number in std::mem::take(&mut self.private) {
             tell_guard(number, false);
             // SAFETY: the only thread frees the number and takes it again at once. It is freed

@@ -11,6 +11,7 @@ pub mod host;
 pub mod job;
 pub mod maps;
 pub mod memory;
+pub mod numbering;
 pub mod open;
 mod peer_map;
 mod port;

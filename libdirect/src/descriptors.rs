@@ -1,10 +1,17 @@
-//! The calls that copy and close descriptors.
+//! The calls that make, copy and close descriptors.
 
 use crate::files;
 use crate::interpose::reply;
+use crate::process::between_feeds;
 use crate::table::{self, File, may_hold};
+use kernel_sim::numbering::is_contended;
 use libc::{c_int, c_long, c_uint};
 use nix::errno::Errno;
+
+unsafe extern "C-unwind" {
+    /// The C library's other name for `close`, which we leave to it.
+    fn __close(descriptor: c_int) -> c_int;
+}
 
 fn is_kept(descriptor: c_int) -> bool {
     table::file(descriptor) == Some(File::Kept)
@@ -12,17 +19,18 @@ fn is_kept(descriptor: c_int) -> bool {
 
 /// Notes that `new`, if the call succeeded, is now a copy of `old`.
 fn copied(old: c_int, new: c_int) -> Option<c_int> {
-    if new >= 0 && new != old {
+    if new >= 0 && new != old && (may_hold(old) || may_hold(new)) {
         files::copy(old, new);
     }
     Some(new)
 }
 
 fn copy_onto(old: c_int, new: c_int, call: impl FnOnce() -> c_int) -> Option<c_int> {
-    match is_kept(new) {
-        true => Some(reply(Err(Errno::EBUSY))),
-        false => copied(old, call()),
-    }
+    let copy = || match is_kept(new) {
+        true => reply(Err(Errno::EBUSY)),
+        false => call(),
+    };
+    copied(old, between_feeds(copy))
 }
 
 /// Has `close` close each stretch of the range that holds none of the library's own descriptors:
@@ -37,12 +45,12 @@ fn close_around(
     let kept = inside()
         .filter(|it| it.1.file == File::Kept)
         .map(|it| u64::from(it.0 as c_uint));
-    let mut start = u64::from(first);
-    for end in kept.chain([u64::from(last) + 1]) {
-        if start < end && close(start as c_uint, (end - 1) as c_uint) != 0 {
-            return -1;
-        }
-        start = end + 1;
+    let close_up_to = |start: u64, end: u64| {
+        (start >= end || close(start as c_uint, (end - 1) as c_uint) == 0).then_some(end + 1)
+    };
+    let mut ends = kept.chain([u64::from(last) + 1]);
+    if between_feeds(|| ends.try_fold(first.into(), close_up_to)).is_none() {
+        return -1;
     }
     let closed = inside().filter(|it| is_at_once && it.1.file != File::Kept);
     closed.for_each(|it| files::forget(it.0));
@@ -59,17 +67,19 @@ fn close_range(
     (first <= last).then(|| close_around(first, last, is_at_once, close))
 }
 
-fn close(descriptor: c_int) -> Option<c_int> {
-    if is_kept(descriptor) {
-        return Some(reply(Err(Errno::EBADF)));
+fn close(descriptor: c_int, call: impl FnOnce() -> c_int) -> Option<c_int> {
+    if table::file(descriptor).is_some_and(|file| file != File::Kept) {
+        files::forget(descriptor);
     }
-    files::forget(descriptor);
-    None
+    Some(between_feeds(|| match is_kept(descriptor) {
+        true => reply(Err(Errno::EBADF)),
+        false => call(),
+    }))
 }
 
 interpose! {
     [close](descriptor: c_int) -> c_int,
-    if may_hold(descriptor) => |_| self::close(descriptor);
+    if may_hold(descriptor) || is_contended() => |next| self::close(descriptor, || next(descriptor));
 
     [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
     if true => |next| self::close_range(first, last, flags, |first, last| next(first, last, flags));
@@ -79,7 +89,7 @@ interpose! {
         close_around(first.max(0) as c_uint, c_uint::MAX, true, |first, last| {
             match last {
                 c_uint::MAX => next(first as c_int),
-                _ => (first..=last).for_each(|it| _ = libc::close(it as c_int)),
+                _ => (first..=last).for_each(|it| _ = __close(it as c_int)),
             }
             0
         });
@@ -91,25 +101,41 @@ interpose! {
     if matches!(number, libc::SYS_close | libc::SYS_close_range) => |next| {
         let stretch = |first: c_uint, last: c_uint| next(number, first, last, c) as c_int;
         match number {
-            libc::SYS_close => self::close(a as c_int),
+            libc::SYS_close => self::close(a as c_int, || next(number, a) as c_int),
             _ => self::close_range(a as c_uint, b as c_uint, c as c_uint, stretch),
         }
         .map(c_long::from)
     };
 
     [dup](old: c_int) -> c_int,
-    if may_hold(old) => |next| copied(old, next(old));
+    if may_hold(old) || is_contended() => |next| copied(old, between_feeds(|| next(old)));
 
     [dup2](old: c_int, new: c_int) -> c_int,
-    if may_hold(old) || may_hold(new) => |next| copy_onto(old, new, || next(old, new));
+    if may_hold(old) || may_hold(new) || is_contended()
+        => |next| copy_onto(old, new, || next(old, new));
 
     [dup3](old: c_int, new: c_int, flags: c_int) -> c_int,
-    if may_hold(old) || may_hold(new) => |next| copy_onto(old, new, || next(old, new, flags));
+    if may_hold(old) || may_hold(new) || is_contended()
+        => |next| copy_onto(old, new, || next(old, new, flags));
 
     [fcntl, fcntl64](old: c_int, command: c_int; argument: usize) -> c_int,
-    if may_hold(old) => |next| match command {
-        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => copied(old, next(old, command, argument)),
+    if may_hold(old) || is_contended() => |next| match command {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => {
+            copied(old, between_feeds(|| next(old, command, argument)))
+        }
         libc::F_SETFD if is_kept(old) => Some(reply(Err(Errno::EBADF))),
         _ => None,
     };
+
+    [pipe](ends: *mut c_int) -> c_int,
+    if is_contended() => |next| Some(between_feeds(|| next(ends)));
+
+    [pipe2](ends: *mut c_int, flags: c_int) -> c_int,
+    if is_contended() => |next| Some(between_feeds(|| next(ends, flags)));
+
+    [socket](domain: c_int, kind: c_int, protocol: c_int) -> c_int,
+    if is_contended() => |next| Some(between_feeds(|| next(domain, kind, protocol)));
+
+    [socketpair](domain: c_int, kind: c_int, protocol: c_int, ends: *mut c_int) -> c_int,
+    if is_contended() => |next| Some(between_feeds(|| next(domain, kind, protocol, ends)));
 }

@@ -9,6 +9,7 @@ use crate::table::{self, Entry, File};
 use crate::{opens, signals, stdio};
 use dev_mpi::direct::path_of;
 use dev_mpi::in_process::{Addresses, PlainFile, USER};
+use kernel_sim::numbering::program_call;
 use libc::{O_CLOEXEC, O_CREAT, O_EXCL, c_int, off64_t, ssize_t};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
@@ -48,7 +49,7 @@ pub fn open(file: File, flags: c_int) -> nix::Result<c_int> {
         _ => {}
     }
     let _until_the_end = process::put_off_cancel();
-    let descriptor = real_descriptor(entry, flags)?;
+    let descriptor = undisturbed(|| program_call(|| real_descriptor(entry, flags)))?;
     if process::borrows_memory() {
         return Ok(descriptor.into_raw_fd());
     }

@@ -3,15 +3,24 @@
 use crate::files;
 use crate::interpose::reply;
 use crate::names::find;
+use crate::process::between_feeds;
 use crate::table::{self, File};
 use libc::{AT_FDCWD, FILE, O_CLOEXEC, O_CREAT, O_TRUNC, O_WRONLY, c_char, c_int, mode_t};
 use nix::errno::Errno;
 
 const NULL_DEVICE: *const c_char = c"/dev/null".as_ptr();
 
-unsafe fn open(at: c_int, path: *const c_char, flags: c_int) -> Option<c_int> {
+unsafe fn open(
+    at: c_int,
+    path: *const c_char,
+    flags: c_int,
+    other: impl FnOnce() -> c_int,
+) -> Option<c_int> {
     // SAFETY: the caller gives a C string.
-    unsafe { find(at, path) }.map(|file| reply(files::open(file, flags)))
+    Some(match unsafe { find(at, path) } {
+        Some(file) => reply(files::open(file, flags)),
+        None => between_feeds(other),
+    })
 }
 
 /// Has a stream that has just been opened on `/dev/null` lead to `file` instead, in the same mode.
@@ -40,22 +49,25 @@ unsafe fn lead_to(stream: *mut FILE, file: File) -> *mut FILE {
 
 interpose! {
     [open, open64](path: *const c_char, flags: c_int; mode: mode_t) -> c_int,
-    if true => |_| self::open(AT_FDCWD, path, flags);
+    if true => |next| self::open(AT_FDCWD, path, flags, || next(path, flags, mode));
 
     [__open_2, __open64_2](path: *const c_char, flags: c_int) -> c_int,
-    if true => |_| self::open(AT_FDCWD, path, flags);
+    if true => |next| self::open(AT_FDCWD, path, flags, || next(path, flags));
 
     [openat, openat64](at: c_int, path: *const c_char, flags: c_int; mode: mode_t) -> c_int,
-    if true => |_| self::open(at, path, flags);
+    if true => |next| self::open(at, path, flags, || next(at, path, flags, mode));
 
     [__openat_2, __openat64_2](at: c_int, path: *const c_char, flags: c_int) -> c_int,
-    if true => |_| self::open(at, path, flags);
+    if true => |next| self::open(at, path, flags, || next(at, path, flags));
 
     [creat, creat64](path: *const c_char, mode: mode_t) -> c_int,
-    if true => |_| self::open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC);
+    if true => |next| self::open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, || next(path, mode));
 
     [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE,
-    if true => |next| find(AT_FDCWD, path).map(|file| lead_to(next(NULL_DEVICE, mode), file));
+    if true => |next| Some(match find(AT_FDCWD, path) {
+        Some(file) => lead_to(between_feeds(|| next(NULL_DEVICE, mode)), file),
+        None => between_feeds(|| next(path, mode)),
+    });
 
     [freopen, freopen64](path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE,
     if true => |next| {

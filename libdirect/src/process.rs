@@ -124,6 +124,15 @@ pub fn put_off_cancel() -> impl Sized {
     })
 }
 
+/// Runs a `call` that makes, closes or replaces a descriptor, while no feed's thread has a low one.
+pub fn between_feeds<T>(call: impl FnOnce() -> T) -> T {
+    // Our own calls may hold a lock that a feed needs to end its turn.
+    match crate::signals::are_held() {
+        true => call(),
+        false => kernel_sim::numbering::program_call(call),
+    }
+}
+
 /// Runs `work` as the kernel runs a short system call: no handler or cancellation comes in between.
 pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
     let work = |_: &_| {

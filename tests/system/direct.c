@@ -58,17 +58,6 @@ static int receives(int descriptor, uint64_t number)
     return devmpi_command(descriptor, 'g') == 0 && holds_feed(&ring[0], number);
 }
 
-/* Until the feed has connected, its thread may take the lowest free number for a moment. */
-static void open_and_connect(void)
-{
-    if (opens() == 0) {
-        device = -1;
-        open_parked();
-    }
-    ring[1] = send_to(FEED, 0, allocate(MIB), MIB);
-    CHECK(command('g') == 0);
-}
-
 static int is_new_device(int descriptor)
 {
     return devmpi_register(descriptor, ring, SLOTS) == 0 && receives(descriptor, 0) &&
@@ -80,10 +69,7 @@ static int is_free(int descriptor)
 {
     int ends[2];
     char byte = 0;
-    /* A feed's thread may have the number for a moment. */
-    while (CHECK(pipe(ends) == 0), ends[0] != descriptor)
-        CHECK(close(ends[0]) == 0 && close(ends[1]) == 0);
-    CHECK(write(ends[1], "x", 1) == 1);
+    CHECK(pipe(ends) == 0 && ends[0] == descriptor && write(ends[1], "x", 1) == 1);
     return read(ends[0], &byte, 1) == 1 && byte == 'x' && !close(ends[0]) && !close(ends[1]);
 }
 
@@ -110,7 +96,6 @@ static void every_name_and_form_of_open_leads_to_it(void)
 static void the_flags_of_an_open_hold(void)
 {
     char bytes[24];
-    open_and_connect();
     int reader = open("/dev/mpi", O_RDONLY | O_CLOEXEC), writer = open("/dev/mpi", O_WRONLY);
     CHECK(reader == device + 1 && writer > reader);
     CHECK(fcntl(reader, F_GETFD) == FD_CLOEXEC && fcntl(writer, F_GETFD) == 0);
@@ -210,24 +195,26 @@ static void copies_share_one_open_which_the_last_close_ends(void)
 
 static void each_way_to_close_frees_the_number(void)
 {
-    open_and_connect();
     int sink = open("/dev/null", O_WRONLY);
     CHECK(dup2(sink, device) == device && opens() == 0 && command('x') == 0 && close(sink) == 0);
-    open_and_connect();
+    device = -1;
+    open_parked();
     CHECK(close_range(device, device, CLOSE_RANGE_CLOEXEC) == 0 && opens() == 1);
     CHECK(close_range(device, device, 0) == 0 && opens() == 0 && is_free(device));
-    open_and_connect();
+    device = -1;
+    open_parked();
     closefrom(device);
     CHECK(opens() == 0 && is_free(device));
-    open_and_connect();
+    device = -1;
+    open_parked();
     CHECK(syscall(SYS_close, device) == 0 && opens() == 0 && is_free(device));
-    open_and_connect();
+    device = -1;
+    open_parked();
     CHECK(syscall(SYS_close_range, device, ~0U, 0) == 0 && opens() == 0 && is_free(device));
 }
 
 static void closing_or_replacing_every_other_descriptor_does_no_harm(void)
 {
-    open_and_connect();
     CHECK(receives(device, 0) && close_range(device + 1, ~0U, 0) == 0);
     closefrom(device + 1);
     for (int other = device + 1; other < 1024; other++)
@@ -237,6 +224,24 @@ static void closing_or_replacing_every_other_descriptor_does_no_harm(void)
     for (int number = 1; number < 20; number++)
         CHECK(receives(device, number));
     CHECK(is_new_device(open(device_path, O_RDWR)));
+}
+
+/* Meanwhile the feed accepts, receives the window's memfd and makes its own buffers. */
+static void a_feed_leaves_the_programs_numbers_alone(void)
+{
+    for (int round = 0; round < 20; round++) {
+        open_parked();
+        ring[0] = send_to(FEED, 0, window(MIB, PROT_READ | PROT_WRITE, MAP_SHARED, 0), MIB);
+        for (int step = 0, next = device + 1; step < 200 || !ring[0].done; step++) {
+            CHECK(step % 50 != 49 || command('p') == 0);
+            closefrom(next);
+            CHECK(open("/dev/null", O_RDONLY) == next && dup(next) == next + 1);
+            CHECK(close(next) == 0 && close(next + 1) == 0 && is_free(next));
+            CHECK_FAILS(close(next), EBADF);
+            CHECK(dup2(0, next) == next && fcntl(next, F_GETFD) == 0 && close(next) == 0);
+        }
+        CHECK(ended(&ring[0], DEVMPI_OK, MIB) && still_receives());
+    }
 }
 
 static void streams_reach_it(void)
@@ -372,6 +377,17 @@ static void a_buffer_past_the_windows_end_is_bad(void)
     CHECK(command('g') == -1 && ended(&ring[0], DEVMPI_BAD_ADDRESS, 0));
 }
 
+static void a_buffer_past_the_end_of_its_file_is_bad(void)
+{
+    int file = memfd_create("short", 0);
+    char *memory = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    CHECK(ftruncate(file, MIB / 2) == 0 && memory != MAP_FAILED);
+    ring[0] = receive(FEED, 0, memory, MIB);
+    CHECK(command('g') == -1 && ring[0].status == DEVMPI_BAD_ADDRESS);
+    ring[0] = send_to(FEED, 0, memory + MIB / 2, 8);
+    CHECK(command('g') == -1 && ended(&ring[0], DEVMPI_BAD_ADDRESS, 0));
+}
+
 /* Each thread has one slot of the shared ring, and opens a device of its own now and then. */
 static void *share_the_open(void *own)
 {
@@ -491,6 +507,7 @@ int main(int argc, char **argv)
         CLAUSE(copies_share_one_open_which_the_last_close_ends),
         CLAUSE(each_way_to_close_frees_the_number),
         CLAUSE(closing_or_replacing_every_other_descriptor_does_no_harm),
+        CLAUSE(a_feed_leaves_the_programs_numbers_alone),
         CLAUSE(streams_reach_it),
         CLAUSE(a_standard_stream_follows_its_descriptor),
         CLAUSE(the_files_can_be_examined),
@@ -499,6 +516,7 @@ int main(int argc, char **argv)
         CLAUSE(each_open_has_its_own_window_which_outlives_it),
         CLAUSE(what_takes_the_windows_place_is_ordinary_memory),
         CLAUSE(a_buffer_past_the_windows_end_is_bad),
+        CLAUSE(a_buffer_past_the_end_of_its_file_is_bad),
         CLAUSE(threads_share_an_open_and_have_their_own),
         CLAUSE(a_child_shares_the_clock_and_the_window_and_opens_its_own_device),
         CLAUSE(the_program_after_an_exec_gets_eperm_and_can_open_it_again),

@@ -2,6 +2,7 @@
 
 use super::outbox::{SharedOutbox, SlotRef};
 use super::socket::{Control, HELLO, Socket};
+use kernel_sim::descriptor::Private;
 use kernel_sim::transport::Acceptor;
 use kernel_sim::{Rank, job};
 use nix::errno::Errno;
@@ -40,8 +41,8 @@ impl Address {
 }
 
 /// Maps the outbox that came with a hello, and finds our slot in it.
-pub fn slot_in(hello: &Control, outbox: Option<File>) -> io::Result<SlotRef> {
-    let outbox = SharedOutbox::new(&outbox.ok_or(Errno::EMFILE)?)?;
+pub fn slot_in(hello: &Control, outbox: Option<Private<File>>) -> io::Result<SlotRef> {
+    let outbox = SharedOutbox::new(outbox.as_deref().ok_or(Errno::EMFILE)?)?;
     SlotRef::new(outbox, hello.slot.into()).ok_or_else(|| io::Error::other("no such slot"))
 }
 

@@ -101,16 +101,20 @@ impl Socket {
     }
 
     /// The next message and its file, if one is waiting. An error means that the socket is dead.
-    pub fn receive(&self) -> nix::Result<Option<(Control, Option<File>)>> {
+    pub fn receive(&self) -> nix::Result<Option<(Control, Option<Private<File>>)>> {
+        above_stdio(|| self.receive_privately())
+    }
+
+    fn receive_privately(&self) -> nix::Result<Option<(Control, Option<Private<File>>)>> {
         let mut control = Control::new_zeroed();
         let mut bytes = [IoSliceMut::new(control.as_mut_bytes())];
         let mut space = nix::cmsg_space!(RawFd);
         let flags = MsgFlags::MSG_CMSG_CLOEXEC;
         let (bytes, space) = (&mut bytes, Some(&mut space[..]));
-        let message = match above_stdio(|| socket::recvmsg::<()>(self.raw(), bytes, space, flags)) {
+        let message = match socket::recvmsg::<()>(self.raw(), bytes, space, flags) {
             Err(Errno::EAGAIN) => return Ok(None),
             // The peer left messages of ours unread. This comes once, before the rest of its own.
-            Err(Errno::ECONNRESET) => return self.receive(),
+            Err(Errno::ECONNRESET) => return self.receive_privately(),
             other => other?,
         };
         let mut file = None;
@@ -118,7 +122,9 @@ impl Socket {
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::ScmRights(descriptors) = control {
                 for descriptor in descriptors {
-                    file = Some(File::from(own(descriptor)));
+                    file = Some(Private::new(|| {
+                        nix::Result::Ok(File::from(own(descriptor)))
+                    })?);
                 }
             }
         }

@@ -124,6 +124,7 @@ impl Sender {
             let Some((control, file)) = self.socket.receive()? else {
                 return Ok(());
             };
+            let file = file.as_deref();
             match control.kind {
                 SEGMENT => drop((self.imported).insert(control.number, file.and_then(Import::map))),
                 FORGET => drop(self.imported.remove(&control.number)),
@@ -134,11 +135,11 @@ impl Sender {
         }
     }
 
-    fn answer_proposal(&mut self, file: Option<File>) {
+    fn answer_proposal(&mut self, file: Option<&File>) {
         let mut answer = answer::DECLINED;
         // If we have yet to reach the sender's last move, that needs the channel that we hold.
         if !matches!(self.proposed, Some(Ok(_))) && self.channels_left.load(Relaxed) > 0 {
-            let channel = file.map_or(Err(Errno::EMFILE.into()), |file| Shared::new(&file));
+            let channel = file.map_or(Err(Errno::EMFILE.into()), Shared::new);
             if channel.is_ok() {
                 self.channels_left.fetch_sub(1, Relaxed);
                 self.channels += 1;
@@ -185,14 +186,14 @@ static IMPORTED_BYTES: AtomicUsize = AtomicUsize::new(0);
 struct Import(SharedBytes);
 
 impl Import {
-    fn map(file: File) -> Option<Self> {
+    fn map(file: &File) -> Option<Self> {
         let len = usize::try_from(file.metadata().ok()?.len()).ok()?;
         let (limit, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
         let most = usize::try_from(limit).unwrap_or(usize::MAX) / ADDRESS_SPACE_PARTS;
         if len > most.saturating_sub(IMPORTED_BYTES.load(Relaxed)) {
             return None;
         }
-        let bytes = SharedBytes::map(&file).ok()?;
+        let bytes = SharedBytes::map(file).ok()?;
         IMPORTED_BYTES.fetch_add(bytes.size(), Relaxed);
         Some(Self(bytes))
     }

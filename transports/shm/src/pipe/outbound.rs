@@ -6,6 +6,7 @@ use crate::outbox::{Pool, Room, Shortage, SlotRef};
 use crate::socket::{CHANNEL, Control, FORGET, SEGMENT, Socket};
 use crate::sync::Ordering::Relaxed;
 use kernel_sim::clock;
+use kernel_sim::descriptor::Private;
 use kernel_sim::memory::{Segment, Source, locate, sealed_memfd};
 use kernel_sim::transport::Header;
 use std::collections::BTreeMap;
@@ -75,7 +76,7 @@ impl Outbound {
 
     /// Sends the peer a new private channel, which it may decline.
     pub fn propose_channel(&mut self) -> io::Result<()> {
-        let file = sealed_memfd("devmpi-channel", size_of::<Channel>())?;
+        let file = Private::new(|| sealed_memfd("devmpi-channel", size_of::<Channel>()))?;
         let producer = Producer::new(Shared::new(&file)?);
         self.slot.answer.store(answer::NONE, Relaxed);
         self.socket.send(&Control::new(CHANNEL, 0), Some(&file))?;
