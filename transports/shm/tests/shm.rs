@@ -6,11 +6,13 @@ mod common;
 use common::{Log, in_a_process_of_its_own, use_up_descriptors};
 use devmpi_shm::Shm;
 use kernel_sim::Port;
-use kernel_sim::transport::Transport;
+use kernel_sim::memory::{Buffer, Chunks, Fault, Kind};
+use kernel_sim::transport::{Transfer, Transport};
 use kernel_sim::wait::{Idle, Wake};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::collections::VecDeque;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 fn connected() -> [Shm; 2] {
@@ -48,6 +50,61 @@ fn messages_arrive_whole_while_the_core_fills_and_empties() {
         }
     }
     assert!(expected == drain(&mut receiver).messages);
+}
+
+/// A sink that hands on what it gets.
+struct Relay(mpsc::Sender<Vec<u8>>);
+
+impl Chunks for Relay {
+    fn produce(&mut self, _: u64, _: &mut [u8]) -> Result<(), Fault> {
+        Err(Fault)
+    }
+
+    fn consume(&mut self, _: u64, from: &[u8]) -> Result<(), Fault> {
+        self.0.send(from.into()).or(Err(Fault))
+    }
+}
+
+#[test]
+fn an_offers_head_is_kept_only_by_a_prompt_pull_that_wants_it_all() {
+    const HEAD: usize = 16 << 10;
+    let [mut sender, mut receiver] = connected();
+    receiver.connect(0, &sender.address());
+    while sender.private_peers().is_empty() {
+        drain(&mut sender);
+        drain(&mut receiver);
+    }
+    let bytes = Vec::from_iter((0..100_000).map(|at| (at % 251) as u8));
+    let cases = [(100_000, true, HEAD), (100_000, false, 0), (HEAD, true, 0)];
+    for (len, is_prompt, kept) in cases.into_iter().chain([(HEAD + 1, true, HEAD)]) {
+        let transfer = |len, payload| Transfer {
+            id: 0,
+            len: len as u64,
+            payload,
+        };
+        let mut source = Buffer::new(Kind::Malloc, bytes.len()).unwrap();
+        source.copy_from_slice(&bytes);
+        assert!((sender.offer(1, [0; 3], transfer(bytes.len(), source.into()))).is_ok());
+        let mut log = Log::default();
+        while log.offers.is_empty() || !is_prompt && receiver.poll(true, &mut log) {
+            receiver.poll(true, &mut log);
+        }
+        let (relay, chunks) = mpsc::channel();
+        receiver.pull(
+            0,
+            log.offers[0],
+            transfer(len, Box::new(Relay(relay)).into()),
+        );
+        receiver.poll(false, &mut log);
+        let mut got = Vec::from_iter(chunks.try_iter().flatten());
+        assert_eq!(got.len(), kept);
+        while log.ends.len() < 2 {
+            sender.poll(true, &mut log);
+            receiver.poll(true, &mut log);
+        }
+        got.extend(chunks.try_iter().flatten());
+        assert!(got == bytes[..len] && log.ends.iter().all(Result::is_ok));
+    }
 }
 
 /// Where each of `count` messages lay, if each is read before the next is sent.
