@@ -13,6 +13,7 @@ use kernel_sim::Rank;
 use kernel_sim::transport::Completions;
 use nix::errno::Errno;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use std::io;
 use std::sync::Arc;
 
@@ -20,6 +21,13 @@ const GONE: &str = "its process ended or closed its endpoint";
 
 fn readable(peer: Rank) -> EpollEvent {
     EpollEvent::new(EpollFlags::EPOLLIN, peer.into())
+}
+
+/// Hellos to ranks that are computing stay in flight, and the kernel counts all of a user's against
+/// the sender's limit of open files (unix(7)).
+fn allow_more_in_flight() {
+    // If it cannot be raised, the hello waits until some have been read.
+    let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
 }
 
 impl Shm {
@@ -48,6 +56,9 @@ impl Shm {
             Ok(()) => {}
             Err((Some(errno @ (Errno::EAGAIN | Errno::ETOOMANYREFS)), _)) => {
                 self.has_too_many_in_flight = errno == Errno::ETOOMANYREFS;
+                if self.has_too_many_in_flight {
+                    allow_more_in_flight();
+                }
                 self.ungreeted.push((peer, address));
             }
             Err((Some(Errno::ECONNREFUSED | Errno::EPIPE | Errno::ECONNRESET), _)) => {

@@ -119,6 +119,21 @@ fn peers_that_never_read_leave_room_for_one_that_does() {
 }
 
 #[test]
+fn a_sender_that_will_lack_blocks_sleeps_only_briefly() {
+    let mut job = Job::new(8, 0);
+    (1..8).for_each(|to| job.connect(0, to));
+    (1..8).for_each(|to| job.poll(to));
+    job.poll(0);
+    assert!(job.try_send(0, 1, 100));
+    (2..8).for_each(|to| while job.try_send(0, to, 64 << 10) {});
+    job.ranks[0].arm();
+    // Its queue is refused, and is read before the sender asks for a doorbell.
+    assert!(!job.try_send(0, 1, 64 << 10));
+    job.poll(1);
+    assert_eq!(job.ranks[0].arm(), Some(Duration::from_millis(1)));
+}
+
+#[test]
 fn the_room_that_a_lost_peer_held_is_used_again() {
     let mut job = Job::new(8, 0);
     (1..8).for_each(|to| job.connect(0, to));

@@ -224,10 +224,12 @@ impl Pool {
             self.reclaim(usize::MAX);
             room = self.free_room(index, len);
         }
-        match room {
-            Err(Shortage::Pool) => self.lacked_blocks = true,
-            Err(Shortage::Queue) if !self.refused.contains(&index) => self.refused.push(index),
-            _ => {}
+        if let Err(shortage) = &room {
+            // A full queue may empty before we sleep, and leave the frame waiting for blocks.
+            self.lacked_blocks |= len > INLINE && self.free.find(len).is_none();
+            if matches!(shortage, Shortage::Queue) && !self.refused.contains(&index) {
+                self.refused.push(index);
+            }
         }
         room
     }
