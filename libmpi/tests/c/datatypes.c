@@ -155,7 +155,9 @@ static void a_partial_element_is_counted_by_its_parts(void) {
     MPI_Sendrecv(packed, 13 + 9, MPI_PACKED, 0, 0, in, 2, type, 0, 0, MPI_COMM_SELF, &status);
     MPI_Get_elements(&status, type, &elements);
     CHECK(elements == 4 + 2 && count_of(&status, type) == MPI_UNDEFINED);
-    /* The count goes through every kind of constructor, and into a predefined pair. */
+    /* The count goes through every kind of constructor, and into a predefined pair. MPICH 4.0's
+     * MPI_Status_set_elements counts whole items, and not elements as the standard says. */
+#ifndef MPICH_VERSION
     MPI_Datatype pairs, both, all;
     MPI_Type_vector(2, 1, 3, MPI_SHORT_INT, &pairs);
     MPI_Type_create_struct(3, (int[]){1, 0, 1}, (MPI_Aint[]){0, 0, 64},
@@ -173,6 +175,7 @@ static void a_partial_element_is_counted_by_its_parts(void) {
         EQUAL(elements, sizes[count % LENGTH(sizes)] == 1 ? count + 1 : MPI_UNDEFINED);
     }
     MPI_Type_free(&pairs), MPI_Type_free(&both), MPI_Type_free(&all);
+#endif
     MPI_Count many;
     MPI_Status_set_elements_x(&status, MPI_INT, 3LL << 31);
     MPI_Get_elements_x(&status, MPI_INT, &many);
