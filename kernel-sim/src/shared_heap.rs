@@ -60,7 +60,12 @@ pub fn lend_allocator(callers_build: u64) -> *const c_void {
     Allocator::own().lock().replaces_malloc = true;
     match callers_build == build::<Allocator>() {
         true => ptr::from_ref(Allocator::own()).cast(),
-        false => ptr::null(),
+        false => {
+            eprintln!(
+                "devmpi: {LIBRARY} is from another build of devmpi, so it speeds up no message"
+            );
+            ptr::null()
+        }
     }
 }
 

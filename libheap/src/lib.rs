@@ -236,6 +236,17 @@ pub unsafe extern "C" fn madvise(start: *mut c_void, len: usize, advice: c_int) 
     }
 }
 
+/// A block's protections must outlast a fork, and end when it is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mprotect(start: *mut c_void, len: usize, access: c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    let status = unsafe { next::mprotect(start, len, access) };
+    if status == 0 && is_on() {
+        block::note_protection(start.cast(), len, access);
+    }
+    status
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pthread_attr_setstack(
     to: *mut pthread_attr_t,

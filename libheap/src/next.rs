@@ -68,6 +68,7 @@ functions! {
     malloc_usable_size(block: *mut c_void) -> usize = 0;
     malloc_trim(pad: usize) -> c_int = 0;
     madvise(start: *mut c_void, len: usize, advice: c_int) -> c_int = -1;
+    mprotect(start: *mut c_void, len: usize, access: c_int) -> c_int = -1;
     pthread_attr_setstack(to: *mut pthread_attr_t, start: *mut c_void, len: usize) -> c_int
         = libc::EINVAL;
 }

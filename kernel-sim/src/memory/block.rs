@@ -11,6 +11,7 @@ use super::unnoticed;
 use crate::clock;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::sysinfo::sysinfo;
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::Read;
 use std::ptr::NonNull;
@@ -149,9 +150,12 @@ pub fn size(pointer: *mut u8) -> Option<usize> {
 pub unsafe fn free(pointer: *mut u8) -> bool {
     Allocator::get().spans.contain(pointer.addr())
         && unnoticed(|| {
-            let Some(extent) = heap().blocks.remove(&pointer.addr()) else {
+            let mut locked = heap();
+            let Some(extent) = locked.blocks.remove(&pointer.addr()) else {
                 return false;
             };
+            locked.protections.lift(extent.addresses());
+            drop(locked);
             if extent.size() >= HUGE_PAGE {
                 let (was_filled, mut heap) = (was_filled(&extent), heap());
                 heap.huge_pages.remove(extent.addresses());
@@ -185,7 +189,7 @@ pub unsafe fn resize(pointer: *mut u8, len: usize) -> Option<NonNull<u8>> {
         );
         // SAFETY: both blocks hold `len` bytes, and the caller gives up the old one.
         unsafe {
-            match len >= LONG_BYTES && is_zeros && !old.is_abandoned() {
+            match len >= LONG_BYTES && is_zeros && old.can_discard() {
                 true => move_pages(&old, pointer, new, len),
                 false => new.as_ptr().copy_from_nonoverlapping(pointer, len),
             }
@@ -227,15 +231,28 @@ pub unsafe fn clear(start: *mut u8, len: usize) -> bool {
             .is_multiple_of(page_size::get())
             .then_some(())?;
         // The heap has one weak reference. Another is a card's, which would keep the old pages.
-        let must_stay = Arc::weak_count(&extent) > 1 || extent.is_abandoned();
+        let must_stay = Arc::weak_count(&extent) > 1 || !extent.can_discard();
         let first = extent.offset_of(start.addr());
         if must_stay || is_overcommit_strict() || !extent.segment().discard(first..first + len) {
+            let addresses = start.addr()..start.addr() + len;
+            (heap().protections).apply(addresses.clone(), libc::PROT_WRITE);
             // SAFETY: the pages are in the block, and the caller's to change.
             unsafe { start.write_bytes(0, len) };
+            heap().protections.apply(addresses, 0);
         }
         Some(())
     })
     .is_some()
+}
+
+/// Says that `mprotect` has given `access` to the pages of `len` bytes, which may be a block's.
+pub fn note_protection(start: *mut u8, len: usize, access: c_int) {
+    unnoticed(|| {
+        if let Some(extent) = extent_around(start.addr()).filter(|_| len > 0) {
+            let end = (start.addr() + len).next_multiple_of(page_size::get());
+            (heap().protections).record(start.addr()..end.min(extent.end()), access);
+        }
+    });
 }
 
 /// Says that `pointer` is in a thread's stack. If that is a block, it becomes ordinary memory.

@@ -2,11 +2,13 @@
 //!
 //! Peers keep a segment mapped, but touch an extent only during a transfer, which holds it. So a
 //! freed range is safe to use again. The exceptions never are: an extent that was
-//! [abandoned](Extent::abandon) in mid-transfer, and one in a segment of its own.
+//! [abandoned](Extent::abandon) in mid-transfer, one in a segment of its own, and one that was
+//! made private, whose part of the file a forked child may still map.
 
 use super::Source;
 use super::free_list::FreeList;
 use super::huge_pages::HugePages;
+use super::protections::Protections;
 use super::segment::Segment;
 use super::snapshot::{Snapshot, unshare};
 use super::spans::Spans;
@@ -24,6 +26,8 @@ pub const MIN_DEVICE_BYTES: usize = 32 << 10;
 const SEGMENT_BYTES: usize = 64 << 20;
 /// Segments that grow reach 2^60 bytes before this, so only `ulimit -f` makes it matter.
 const MAX_SEGMENTS: usize = 64;
+/// A segment is at most one part in this many of the address space, unless one extent needs more.
+const ADDRESS_SPACE_PARTS: usize = 32;
 /// Freed memory keeps up to this many bytes of pages, so that its next user takes no faults.
 const MAX_DIRTY_BYTES: usize = 32 << 20;
 
@@ -60,6 +64,7 @@ pub struct Heap {
     /// The extents that C callers own, by the pointer that they were given.
     pub(super) blocks: BTreeMap<usize, Arc<Extent>>,
     pub(super) huge_pages: HugePages,
+    pub(super) protections: Protections,
     /// The bytes of all extents.
     pub(super) used_bytes: usize,
     dirty_bytes: usize,
@@ -81,6 +86,7 @@ static OWN: Allocator = Allocator {
         extents: BTreeMap::new(),
         blocks: BTreeMap::new(),
         huge_pages: HugePages::NONE,
+        protections: Protections::NONE,
         used_bytes: 0,
         dirty_bytes: 0,
         segments_made: 0,
@@ -149,9 +155,10 @@ impl Heap {
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, why));
         }
         let total: usize = pooled().map(|arena| arena.segment.mapping.size()).sum();
-        let file_limit = usize::try_from(getrlimit(Resource::RLIMIT_FSIZE)?.0);
+        let limit = |of| getrlimit(of).map(|(it, _)| usize::try_from(it).unwrap_or(usize::MAX));
         let mut size = (total / 2).max(SEGMENT_BYTES);
-        size = size.min(file_limit.unwrap_or(usize::MAX));
+        size = size.min(limit(Resource::RLIMIT_FSIZE)?);
+        size = size.min(limit(Resource::RLIMIT_AS)? / ADDRESS_SPACE_PARTS);
         loop {
             match self.new_segment((size - size % page_size::get()).max(len), true) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory && size > len => size /= 2,
@@ -220,7 +227,13 @@ impl Heap {
             && self.extents.contains_key(&extent.end())
             && extent.segment.make_private(extent.range())
         {
-            extent.abandon();
+            extent.is_private.store(true, Relaxed);
+            // Besides `blocks` and this function, a transfer may hold it, whose peer uses the file.
+            match Arc::strong_count(&extent) > 2 {
+                true => extent.abandon(),
+                false => extent.segment.copy_touched(extent.range()),
+            }
+            self.protections.apply(extent.addresses(), 0);
             arena.private.give(extent.range());
             self.extents.remove(&extent.end());
         }
@@ -232,7 +245,15 @@ impl Heap {
         self.trim();
         for arena in self.arenas.values_mut() {
             let used = arena.clean.gaps(arena.segment.mapping.size());
+            // Without its file, a segment is read through the mapping.
+            let is_closed = arena.segment.file_if_open().is_none();
+            if is_closed {
+                (self.protections).apply(arena.segment.addresses(), libc::PROT_READ);
+            }
             arena.snapshot = Snapshot::take(&arena.segment, used);
+            if is_closed {
+                self.protections.apply(arena.segment.addresses(), 0);
+            }
         }
     }
 
@@ -246,7 +267,7 @@ impl Heap {
         (self.huge_pages, self.used_bytes) = (HugePages::NONE, 0);
         for arena in std::mem::take(&mut self.arenas).into_values() {
             let shared = arena.private.gaps(arena.segment.mapping.size());
-            unshare(&arena.segment, arena.snapshot, shared);
+            unshare(&arena.segment, arena.snapshot, shared, &self.protections);
         }
     }
 }
@@ -261,6 +282,7 @@ pub struct Extent {
     /// Whether it came with its last owner's pages.
     pub(super) was_dirty: bool,
     abandoned: AtomicBool,
+    is_private: AtomicBool,
 }
 
 impl Extent {
@@ -288,6 +310,7 @@ impl Extent {
             need,
             was_dirty,
             abandoned: AtomicBool::new(false),
+            is_private: AtomicBool::new(false),
         });
         heap.used_bytes += len;
         let start = extent.start().addr().get();
@@ -337,8 +360,9 @@ impl Extent {
         self.abandoned.store(true, Relaxed);
     }
 
-    pub(super) fn is_abandoned(&self) -> bool {
-        self.abandoned.load(Relaxed)
+    /// Whether its pages are the file's, and may be taken from it.
+    pub(super) fn can_discard(&self) -> bool {
+        !self.abandoned.load(Relaxed) && !self.is_private.load(Relaxed)
     }
 }
 
@@ -349,7 +373,10 @@ impl Drop for Extent {
             self.segment.discard(self.range());
             return;
         }
-        let is_free = !self.is_abandoned();
+        if *self.is_private.get_mut() && !*self.abandoned.get_mut() {
+            self.segment.discard_private(self.range());
+        }
+        let is_free = self.can_discard();
         let stays_dirty = is_free && self.need == Need::AnyBytes && self.len <= MAX_DIRTY_BYTES;
         // This can take long, so it comes before the lock.
         let is_clean = is_free && !stays_dirty && self.segment.discard(self.range());

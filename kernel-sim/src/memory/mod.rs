@@ -18,6 +18,7 @@ mod huge_pages;
 mod mapping;
 pub(crate) mod one_allocator;
 mod payload;
+mod protections;
 mod segment;
 mod shared;
 mod snapshot;

@@ -18,6 +18,7 @@ const SOURCE: u64 = fnv1a(include_bytes!("block.rs"))
     ^ fnv1a(include_bytes!("free_list.rs"))
     ^ fnv1a(include_bytes!("huge_pages.rs"))
     ^ fnv1a(include_bytes!("mapping.rs"))
+    ^ fnv1a(include_bytes!("protections.rs"))
     ^ fnv1a(include_bytes!("segment.rs"))
     ^ fnv1a(include_bytes!("snapshot.rs"))
     ^ fnv1a(include_bytes!("spans.rs"));

@@ -13,7 +13,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 /// Shell scripts choose low numbers themselves, and bash keeps 255.
@@ -120,9 +120,26 @@ impl Segment {
             false => libc::MADV_REMOVE,
         };
         // Only the file can discard pages that the program has locked.
-        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         // SAFETY: nobody uses the range.
-        (unsafe { self.mapping.advise(range.clone(), advice) }) || self.fallocate(punch, range)
+        (unsafe { self.mapping.advise(range.clone(), advice) }) || self.punch(range)
+    }
+
+    /// Gives back both the copies and the file's pages of a private range that nobody uses. After
+    /// [`copy_touched`](Self::copy_touched), a forked child reads only zeros from the file.
+    pub(super) fn discard_private(&self, range: Range<usize>) {
+        // SAFETY: nobody uses the range.
+        unsafe { self.mapping.advise(range.clone(), libc::MADV_DONTNEED) };
+        self.punch(range);
+    }
+
+    fn punch(&self, range: Range<usize>) -> bool {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        self.fallocate(mode, range)
+    }
+
+    pub(super) fn addresses(&self) -> Range<usize> {
+        let start = self.mapping.at(0, 0).addr().get();
+        start..start + self.mapping.size()
     }
 
     /// Gives a range its pages now. Returns whether the system had them.
@@ -141,7 +158,7 @@ impl Segment {
     }
 
     /// Makes `range` copy-on-write, in one step, so a thread may be using it. Its part of the file
-    /// must never change again. Returns whether that worked.
+    /// must never be used again. Returns whether that worked.
     pub(super) fn make_private(&self, range: Range<usize>) -> bool {
         let place = self.mapping.at(range.start, range.len()).as_ptr().cast();
         let (access, flags) = (Mapping::ACCESS, libc::MAP_PRIVATE | libc::MAP_FIXED);
@@ -150,6 +167,17 @@ impl Segment {
             // SAFETY: the new mapping has the same bytes as the part of ours that it replaces.
             unsafe { libc::mmap64(place, range.len(), access, flags, file, offset) == place }
         })
+    }
+
+    /// Has the kernel copy each page that the file has of a range that was just made private.
+    pub(super) fn copy_touched(&self, range: Range<usize>) {
+        for at in (self.touched(range)).flat_map(|part| part.step_by(page_size::get())) {
+            // SAFETY: the byte is mapped and writable, and keeps its value.
+            let byte = unsafe { AtomicU8::from_ptr(self.mapping.at(at, 1).as_ptr()) };
+            let value = byte.load(Relaxed);
+            // If this fails, another thread's write has made the copy.
+            _ = byte.compare_exchange(value, value, Relaxed, Relaxed);
+        }
     }
 
     /// In a forked child, lets go of the parent's memfd.

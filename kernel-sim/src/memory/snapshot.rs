@@ -5,6 +5,7 @@
 
 use super::Source;
 use super::mapping::{Mapping, memfd_from};
+use super::protections::{Protections, protect};
 use super::segment::{Segment, touched};
 use memmap2::{MmapMut, MmapOptions};
 use std::fs::File;
@@ -82,6 +83,7 @@ pub fn unshare(
     segment: &Segment,
     mut snapshot: Option<Snapshot>,
     shared: impl Iterator<Item = Range<usize>>,
+    protections: &Protections,
 ) {
     segment.become_inherited();
     for range in shared.filter(|range| !range.is_empty()) {
@@ -91,9 +93,12 @@ pub fn unshare(
         );
         // SAFETY: a child has one thread, and the ranges do not overlap.
         let put = |snapshot: &mut Snapshot| unsafe { snapshot.put(range, place) };
-        if !snapshot.as_mut().is_some_and(put) {
+        let addresses = place.addr()..place.addr() + len;
+        if snapshot.as_mut().is_some_and(put) {
+            protections.apply(addresses, 0);
+        } else {
             // SAFETY: the range is in our mapping, and an access now only ends the process.
-            unsafe { libc::mprotect(place.cast(), len, libc::PROT_NONE) };
+            unsafe { protect(addresses, libc::PROT_NONE) };
         }
     }
     if let Some(Snapshot::Memory(copy)) = snapshot {

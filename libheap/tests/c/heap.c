@@ -1,6 +1,7 @@
 /* heap CASE: a program that knows nothing of the shared heap, but for looking at its own maps. */
 #define _GNU_SOURCE
 #include "maps.h"
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -68,6 +69,18 @@ static void in_a_child(void (*check)(void), void (*meanwhile)(void)) {
     if (meanwhile) meanwhile();
     close(ends[0]), close(ends[1]);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* Whether the kernel shows `access`, such as "rw-", for the page at `address`. */
+static int has_access(const void *address, const char *access) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[512], its[5];
+    unsigned long start, end, has = 0;
+    while (fgets(line, sizeof line, maps))
+        if (sscanf(line, "%lx-%lx %4s", &start, &end, its) == 3 && (size_t)address - start < end - start)
+            has = !strncmp(its, access, 3);
+    fclose(maps);
+    return has;
 }
 
 static void every_function(void) {
@@ -199,12 +212,13 @@ static void huge_pages(void) {
 /* Only for a kernel that is set to give them. */
 static void huge_at_a_fault(void) { filled(8 * MIB, 1), CHECK(huge_bytes() >= 6 * MIB); }
 
-static char *written, *freed, *childs;
+static char *written, *freed, *childs, *guarded;
 
 static void grandchild(void) { CHECK(holds(written, MIB, 1) && holds(childs, MIB, 5)); }
 
 static void child(void) {
     CHECK(holds(written, MIB, 1) && holds(freed, 40 * MIB, 2) && !is_device(written));
+    CHECK(has_access(guarded, "---") && holds(guarded + MIB / 2, MIB / 2, 1));
     size_t before = ordinary_bytes();
     free(freed);
     CHECK(ordinary_bytes() < before - 30 * MIB);
@@ -217,7 +231,7 @@ static void parent(void) { memset(written, 4, MIB), free(freed); }
 
 static void forking(void) {
     written = filled(MIB, 1), freed = filled(40 * MIB, 2), childs = filled(MIB, 3);
-    char *guarded = valloc(MIB);
+    guarded = valloc(MIB);
     CHECK(!mprotect(memset(guarded, 1, MIB), sysconf(_SC_PAGESIZE), PROT_NONE));
     in_a_child(child, parent);
     CHECK(holds(childs, MIB, 3) && is_device(childs) && system("exit 3") == 3 << 8);
@@ -229,6 +243,7 @@ static void forking_at_the_address_limit(void) {
     set_limit(RLIMIT_AS, 100 * MIB);
     written = filled(MIB, 1), freed = filled(40 * MIB, 2);
     CHECK(is_device(written) && is_device(freed));
+    set_limit(RLIMIT_AS, proc_bytes("/proc/self/status", "VmSize:") + 2 * MIB);
     in_a_child(has_snapshot, parent);
 }
 
@@ -268,6 +283,52 @@ static void *fork_twice(void *unused) {
         CHECK(waitpid(pid, &status, 0) == pid && status == 0 && holds(written, 64 * KIB, round));
     }
     return NULL;
+}
+
+static void use_as_stack(void *block, size_t len) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    CHECK(!pthread_attr_setstack(&attributes, block, len) && !is_device(block));
+}
+
+static void has_protections(void) {
+    const char *access[] = {"---", "r-x", "---", "rw-", "---", "rw-"};
+    for (int i = 0; i < 6; i++) CHECK(has_access(guarded + i * getpagesize(), access[i]));
+    CHECK(holds(guarded + getpagesize(), getpagesize(), 1));
+}
+
+static void protect_some(void) {
+    size_t page = getpagesize();
+    guarded = memset(valloc(MIB), 1, MIB);
+    CHECK(!mprotect(guarded, 4 * page + 1, PROT_NONE) && !mprotect(guarded + page, page, PROT_READ | PROT_EXEC));
+    CHECK(!mprotect(guarded + 3 * page, page, PROT_READ | PROT_WRITE) && is_device(guarded));
+    CHECK(mprotect(guarded + 1, page, PROT_READ) == -1 && errno == EINVAL);
+}
+
+static void is_unprotected(void) { memset(guarded, 2, MIB); }
+
+static void protections(void) {
+    protect_some(), in_a_child(has_protections, NULL);
+    free(guarded);
+    CHECK(filled(MIB, 2) == guarded);
+    in_a_child(is_unprotected, NULL);
+
+    protect_some(), use_as_stack(guarded, MIB);
+    CHECK(!madvise(guarded, getpagesize(), MADV_DONTNEED));
+    has_protections(), in_a_child(has_protections, NULL);
+
+    protect_some();
+    for (int number = 3; number < 400; number++) close(number);
+    in_a_child(has_protections, has_protections);
+}
+
+static void freed_stack(void) {
+    written = filled(MIB, 1), freed = filled(40 * MIB, 2);
+    use_as_stack(freed, 40 * MIB);
+    memset(freed, 2, 20 * MIB);
+    size_t before = ordinary_bytes();
+    in_a_child(has_snapshot, parent);
+    CHECK(held() <= 4 * MIB && ordinary_bytes() < before - 15 * MIB);
 }
 
 static void stacks(void) {
@@ -346,6 +407,10 @@ static void use_up(size_t most) {
 }
 
 static void address_limit(void) { set_limit(RLIMIT_AS, 100 * MIB), use_up(100 * MIB); }
+static void spare_room(void) {
+    set_limit(RLIMIT_AS, 1000 * MIB);
+    CHECK(is_device(malloc(600 * MIB)) && is_device(malloc(40 * KIB)) && is_device(malloc(350 * MIB)));
+}
 static void data_limit(void) { set_limit(RLIMIT_DATA, 40 * MIB), use_up(80 * MIB); }
 /* Only for a machine of its own that never overcommits. */
 static void commit_limit(void) { CHECK(is_device(malloc(MIB))), use_up(1024 * MIB); }
@@ -380,6 +445,16 @@ static void descriptors(void) {
     CHECK(pread(reused, childs = malloc(2 * MIB), 2 * MIB, 0) == 2 * MIB && holds(childs, 2 * MIB, 1));
 }
 
+static void another_build(void) {
+    void *(*lend)(uint64_t) = dlsym(RTLD_DEFAULT, "devmpi_shared_heap");
+    char said[200] = "";
+    int file = fileno(tmpfile()), errors = dup(2);
+    dup2(file, 2);
+    void *allocator = lend(0);
+    dup2(errors, 2);
+    CHECK(!allocator && pread(file, said, sizeof said - 1, 0) > 0 && strstr(said, "another build"));
+}
+
 #define CASE(name) if (!strcmp(argv[1], #name)) return name(), 0
 
 int main(int argc, char **argv) {
@@ -388,5 +463,6 @@ int main(int argc, char **argv) {
     CASE(threads); CASE(too_much); CASE(address_limit); CASE(data_limit); CASE(commit_limit);
     CASE(no_device_memory); CASE(no_descriptor); CASE(descriptors);
     CASE(huge_pages); CASE(huge_at_a_fault); CASE(forking_at_the_address_limit); CASE(cancelling);
+    CASE(protections); CASE(freed_stack); CASE(spare_room); CASE(another_build);
     return 2;
 }
