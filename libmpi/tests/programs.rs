@@ -325,6 +325,22 @@ fn the_library_the_header_and_the_manual_list_the_same_calls() {
 }
 
 #[test]
+fn collectives_in_shared_memory_keep_in_step() {
+    let program = Program::build("shared");
+    for (case, sizes) in [
+        ("queued", &[3, 6, 19][..]),
+        ("refused", &[2, 5, 19]),
+        ("refused at board", &[2, 5]),
+        ("computing", &[2, 3]),
+        ("others", &[2]),
+        ("counts", &[2, 3, 19]),
+        ("threads", &[2, 3]),
+    ] {
+        sizes.iter().for_each(|&size| program.passes(size, &[case]));
+    }
+}
+
+#[test]
 fn collectives_in_shared_memory_survive_what_goes_wrong() {
     let program = Program::build("shared");
     for size in [2, 3, 5] {

@@ -81,11 +81,13 @@ pub struct Team {
     pub rank: usize,
     pub size: usize,
     tag: u32,
-    /// How many collectives of the communicator came before it.
+    /// How many collectives of the communicator came before it. A sub-communicator skips some.
     number: u64,
     variant: Cell<Variant>,
     /// The tag and variant of the collective that this is a part of.
     outer: Option<(u32, Variant)>,
+    /// Whether a board that is missing is made now. A part does as its collective does.
+    makes_boards: Cell<bool>,
     has_turn: Cell<bool>,
     has_sent: Cell<bool>,
     /// Whether the program has gone on with its own work.
@@ -141,6 +143,7 @@ impl Team {
             number,
             variant: Cell::new(Variant::Direct),
             outer: None,
+            makes_boards: Cell::new(false),
             has_turn: Cell::new(false),
             has_sent: Cell::new(false),
             is_task: false,
@@ -148,20 +151,18 @@ impl Team {
         }
     }
 
-    /// Makes `team` one that works for this one.
-    fn helper(&self, mut team: Self) -> Self {
-        let sub_comm = team.comm.placement.sub_comm << OWN_TAG_BITS;
-        team.tag = OWN_TAG | sub_comm | (team.tag % (1 << OWN_TAG_BITS));
+    /// A team on `comm` that works for this one.
+    fn helper(&self, comm: &Rc<Comm>, tag: u32, number: u64) -> Self {
+        let mut team = Self::numbered(self.mpi, comm.clone(), OWN_TAG | tag, number);
         team.is_task = self.is_task;
         self.has_sent.set(true);
         team
     }
 
-    /// The same ranks, for messages that prepare this collective. Its errors stay with it.
+    /// The same ranks, for messages that prepare this collective. Its errors stay with it. Its
+    /// tag is fixed, because a rank whose arguments were refused joins from a later collective.
     fn aside(&self) -> Self {
-        let mut aside = self.helper(Self::numbered(self.mpi, self.comm.clone(), self.tag, 0));
-        aside.tag = OWN_TAG | (aside.tag % (1 << OWN_TAG_BITS));
-        aside
+        self.helper(&self.comm, self.comm.placement.sub_comm, 0)
     }
 
     /// Says that the algorithm which follows was chosen by length, and is a tree.

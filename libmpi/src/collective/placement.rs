@@ -7,8 +7,10 @@ use crate::group::Group;
 use crate::library::Mpi;
 use indexmap::IndexMap;
 use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
 use std::ops::Range;
 use std::rc::Rc;
+use std::task::Poll;
 
 /// A board costs about as much as so many collectives with messages, and some communicators do not
 /// live that long.
@@ -85,9 +87,10 @@ impl Placement {
 }
 
 impl Team {
-    /// Waits for this collective's turn.
+    /// Waits for this collective's turn. Making a board takes every rank, so it is left to a
+    /// collective that `synchronises` them anyway.
     #[inline(always)]
-    pub(super) fn enter(&self) -> impl Future<Output = Place<'_>> {
+    pub(super) fn enter(&self, synchronises: bool) -> impl Future<Output = Place<'_>> {
         #[inline(always)]
         async move {
             let placement = &self.comm.placement;
@@ -99,16 +102,31 @@ impl Team {
                     Place::Board(board)
                 }
                 _ if matches!(placement.shape.get(), Some(Shape::Apart)) => Place::Apart,
-                _ => boxed(self.wait_and_enter()).await,
+                _ => boxed(self.wait_and_enter(synchronises)).await,
             }
         }
     }
 
-    async fn wait_and_enter(&self) -> Place<'_> {
+    /// It does not check for agreement: this rank has yet to choose its algorithm.
+    fn wait_for_turn(&self, ticket: u64) -> Poll<()> {
+        let is_ours = || self.comm.placement.turn.get() == ticket;
+        if !is_ours() {
+            if self.is_task {
+                return Poll::Pending;
+            }
+            self.mpi.wait_until(is_ours, || false);
+        }
+        Poll::Ready(())
+    }
+
+    async fn wait_and_enter(&self, synchronises: bool) -> Place<'_> {
         let placement = &self.comm.placement;
         let ticket = placement.tickets.replace(placement.tickets.get() + 1);
-        self.until(|| placement.turn.get() == ticket).await;
+        poll_fn(|_| self.wait_for_turn(ticket)).await;
         self.has_turn.set(true);
+        if placement.sub_comm == 0 {
+            (self.makes_boards).set(synchronises && self.number >= COLLECTIVES_BEFORE_A_BOARD);
+        }
         if placement.shape.get().is_none() {
             let nodes = match placement.nodes.take() {
                 Some(nodes) => nodes,
@@ -123,7 +141,7 @@ impl Team {
             Shape::Levels(levels) => return Place::Levels(levels),
             Shape::Group => {}
         }
-        if placement.board.get().is_none() && self.number >= COLLECTIVES_BEFORE_A_BOARD {
+        if placement.board.get().is_none() && self.makes_boards.get() {
             let board = self.aside().make_board(self.number).await;
             placement.board.get_or_init(|| board);
         }

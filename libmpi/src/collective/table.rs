@@ -39,9 +39,11 @@ const MIN_BRUCK_RANKS: usize = 32;
 /// The most blocks of an all-to-all that pass through one leader.
 const MAX_LEADERS_BLOCKS: usize = 1 << 16;
 
-/// Defines a collective. The first arms are inlined, and the others share one allocation.
+/// Defines a collective. The first arms are inlined, and the others share one allocation. It
+/// `synchronises` if no rank can end it before all have begun it.
 macro_rules! table {
     ($(fn $name:ident<$life:lifetime>($team:ident $(, $argument:ident: $type:ty)*) {
+        synchronises: $synchronises:literal,
         $(Board($board:ident) $(if $is_short:expr)? => $inlined:expr,)?
         else { $($place:pat $(if $condition:expr)? => $algorithm:expr,)* }
     })*) => {
@@ -52,7 +54,7 @@ macro_rules! table {
                 let $team = self;
                 #[inline(always)]
                 async move {
-                    match $team.enter().await {
+                    match $team.enter($synchronises).await {
                         $(Board($board) $(if $is_short)? => $inlined.await,)?
                         place => boxed(async move {
                             match place {
@@ -68,6 +70,7 @@ macro_rules! table {
 
 table! {
     fn barrier<'a>(team) {
+        synchronises: true,
         Board(board) => team.allgather_shared(board, Data::of(&mut []), |_| Data::of(&mut [])),
         else {
             Levels(levels) => team.barrier_two_level(levels),
@@ -78,6 +81,7 @@ table! {
 
     // No choice depends on the length, so ranks that disagree on that fail and do not hang.
     fn broadcast<'a>(team, data: Data<'a>, root: usize) {
+        synchronises: false,
         Board(board) => team.exchange_shared(
             board, (root..root + 1, Same(move |_| data)), (0..team.size, move |_| data)),
         else {
@@ -88,6 +92,7 @@ table! {
 
     fn gather<'a>(team, mine: Option<Data<'a>>, all: Option<impl Block<'a>>, root: usize,
                   are_even: bool) {
+        synchronises: false,
         Board(board) => team.exchange_shared(
             board, (0..team.size, Same(own(mine, all, root))), (root..root + 1, of_root(all))),
         else {
@@ -98,6 +103,7 @@ table! {
 
     fn scatter<'a>(team, all: Option<impl Block<'a>>, mine: Option<Data<'a>>, root: usize,
                    are_even: bool) {
+        synchronises: false,
         Board(board) => team.exchange_shared(
             board, (root..root + 1, Each(of_root(all))), (0..team.size, own(mine, all, root))),
         else {
@@ -107,6 +113,7 @@ table! {
     }
 
     fn allgather<'a>(team, mine: Data<'a>, all: impl Block<'a>) {
+        synchronises: true,
         Board(board) => team.allgather_shared(board, mine, all),
         else {
             Levels(levels) => team.allgather_two_level(levels, mine, &all),
@@ -119,6 +126,7 @@ table! {
     // Only even blocks are known to have one length on every rank, so that all decide alike.
     fn alltoall<'a>(team, outgoing: Option<impl Block<'a>>, incoming: impl Block<'a>,
                     are_even: bool) {
+        synchronises: true,
         Board(board) if outgoing.is_some() => team.exchange_shared(
             board, (0..team.size, Each(of_root(outgoing))), (0..team.size, incoming)),
         else {
@@ -135,6 +143,7 @@ table! {
 
     // With messages no choice depends on the length: a leaf would not stay to notice a disagreement.
     fn reduce<'a>(team, of: Operands<'a>, root: usize) {
+        synchronises: false,
         Board(board) if of.has_kernel() && team.is_one_way(of) =>
             team.reduce_linear_shared(board, of, team.rank != root, team.all_if_root(root)),
         else {
@@ -152,6 +161,7 @@ table! {
     }
 
     fn allreduce<'a>(team, of: Operands<'a>) {
+        synchronises: true,
         Board(board) if of.has_kernel() && team.is_linear(of) =>
             team.reduce_linear_shared(board, of, true, (team.size, 0)),
         else {
@@ -169,6 +179,7 @@ table! {
 
     // Rank `r` gets the elements from `edges[r]` to `edges[r + 1]` of the result.
     fn reduce_scatter<'a>(team, of: Operands<'a>, edges: &'a [usize]) {
+        synchronises: true,
         Board(board) if of.has_kernel() && of.len() <= MAX_LINEAR_SCATTER_BYTES =>
             team.reduce_linear_shared(board, of, true, (team.size, edges[team.rank])),
         else {
@@ -191,6 +202,7 @@ table! {
     }
 
     fn scan<'a>(team, of: Operands<'a>, inclusive: bool) {
+        synchronises: false,
         Board(board) if of.has_kernel() && team.is_one_way(of) => team.reduce_linear_shared(
             board, of, team.rank + 1 < team.size, (team.rank + usize::from(inclusive), 0)),
         else {

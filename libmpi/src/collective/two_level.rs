@@ -2,13 +2,16 @@
 //! nodes only one rank of each talks. Either level may have two levels of its own.
 
 use super::placement::Levels;
-use super::{AnyBlock, Boxed, Team, boxed};
+use super::{AnyBlock, Boxed, OWN_TAG_BITS, Team, boxed};
 use crate::comm::Comm;
 use crate::datatype::Data;
 use crate::op::Operands;
 use crate::scratch::Scratch;
 use std::ops::Range;
 use std::rc::Rc;
+
+/// The most parts that a collective has on one sub-communicator.
+const MAX_PARTS: u64 = 3;
 
 /// Every rank's block, side by side in the order of the groups.
 struct Packed<'a> {
@@ -81,8 +84,16 @@ macro_rules! on {
 }
 
 impl Team {
+    /// Its number and tag follow from this collective's number, so they are right also on a rank
+    /// that ran no part of an earlier one.
     fn part(&self, comm: &Rc<Comm>) -> Self {
-        let mut part = self.helper(Self::new(self.mpi, comm.clone()));
+        let (placement, first) = (&comm.placement, self.number * MAX_PARTS);
+        let number = placement.started.get().max(first);
+        debug_assert!(number < first + MAX_PARTS);
+        placement.started.set(number + 1);
+        let tag = (placement.sub_comm << OWN_TAG_BITS) | (number as u32 % (1 << OWN_TAG_BITS));
+        let mut part = self.helper(comm, tag, number);
+        part.makes_boards.set(self.makes_boards.get());
         part.outer = self.outer.or(Some((self.tag, self.variant.get())));
         part.take_failure_of(self);
         part

@@ -47,6 +47,13 @@ impl Reduction {
             panic!("the caller asked for a kernel");
         };
         assert!(left.source().len() == len && right.source().len() == len);
+        let distance = |bytes: Sink| bytes.as_ptr().addr().abs_diff(out.as_ptr().addr());
+        debug_assert!(
+            [left, right]
+                .iter()
+                .all(|&it| !(1..len).contains(&distance(it))),
+            "the result overlaps an operand in part"
+        );
         let at = |bytes: Sink| Address::of(bytes.as_ptr());
         // SAFETY: all three have those bytes.
         unsafe { kernel(at(left), at(right), at(out), len) };

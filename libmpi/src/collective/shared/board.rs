@@ -466,7 +466,8 @@ impl Board {
         self.set(at::STEPS, steps as u64);
     }
 
-    /// Whether `rank` has done so many steps of this collective, or has left it.
+    /// Whether `rank` has done so many steps of this collective, or has left it. While `rank` is
+    /// leaving, the answer can go back to `false` for a moment.
     #[inline(always)]
     pub fn has_done(&self, rank: usize, steps: usize) -> bool {
         let (finished, number) = (self.finished(rank), self.number.get());

@@ -18,6 +18,7 @@ use board::{INLINE_BYTES, Kind, Post, Room};
 use kernel_sim::memory::{MIN_DEVICE_BYTES, SharedBytes, Source};
 use kernel_sim::transport::{AtomicOp, Token};
 use kernel_sim::wait::Sleeper;
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::hint::spin_loop;
 use std::ops::Range;
@@ -101,7 +102,11 @@ impl Team {
     #[inline(never)]
     fn keep_up(&self, board: &Board) {
         self.wake_sleepers(board);
-        self.mpi.endpoint().progress();
+        // Whoever steps a task steps the others too.
+        match self.is_task {
+            true => self.mpi.endpoint().progress(),
+            false => self.mpi.progress(),
+        };
     }
 
     #[inline(always)]
@@ -150,6 +155,12 @@ impl Team {
                 spin_loop();
             }
         }
+        // What was true once counts: see `Board::has_done`.
+        let was_ready = Cell::new(false);
+        let is_ready = || {
+            was_ready.update(|was| was || is_ready());
+            was_ready.get()
+        };
         match self.wait(|| is_ready() || self.is_hopeless(board, rank) || is_ready()) {
             true => Poll::Ready(is_ready()),
             false => Poll::Pending,

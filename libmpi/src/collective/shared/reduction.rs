@@ -49,8 +49,9 @@ impl Team {
         async move {
             let [input, output] = of.packed();
             let (len, width) = (input.source().len(), of.reduction.width());
-            // From the third rank on, a partial result overwrites an input that is in place.
-            let is_spoiled = of.input == of.output && self.rank >= 2;
+            // From the third rank on, a partial result overwrites an input that is in place. A
+            // share that is not the first may overlap the output in part, which no kernel allows.
+            let is_spoiled = of.input == of.output && (self.rank >= 2 || first > 0);
             if is_read || is_spoiled {
                 self.post_blocks(board, (1, len), |_| input.into()).await;
             }
