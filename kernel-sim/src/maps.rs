@@ -45,10 +45,15 @@ pub(crate) fn query(maps: &File, address: u64) -> nix::Result<Query> {
 /// How many bytes from the start of `addresses` this process can write, or else read. It changes
 /// none of them. Gives nothing if the kernel cannot be asked, as when no descriptor is free.
 pub fn accessible(addresses: Range<usize>, is_written: bool) -> Option<usize> {
-    let maps = above_stdio(|| File::open("/proc/self/maps")).ok()?;
     let wanted = addresses.start as u64..addresses.end as u64;
     let needed = if is_written { WRITABLE } else { READABLE };
-    let end = end_by_query(&maps, &wanted, needed).or_else(|| end_by_text(&maps, &wanted, needed));
+    // The first is empty once the main thread has ended, but it is the one that QEMU emulates.
+    let end = ["/proc/self/maps", "/proc/thread-self/maps"]
+        .into_iter()
+        .find_map(|path| {
+            let maps = above_stdio(|| File::open(path)).ok()?;
+            end_by_query(&maps, &wanted, needed).or_else(|| end_by_text(&maps, &wanted, needed))
+        });
     Some((end?.min(wanted.end) - wanted.start) as usize)
 }
 
@@ -76,7 +81,6 @@ fn end_by_query(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
 /// The same from the file's lines, which older kernels and emulators have too.
 fn end_by_text(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
     let letter = if needed == WRITABLE { 'w' } else { 'r' };
-    // The file is empty once the main thread has ended.
     let mut found = None;
     for line in BufReader::new(maps).split(b'\n') {
         let line = line.ok()?;

@@ -50,6 +50,14 @@ impl Attributes {
     }
 }
 
+/// Gives the `status` of the C library's call, unless the file is `ours`. That call comes first so
+/// that a path is read only once the kernel has been able to.
+fn unless_ours(status: c_int, ours: impl FnOnce() -> Option<c_int>) -> Option<c_int> {
+    let result = Errno::result(status);
+    let ours = (result != Err(Errno::EFAULT)).then(ours).flatten();
+    Some(ours.unwrap_or_else(|| reply(result)))
+}
+
 /// Defines the calls that fill in one kind of `struct stat`. Before 2.33 the C library exported
 /// only those with a version in front.
 macro_rules! stat_calls {
@@ -69,28 +77,28 @@ macro_rules! stat_calls {
 
             interpose! {
                 $by_path(path: *const c_char, into: *mut $stat) -> c_int,
-                if true => |next| Attributes::at(AT_FDCWD, path, 0)
-                    .map(|ours| amend(ours, next(STAND_IN, into), into));
+                if true => |next| unless_ours(next(path, into), || Attributes::at(AT_FDCWD, path, 0)
+                    .map(|ours| amend(ours, next(STAND_IN, into), into)));
 
                 $by_descriptor(descriptor: c_int, into: *mut $stat) -> c_int,
                 if table::may_hold(descriptor) => |next| table::file(descriptor).and_then(Attributes::of)
                     .map(|ours| amend(ours, next(descriptor, into), into));
 
                 $at(at: c_int, path: *const c_char, into: *mut $stat, flags: c_int) -> c_int,
-                if true => |next| Attributes::at(at, path, flags)
-                    .map(|ours| amend(ours, next(AT_FDCWD, STAND_IN, into, flags), into));
+                if true => |next| unless_ours(next(at, path, into, flags), || Attributes::at(at, path, flags)
+                    .map(|ours| amend(ours, next(AT_FDCWD, STAND_IN, into, flags), into)));
 
                 $old_by_path(version: c_int, path: *const c_char, into: *mut $stat) -> c_int,
-                if true => |next| Attributes::at(AT_FDCWD, path, 0)
-                    .map(|ours| amend(ours, next(version, STAND_IN, into), into));
+                if true => |next| unless_ours(next(version, path, into), || Attributes::at(AT_FDCWD, path, 0)
+                    .map(|ours| amend(ours, next(version, STAND_IN, into), into)));
 
                 $old_by_descriptor(version: c_int, descriptor: c_int, into: *mut $stat) -> c_int,
                 if table::may_hold(descriptor) => |next| table::file(descriptor).and_then(Attributes::of)
                     .map(|ours| amend(ours, next(version, descriptor, into), into));
 
                 $old_at(version: c_int, at: c_int, path: *const c_char, into: *mut $stat, flags: c_int) -> c_int,
-                if true => |next| Attributes::at(at, path, flags)
-                    .map(|ours| amend(ours, next(version, AT_FDCWD, STAND_IN, into, flags), into));
+                if true => |next| unless_ours(next(version, at, path, into, flags), || Attributes::at(at, path, flags)
+                    .map(|ours| amend(ours, next(version, AT_FDCWD, STAND_IN, into, flags), into)));
             }
         };
     };
@@ -133,14 +141,14 @@ unsafe extern "C" {
 
 interpose! {
     [statx](at: c_int, path: *const c_char, flags: c_int, mask: c_uint, into: *mut libc::statx) -> c_int,
-    if true => |next| Attributes::at(at, path, flags)
-        .map(|ours| amend_statx(ours, next(AT_FDCWD, STAND_IN, flags, mask, into), into));
+    if true => |next| unless_ours(next(at, path, flags, mask, into), || Attributes::at(at, path, flags)
+        .map(|ours| amend_statx(ours, next(AT_FDCWD, STAND_IN, flags, mask, into), into)));
 
     [access, eaccess, euidaccess](path: *const c_char, access: c_int) -> c_int,
-    if true => |_| Attributes::at(AT_FDCWD, path, 0).map(|ours| ours.allows(access));
+    if true => |next| unless_ours(next(path, access), || Attributes::at(AT_FDCWD, path, 0).map(|ours| ours.allows(access)));
 
     [faccessat](at: c_int, path: *const c_char, access: c_int, flags: c_int) -> c_int,
-    if true => |_| Attributes::at(at, path, flags).map(|ours| ours.allows(access));
+    if true => |next| unless_ours(next(at, path, access, flags), || Attributes::at(at, path, flags).map(|ours| ours.allows(access)));
 
     // `dlsym` may give the oldest version of `realpath`, which cannot allocate.
     [realpath](path: *const c_char, into: *mut c_char) -> *mut c_char,

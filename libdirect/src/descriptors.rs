@@ -2,7 +2,7 @@
 
 use crate::files;
 use crate::interpose::reply;
-use crate::process::between_feeds;
+use crate::process::{LAUNCH, between_feeds};
 use crate::table::{self, File, may_hold};
 use kernel_sim::numbering::is_contended;
 use libc::{c_int, c_long, c_uint};
@@ -77,7 +77,33 @@ fn close(descriptor: c_int, call: impl FnOnce() -> c_int) -> Option<c_int> {
     }))
 }
 
+/// The C library does a spawn's actions itself, so they must go round the launch's descriptors.
+/// `close_from` adds the action that closes all from a number up.
+unsafe fn close_in_spawn(
+    actions: *mut libc::posix_spawn_file_actions_t,
+    first: c_int,
+    close_from: impl FnOnce(c_int) -> c_int,
+) -> Option<c_int> {
+    let launch = LAUNCH.as_ref()?;
+    let highest = launch
+        .descriptors()
+        .max()
+        .filter(|it| (0..=*it).contains(&first))?;
+    let others = (first..highest).filter(|&other| launch.descriptors().all(|it| it != other));
+    // SAFETY: the caller gives its list of actions.
+    let mut errors =
+        others.map(|it| unsafe { libc::posix_spawn_file_actions_addclose(actions, it) });
+    Some(
+        errors
+            .find(|&error| error != 0)
+            .unwrap_or_else(|| close_from(highest + 1)),
+    )
+}
+
 interpose! {
+    [posix_spawn_file_actions_addclosefrom_np](actions: *mut libc::posix_spawn_file_actions_t, first: c_int) -> c_int,
+    if true => |next| close_in_spawn(actions, first, |first| next(actions, first));
+
     [close](descriptor: c_int) -> c_int,
     if may_hold(descriptor) || is_contended() => |next| self::close(descriptor, || next(descriptor));
 

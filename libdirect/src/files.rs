@@ -205,6 +205,8 @@ pub unsafe fn read(
         _ if !entry.reads => Err(Errno::EBADF),
         File::Directory => Err(Errno::EISDIR),
         File::Mpi(_) | File::Inherited => Err(Errno::EINVAL),
+        // SAFETY: as the caller promises.
+        File::Bintime if signals::is_in_handler() => unsafe { read_clock_in_handler(into, len) },
         File::Bintime => read_at(0),
         File::Ctl | File::Status => {
             undisturbed(opens::report);
@@ -215,6 +217,24 @@ pub unsafe fn read(
         }
     };
     Some(len.map(|len| len as ssize_t))
+}
+
+/// The handler may have interrupted `malloc`, which remembering an address would call.
+unsafe fn read_clock_in_handler(into: *mut u8, len: usize) -> nix::Result<usize> {
+    let room = &mut Default::default();
+    let fields = process::files()?.clock.read(len, room);
+    if fields.is_empty() && len > 0 {
+        return Err(Errno::EINVAL);
+    }
+    // SAFETY: the caller gives up the bytes, and the kernel shows that they can be written.
+    unsafe {
+        let filled = libc::syscall(libc::SYS_getrandom, into, fields.len(), 0);
+        if Errno::result(filled)? as usize != fields.len() {
+            return Err(Errno::EFAULT);
+        }
+        into.copy_from(fields.as_ptr(), fields.len());
+    }
+    Ok(fields.len())
 }
 
 fn with_plain<T>(

@@ -202,7 +202,12 @@ impl Place {
         });
     }
 
-    /// A descriptor that is readable when `mpi` is.
+    /// Makes progress, and returns whether a slot in flight has ended.
+    pub fn is_readable(&self) -> nix::Result<bool> {
+        self.visit(Open::is_readable).ok_or(Errno::EBADF)?
+    }
+
+    /// A descriptor that is readable when `mpi` may be.
     pub fn events(&self) -> nix::Result<RawFd> {
         if self.events.load(SeqCst) == 0 {
             let events = self.visit(|open| open.descriptor().map(|it| it.as_raw_fd()));

@@ -1,61 +1,109 @@
-//! The calls that wait for descriptors. `mpi` is readable when its open's event descriptor is, and
+//! The calls that wait for descriptors. `mpi` is readable when a slot in flight has ended, and
 //! always writable. Our other files are always ready, as the kernel says of them.
 
 use crate::interpose::reply;
-use crate::opens::{self, have_begun};
+use crate::opens::{self, Place, have_begun};
 use crate::table::{self, File, may_hold};
 use kernel_sim::clock;
 use libc::{POLLIN, POLLOUT, POLLPRI, POLLRDNORM, c_int, c_short, c_ulong, fd_set, nfds_t, pollfd};
 use libc::{sigset_t, size_t, timespec, timeval};
 use nix::errno::Errno;
+use nix::sys::time::TimeSpec;
 use std::ptr::null;
 use std::time::Duration;
 
 const READABLE: c_short = POLLIN | POLLRDNORM;
+/// A longer wait is made of several, so that its time fits any `time_t`.
+const LONGEST_SLEEP: Duration = Duration::from_secs(i32::MAX as u64);
 const SET_WORD_BITS: usize = c_ulong::BITS as usize;
 
-fn events_of(descriptor: c_int) -> Option<nix::Result<c_int>> {
+fn open_of(descriptor: c_int) -> Option<&'static Place> {
     match may_hold(descriptor).then(|| table::file(descriptor))?? {
-        File::Mpi(number) => Some(opens::place(number).events()),
+        File::Mpi(number) => Some(opens::place(number)),
         _ => None,
     }
 }
 
-/// `call` is the C library's, on a list of our choice.
+/// Answers if `mpi` is among the descriptors to be read.
 unsafe fn poll(
     list: *mut pollfd,
     count: nfds_t,
-    call: impl FnOnce(*mut pollfd, nfds_t) -> c_int,
+    limit: Duration,
+    mask: *const sigset_t,
 ) -> Option<c_int> {
     // SAFETY: the caller gives `count` entries.
     let list = (!list.is_null())
         .then(|| unsafe { std::slice::from_raw_parts_mut(list, count as usize) })?;
-    list.iter().find(|it| may_hold(it.fd))?;
-    let (mut longer, mut origins) = (list.to_vec(), Vec::new());
-    for (index, asked) in list
+    let asked = list
         .iter()
         .enumerate()
-        .filter(|it| it.1.events & READABLE != 0)
-    {
-        match events_of(asked.fd) {
-            None => {}
-            Some(Err(errno)) => return Some(reply(Err(errno))),
-            Some(Ok(fd)) => {
-                longer[index].events &= !READABLE;
-                longer.push(pollfd { fd, ..*asked });
-                origins.push(index);
+        .filter(|it| it.1.events & READABLE != 0);
+    let opens: Vec<_> = asked
+        .filter_map(|(index, it)| Some((index, open_of(it.fd)?)))
+        .collect();
+    // SAFETY: the mask is the caller's own.
+    (!opens.is_empty()).then(|| reply(unsafe { wait(list, &opens, limit, mask) }))
+}
+
+/// The kernel waits on the event descriptors of the `opens`, each of which has its index in `list`.
+unsafe fn wait(
+    list: &mut [pollfd],
+    opens: &[(usize, &Place)],
+    limit: Duration,
+    mask: *const sigset_t,
+) -> nix::Result<c_int> {
+    let (mut longer, start) = (list.to_vec(), clock::now());
+    for &(index, open) in opens {
+        longer[index].events &= !READABLE;
+        let fd = open.events()?;
+        longer.push(pollfd { fd, ..list[index] });
+    }
+    loop {
+        let mut left = limit.saturating_sub(clock::since(start));
+        list.iter_mut().for_each(|it| it.revents = 0);
+        for &(index, open) in opens {
+            if open.is_readable()? {
+                list[index].revents = list[index].events & READABLE;
+                left = Duration::ZERO;
             }
         }
+        let sleep = TimeSpec::from(left.min(LONGEST_SLEEP));
+        // SAFETY: the list is whole. It asks to read no `mpi`, so the call goes to the C library.
+        Errno::result(unsafe {
+            ppoll(
+                longer.as_mut_ptr(),
+                longer.len() as nfds_t,
+                sleep.as_ref(),
+                mask,
+            )
+        })?;
+        (list.iter_mut().zip(&longer)).for_each(|(it, answer)| it.revents |= answer.revents);
+        let ready = list.iter().filter(|it| it.revents != 0).count();
+        if ready > 0 || left.is_zero() {
+            return Ok(ready as c_int);
+        }
     }
-    if call(longer.as_mut_ptr(), longer.len() as nfds_t) < 0 {
-        return Some(-1);
-    }
-    let (answers, added) = longer.split_at(list.len());
-    (list.iter_mut().zip(answers)).for_each(|(it, answer)| it.revents = answer.revents);
-    for (index, answer) in origins.into_iter().zip(added) {
-        list[index].revents |= answer.revents & READABLE;
-    }
-    Some(list.iter().filter(|it| it.revents != 0).count() as c_int)
+}
+
+/// A negative number means no limit.
+fn milliseconds(limit: c_int) -> Duration {
+    limit
+        .try_into()
+        .map_or(Duration::MAX, Duration::from_millis)
+}
+
+/// Gives `None` for a time that the kernel refuses.
+unsafe fn duration(limit: *const timespec) -> Option<Duration> {
+    // SAFETY: the caller gives null or a time.
+    let Some(limit) = (unsafe { limit.as_ref() }) else {
+        return Some(Duration::MAX);
+    };
+    let nanoseconds = limit
+        .tv_nsec
+        .try_into()
+        .ok()
+        .filter(|&it| it < 1_000_000_000)?;
+    Some(Duration::new(limit.tv_sec.try_into().ok()?, nanoseconds))
 }
 
 /// A set's word for `descriptor`, and its bit there. A set may be of any length.
@@ -139,12 +187,7 @@ unsafe fn select_and_count_down(
         let whole = Duration::from_secs(limit.tv_sec.try_into().ok()?)
             + Duration::from_micros(limit.tv_usec.try_into().ok()?);
         let start = clock::now();
-        let ready = select(
-            end,
-            sets,
-            nix::sys::time::TimeSpec::from(whole).as_ref(),
-            null(),
-        )?;
+        let ready = select(end, sets, TimeSpec::from(whole).as_ref(), null())?;
         let left = whole.saturating_sub(clock::since(start));
         (limit.tv_sec, limit.tv_usec) = (left.as_secs() as _, left.subsec_micros() as _);
         Some(ready)
@@ -157,19 +200,17 @@ fn fits(count: nfds_t, room: size_t) -> bool {
 
 interpose! {
     [poll](list: *mut pollfd, count: nfds_t, limit: c_int) -> c_int,
-    if have_begun() => |next| self::poll(list, count, |list, count| next(list, count, limit));
+    if have_begun() => |_| self::poll(list, count, milliseconds(limit), null());
 
     [ppoll](list: *mut pollfd, count: nfds_t, limit: *const timespec, mask: *const sigset_t) -> c_int,
-    if have_begun() => |next| self::poll(list, count, |list, count| next(list, count, limit, mask));
+    if have_begun() => |_| duration(limit).and_then(|limit| self::poll(list, count, limit, mask));
 
     [__poll_chk](list: *mut pollfd, count: nfds_t, limit: c_int, room: size_t) -> c_int,
-    if have_begun() && fits(count, room) => |next| {
-        self::poll(list, count, |list, count| next(list, count, limit, size_t::MAX))
-    };
+    if have_begun() && fits(count, room) => |_| self::poll(list, count, milliseconds(limit), null());
 
     [__ppoll_chk](list: *mut pollfd, count: nfds_t, limit: *const timespec, mask: *const sigset_t, room: size_t) -> c_int,
-    if have_begun() && fits(count, room) => |next| {
-        self::poll(list, count, |list, count| next(list, count, limit, mask, size_t::MAX))
+    if have_begun() && fits(count, room) => |_| {
+        duration(limit).and_then(|limit| self::poll(list, count, limit, mask))
     };
 
     [select](end: c_int, reads: *mut fd_set, writes: *mut fd_set, others: *mut fd_set, limit: *mut timeval) -> c_int,
@@ -180,6 +221,6 @@ interpose! {
 
     [epoll_ctl](set: c_int, operation: c_int, descriptor: c_int, event: *mut libc::epoll_event) -> c_int,
     if may_hold(descriptor) => |next| {
-        events_of(descriptor).map(|events| reply(events.map(|events| next(set, operation, events, event))))
+        open_of(descriptor).map(|open| reply(open.events().map(|events| next(set, operation, events, event))))
     };
 }

@@ -117,14 +117,14 @@ unsafe extern "C-unwind" fn relay(signal: c_int, info: *mut siginfo_t, context: 
         return unsafe { put_off(thread, signal, info, context.cast()) };
     }
     type Function = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
-    thread.handlers_running.fetch_add(1, Relaxed);
+    let outer = thread.handlers_running.fetch_add(1, Relaxed);
     // SAFETY: the program gave it as a handler. One that takes fewer arguments ignores the rest.
     unsafe {
         std::mem::transmute::<sighandler_t, Function>(handler(signal).function)(
             signal, info, context,
         )
     };
-    thread.handlers_running.fetch_sub(1, Relaxed);
+    thread.handlers_running.store(outer, Relaxed);
 }
 
 /// Queues the signal again for this thread, and leaves it blocked after the handler's return.
@@ -208,6 +208,13 @@ pub fn start() {
 }
 
 interpose! {
+    // A handler that jumps away never returns to `relay`.
+    [longjmp, _longjmp, siglongjmp, __longjmp_chk](place: *mut c_void, value: c_int) -> (),
+    if IS_RELAYING.load(SeqCst) => |_| {
+        THREAD.with(|thread| thread.handlers_running.store(0, Relaxed));
+        None
+    };
+
     [sigaction](signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int,
     if IS_RELAYING.load(SeqCst) => |next| {
         let earlier = handler(signal);

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
@@ -289,6 +290,8 @@ static void the_files_can_be_examined(void)
     CHECK(extended.stx_ino == by_name.st_ino && extended.stx_mode == by_name.st_mode);
     CHECK(access("/dev/mpi", R_OK | W_OK) == 0 && faccessat(AT_FDCWD, "/dev/devmpi/ctl", W_OK, 0) == 0);
     CHECK_FAILS(access("/dev/bintime", W_OK), EACCES);
+    CHECK_FAILS(stat((char *)null + 8, &other), EFAULT);
+    CHECK_FAILS(access((char *)null + 8, R_OK), EFAULT);
     CHECK(strcmp(realpath("/dev/mpi", real), "/dev/devmpi/mpi") == 0);
     CHECK(strcmp(realpath("/dev/bintime", NULL), "/dev/devmpi/bintime") == 0);
     CHECK(strcmp(realpath("/dev/./null", NULL), "/dev/null") == 0);
@@ -309,7 +312,7 @@ static int is_readable(int set, int milliseconds)
     CHECK(!!FD_ISSET(device, &reads) == ready);
     FD_SET(device, &reads);
     CHECK(pselect(device + 1, &reads, NULL, NULL, &none, NULL) == ready);
-    CHECK(epoll_wait(set, &event, 1, 0) == ready);
+    CHECK(epoll_wait(set, &event, 1, ready ? -1 : 0) == ready);
     return ready;
 }
 
@@ -323,7 +326,7 @@ static void it_is_readable_only_with_slots_in_flight(void)
     for (uint64_t number = 0; number < 20 || waits == 0; number++) {
         arm();
         for (CHECK(command('p') == 0); !ring[0].done; waits++)
-            CHECK(is_readable(set, -1) && command('p') == 0);
+            CHECK(is_readable(set, -1) && !ring[0].done && command('p') == 0 && ring[0].done);
         CHECK(holds_feed(&ring[0], number) && !is_readable(set, 0));
     }
 }
@@ -477,6 +480,67 @@ static void the_program_after_an_exec_gets_eperm_and_can_open_it_again(void)
     CHECK(execv("/proc/self/exe", arguments) == 0);
 }
 
+static void a_spawn_that_closes_the_rest_keeps_the_device(void)
+{
+    char *arguments[] = {"sh", "-c", "test -c /dev/mpi && ! test -e /proc/self/fd/50", NULL};
+    posix_spawn_file_actions_t actions;
+    pid_t child;
+    CHECK(dup2(0, 50) == 50 && posix_spawn_file_actions_init(&actions) == 0);
+    CHECK(posix_spawn_file_actions_addclosefrom_np(&actions, 3) == 0);
+    CHECK(posix_spawn(&child, "/bin/sh", &actions, NULL, arguments, environ) == 0 && succeeded(child));
+}
+
+static void *outlive(void *main_thread)
+{
+    CHECK(pthread_join((pthread_t)main_thread, NULL) == 0);
+    /* It empties a moment after the join. */
+    for (int maps = open("/proc/self/maps", O_RDONLY); pread(maps, &(char){0}, 1, 0) == 1;) {
+        close(maps);
+        maps = open("/proc/self/maps", O_RDONLY);
+    }
+    ring[0] = receive(FEED, 0, (void *)4096, MIB);
+    CHECK(command('g') == -1 && ring[0].status == DEVMPI_BAD_ADDRESS);
+    exit(0);
+}
+
+static void addresses_are_checked_after_the_main_thread_has_ended(void)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, outlive, (void *)pthread_self()) == 0);
+    pthread_exit(NULL);
+}
+
+static int shared_clock;
+static volatile sig_atomic_t ticks;
+
+static void tick(int signal)
+{
+    char time[24];
+    int saved = errno;
+    CHECK(signal == SIGPROF && read(shared_clock, time, sizeof time) == sizeof time);
+    CHECK(ticks > 0 || (read(shared_clock, null, 8) == -1 && errno == EFAULT));
+    errno = saved;
+    ticks++;
+}
+
+static void a_handler_reads_the_clock_in_the_middle_of_malloc(void)
+{
+    struct itimerspec often = {{0, 200000}, {0, 200000}};
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF};
+    timer_t timer;
+    void *volatile blocks[64];
+    shared_clock = open("/dev/bintime", O_RDONLY);
+    CHECK(signal(SIGPROF, tick) != SIG_ERR && timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+    CHECK(timer_settime(timer, 0, &often, NULL) == 0);
+    while (ticks < 3000) {
+        for (int i = 0; i < 64; i++)
+            blocks[i] = malloc(24);
+        for (int i = 0; i < 64; i++)
+            free(blocks[i]);
+    }
+    CHECK(timer_delete(timer) == 0);
+}
+
 static volatile sig_atomic_t last_signal;
 
 static void note(int signal)
@@ -492,6 +556,23 @@ static void the_program_sees_its_own_handlers(void)
     CHECK(raise(SIGUSR1) == 0 && last_signal == SIGUSR1 && signal(SIGUSR1, SIG_IGN) == note);
     CHECK_FAILS(sigaction(SIGKILL, &old, NULL), EINVAL);
     CHECK(signal(-1, note) == SIG_ERR && signal(1000, note) == SIG_ERR);
+}
+
+static sigjmp_buf landing;
+
+static void jump(int signal)
+{
+    siglongjmp(landing, signal);
+}
+
+/* After the jump it is in no handler, so `_exit` must still feed its partner. */
+static void jump_and_exit(void)
+{
+    open_parked();
+    CHECK(signal(SIGUSR1, jump) != SIG_ERR);
+    if (sigsetjmp(landing, 1) == 0)
+        raise(SIGUSR1);
+    _exit(0);
 }
 
 int main(int argc, char **argv)
@@ -520,8 +601,12 @@ int main(int argc, char **argv)
         CLAUSE(threads_share_an_open_and_have_their_own),
         CLAUSE(a_child_shares_the_clock_and_the_window_and_opens_its_own_device),
         CLAUSE(the_program_after_an_exec_gets_eperm_and_can_open_it_again),
+        CLAUSE(a_spawn_that_closes_the_rest_keeps_the_device),
+        CLAUSE(addresses_are_checked_after_the_main_thread_has_ended),
+        CLAUSE(a_handler_reads_the_clock_in_the_middle_of_malloc),
         CLAUSE(the_program_sees_its_own_handlers),
     };
-    (void)argv;
+    if (argc > 1 && strcmp(argv[1], "jump") == 0)
+        jump_and_exit();
     return argc > 1 ? after_exec() : run_clauses(clauses, sizeof clauses / sizeof *clauses);
 }

@@ -124,7 +124,7 @@ expect_status 0 "${user[@]}" devmpi run -n 4 devmpi exec --direct --feed --trans
     sh -c './receive 4 4 && cat /dev/devmpi/status'
 expect_equal "$(grep -c '^64-bit: 16777216 bytes checked' stdout)" 4
 expect_in stdout '^feed rank 3 on this node$'
-for other in true './receive 1 1' 'exec 3<>/dev/mpi'; do
+for other in true './receive 1 1' 'exec 3<>/dev/mpi' './direct jump' './fortified jump'; do
     expect_status 0 "${job[@]}" --feed sh -c "if [ \$MPI_LOCALRANKID = 0 ]; then $other; else ./receive 4 16; fi"
     expect_in stdout '^64-bit: 67108864 bytes checked'
 done

@@ -137,6 +137,14 @@ impl Open {
         Ok(self.readiness.as_ref().expect("just made").as_fd())
     }
 
+    /// Makes progress, and returns whether `'w'` would return at once with a slot that has ended.
+    /// If not, the [descriptor](Self::descriptor) says when to ask again.
+    pub fn is_readable(&mut self) -> nix::Result<bool> {
+        self.descriptor()?;
+        let device = self.device.as_mut().expect("it is open");
+        self.readiness.as_mut().expect("just made").poll(device)
+    }
+
     fn device(&mut self) -> &mut Device<CallerSlots> {
         self.device.as_mut().expect("it is open")
     }

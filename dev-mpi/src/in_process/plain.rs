@@ -64,14 +64,11 @@ impl PlainFile {
         len: usize,
         offset: Option<u64>,
     ) -> Result<usize, Errno> {
-        let (start, fields) = (offset.unwrap_or(self.position), &mut Vec::new());
+        let (start, fields) = (offset.unwrap_or(self.position), &mut Default::default());
         let bytes = match self.name {
             _ if self.access == OFlag::O_WRONLY => return Err(Errno::EBADF),
             Name::Bintime if (1..8).contains(&len) => return Err(Errno::EINVAL),
-            Name::Bintime => {
-                *fields = self.files.clock.read(len);
-                &fields[..]
-            }
+            Name::Bintime => self.files.clock.read(len, fields),
             Name::Ctl | Name::Status => {
                 match (start, self.name) {
                     (0, Name::Ctl) => self.text = self.files.read_ctl(USER),

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 /// A timer that is set to zero is off.
 const AT_ONCE: Duration = Duration::from_nanos(1);
+/// A busy peer must not keep a poll from its other descriptors.
+const STEPS_PER_POLL: usize = 64;
 
 pub struct Readiness {
     /// Holds the timer, and the port's descriptors while slots are in flight.
@@ -57,6 +59,23 @@ impl Readiness {
         device.endpoint().port().tend_soon();
     }
 
+    /// Makes progress, and returns whether a slot in flight has ended. It sets no `done`.
+    pub fn poll(&mut self, device: &mut Device<impl Slots>) -> nix::Result<bool> {
+        if device.in_flight() == 0 {
+            return Ok(false);
+        }
+        if !device.has_ended_slot() {
+            Self::before_command(device);
+            for _ in 0..STEPS_PER_POLL {
+                if !device.endpoint().progress() || device.has_ended_slot() {
+                    break;
+                }
+            }
+        }
+        self.update(device)?;
+        Ok(device.has_ended_slot())
+    }
+
     /// Makes the descriptor true until the next command.
     #[inline(never)]
     pub fn update(&mut self, device: &mut Device<impl Slots>) -> nix::Result<()> {
@@ -64,6 +83,7 @@ impl Readiness {
         if !is_waiting && !self.is_watching {
             return Ok(());
         }
+        let has_ended_slot = device.has_ended_slot();
         let endpoint = device.endpoint();
         if std::mem::replace(&mut self.is_watching, is_waiting) != is_waiting {
             for descriptor in endpoint.port().descriptors() {
@@ -73,7 +93,11 @@ impl Readiness {
                 }
             }
         }
-        match is_waiting.then(|| endpoint.prepare_to_sleep()).flatten() {
+        let limit = || match has_ended_slot {
+            true => Some(AT_ONCE),
+            false => endpoint.prepare_to_sleep(),
+        };
+        match is_waiting.then(limit).flatten() {
             Some(limit) => {
                 let expiration = Expiration::OneShot(limit.max(AT_ONCE).into());
                 (*self.timer).0.set(expiration, TimerSetTimeFlags::empty())

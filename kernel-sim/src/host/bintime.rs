@@ -32,15 +32,15 @@ impl Bintime {
         }
     }
 
-    /// As many whole fields as fit in `len` bytes.
-    pub fn read(&self, len: usize) -> Vec<u8> {
+    /// As many whole fields as fit in `len` bytes, in `room`. It is safe in a signal handler.
+    pub fn read<'a>(&self, len: usize, room: &'a mut [[u8; 8]; 3]) -> &'a [u8] {
         let ticks = clock::now();
         let since_epoch = self.epoch_at_tick_zero.wrapping_add(ticks);
         let encode = match self.order {
             ByteOrder::Big => u64::to_be_bytes,
             ByteOrder::Host => u64::to_ne_bytes,
         };
-        let fields = [since_epoch, ticks, TICKS_PER_SECOND];
-        fields.into_iter().take(len / 8).flat_map(encode).collect()
+        *room = [since_epoch, ticks, TICKS_PER_SECOND].map(encode);
+        room[..room.len().min(len / 8)].as_flattened()
     }
 }
