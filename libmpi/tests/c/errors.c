@@ -27,12 +27,15 @@ static void a_bad_argument_has_its_class(void) {
     FAILS(MPI_Comm_set_attr(WORLD, MPI_TAG_UB, data), MPI_ERR_KEYVAL);
     MPI_Comm_group(WORLD, &group);
     FAILS(MPI_Group_incl(group, 1, &ranks, &chosen), MPI_ERR_RANK);
+#ifndef MPICH_VERSION
+    /* The standard leaves these classes open, and MPICH chooses others. */
     FAILS(MPI_Group_excl(group, 2, (int[]){0, 0}, &chosen), MPI_ERR_RANK);
     FAILS(MPI_Group_range_incl(group, 1, (int[][3]){{0, 0, 0}}, &chosen), MPI_ERR_ARG);
     FAILS(MPI_Group_range_incl(group, 1, (int[][3]){{0, INT32_MAX, 1}}, &chosen), MPI_ERR_RANK);
     FAILS(MPI_Group_incl(group, -1, data, &chosen), MPI_ERR_COUNT);
     FAILS(MPI_Group_incl(group, 1, NULL, &chosen), MPI_ERR_ARG);
     FAILS(MPI_Get_count(MPI_STATUS_IGNORE, MPI_INT, &position), MPI_ERR_ARG);
+#endif
     MPI_Group_free(&group);
     MPI_Type_contiguous(2, MPI_INT, &type);
     FAILS(MPI_Send(data, 1, type, 0, 0, WORLD), MPI_ERR_TYPE);
