@@ -221,6 +221,11 @@ impl Port {
         }
     }
 
+    /// See [`Transport::has_undelivered`].
+    pub fn has_undelivered(&self) -> bool {
+        self.transports.iter().any(|it| it.has_undelivered())
+    }
+
     /// See [`Transport::release`].
     #[inline(always)]
     pub fn release(&mut self) {

@@ -3,14 +3,14 @@
 use crate::table;
 use dev_mpi::client::{Controls, Lines};
 use dev_mpi::files::Files;
-use dev_mpi::in_process::USER;
+use dev_mpi::in_process::{FAILING_PATIENCE, USER};
 use kernel_sim::job::Job;
 use nix::errno::Errno;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const DEVICE: &str = "/dev/mpi";
@@ -27,6 +27,14 @@ enum State {
 static STATE: Mutex<State> = Mutex::new(State::Unused);
 /// Whether the program has asked for an error's words, and so needs no telling at its exit.
 static HAS_ASKED: AtomicBool = AtomicBool::new(false);
+static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
+
+/// The device outlasts the program's exit handlers and destructors. In a static link it takes the
+/// priority to come after the latter.
+// SAFETY: the C library calls each entry of this section once, as a C function.
+#[unsafe(link_section = ".fini_array.00099")]
+#[used]
+static DESTRUCTOR: extern "C" fn() = approach_exit;
 
 thread_local!(static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, State>>> = const { Cell::new(None) });
 
@@ -47,6 +55,8 @@ pub fn is_under_exec() -> bool {
 pub fn files() -> Result<Arc<Files>, Errno> {
     static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
     if !HAS_HANDLERS.swap(true, Relaxed) {
+        // A static link takes only the objects that something refers to.
+        std::hint::black_box(&DESTRUCTOR);
         // SAFETY: the handlers take what they are given, and the library is never unloaded.
         let statuses = unsafe {
             [
@@ -116,8 +126,22 @@ extern "C" fn in_child() {
     }
 }
 
-/// Does what `devmpi exec` does after its program: tells of failures, and leaves the job.
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    EXIT_STATUS.store(status & 0xff, Relaxed);
+    approach_exit();
+}
+
+/// Called as a destructor and as an exit handler, and acts the second time. The handler comes first,
+/// unless a shared library opened the device before `main`.
+extern "C" fn approach_exit() {
+    static IS_SECOND: AtomicBool = AtomicBool::new(false);
+    if IS_SECOND.swap(true, Relaxed) {
+        finish(EXIT_STATUS.load(Relaxed));
+    }
+}
+
+/// Does what `devmpi exec` does after its program: tells of failures, and leaves the job.
+fn finish(status: c_int) {
     // A signal's handler may exit in the middle of joining the job.
     let Ok(state) = STATE.try_lock() else { return };
     let failures = match &*state {
@@ -129,8 +153,10 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         // One write, so that the ranks' lines do not mix.
         _ = std::io::stderr().write_all(format!("libdevmpi: {why}\n").as_bytes());
     }
-    // After a failure the launcher must see a crash.
-    if let (0, State::Ready(files, Some(job))) = (status, &*state) {
+    if status != 0 {
+        // The launcher must see a crash, so the job is not left.
+        table::deliver(FAILING_PATIENCE);
+    } else if let State::Ready(files, Some(job)) = &*state {
         table::close_devices();
         files.peers.leave();
         // A launcher that is gone has nothing to be told.

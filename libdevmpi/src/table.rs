@@ -10,6 +10,7 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// As many as a user may have open on a mount.
 const MAX_FILES: usize = 1024;
@@ -115,6 +116,15 @@ pub fn report() {
     for mut entry in idle() {
         if let Entry::Device(open, _) = &mut *entry {
             open.report();
+        }
+    }
+}
+
+/// Has each `mpi` that no thread is using deliver its finished sends.
+pub fn deliver(patience: Duration) {
+    for mut entry in idle() {
+        if let Entry::Device(open, _) = &mut *entry {
+            open.deliver(patience);
         }
     }
 }

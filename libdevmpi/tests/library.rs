@@ -89,6 +89,29 @@ fn a_rank_waits_is_interrupted_and_loses_its_peer() {
 }
 
 #[test]
+fn exit_handlers_and_destructors_can_use_the_device() {
+    for library in ["-ldevmpi", "-l:libdevmpi.a"] {
+        let program = Program::link(CLAUSES, library);
+        for rank in program.job(2, &["last"], &[]) {
+            assert_eq!(printed(&rank), "exchanged\nexchanged\n");
+        }
+        // The library's own destructor was linked in, and runs.
+        let errors = program.alone(&["careless"], &[]).stderr;
+        assert!(errors.starts_with(b"libdevmpi: 1 command failed"));
+    }
+}
+
+#[test]
+fn finished_sends_outlive_a_close_and_a_failure() {
+    let program = Program::build("../tests/system/direct_last_sends.c");
+    for (end, status) in [("close", 0), ("fail", 3)] {
+        let ranks = program.job(2, &[end], &[("DEVMPI_TRANSPORT", "tcp")]);
+        assert_eq!(ranks[0].status.code(), Some(status));
+        assert_eq!(printed(&ranks[1]), "all came\n");
+    }
+}
+
+#[test]
 fn ranks_feed_each_other() {
     for rank in Program::build(CLAUSES).job(2, &["fed"], &[("DEVMPI_FEED", "1")]) {
         printed(&rank);

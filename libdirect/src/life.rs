@@ -3,7 +3,8 @@
 use crate::process::{self, LAUNCH};
 use crate::table::{self, Entry, File};
 use crate::{files, opens, signals, window};
-use libc::{c_int, c_void};
+use dev_mpi::in_process::{CLOSING_PATIENCE, FAILING_PATIENCE};
+use libc::{c_char, c_int, c_void};
 
 // SAFETY: the loader calls each entry of this section once, as a C function.
 #[unsafe(link_section = ".init_array")]
@@ -35,7 +36,7 @@ extern "C" fn start() {
 /// AddressSanitizer asks this, and would otherwise refuse to start behind a preloaded library.
 // SAFETY: it has the name and the type of the sanitizer's hook.
 #[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const libc::c_char {
+extern "C" fn __asan_default_options() -> *const c_char {
     c"verify_asan_link_order=0".as_ptr()
 }
 
@@ -72,7 +73,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     }
 }
 
-/// After a failure the launcher ends the job, so nobody is waited for.
+/// After a failure the launcher ends the job, so only finished sends are waited for, briefly.
 fn finish(status: c_int) {
     let _until_the_end = process::put_off_cancel();
     match status & 0xff {
@@ -80,9 +81,22 @@ fn finish(status: c_int) {
             opens::close_all();
             process::leave_job();
         }
-        _ => opens::report(),
+        _ => {
+            opens::deliver(FAILING_PATIENCE);
+            opens::report();
+        }
     }
 }
+
+/// The device stays open, since the `exec` may fail.
+fn before_exec() -> Option<c_int> {
+    if !signals::is_in_handler() {
+        process::undisturbed(|| opens::deliver(CLOSING_PATIENCE));
+    }
+    None
+}
+
+type Words = *const *const c_char;
 
 interpose! {
     [_exit, _Exit](status: c_int) -> (),
@@ -90,4 +104,10 @@ interpose! {
         finish(status);
         None
     };
+    [execv, execvp](path: *const c_char, arguments: Words) -> c_int,
+    if has_opens_to_close() => |_| before_exec();
+    [execve, execvpe](path: *const c_char, arguments: Words, variables: Words) -> c_int,
+    if has_opens_to_close() => |_| before_exec();
+    [fexecve](file: c_int, arguments: Words, variables: Words) -> c_int,
+    if has_opens_to_close() => |_| before_exec();
 }

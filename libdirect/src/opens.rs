@@ -102,6 +102,16 @@ pub fn report() {
     }
 }
 
+/// Before the process ends with `mpi` open. A command that is running sends for itself.
+pub fn deliver(patience: Duration) {
+    for place in places() {
+        if let Ok(mut open) = place.open.try_lock() {
+            open.iter_mut().for_each(|open| open.deliver(patience));
+        }
+        place.close_if_unused();
+    }
+}
+
 /// At the exit. Other threads' commands never resume.
 pub fn close_all() {
     for place in places() {

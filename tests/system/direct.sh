@@ -9,7 +9,7 @@ build
 isolate
 
 flags=(-Wall -Wextra -Werror -pthread -I"$root/dev-mpi/include" -I"$root/dev-mpi/contract")
-for source in dev-mpi/examples/{receive,neighbours} dev-mpi/contract/contract tests/system/{direct{,_job,_rate},mounted_job}; do
+for source in dev-mpi/examples/{receive,neighbours} dev-mpi/contract/contract tests/system/{direct{,_job,_last_sends,_rate},mounted_job}; do
     gcc -O1 "${flags[@]}" "$root/$source.c" -o "${source##*/}"
 done
 gcc -O2 -D_FILE_OFFSET_BITS=64 -D_FORTIFY_SOURCE=2 "${flags[@]}" "$root/tests/system/direct.c" -o fortified
@@ -111,6 +111,12 @@ expect_status 1 "${job[@]}" sh -c '[ $DEVMPI_RANK = 0 ] || ./mounted_job block'
 expect_in stderr 'peer lost'
 expect_status 0 "${job[@]}" sh -c 'exec 3<>/dev/mpi; ! ./neighbours'
 expect_in stderr 'the process that opens the device has it until it exits'
+
+check "finished sends outlive a close, an exec and a failure"
+for end in close exec fail; do
+    expect_status 0 "${job[@]}" --transport tcp sh -c "./direct_last_sends $end; true"
+    expect_in stdout '^all came$'
+done
 
 check "Ctrl-C ends a blocked 'g'"
 env --default-signal "${job[@]}" ./mounted_job block >blocked 2>&1 &

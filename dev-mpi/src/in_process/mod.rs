@@ -16,15 +16,21 @@ pub use slots::FindWindow;
 use crate::files::Files;
 use crate::{Command, CommandError, Device};
 use kernel_sim::host::User;
-use kernel_sim::wait::Wake;
+use kernel_sim::wait::{self, Wake};
 use nix::errno::Errno;
 use readiness::Readiness;
 use slots::CallerSlots;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The only user that an in-process device has.
 pub const USER: User = 0;
+
+/// How long a close or an `exec` waits for a slow reader. It may be waiting for what we do next.
+pub const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
+/// The same for a program that fails, whose launcher should soon end the job.
+pub const FAILING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The longest command.
 const MAX_COMMAND_BYTES: usize = size_of::<[u64; 3]>();
@@ -126,6 +132,24 @@ impl Open {
         slots.report(endpoint);
     }
 
+    /// In a job, waits at most `patience` until the finished sends would outlive this process.
+    pub fn deliver(&mut self, patience: Duration) {
+        if !self.files.peers.is_exclusive() {
+            return;
+        }
+        let is_idle = self.device().in_flight() == 0;
+        let (_, endpoint) = self.device().parts();
+        wait::retry(patience, || {
+            endpoint.flush();
+            let is_delivered = !endpoint.port().has_undelivered();
+            // Progress would fill the buffers of slots in flight, which may be gone by now.
+            if is_idle && !is_delivered {
+                endpoint.progress();
+            }
+            is_delivered.then_some(())
+        });
+    }
+
     /// A descriptor that is readable when `'p'` has work to do for the slots in flight, and never
     /// while there are none.
     pub fn descriptor(&mut self) -> nix::Result<BorrowedFd<'_>> {
@@ -152,6 +176,10 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        // The endpoint is kept for the next open, and nothing drives it until then.
+        if self.device().in_flight() == 0 {
+            self.deliver(CLOSING_PATIENCE);
+        }
         self.report();
         let device = self.device.take().expect("it was open");
         let in_flight = device.in_flight();

@@ -144,6 +144,11 @@ pub trait Transport: Send {
     /// Hands the network whatever `send` held back to make a batch. A poll does so too.
     fn flush(&mut self) {}
 
+    /// Whether the end of this process would now lose a message that `send` took for a live peer.
+    fn has_undelivered(&self) -> bool {
+        false
+    }
+
     /// Whether `send` ever holds a message back, so that [`release`](Self::release) has work to do.
     fn batches(&self) -> bool {
         false

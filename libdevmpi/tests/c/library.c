@@ -297,6 +297,22 @@ static void lose_a_peer(void)
     puts(devmpi_error());
 }
 
+static int speaks_last;
+
+static void exchange(void)
+{
+    int peer = !devmpi_rank();
+    ring[0] = receive(peer, 0, NULL, 0);
+    ring[1] = send_to(peer, 0, NULL, 0);
+    puts(command('g') == 0 ? "exchanged" : strerror(errno));
+}
+
+__attribute__((destructor)) static void exchange_in_a_destructor(void)
+{
+    if (speaks_last)
+        exchange();
+}
+
 static void send_a_million_to_oneself(void)
 {
     char landed[4];
@@ -330,6 +346,8 @@ int main(int argc, char **argv)
     };
     if (argc < 2)
         return run_clauses(clauses, sizeof clauses / sizeof *clauses);
+    if ((speaks_last = strcmp(argv[1], "last") == 0))
+        CHECK(atexit(exchange) == 0);
     open_parked();
     if (strcmp(argv[1], "wait") == 0)
         wait_in_a_job();
@@ -339,7 +357,7 @@ int main(int argc, char **argv)
         send_a_million_to_oneself();
     else if (strcmp(argv[1], "fed") == 0)
         CHECK(devmpi_rank() == SELF && still_receives() && strstr(status(), "feed rank "));
-    else
+    else if (!speaks_last)
         command('x');
     return 0;
 }

@@ -405,6 +405,13 @@ impl Transport for Tcp {
         }
     }
 
+    fn has_undelivered(&self) -> bool {
+        let mut links = self.links.iter().filter_map(|(_, link)| link.as_ref());
+        links.any(|it| {
+            it.connection.is_writable() && it.outgoing.unwritten() + it.connection.undelivered() > 0
+        })
+    }
+
     fn batches(&self) -> bool {
         true
     }
