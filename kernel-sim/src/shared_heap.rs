@@ -86,7 +86,7 @@ macro_rules! honour_shared_heap_variable {
     };
 }
 
-/// See [`honour_shared_heap_variable`](crate::honour_shared_heap_variable).
+/// See [`honour_shared_heap_variable`].
 pub fn at_load(export: &CStr) {
     if let Err(error) = restart_if_wanted(export) {
         eprintln!("devmpi: {error}");

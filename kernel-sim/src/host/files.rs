@@ -211,7 +211,7 @@ impl<D: Driver> Filesystem for Files<D> {
         let mut handles = self.shared.handles();
         match (&Self::file(inode).behaviour, handles.get_mut(&handle.0)) {
             (Behaviour::Clock(clock), _) if len >= 8 => {
-                reply.data(&clock(&self.driver).read(len as usize, &mut Default::default()));
+                reply.data(clock(&self.driver).read(len as usize, &mut Default::default()));
             }
             (Behaviour::Text(make, _), Some(handle)) => {
                 if offset == 0 {
