@@ -184,7 +184,8 @@ impl Mock {
         tcp.connect(1, &real.address());
         let (mut card, region) = (Card::open(&options()).unwrap(), Region::new(4096).unwrap());
         let address = card.open(&Settings::default(), &[(region.clone(), Access::Local)]);
-        let address: Value = serde_json::from_str(&address.unwrap()).unwrap();
+        let address = address.unwrap();
+        let address: Value = serde_json::from_str(&address[address.find('{').unwrap()..]).unwrap();
         let hello = json!({
             "control": tcp.address(),
             "port": address["port"],
