@@ -49,13 +49,19 @@ impl Team {
         async move {
             let [input, output] = of.packed();
             let (len, width) = (input.source().len(), of.reduction.width());
-            // From the third rank on, a partial result overwrites an input that is in place. A
-            // share that is not the first may overlap the output in part, which no kernel allows.
-            let is_spoiled = of.input == of.output && (self.rank >= 2 || first > 0);
+            // From the third rank on, a partial result overwrites an input that is in place.
+            let is_spoiled = of.input == of.output && self.rank >= 2;
             if is_read || is_spoiled {
                 self.post_blocks(board, (1, len), |_| input.into()).await;
             }
             let (offset, len_out, mut sum) = (first * width, output.source().len(), output);
+            let mut own = input.part(offset, len_out);
+            if of.input == of.output && first > 0 && !is_spoiled {
+                // A share may overlap the output in part, which no kernel allows. The post cannot
+                // stand in for it: on a board of two, its room passes to the reader.
+                output.copy_from(own.source());
+                own = output;
+            }
             for rank in 0..ranks {
                 let operand = if rank != self.rank {
                     let post = self.read_like_ours(board, rank, len).await;
@@ -63,7 +69,7 @@ impl Team {
                 } else if is_spoiled {
                     board.find(rank).and_then(|it| it.bytes(offset, len_out))
                 } else {
-                    Some(input.part(offset, len_out))
+                    Some(own)
                 };
                 let Some(operand) = operand else { return };
                 if rank > 0 {
