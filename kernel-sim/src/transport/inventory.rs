@@ -1,8 +1,8 @@
 //! How a transport describes this node's hardware to `sweep` and `doctor`.
 
+pub use super::identity::{Identity, Pcie, PcieLink, read_sysfs};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
@@ -22,8 +22,8 @@ pub struct Inventory {
 pub struct NetworkPort {
     /// Such as `mlx5_0:1` or `eth0`.
     pub name: String,
-    /// The same for ports of the same hardware.
-    pub model: String,
+    /// Its hardware.
+    pub identity: Identity,
     /// Whether its link is up.
     pub is_active: bool,
     /// Why it cannot be used, and the remedy.
@@ -34,10 +34,6 @@ pub struct NetworkPort {
     pub attainable: Option<f64>,
     /// In bytes.
     pub mtu: Option<u32>,
-    /// Its version.
-    pub firmware: Option<String>,
-    /// Its PCIe link as it is, and at its best.
-    pub pcie: Option<[String; 2]>,
     /// Each GID's index and kind, and its value.
     pub gids: Vec<(String, Ipv6Addr)>,
     /// Those at which it takes connections.
@@ -69,12 +65,6 @@ pub const INTERFACE_COUNTERS: &[(&str, Counter)] = &[
     ("statistics/tx_dropped", Counter::Retries),
 ];
 
-/// The text of a sysfs file, if it has any.
-pub fn read_sysfs(directory: &Path, file: &str) -> Option<String> {
-    let text = fs::read_to_string(directory.join(file)).ok()?;
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
 impl NetworkPort {
     /// A working port of which only the rate is known, if that.
     pub fn named(name: &str, rate: Option<f64>) -> Self {
@@ -87,19 +77,11 @@ impl NetworkPort {
         }
     }
 
-    /// Adds the model and the PCIe link of the device behind the sysfs directory `owner`.
-    #[must_use]
-    pub fn with_device(mut self, owner: &Path) -> Self {
-        let device = |file: &str| read_sysfs(&owner.join("device"), file);
-        let link = |which| {
-            let [width, speed] = ["width", "speed"].map(|it| device(&format!("{which}_link_{it}")));
-            // A virtual function has no link of its own.
-            let width = width.filter(|it| !["0", "255"].contains(&it.as_str()))?;
-            Some(format!("x{width} at {}", speed?.trim_end_matches(" PCIe")))
-        };
-        self.model = String::from_iter(["vendor", "device"].into_iter().filter_map(device));
-        self.pcie = link("current").zip(link("max")).map(Into::into);
-        self
+    /// Its card's PCI vendor and device numbers. Ports that share them should be equally fast,
+    /// whoever made the board.
+    pub fn chip(&self) -> &str {
+        let model = self.identity.model.as_deref().unwrap_or_default();
+        model.split(' ').next().unwrap_or_default()
     }
 
     /// Adds those of the counters' `files` that `directory` has.

@@ -2,6 +2,7 @@
 
 mod acceptor;
 mod chunked;
+mod identity;
 mod interface;
 pub mod inventory;
 mod one_sided;

@@ -4,7 +4,11 @@
 use std::collections::BTreeMap;
 
 use kernel_sim::transport::Traffic;
+use kernel_sim::transport::inventory::Identity;
 use serde::{Deserialize, Serialize};
+
+/// The text of the fault that a sweep has until it has finished.
+pub const UNFINISHED: &str = "cluster: the sweep did not finish";
 
 /// What `devmpi sweep` measured and concluded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +26,11 @@ pub struct Sweep {
 }
 
 impl Sweep {
+    /// Whether it ran to its end. If not, its faults may not have been retested.
+    pub fn is_finished(&self) -> bool {
+        self.faults.iter().all(|fault| fault.text != UNFINISHED)
+    }
+
     /// A matrix's values that crossed a link; or all of them, in a sweep of one node.
     pub fn over_links(&self, matrix: &Matrix) -> impl Iterator<Item = (usize, usize, f64)> {
         let node = |rank: usize| self.members.get(rank).map(|member| member.node);
@@ -158,6 +167,9 @@ pub struct Port {
     /// Its error and retransmission counters, before and after.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, [u64; 2]>,
+    /// Its hardware. Older records have none.
+    #[serde(default, skip_serializing_if = "Identity::is_empty")]
+    pub identity: Identity,
 }
 
 /// A value for each directed pair: a row for each sender, a column for each receiver.
@@ -203,6 +215,48 @@ pub struct Fault {
     pub symptom: Symptom,
     /// All of this in one line, with names and values.
     pub text: String,
+    /// What a vendor will ask for. Older records have none.
+    #[serde(default, skip_serializing_if = "Evidence::is_empty")]
+    pub evidence: Evidence,
+}
+
+/// The hardware behind a fault, and how to see the fault again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// The ports that are to blame. For a wider fault, the two ends of its worst path.
+    pub ports: Vec<PortEvidence>,
+    /// In the order in which to start them: ours, then stock perftest's.
+    pub commands: Vec<Command>,
+}
+
+/// One port of a fault.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PortEvidence {
+    /// Its host's name.
+    pub host: String,
+    /// Such as `mlx5_0:1` or `eth0`.
+    pub port: String,
+    /// Its hardware.
+    pub identity: Identity,
+    /// The counters that rose during the sweep, and by how much.
+    pub rose: BTreeMap<String, u64>,
+}
+
+/// One end of a test that shows a fault.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    /// Whose it is: `devmpi` or `perftest`.
+    pub suite: String,
+    /// Where to run it.
+    pub host: String,
+    /// The command, quoted for a POSIX shell.
+    pub line: String,
+}
+
+impl Evidence {
+    fn is_empty(&self) -> bool {
+        self.ports.is_empty() && self.commands.is_empty()
+    }
 }
 
 /// The kinds of part that a fault is blamed on.

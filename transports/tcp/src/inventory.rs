@@ -2,7 +2,9 @@
 
 use super::address::{ip, is_unscoped};
 use kernel_sim::open::Options;
-use kernel_sim::transport::inventory::{INTERFACE_COUNTERS, Inventory, NetworkPort, read_sysfs};
+use kernel_sim::transport::inventory::{
+    INTERFACE_COUNTERS, Identity, Inventory, NetworkPort, read_sysfs,
+};
 use nix::net::if_::InterfaceFlags;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -70,7 +72,11 @@ fn describe(((name, is_active), addresses): ((String, bool), Vec<IpAddr>)) -> Ne
         attainable: rate.filter(|_| is_real).map(|it| it.min(ONE_STREAM)),
         mtu: number("mtu"),
         addresses,
+        identity: Identity {
+            mac: read_sysfs(&directory, "address"),
+            ..Identity::of_device(&directory)
+        },
         ..NetworkPort::named(&name, rate)
     };
-    (port.with_device(&directory)).with_counters(&directory, INTERFACE_COUNTERS)
+    port.with_counters(&directory, INTERFACE_COUNTERS)
 }

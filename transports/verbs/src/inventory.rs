@@ -4,7 +4,9 @@ use crate::{Card, has_card};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::Adapter;
 use kernel_sim::transport::inventory::Counter::{self, Errors, Retries};
-use kernel_sim::transport::inventory::{INTERFACE_COUNTERS, Inventory, NetworkPort, read_sysfs};
+use kernel_sim::transport::inventory::{
+    INTERFACE_COUNTERS, Identity, Inventory, NetworkPort, read_sysfs,
+};
 use std::fs;
 use std::net::Ipv6Addr;
 use std::path::Path;
@@ -100,18 +102,32 @@ fn card_port(card: &Path, name: &str, number: &str) -> NetworkPort {
     let is_emulated = card.join("parent").exists();
     // A card made in software invents its rate.
     let rate = data_rate(&text("rate"), is_infiniband).filter(|_| !is_emulated);
+    let gids = Vec::from_iter(names(&directory.join("gids")).into_iter().filter_map(gid));
+    let net_device = read_sysfs(&directory, "gid_attrs/ndevs/0");
+    let interface = (net_device.as_ref()).map(|it| Path::new("/sys/class/net").join(it));
+    // An InfiniBand port's first GID ends in its GUID.
+    let guid = match gids.first().filter(|_| is_infiniband) {
+        Some((_, gid)) => Some(format!("{:016x}", gid.to_bits() as u64)),
+        None => read_sysfs(card, "node_guid").map(|it| it.replace(':', "")),
+    };
     let port = NetworkPort {
         is_active: problem.is_none(),
         problem: problem.map(Into::into),
-        firmware: read_sysfs(card, "fw_ver"),
-        gids: Vec::from_iter(names(&directory.join("gids")).into_iter().filter_map(gid)),
+        identity: Identity {
+            guid: guid.map(|it| format!("0x{it}")),
+            mac: interface.as_ref().and_then(|it| read_sysfs(it, "address")),
+            firmware: read_sysfs(card, "fw_ver"),
+            net_device,
+            ..Identity::of_device(card)
+        },
+        gids,
         is_emulated,
         ..NetworkPort::named(&format!("{name}:{number}"), rate)
     };
-    let port = port.with_device(card).with_counters(&directory, COUNTERS);
+    let port = port.with_counters(&directory, COUNTERS);
     // A RoCE port's CRC errors and carrier changes are counted by its network interface.
-    match read_sysfs(&directory, "gid_attrs/ndevs/0") {
-        Some(it) => port.with_counters(&Path::new("/sys/class/net").join(it), INTERFACE_COUNTERS),
+    match interface {
+        Some(interface) => port.with_counters(&interface, INTERFACE_COUNTERS),
         None => port,
     }
 }
@@ -158,9 +174,14 @@ fn a_card_is_read_from_sysfs_with_its_line_code_taken_off() {
     };
     assert_eq!((first.name.as_str(), first.is_active), ("mlx4_0:1", true));
     assert_eq!([first.rate, second.rate], [Some(4e9), Some(5e9)]);
+    let facts = first.identity.facts().into_iter();
     assert_eq!(
-        first.pcie.clone().unwrap(),
-        ["x4 at 8.0 GT/s", "x8 at 8.0 GT/s"]
+        Vec::from_iter(facts.map(|(name, value)| format!("{name} {value}"))),
+        [
+            "GUID 0x0002c90300000001",
+            "firmware 2.42.5000",
+            "PCIe x4 at 8.0 GT/s (at best x8 at 8.0 GT/s)"
+        ]
     );
     assert_eq!(
         Vec::from_iter(first.counters.values()),

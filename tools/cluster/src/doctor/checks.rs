@@ -5,7 +5,7 @@ use crate::units;
 use itertools::Itertools;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
-use kernel_sim::transport::inventory::{Inventory, read_sysfs};
+use kernel_sim::transport::inventory::{Inventory, Pcie, read_sysfs};
 use kernel_sim::{clock, host};
 use measure::network::control_transport;
 use measure::pinning;
@@ -114,18 +114,23 @@ fn port(port: &Port) -> Vec<Finding> {
         port.is_emulated.then(|| "emulated in software".into()),
         port.rate.map(units::bit_rate),
         port.mtu.map(|mtu| format!("MTU {mtu}")),
-        port.pcie.as_ref().map(|[link, _]| format!("PCIe {link}")),
-        port.firmware.as_ref().map(|it| format!("firmware {it}")),
     ];
     let addresses = port.addresses.iter().map(ToString::to_string);
-    let facts = facts.into_iter().flatten().chain(addresses).join(", ");
+    let identity = port.identity.facts().into_iter();
+    let identity = identity.map(|(name, value)| format!("{name} {value}"));
+    let facts = facts
+        .into_iter()
+        .flatten()
+        .chain(addresses)
+        .chain(identity)
+        .join(", ");
     let mut findings = vec![match &port.problem {
         Some(problem) => Level::Warn.of("port", format!("{name}: {problem}")),
         None => Level::Ok.of("port", format!("{name}: {facts}")),
     }];
-    if let Some([link, best]) = port.pcie.as_ref().filter(|[link, best]| link != best) {
+    if let Some(Pcie { now, best }) = port.identity.pcie.filter(|it| it.is_degraded()) {
         let remedy = "reseat the card, or move it to a slot that matches";
-        let text = format!("{name} has {link} and could have {best}: {remedy}");
+        let text = format!("{name} has {now} and could have {best}: {remedy}");
         findings.push(Level::Warn.of("PCIe", text));
     }
     let gid = |(kind, gid): &(_, std::net::Ipv6Addr)| {

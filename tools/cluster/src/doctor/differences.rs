@@ -18,7 +18,7 @@ const FACTS: [Fact; 5] = [
     ),
     (
         "PCIe",
-        |port| port.pcie.clone().map(|[link, _]| link),
+        |port| port.identity.pcie.map(|it| it.now.to_string()),
         "reseat the card, or check its slot",
     ),
     (
@@ -28,7 +28,7 @@ const FACTS: [Fact; 5] = [
     ),
     (
         "firmware",
-        |port| port.firmware.clone(),
+        |port| port.identity.firmware.clone(),
         "install one version everywhere",
     ),
     (
@@ -78,14 +78,28 @@ pub fn find(nodes: &[&[Port]]) -> Vec<(Finding, Vec<usize>)> {
 
 #[test]
 fn each_difference_is_put_down_to_the_few() {
+    use kernel_sim::transport::inventory::{Identity, Pcie, PcieLink};
+    let link = |lanes| PcieLink {
+        lanes,
+        gigatransfers: 16.0,
+    };
+    let pcie = |lanes| {
+        Some(Pcie {
+            now: link(lanes),
+            best: link(16),
+        })
+    };
     let gid = |kind: &str, node: u16| vec![(kind.into(), [0xfe80, 0, 0, 0, 0, 0, 0, node].into())];
     let port = |node| Port {
         name: "mlx5_0:1".into(),
         is_active: true,
         rate: Some(12.5e9),
         mtu: Some(4096),
-        firmware: Some("20.1".into()),
-        pcie: Some(["x16".into(), "x16".into()]),
+        identity: Identity {
+            firmware: Some("20.1".into()),
+            pcie: pcie(16),
+            ..Identity::default()
+        },
         gids: gid("3 RoCE v2 IPv4", node),
         ..Port::default()
     };
@@ -97,9 +111,9 @@ fn each_difference_is_put_down_to_the_few() {
     };
     assert_eq!(differences(&nodes), "");
     nodes[0].rate = Some(3e9);
-    nodes[1].pcie = Some(["x8".into(), "x16".into()]);
+    nodes[1].identity.pcie = pcie(8);
     (nodes[2].mtu, nodes[3].mtu) = (Some(1024), Some(1024));
-    nodes[4].firmware = Some("20.0".into());
+    nodes[4].identity.firmware = Some("20.0".into());
     nodes[5].gids = gid("5 RoCE v2 IPv4", 5);
     nodes[6].is_active = false;
     assert_eq!(

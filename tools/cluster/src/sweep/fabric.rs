@@ -106,12 +106,12 @@ impl Fabric {
         let usual_mtu = nodes::commonest(&mtus).copied();
         let real_rate = |port: &Port| port.attainable.and(port.rate);
         let rate = |port: &Port| real_rate(port).unwrap_or(0.0);
-        let rates = ports.iter().map(|(_, it)| (&it.model, rate(it)));
+        let rates = ports.iter().map(|(_, it)| (it.chip(), rate(it)));
         let best_rates = rates.into_grouping_map().max_by(|_, a, b| a.total_cmp(b));
         for (rank, port) in &ports {
             let mtu = port.mtu.zip(usual_mtu).filter(|(own, usual)| own != usual);
             let mtu = mtu.map(|(own, usual)| format!("MTU {own}, where most ports have {usual}"));
-            let best = best_rates[&port.model];
+            let best = best_rates[port.chip()];
             let rate = real_rate(port).filter(|&own| own < best).map(|own| {
                 let [own, best] = [own, best].map(units::bit_rate);
                 format!("link rate {own}, where others of its model have {best}")
@@ -193,6 +193,7 @@ impl Fabric {
             rail,
             symptom,
             text,
+            evidence: Default::default(),
         });
     }
 
@@ -254,6 +255,7 @@ impl Fabric {
             name: port.name,
             rate: port.rate,
             counters,
+            identity: port.identity,
         })
     }
 }

@@ -218,6 +218,7 @@ impl<'a> Judgement<'a> {
             rail: it.part.rail,
             symptom: it.symptom,
             text: format!("{}: {}", it.name(self.fabric), self.describe(it)),
+            evidence: Default::default(),
         };
         self.findings.iter().map(fault).collect()
     }

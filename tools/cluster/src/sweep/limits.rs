@@ -83,7 +83,7 @@ type Class<'a> = (Metric, usize, [&'a str; 2], u32);
 
 /// None within a node, where cores and caches are not alike.
 fn class(fabric: &Fabric, metric: Metric, path: Path) -> Option<Class<'_>> {
-    let mut models = fabric.ends(path).map(|port| port.model.as_str());
+    let mut models = fabric.ends(path).map(|port| port.chip());
     models.sort_unstable();
     let distance = match (metric, fabric.shape) {
         (Metric::Bandwidth, _) => 0,

@@ -11,7 +11,7 @@ use crate::{Result, nodes};
 use itertools::Itertools;
 use kernel_sim::transport::inventory::Inventory;
 use measure::progress::Progress;
-use measure::record::sweep::{Culprit, Sweep, Symptom};
+use measure::record::sweep::{Culprit, Sweep, Symptom, UNFINISHED};
 use measure::words::count;
 use std::time::{Duration, Instant};
 
@@ -132,7 +132,7 @@ impl Survey<'_> {
         }
         let limits = Limits::new(self.scope, &self.evidence);
         let mut fabric = self.evidence.fabric.clone();
-        let text = "cluster: the sweep did not finish".into();
+        let text = UNFINISHED.into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Unreachable, text);
         let (fabric, sweep) = conclude(fabric, &Judgement::new(&self.evidence, &limits), &[]);
         (self.keep)(fabric, sweep);

@@ -133,6 +133,7 @@ pub fn sweep(ranks: usize, slow: Option<usize>) -> Record {
         group: None,
     };
     let fault = |rank| Fault {
+        evidence: Default::default(),
         culprit: Culprit::Node,
         ranks: vec![rank as u32],
         rail: None,

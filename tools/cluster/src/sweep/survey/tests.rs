@@ -235,7 +235,7 @@ fn older_cards_and_further_switches_are_no_fault_but_a_port_that_trained_low_is(
         cluster.faults(&behaviour),
         "node n5 Bandwidth, port a of n5 Mismatch"
     );
-    cluster.port(5).model = "older".into();
+    cluster.port(5).identity.model = Some("older".into());
     assert_eq!(cluster.faults(&behaviour), "");
     let lagging = |path, _| [1.0, if touches(path, 2) { 3.0 } else { 1.0 }];
     assert_eq!(cluster.faults(&lagging), "node n2 Latency");
