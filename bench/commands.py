@@ -22,6 +22,9 @@ class Row:
     target: str
     limits: dict[str, str] = field(default_factory=dict)
 
+    def commands(self) -> dict[str, str]:
+        return {"ours": self.ours, **self.peers, **self.limits}
+
 
 def peers(job: str, ranks: int = 2, names: str = PEERS) -> dict[str, str]:
     return {name: f"RANKS={ranks} peer {name} {job}" for name in names.split()}
