@@ -15,6 +15,7 @@ pub mod connect;
 mod end;
 mod error;
 pub mod help;
+pub mod history;
 pub mod host;
 pub mod json;
 pub mod metric;

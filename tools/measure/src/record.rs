@@ -253,16 +253,22 @@ impl Record {
 
     /// Reads the record in the file at `path`, or the first of those that `--repeat` saved.
     pub fn load(path: &Path) -> Result<Record, ReadError> {
-        let file = File::open(path)?;
-        let mut json = Vec::new();
-        // A pipe has no length to check beforehand.
-        if file.metadata()?.len() > MAX_FILE_BYTES
-            || file.take(MAX_FILE_BYTES + 1).read_to_end(&mut json)? as u64 > MAX_FILE_BYTES
-        {
-            return Err(ReadError::TooLarge);
-        }
+        let json = read_file(path)?;
         let mut values = serde_json::Deserializer::from_slice(&json).into_iter::<IgnoredAny>();
         values.next().transpose()?;
         Record::from_json(&json[..values.byte_offset()])
     }
+}
+
+/// All of the file at `path`, if it is within [`MAX_FILE_BYTES`].
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, ReadError> {
+    let file = File::open(path)?;
+    let mut json = Vec::new();
+    // A pipe has no length to check beforehand.
+    if file.metadata()?.len() > MAX_FILE_BYTES
+        || file.take(MAX_FILE_BYTES + 1).read_to_end(&mut json)? as u64 > MAX_FILE_BYTES
+    {
+        return Err(ReadError::TooLarge);
+    }
+    Ok(json)
 }

@@ -1,7 +1,6 @@
 //! How each run was made, and its metrics.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, UNIX_EPOCH};
 
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -13,15 +12,10 @@ use super::{name, table};
 use crate::MAX_LISTED;
 use crate::input::Input;
 
-/// Later times have no four-digit year.
-const YEAR_10000: u64 = 253_402_300_800;
-
 /// What a run says under each heading. Empty text is not known.
 fn facts(run: &Record) -> [(&'static str, Vec<String>); 11] {
     let command = shlex::try_join(run.command_line.iter().map(String::as_str));
-    let seconds = Some(run.unix_time_seconds).filter(|it| (1..YEAR_10000).contains(it));
-    let time = seconds.map(|seconds| UNIX_EPOCH + Duration::from_secs(seconds));
-    let time = time.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let time = words::time(run.unix_time_seconds);
     let settings = |all: &Settings| all.iter().map(|it| format!("{}={}", it.0, it.1)).collect();
     let hosts = run.ranks.iter().map(|it| &it.host).chain([&run.host]);
     let machines = hosts.clone().filter(|it| !it.cpu.is_empty());
