@@ -4,7 +4,6 @@ mod doctor;
 mod nodes;
 mod ports;
 mod sweep;
-mod units;
 
 use std::process::ExitCode;
 

@@ -32,8 +32,11 @@ mod side;
 pub mod store;
 pub mod times;
 pub mod trial;
+pub mod units;
+mod verdict;
 pub mod words;
 
 pub use end::End;
 pub use error::{Error, Result, forbid};
 pub use side::Side;
+pub use verdict::Verdict;

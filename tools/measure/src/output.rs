@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::verdict::Verdict;
+
 static READER_GONE: AtomicBool = AtomicBool::new(false);
 
 /// `println!` through [`output::line`](crate::output::line), for which a closed pipe is no panic.
@@ -17,7 +19,7 @@ macro_rules! say {
 /// Writes a line to standard output in one piece, so that ranks' lines do not mix.
 ///
 /// After a closed pipe the program goes on, to part from its peers and write its files. Any other
-/// failure would lose results, so it is reported and the program exits with status 1.
+/// failure would lose results, so it is reported and the program exits as unfinished.
 pub fn line(text: fmt::Arguments) {
     match io::stdout().write_all(format!("{text}\n").as_bytes()) {
         Ok(()) => {}
@@ -26,7 +28,7 @@ pub fn line(text: fmt::Arguments) {
         }
         Err(error) => {
             complain(format_args!("cannot write to standard output: {error}"));
-            std::process::exit(1);
+            std::process::exit(Verdict::Unfinished.status().into());
         }
     }
 }

@@ -15,6 +15,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
 use crate::store::{self, Format, Outcome};
+use crate::verdict::Verdict;
 use crate::{cli, output};
 
 const MAX_RUNS: u32 = 1000;
@@ -49,7 +50,7 @@ pub(crate) fn start(count: u32, file: Option<&mut PathBuf>, is_baseline: bool) {
     let status = run_all(count, file.as_deref(), is_baseline);
     process::exit(status.unwrap_or_else(|problem| {
         output::complain(format_args!("--repeat: {problem}"));
-        1
+        Verdict::Unfinished.status().into()
     }))
 }
 

@@ -17,6 +17,9 @@ pub struct Sweep {
     pub verdict: String,
     /// What is wrong.
     pub faults: Vec<Fault>,
+    /// The hosts that are to blame, by the names that Slurm has for them. Older records have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drain: Vec<String>,
     /// The share of all pairs that was tested, from 0 to 1.
     pub coverage: f64,
     /// The ranks, in order.
@@ -223,7 +226,7 @@ pub struct Fault {
 /// The hardware behind a fault, and how to see the fault again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
-    /// The ports that are to blame. For a wider fault, the two ends of its worst path.
+    /// Both ends of a typical bad path. If one of them is to blame, it is first.
     pub ports: Vec<PortEvidence>,
     /// In the order in which to start them: ours, then stock perftest's.
     pub commands: Vec<Command>,
@@ -301,4 +304,6 @@ pub enum Symptom {
     Errors,
     /// A port's MTU or link rate differs from the others'.
     Mismatch,
+    /// A card's PCIe link is narrower or slower than it should be, and holds its port back.
+    Pcie,
 }

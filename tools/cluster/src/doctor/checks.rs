@@ -1,7 +1,6 @@
 //! The examination of one node.
 
 use crate::ports::Port;
-use crate::units;
 use itertools::Itertools;
 use kernel_sim::job::{Job, JobError};
 use kernel_sim::open::Options;
@@ -9,6 +8,7 @@ use kernel_sim::transport::inventory::{Inventory, Pcie, read_sysfs};
 use kernel_sim::{clock, host};
 use measure::network::control_transport;
 use measure::pinning;
+use measure::units;
 use measure::words::count;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};

@@ -3,8 +3,8 @@
 use super::checks::{Finding, Level};
 use crate::nodes::commonest;
 use crate::ports::{self, Port};
-use crate::units;
 use itertools::Itertools;
+use measure::units;
 use measure::words::count;
 
 /// What should be the same on every node, how to spell it, and the remedy.

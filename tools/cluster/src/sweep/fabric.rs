@@ -1,12 +1,13 @@
 //! What there is to test: the ranks and their ports. Also the faults that need no traffic to show.
 
+use crate::nodes;
 use crate::ports::{self, Port};
-use crate::{nodes, units};
 use itertools::Itertools;
 use kernel_sim::transport::inventory::{Counter, Inventory};
 use kernel_sim::transport::torus::Shape;
 use measure::record::sweep::{self, Culprit, Fault, Member, Sweep, Symptom};
 use measure::record::{Rank, Settings};
+use measure::units;
 use measure::words::count;
 use std::collections::BTreeMap;
 

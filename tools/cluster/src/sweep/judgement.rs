@@ -6,11 +6,11 @@ use super::fabric::{Fabric, Path};
 use super::flapping::{self, Suspect};
 use super::limits::{self, Limits};
 use super::pair::Reading;
-use crate::units;
 use itertools::Itertools;
 use kernel_sim::transport::Traffic;
 use measure::metric::Metric;
 use measure::record::sweep::{Culprit, Fault, Mark, PathCounts, Rail, Symptom};
+use measure::units;
 use measure::words::count;
 use std::collections::BTreeSet;
 

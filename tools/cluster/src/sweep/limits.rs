@@ -3,11 +3,11 @@
 use super::evidence::Evidence;
 use super::fabric::{Fabric, Path};
 use super::pair::Plan;
-use crate::units;
 use itertools::Itertools;
 use kernel_sim::transport::Traffic;
 use measure::metric::Metric;
 use measure::record::sweep::{Mark, Rail, Sweep};
+use measure::units;
 use std::collections::HashMap;
 use std::path::PathBuf;
 

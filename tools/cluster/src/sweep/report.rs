@@ -3,13 +3,14 @@
 use super::fabric::Fabric;
 use super::map;
 use super::pair::{LATENCY_BYTES, Plan};
-use crate::{nodes, units};
+use crate::nodes;
 use itertools::Itertools;
 use kernel_sim::transport::Traffic;
 use measure::metric::Metric;
 use measure::record::sweep::Sweep;
 use measure::record::{Point, Record};
 use measure::say;
+use measure::units;
 use measure::words::count;
 
 /// A record with the medians as its points.

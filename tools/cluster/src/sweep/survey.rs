@@ -168,6 +168,7 @@ fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fa
     let sweep = Sweep {
         verdict,
         faults,
+        drain: Vec::new(),
         coverage: tested as f64 / (ranks * (ranks - 1) / 2) as f64,
         members: fabric.members.clone(),
         rails,

@@ -148,6 +148,7 @@ pub fn sweep(ranks: usize, slow: Option<usize>) -> Record {
     record.sweep = Some(Sweep {
         verdict: slow.map_or("no fault", |_| "1 fault").into(),
         faults: slow.map(fault).into_iter().collect(),
+        drain: Vec::new(),
         coverage: 1.0,
         members: (0..ranks).map(member).collect(),
         rails: vec![rail],

@@ -1,7 +1,7 @@
 //! Rates and times as people type and read them. A bare number could mean too many things.
 
-use measure::metric::Metric;
-use measure::words::scaled;
+use crate::metric::Metric;
+use crate::words::scaled;
 
 /// Splits `12.5 GB/s` into a number above zero and its unit.
 fn quantity(text: &str) -> Option<(f64, &str)> {
