@@ -17,6 +17,8 @@ const MAX_LISTED: usize = 16;
 pub struct Placement {
     pub rank: Rank,
     node: String,
+    /// The name that Slurm has for the node, which need not be its host name.
+    slurm_name: Option<String>,
 }
 
 impl Placement {
@@ -29,6 +31,7 @@ impl Placement {
                 pinning,
             },
             node: kernel_sim::job::node_id(),
+            slurm_name: std::env::var("SLURMD_NODENAME").ok(),
         }
     }
 
@@ -52,6 +55,26 @@ pub fn members(ranks: &[Placement]) -> Vec<Member> {
         group: None,
     });
     members.collect()
+}
+
+/// What Slurm calls each rank's node. A launcher other than `srun` may hand one node's variable to
+/// all of them. Then, as without Slurm, it is the host name without its domain.
+pub fn slurm_names(ranks: &[Placement]) -> Vec<String> {
+    let nodes = ranks.iter().unique_by(|it| &it.node);
+    let is_reliable = nodes.map(|it| &it.slurm_name).all_unique();
+    let name = |it: &Placement| match &it.slurm_name {
+        Some(name) if is_reliable => name.clone(),
+        _ => without_domain(&it.rank.host.name).into(),
+    };
+    ranks.iter().map(name).collect()
+}
+
+/// A host name up to its first dot. An IP address stays whole.
+pub fn without_domain(host: &str) -> &str {
+    match host.split_once('.') {
+        Some((name, _)) if host.parse::<std::net::IpAddr>().is_err() => name,
+        _ => host,
+    }
 }
 
 /// The first rank of each node.
@@ -78,4 +101,21 @@ pub fn commonest<T: Hash + Eq>(items: &[T]) -> Option<&T> {
 /// The names of `ranks`, for a line of text.
 pub fn list(members: &[Member], ranks: &[usize]) -> String {
     measure::words::list(ranks.iter().map(|&rank| &members[rank].name), MAX_LISTED)
+}
+
+#[test]
+fn slurms_names_are_believed_only_if_each_node_has_its_own() {
+    let names = |variables: [Option<&str>; 3]| {
+        let hosts = ["a.example.org", "a.example.org", "192.0.2.1"];
+        let ranks = hosts.iter().zip(variables).map(|(&host, variable)| {
+            let mut placement = Placement::this(0);
+            (placement.rank.host.name, placement.node) = (host.into(), host.into());
+            placement.slurm_name = variable.map(Into::into);
+            placement
+        });
+        slurm_names(&ranks.collect_vec()).join(" ")
+    };
+    assert_eq!(names(["n1", "n1", "n2"].map(Some)), "n1 n1 n2");
+    assert_eq!(names([Some("n1"); 3]), "a a 192.0.2.1");
+    assert_eq!(names([None; 3]), "a a 192.0.2.1");
 }

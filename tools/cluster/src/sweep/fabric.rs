@@ -43,6 +43,8 @@ pub struct Fabric {
     pub settings: Settings,
     /// Where each rank of a job runs.
     pub placements: Vec<Rank>,
+    /// What Slurm calls each rank's node.
+    pub slurm_names: Vec<String>,
     /// Whether some ranks must take turns on a core.
     pub is_oversubscribed: bool,
     pub members: Vec<Member>,
@@ -59,6 +61,7 @@ impl Fabric {
         let firsts = nodes::firsts(&members);
         let mut fabric = Self {
             transport: transport.into(),
+            slurm_names: members.iter().map(|it| it.host().into()).collect(),
             members,
             ..Self::default()
         };
@@ -196,6 +199,14 @@ impl Fabric {
             text,
             evidence: Default::default(),
         });
+    }
+
+    /// The hosts that a fault is blamed on. No single host is to blame for a pair or a switch.
+    pub fn hosts_to_drain(&self) -> Vec<String> {
+        let is_local = |it: &&Fault| matches!(it.culprit, Culprit::Node | Culprit::Port);
+        let ranks = self.faults.iter().filter(is_local).flat_map(|it| &it.ranks);
+        let names = ranks.map(|&rank| self.slurm_names[rank as usize].clone());
+        names.sorted().dedup().collect()
     }
 
     pub fn ranks(&self, is_wanted: impl Fn(&Member) -> bool) -> Vec<u32> {

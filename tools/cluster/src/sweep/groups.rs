@@ -91,9 +91,8 @@ fn entry<'a>(
 
 /// A host's name without its domain or a rank, in one case.
 fn short(name: &str) -> String {
-    let is_address = name.parse::<std::net::IpAddr>().is_ok();
-    let end = name.find(|it| it == '/' || it == '.' && !is_address);
-    name[..end.unwrap_or(name.len())].to_lowercase()
+    let host = name.split('/').next().unwrap_or_default();
+    crate::nodes::without_domain(host).to_lowercase()
 }
 
 /// Gives every member its group from `file`.

@@ -77,6 +77,7 @@ impl Worker {
         let inventories = worker.list_ports()?;
         let fabric = is_root.then(|| Fabric {
             is_oversubscribed: !nodes::oversubscribed(&ranks).is_empty(),
+            slurm_names: nodes::slurm_names(&ranks),
             placements: ranks.into_iter().map(|it| it.rank).collect(),
             ..Fabric::new(row.name, members, &inventories)
         });
@@ -156,8 +157,9 @@ impl Worker {
                 let suspect = suspect.map_or(String::new(), |it| format!(", probably rank {it}"));
                 complain("the sweep cannot go on: a rank has frozen".to_owned() + &suspect);
                 super::unfinished::show();
-                job.abort(1);
-                std::process::exit(1);
+                let status = measure::Verdict::Unfinished.status().into();
+                job.abort(status);
+                std::process::exit(status);
             }
         })?;
         Ok(waiting)

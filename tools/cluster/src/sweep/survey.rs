@@ -155,6 +155,11 @@ fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fa
         let text = "cluster: no two nodes have matching ports, so nothing was tested".into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Missing, text);
     }
+    // Until the sweep has finished, a suspect may not have been retested.
+    let drain = match fabric.faults.iter().any(|it| it.text == UNFINISHED) {
+        true => Vec::new(),
+        false => fabric.hosts_to_drain(),
+    };
     let mut faults = std::mem::take(&mut fabric.faults);
     faults.sort_by_key(|fault| (fault.culprit, fault.symptom));
     let verdict = match faults.len() {
@@ -168,7 +173,7 @@ fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fa
     let sweep = Sweep {
         verdict,
         faults,
-        drain: Vec::new(),
+        drain,
         coverage: tested as f64 / (ranks * (ranks - 1) / 2) as f64,
         members: fabric.members.clone(),
         rails,
