@@ -20,14 +20,18 @@ pub struct BadChoice {
 pub struct Options {
     /// The only transport to use. Without it each pair of ranks takes its best.
     pub transport: Option<String>,
-    /// The verbs device. Without it, the first that has an active port.
+    /// The verbs device. Without it, the nearest that can serve.
     pub card: Option<String>,
-    /// The card's port, from 1. Without it, the first that is active.
+    /// The card's port, from 1. Without it, the best that is active.
     pub card_port: Option<u8>,
     /// The index of the card's GID. Without it the transport chooses.
     pub gid_index: Option<u8>,
-    /// The traffic class of the card's packets, which on RoCE selects the lossless queue.
-    pub traffic_class: u8,
+    /// The traffic class of the card's packets, which on RoCE selects the lossless queue. Without
+    /// it, RoCE v2 has the port's own setting or else 106, and other networks 0.
+    pub traffic_class: Option<u8>,
+    /// The InfiniBand partition, with or without its membership bit. Without it, the port's first
+    /// in which it is a full member.
+    pub partition_key: Option<u16>,
     /// The service level of the card's packets, up to 15.
     pub service_level: u8,
     /// The network interface whose addresses take TCP connections. Without it, all do.
@@ -79,8 +83,15 @@ pub const CHOICES: &[Choice] = &[
         option: "traffic-class",
         variable: "DEVMPI_TRAFFIC_CLASS",
         value: "N",
-        help: "The traffic class of the card's packets [default: 0]",
-        set: |options, text| number(text, 0..=255).map(|it| options.traffic_class = it),
+        help: "The traffic class of the card's packets [default: on RoCE v2 the port's or 106, else 0]",
+        set: |options, text| number(text, 0..=255).map(|it| options.traffic_class = Some(it)),
+    },
+    Choice {
+        option: "partition-key",
+        variable: "DEVMPI_PARTITION_KEY",
+        value: "KEY",
+        help: "The InfiniBand partition, such as 0x8001 [default: the first with full membership]",
+        set: |options, text| partition_key(text).map(|it| options.partition_key = Some(it)),
     },
     Choice {
         option: "service-level",
@@ -140,6 +151,14 @@ fn card(text: &str) -> Result<(Option<String>, Option<u8>), String> {
         None => (text, None),
     };
     Ok((Some(name(card)?), port))
+}
+
+/// Everybody writes these in hexadecimal, so a bare number would be misread.
+fn partition_key(text: &str) -> Result<u16, String> {
+    let digits = text.strip_prefix("0x").filter(|it| !it.starts_with('+'));
+    let key = digits.and_then(|it| u16::from_str_radix(it, 16).ok());
+    key.filter(|it| it & 0x7fff != 0)
+        .ok_or_else(|| "expected 0x0001 to 0x7fff, or 0x8001 to 0xffff".into())
 }
 
 fn name(text: &str) -> Result<String, String> {

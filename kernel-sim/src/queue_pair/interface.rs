@@ -69,8 +69,11 @@ pub struct Settings {
     /// RC retransmits after 4.096 µs × 2 to this power.
     #[default(14)]
     pub timeout: u8,
-    /// The index of the partition key.
-    pub partition: u16,
+    /// The index of the partition key. None: the adapter's choice.
+    pub partition: Option<u16>,
+    /// Whether a card may place bytes in our regions in any order (PCIe relaxed ordering), which is
+    /// faster. Then only a completion shows that they have come, and polling the bytes does not.
+    pub relaxed_ordering: bool,
     /// Software keeps RC messages that have no receive yet, and fails above this many bytes of
     /// them, counting 128 more for each. A card leaves them with the sender.
     #[default(256 << 20)]
@@ -87,7 +90,7 @@ impl Settings {
         pairs: u32,
         partitions: u32,
     ) -> Result<(), Error> {
-        let (reads, partition) = (self.reads.into(), self.partition.into());
+        let (reads, partition) = (self.reads.into(), self.partition.unwrap_or(0).into());
         for (what, value, minimum, maximum) in [
             ("queue pair count", self.count, 1, pairs),
             ("MTU", self.mtu, 256, limits.mtu),
@@ -186,6 +189,11 @@ pub trait Adapter: Send {
     /// The packets sent to the peer and lost on the way, if the network counts them.
     fn traffic(&mut self) -> Option<Traffic> {
         None
+    }
+
+    /// The logical CPUs of the card's NUMA node, if that is known.
+    fn near_cpus(&self) -> Vec<usize> {
+        Vec::new()
     }
 
     /// The settings in force, by name, for reports. A card has at least `card`, `port`, `link`

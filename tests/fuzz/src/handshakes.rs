@@ -196,7 +196,7 @@ pub fn addresses(input: &[u8]) -> bool {
 
 pub fn verbs_seeds() -> Vec<Vec<u8>> {
     let hello = r#"{"control":"control","number":17,"first_packet":99,"port":{
-        "lid":7,"mtu":1024,"reads":16,"message":1073741824,"needs_route_header":false,"gids":[
+        "lid":7,"partition_key":65535,"mtu":1024,"reads":16,"message":1073741824,"needs_route_header":false,"gids":[
         {"kind":"Ipv4","index":1,"value":"::ffff:192.0.2.1"},
         {"kind":"InfiniBand","index":0,"value":"fe80::1"}]}}"#;
     texts(&[&format!("\0\x02\0{hello}")])

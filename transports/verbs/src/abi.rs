@@ -73,6 +73,10 @@ pub union Target {
 pub struct WindowBinding(Opaque, u32, Opaque, [u64; 3]);
 
 structures! {
+    prefix ibv_device {
+        _ops: [Opaque; 2], node_type: u32, transport_type: u32, name: [u8; 64], dev_name: [u8; 64],
+        dev_path: [u8; 256], ibdev_path: [u8; 256],
+    }
     prefix ibv_context { device: Opaque, ops: ibv_context_ops, cmd_fd: c_int, async_fd: c_int }
     whole ibv_async_event { element: *mut ibv_qp, event_type: u32 }
     whole ibv_context_ops {
@@ -89,7 +93,8 @@ structures! {
     whole ibv_device_attr {
         fw_ver: [u8; 64], _guids_and_sizes: [u64; 4], _ids: [u32; 3], max_qp: u32, max_qp_wr: u32,
         _before_max_cqe: [u32; 4], max_cqe: u32, max_mr: u32, max_pd: u32, max_qp_rd_atom: u32,
-        _before_init: [u32; 2], max_qp_init_rd_atom: u32, _before_max_pkeys: [u32; 16],
+        _before_init: [u32; 2], max_qp_init_rd_atom: u32, _before_atomic_cap: u32,
+        atomic_cap: u32, _before_max_srq: [u32; 11], max_srq: u32, max_srq_wr: u32, max_srq_sge: u32,
         max_pkeys: u16, local_ca_ack_delay: u8, phys_port_cnt: u8,
     }
     // The exported `ibv_query_port` fills only this much, however the structure grows.
@@ -147,8 +152,9 @@ structures! {
 
 constants! {
     IBV_PORT_DOWN = 1, IBV_PORT_ACTIVE = 4, IBV_LINK_LAYER_ETHERNET = 2, IBV_QPF_GRH_REQUIRED = 1,
-    IBV_MTU_256 = 1, IBV_GID_TYPE_ROCE_V2 = 2,
+    IBV_MTU_256 = 1, IBV_GID_TYPE_ROCE_V2 = 2, IBV_TRANSPORT_IWARP = 1, IBV_FORK_UNNEEDED = 2,
     IBV_ACCESS_LOCAL_WRITE = 1, IBV_ACCESS_REMOTE_WRITE = 2, IBV_ACCESS_REMOTE_READ = 4,
+    IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
     IBV_QPT_RC = 2, IBV_QPT_UC = 3, IBV_QPT_UD = 4,
     IBV_QPS_INIT = 1, IBV_QPS_RTR = 2, IBV_QPS_RTS = 3, IBV_QPS_ERR = 6,
     IBV_QP_STATE = 1, IBV_QP_ACCESS_FLAGS = 1 << 3, IBV_QP_PKEY_INDEX = 1 << 4,

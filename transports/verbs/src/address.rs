@@ -42,7 +42,7 @@ impl Gid {
         Self { kind, index, value }
     }
 
-    fn subnet(self) -> u128 {
+    pub fn subnet(self) -> u128 {
         self.value.to_bits() >> 64
     }
 
@@ -57,10 +57,34 @@ impl Gid {
     }
 }
 
+/// An entry of a port's partition table: the partition, and in the top bit full membership.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
+#[display("{_0:#06x}")]
+pub struct PartitionKey(pub u16);
+
+impl PartitionKey {
+    /// Full membership of the default partition, which is RoCE's only key.
+    pub const DEFAULT: Self = Self(0xffff);
+
+    pub fn partition(self) -> u16 {
+        self.0 & 0x7fff
+    }
+
+    pub fn is_full(self) -> bool {
+        self.0 & 0x8000 != 0
+    }
+
+    /// Two limited members of a partition do not reach each other.
+    fn reaches(self, other: Self) -> bool {
+        self.partition() == other.partition() && (self.is_full() || other.is_full())
+    }
+}
+
 /// A port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub lid: u16,
+    pub partition_key: PartitionKey,
     pub mtu: u32,
     /// The most reads in flight on a queue pair.
     pub reads: u8,
@@ -99,6 +123,14 @@ impl Address {
                  {their_gid}: choose ports of one subnet with --card"
             )));
         }
+        let keys = [self.partition_key, theirs.partition_key];
+        if !keys[0].reaches(keys[1]) {
+            return Err(Error(format!(
+                "the two ports have partition keys {} and {}: choose one partition, in which \
+                 either is a full member, with --partition-key",
+                keys[0], keys[1]
+            )));
+        }
         let is_global = our_gid.kind != GidKind::InfiniBand
             || self.needs_route_header
             || theirs.needs_route_header;
@@ -120,6 +152,7 @@ mod tests {
         gids.sort_by_key(|gid| gid.kind);
         Address {
             lid: 7,
+            partition_key: PartitionKey::DEFAULT,
             mtu: 1024,
             reads: 16,
             message: 1 << 30,
@@ -154,6 +187,21 @@ mod tests {
         assert!(elsewhere.0.contains("different InfiniBand subnets"));
         other.needs_route_header = true;
         assert!(near.agree(&other).unwrap().2 && other.agree(&near).unwrap().2);
+    }
+
+    #[test]
+    fn ports_must_share_a_partition_in_which_one_is_a_full_member() {
+        for (keys, reach) in [
+            ([0x8001, 0x0001], true),
+            ([0x0001, 0x0001], false),
+            ([0x8001, 0x8002], false),
+        ] {
+            let [ours, theirs] = keys.map(|key| Address {
+                partition_key: PartitionKey(key),
+                ..port(false, &["fe80::1"])
+            });
+            assert_eq!(ours.agree(&theirs).is_ok(), reach, "{keys:x?}");
+        }
     }
 
     #[test]

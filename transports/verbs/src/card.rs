@@ -9,7 +9,7 @@ use super::device::Event;
 use super::memory::{Exposed, Remote};
 use super::pair::{self, MULTICAST, QueuePair, Verb};
 use super::site::{Site, random};
-use super::{Error, Result};
+use super::{Error, Result, choice, numa};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{
     Access, Adapter, Completion, Finished, Limits, Operation, Place, Receive, Region, Settings,
@@ -75,7 +75,7 @@ struct Published {
 impl Card {
     /// Opens the port that `options` choose.
     pub fn open(options: &Options) -> Result<Self> {
-        let (site, entries) = (Site::open(options)?, Vec::new());
+        let (site, entries) = (choice::best(options)?, Vec::new());
         Ok(Self {
             set: None,
             entries,
@@ -125,12 +125,16 @@ impl Adapter for Card {
 
     fn open(&mut self, settings: &Settings, regions: &[(Region, Access)]) -> Result<String> {
         self.set = None;
+        let entries = self.admit(settings)?;
+        if let Some(index) = settings.partition {
+            self.site.use_partition(index)?;
+        }
         let device = &self.site.device;
         let mut set = Set {
             pairs: Vec::new(),
             indices: BTreeMap::new(),
             regions: Vec::new(),
-            queue: CompletionQueue::new(device, self.admit(settings)?)?,
+            queue: CompletionQueue::new(device, entries)?,
             settings: settings.clone(),
             nonce: random()?,
             gid: None,
@@ -139,7 +143,7 @@ impl Adapter for Card {
         };
         let mut keys = Vec::new();
         for index in 0..settings.count {
-            let pair = QueuePair::new(&set.queue, None, self.site.port, settings)?;
+            let pair = QueuePair::new(&set.queue, None, &self.site, settings)?;
             set.indices.insert(pair.number(), index);
             set.pairs.push(Pair {
                 pair,
@@ -149,7 +153,7 @@ impl Adapter for Card {
             });
         }
         for (region, access) in regions {
-            let exposed = Exposed::new(device, region.clone(), *access)?;
+            let exposed = Exposed::new(device, region.clone(), *access, settings.relaxed_ordering)?;
             let (size, access, start) = (region.size() as u64, *access, exposed.remote());
             let token = (access != Access::Local).then_some([start.address, start.key.into()]);
             let key = Key {
@@ -315,10 +319,16 @@ impl Adapter for Card {
         crate::traffic::of(&self.site.device.name, self.site.port)
     }
 
+    fn near_cpus(&self) -> Vec<usize> {
+        numa::node_of(&self.site.device.directory).map_or(Vec::new(), numa::cpus)
+    }
+
     fn settings(&self) -> Vec<(&'static str, String)> {
         let set = self.set.as_ref();
         let mut settings = self.site.settings(set.and_then(|set| set.gid));
         settings.extend(set.map(|set| ("inline", set.pairs[0].pair.inline.to_string())));
+        let is_relaxed = set.map(|set| set.settings.relaxed_ordering);
+        settings.extend(is_relaxed.map(|it| ("relaxed_ordering", it.to_string())));
         settings
     }
 }

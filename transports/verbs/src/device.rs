@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::abi::*;
+use super::address::PartitionKey;
 use super::library::{Handle, Library, check, library, zeroed};
 use super::{Error, Result};
 use kernel_sim::descriptor::above_stdio;
@@ -9,6 +10,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use std::ffi::{CStr, c_void};
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// Whether this node has a verbs card, usable or not. This loads nothing.
@@ -30,6 +32,9 @@ pub enum Event {
 
 pub struct Device {
     pub name: String,
+    /// In sysfs.
+    pub directory: PathBuf,
+    pub is_iwarp: bool,
     /// Whether a fork leaves the card on our pages of registered private memory, not the child's.
     pub survives_fork: bool,
     pub attributes: ibv_device_attr,
@@ -43,16 +48,15 @@ impl Device {
     pub fn open_all(wanted: Option<&str>) -> Result<Vec<Result<Arc<Self>>>> {
         let library = library()?;
         let (mut count, mut names, mut devices) = (0, Vec::new(), Vec::new());
-        // SAFETY: it has no arguments. It does nothing where the kernel needs no help, and fails if
-        // the program has already registered memory without it.
-        let survives_fork = unsafe { (library.ibv_fork_init)() } == 0;
+        // SAFETY: it has no arguments. It fails if the program has already registered memory
+        // without it.
+        let survives_fork = library.copies_on_fork() || unsafe { (library.ibv_fork_init)() } == 0;
         // SAFETY: the list has `count` devices, and those that were opened outlive it.
         unsafe {
             let list = above_stdio(|| (library.ibv_get_device_list)(&mut count));
             if !list.is_null() {
                 for &device in std::slice::from_raw_parts(list, count as usize) {
-                    let name = CStr::from_ptr((library.ibv_get_device_name)(device));
-                    let name = name.to_string_lossy().into_owned();
+                    let name = text(&(*device.cast::<ibv_device>()).name);
                     if wanted.is_none_or(|wanted| wanted == name) {
                         devices.push(Self::open(library, device, name.clone(), survives_fork));
                     }
@@ -96,8 +100,11 @@ impl Device {
             )?;
             let domain = (library.ibv_alloc_pd)(context.raw());
             let domain = Handle::new(&what, domain, library.ibv_dealloc_pd)?;
+            let description = &*device.cast::<ibv_device>();
             Self {
                 name,
+                directory: text(&description.ibdev_path).into(),
+                is_iwarp: description.transport_type == IBV_TRANSPORT_IWARP,
                 survives_fork,
                 attributes,
                 library,
@@ -151,6 +158,19 @@ impl Device {
         check(&format!("query {}:{port}", self.name), status).map(|()| state)
     }
 
+    /// Only a card made in software has a parent interface.
+    pub fn is_emulated(&self) -> bool {
+        self.directory.join("parent").exists()
+    }
+
+    /// The partition key at `index`, unless that entry is empty.
+    pub fn partition_key(&self, port: u8, index: u16) -> Option<PartitionKey> {
+        let (mut key, query) = (0, self.library.ibv_query_pkey);
+        // SAFETY: the context is live.
+        let status = unsafe { query(self.context.raw(), port, index.into(), &mut key) };
+        Some(PartitionKey(u16::from_be(key))).filter(|it| status == 0 && it.partition() != 0)
+    }
+
     /// The GID at `index` and its entry, unless that is empty.
     pub fn gid(&self, port: u8, index: u8) -> Option<(Ipv6Addr, ibv_gid_entry)> {
         let (mut entry, query) = (zeroed!(ibv_gid_entry), self.library._ibv_query_gid_ex);
@@ -163,6 +183,11 @@ impl Device {
         // An unassigned InfiniBand entry has the subnet's prefix and no GUID.
         (status == 0 && gid.to_bits() as u64 != 0).then_some((gid, entry))
     }
+}
+
+fn text(field: &[u8]) -> String {
+    let text = CStr::from_bytes_until_nul(field).unwrap_or_default();
+    text.to_string_lossy().into_owned()
 }
 
 impl AsFd for Device {

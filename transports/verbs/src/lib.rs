@@ -15,6 +15,8 @@ mod pool;
 
 // Where we are, and the way to a peer.
 mod address;
+mod choice;
+mod numa;
 mod site;
 
 mod card;
@@ -41,6 +43,8 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The most bytes after a frame's head.
 const BODY: usize = 8 << 10;
+/// The most ports that a rank uses at once.
+const MAX_RAILS: usize = 4;
 /// Frames start on cache lines.
 const LINE: usize = 64;
 /// Room for any frame.

@@ -13,6 +13,8 @@ macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// From rdma-core 35.
+            pub ibv_is_fork_initialized: Option<unsafe extern "C" fn() -> u32>,
             _loaded: libloading::Library,
         }
 
@@ -23,6 +25,7 @@ macro_rules! functions {
                 let loaded = libloading::Library::new("libibverbs.so.1")?;
                 Ok(Library {
                     $($name: *loaded.get(stringify!($name).as_bytes())?,)*
+                    ibv_is_fork_initialized: loaded.get(b"ibv_is_fork_initialized").ok().map(|it| *it),
                     _loaded: loaded,
                 })
             }
@@ -34,18 +37,18 @@ functions! {
     ibv_fork_init() -> c_int;
     ibv_get_device_list(*mut c_int) -> *mut Opaque;
     ibv_free_device_list(*mut Opaque);
-    ibv_get_device_name(Opaque) -> *const c_char;
     ibv_open_device(Opaque) -> *mut ibv_context;
     ibv_close_device(*mut ibv_context) -> c_int;
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
     ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
     ibv_ack_async_event(*mut ibv_async_event);
     ibv_event_type_str(u32) -> *const c_char;
     ibv_alloc_pd(*mut ibv_context) -> Opaque;
     ibv_dealloc_pd(Opaque) -> c_int;
-    ibv_reg_mr(Opaque, *mut u8, usize, u32) -> *mut ibv_mr;
+    ibv_reg_mr_iova2(Opaque, *mut u8, usize, u64, u32) -> *mut ibv_mr;
     ibv_dereg_mr(*mut ibv_mr) -> c_int;
     ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
     ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
@@ -64,6 +67,15 @@ functions! {
     ibv_destroy_ah(Opaque) -> c_int;
     ibv_attach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
     ibv_detach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
+}
+
+impl Library {
+    /// Whether the kernel gives a forked child its own copy of registered pages, as since 5.12.
+    pub fn copies_on_fork(&self) -> bool {
+        // SAFETY: it has no arguments.
+        (self.ibv_is_fork_initialized)
+            .is_some_and(|status| unsafe { status() } == IBV_FORK_UNNEEDED)
+    }
 }
 
 pub fn library() -> Result<&'static Library> {

@@ -61,7 +61,7 @@ impl Link {
             ..Settings::default()
         };
         Ok(Self {
-            pair: QueuePair::new(queue, Some(pool), site.port, &settings)?,
+            pair: QueuePair::new(queue, Some(pool), site, &settings)?,
             outbox: Outbox::new(&site.device)?,
             transfers: Transfers::default(),
             is_active: false,

@@ -43,7 +43,9 @@ impl Registration {
         let library = device.library;
         // SAFETY: the caller vouches for the bytes, and the domain outlives the region.
         let region = unsafe {
-            let region = (library.ibv_reg_mr)(device.domain.raw(), start, len.max(1), access);
+            // Unlike `ibv_reg_mr`, it leaves out relaxed ordering where the kernel lacks it.
+            let (register, address) = (library.ibv_reg_mr_iova2, start.addr() as u64);
+            let region = register(device.domain.raw(), start, len.max(1), address, access);
             Handle::new("register memory", region, library.ibv_dereg_mr)?
         };
         let _device = device.clone();
@@ -76,8 +78,19 @@ pub struct Exposed {
 }
 
 impl Exposed {
-    pub fn new(device: &Arc<Device>, region: Region, access: Access) -> Result<Self> {
+    pub fn new(
+        device: &Arc<Device>,
+        region: Region,
+        access: Access,
+        is_relaxed: bool,
+    ) -> Result<Self> {
+        let ordering = if is_relaxed {
+            IBV_ACCESS_RELAXED_ORDERING
+        } else {
+            0
+        };
         let access = IBV_ACCESS_LOCAL_WRITE
+            | ordering
             | match access {
                 Access::Local => 0,
                 Access::Read => IBV_ACCESS_REMOTE_READ,

@@ -7,7 +7,7 @@ use super::completion::CompletionQueue;
 use super::library::{Handle, check, zeroed};
 use super::memory::Remote;
 use super::pool::Pool;
-use super::site::Route;
+use super::site::{Route, Site};
 use super::{Error, Result};
 use kernel_sim::queue_pair::{Service, Settings};
 use std::ffi::c_void;
@@ -56,25 +56,32 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
-    /// Makes a queue pair on `port` that takes posted receives, and no packets yet.
+    /// Makes a queue pair at `site` that takes posted receives, and no packets yet.
     pub fn new(
         queue: &Arc<CompletionQueue>,
         shared: Option<&Pool>,
-        port: u8,
+        site: &Site,
         settings: &Settings,
     ) -> Result<Self> {
         let create = |inline| Self::create(queue, shared, settings, inline);
         let pair = match settings.inline {
-            Some(inline) => create(inline).map_err(|error| match create(0) {
-                Ok(_) => Error(format!("the card cannot send {inline} bytes inline")),
-                Err(_) => error,
-            }),
+            Some(inline) => match create(inline) {
+                Ok(pair) if pair.inline == inline => Ok(pair),
+                Ok(pair) => Error::refuse(format!(
+                    "the card cannot send {inline} bytes inline: its most is {}",
+                    pair.inline
+                )),
+                Err(error) => Err(match create(0) {
+                    Ok(_) => Error(format!("the card cannot send {inline} bytes inline")),
+                    Err(_) => error,
+                }),
+            },
             None => (INLINE_SIZES[1..].iter()).fold(create(INLINE_SIZES[0]), |made, &less| {
                 made.or_else(|_| create(less))
             }),
         }?;
         let mut change = zeroed!(ibv_qp_attr);
-        (change.port_num, change.pkey_index, change.qkey) = (port, settings.partition, QUEUE_KEY);
+        (change.port_num, change.pkey_index, change.qkey) = (site.port, site.partition, QUEUE_KEY);
         // Each region's own rights decide what the peer may do.
         let (mask, access) = match settings.service {
             Service::Rc => (
@@ -127,7 +134,8 @@ impl QueuePair {
             pair,
             destination: None,
             group: None,
-            inline,
+            // Most cards round the size up, and hns lowers it without an error.
+            inline: inline.min(wanted.cap.max_inline_data),
             sends: Chain(Vec::new()),
             receives: Chain(Vec::new()),
             queue: queue.clone(),

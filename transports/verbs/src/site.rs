@@ -1,14 +1,19 @@
-//! Choosing a card, a port and its GIDs, and the route from there to a peer.
+//! A port with its GIDs and partition, and the route from there to a peer.
 #![allow(unsafe_code)]
 
 use super::abi::*;
-use super::address::{Address, Gid, GidKind, NUMBER_MASK};
+use super::address::{Address, Gid, GidKind, NUMBER_MASK, PartitionKey};
 use super::device::Device;
 use super::library::zeroed;
 use super::{Error, Result};
+use derive_more::Display;
 use kernel_sim::open::Options;
+use kernel_sim::transport::inventory::read_sysfs;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
+
+/// DSCP 26 with ECN, for which RoCE networks usually keep their lossless queue. UCX uses it too.
+const ROCE_TRAFFIC_CLASS: u8 = 106;
 
 /// The card, port and GID index that own one of this node's IP addresses: a RoCE v2 address, or
 /// that of an IPoIB interface, which leaves the index open.
@@ -37,10 +42,12 @@ fn ipoib_guid(local: IpAddr) -> Option<u64> {
     u64::from_str_radix(digits.get(24..40)?, 16).ok()
 }
 
-struct CardPort {
+#[derive(Display)]
+#[display("{}:{number}", device.name)]
+pub struct CardPort {
     device: Arc<Device>,
-    number: u8,
-    state: ibv_port_attr,
+    pub number: u8,
+    pub state: ibv_port_attr,
 }
 
 impl CardPort {
@@ -52,8 +59,48 @@ impl CardPort {
         })
     }
 
+    fn is_ethernet(&self) -> bool {
+        u32::from(self.state.link_layer) == IBV_LINK_LAYER_ETHERNET
+    }
+
+    /// The index and key of the `wanted` partition, or of any. The first with full membership is
+    /// best, since a limited member reaches only full ones.
+    fn partition(&self, wanted: Option<u16>) -> Result<(u16, PartitionKey)> {
+        if self.is_ethernet() {
+            return Ok((0, PartitionKey::DEFAULT));
+        }
+        let entry = |index| Some((index, self.device.partition_key(self.number, index)?));
+        let table = Vec::from_iter((0..self.state.pkey_tbl_len).filter_map(entry));
+        let wanted = wanted.map(|it| PartitionKey(it).partition());
+        let allowed = (table.iter()).filter(|it| wanted.is_none_or(|key| key == it.1.partition()));
+        let best = allowed.min_by_key(|it| !it.1.is_full());
+        best.copied().ok_or_else(|| {
+            let keys = Vec::from_iter(table.iter().map(|it| it.1.to_string())).join(", ");
+            Error(match table.is_empty() {
+                true => format!("{self} is in no partition"),
+                false => format!("wrong --partition-key: {self} has {keys}"),
+            })
+        })
+    }
+
+    /// The traffic class that the administrator has set for the port's RoCE v2 packets, if any.
+    fn traffic_class(&self) -> Option<u8> {
+        let file = format!("tc/{}/traffic_class", self.number);
+        let text = read_sysfs(&self.device.directory, &file)?;
+        let mut words = text.strip_prefix("Global tclass=")?.split_whitespace();
+        words.next()?.parse().ok()
+    }
+
+    /// Its rate, or 0 if sysfs does not say.
+    fn gigabits(&self) -> u32 {
+        let file = format!("ports/{}/rate", self.number);
+        let text = read_sysfs(&self.device.directory, &file).unwrap_or_default();
+        let whole = text.split([' ', '.']).next();
+        whole.and_then(|it| it.parse().ok()).unwrap_or(0)
+    }
+
     fn gids(&self) -> impl Iterator<Item = Gid> {
-        let is_ethernet = u32::from(self.state.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        let is_ethernet = self.is_ethernet();
         let indices = (0..=u8::MAX).take(self.state.gid_tbl_len as usize);
         indices.filter_map(move |index| {
             let (value, entry) = self.device.gid(self.number, index)?;
@@ -64,7 +111,7 @@ impl CardPort {
 }
 
 /// Every port of the card called `wanted`, or of every card.
-fn ports(wanted: Option<&str>) -> Result<Vec<Result<CardPort>>> {
+pub fn ports(wanted: Option<&str>) -> Result<Vec<Result<CardPort>>> {
     let ports_of = |device: Arc<Device>| {
         let numbers = 1..=device.attributes.phys_port_cnt;
         Vec::from_iter(numbers.map(|number| CardPort::new(device.clone(), number)))
@@ -72,32 +119,6 @@ fn ports(wanted: Option<&str>) -> Result<Vec<Result<CardPort>>> {
     let devices = Device::open_all(wanted)?.into_iter();
     let ports = devices.flat_map(|it| it.map_or_else(|error| vec![Err(error)], ports_of));
     Ok(ports.collect())
-}
-
-fn first_active_port(options: &Options) -> Result<CardPort> {
-    let mut reasons = Vec::new();
-    for port in ports(options.card.as_deref())? {
-        reasons.push(match port {
-            Err(Error(why)) => why,
-            Ok(port) if options.card_port.is_some_and(|it| it != port.number) => continue,
-            Ok(port) if port.state.state == IBV_PORT_ACTIVE => return Ok(port),
-            Ok(port) => {
-                let name = format!("{}:{}", port.device.name, port.number);
-                match port.state.state {
-                    IBV_PORT_DOWN => format!("{name} is down"),
-                    _ => format!("{name} waits for a subnet manager"),
-                }
-            }
-        });
-    }
-    Err(Error(match options.card_port {
-        Some(number) if reasons.is_empty() => format!("the card has no port {number}"),
-        _ => format!(
-            "no active port ({}): check the cable and the link, choose another with --card, or \
-             use --transport tcp",
-            reasons.join("; ")
-        ),
-    }))
 }
 
 /// The way from our port to a peer's.
@@ -111,20 +132,28 @@ pub struct Route {
     pub first_packets: [u32; 2],
 }
 
-/// The active port that the user's options choose.
+/// An active port, set up as the user's options ask.
+#[derive(Display)]
+#[display("{}:{port}", device.name)]
 pub struct Site {
     pub device: Arc<Device>,
     pub port: u8,
     pub address: Address,
     /// The length of the partition key table.
     pub partitions: u16,
-    traffic_class: u8,
+    /// The index in it of the address's key.
+    pub partition: u16,
+    pub gigabits: u32,
+    /// The LID of its subnet manager.
+    pub manager: u16,
+    traffic_class: Option<u8>,
+    /// The class of RoCE v2 packets, if the user chose none.
+    roce_traffic_class: u8,
     service_level: u8,
 }
 
 impl Site {
-    pub fn open(options: &Options) -> Result<Self> {
-        let port = first_active_port(options)?;
+    pub fn new(port: CardPort, options: &Options) -> Result<Self> {
         let (state, limits) = (port.state, port.device.attributes);
         let all: Vec<_> = port.gids().collect();
         let mut gids = all.clone();
@@ -133,32 +162,51 @@ impl Site {
         gids.dedup_by_key(|gid| gid.kind);
         if gids.is_empty() {
             return Err(Error(format!(
-                "wrong GID: {}:{} has {}; choose one that it has with --gid-index, or give its \
+                "wrong GID: {port} has {}; choose one that it has with --gid-index, or give its \
                  network interface an address",
-                port.device.name,
-                port.number,
                 Gid::list(&all),
             )));
         }
         let reads = limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom);
+        let (partition, partition_key) = port.partition(options.partition_key)?;
         let address = Address {
             lid: state.lid,
+            partition_key,
             mtu: 256 << (state.active_mtu - IBV_MTU_256),
             reads: reads.try_into().unwrap_or(u8::MAX),
             message: state.max_msg_sz,
             // A GID index and a traffic class travel only in the header.
             needs_route_header: u32::from(state.flags) & IBV_QPF_GRH_REQUIRED != 0
                 || options.gid_index.is_some()
-                || options.traffic_class != 0,
+                || options.traffic_class.is_some_and(|it| it != 0),
             gids,
         };
         Ok(Self {
+            gigabits: port.gigabits(),
+            roce_traffic_class: port.traffic_class().unwrap_or(ROCE_TRAFFIC_CLASS),
             device: port.device,
             port: port.number,
             address,
             partitions: state.pkey_tbl_len,
+            partition,
+            manager: state.sm_lid,
             traffic_class: options.traffic_class,
             service_level: options.service_level,
+        })
+    }
+
+    /// Uses the partition key at `index` from now on.
+    pub fn use_partition(&mut self, index: u16) -> Result<()> {
+        let key = self.device.partition_key(self.port, index);
+        let empty = || Error(format!("{self} has no partition key at index {index}"));
+        (self.partition, self.address.partition_key) = (index, key.ok_or_else(empty)?);
+        Ok(())
+    }
+
+    fn traffic_class(&self, kind: GidKind) -> u8 {
+        self.traffic_class.unwrap_or(match kind {
+            GidKind::InfiniBand | GidKind::RoceV1 => 0,
+            _ => self.roce_traffic_class,
         })
     }
 
@@ -168,7 +216,7 @@ impl Site {
         let mut vector = zeroed!(ibv_ah_attr);
         (vector.port_num, vector.dlid, vector.sl) = (self.port, theirs.lid, self.service_level);
         (vector.is_global, vector.grh.sgid_index) = (is_global.into(), ours.index);
-        vector.grh.traffic_class = self.traffic_class;
+        vector.grh.traffic_class = self.traffic_class(ours.kind);
         // On RoCE v2 this is the packet's time to live.
         vector.grh.hop_limit = 64;
         Ok(Route {
@@ -189,11 +237,11 @@ impl Site {
             ("link", if is_ib { "IB" } else { "Ethernet" }.into()),
             ("gid_index", gid.index.to_string()),
             ("gid", gid.value.to_string()),
-            ("traffic_class", self.traffic_class.to_string()),
+            ("traffic_class", self.traffic_class(gid.kind).to_string()),
+            ("partition_key", self.address.partition_key.to_string()),
             ("service_level", self.service_level.to_string()),
         ];
-        // Only a card made in software has a parent interface.
-        if std::fs::exists(format!("/sys/class/infiniband/{name}/parent")).is_ok_and(|it| it) {
+        if self.device.is_emulated() {
             settings.push(("emulated", "true".into()));
         }
         settings

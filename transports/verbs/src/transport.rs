@@ -95,7 +95,9 @@ fn completion_queue(site: &Site, size: u32) -> Result<Arc<CompletionQueue>> {
 impl Verbs {
     /// Opens the port that `options` choose, and starts to listen as rank `rank` of `size`.
     pub fn new(rank: Rank, size: u32, options: &Options) -> io::Result<Self> {
-        let site = Site::open(options).map_err(io::Error::other)?;
+        let site = super::choice::rails(options)
+            .map_err(io::Error::other)?
+            .remove(0);
         let queue = completion_queue(&site, size).map_err(io::Error::other)?;
         let tcp = Tcp::new(rank, size, options)?;
         let epoll = kernel_sim::descriptor::epoll()?;

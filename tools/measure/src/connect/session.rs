@@ -34,7 +34,8 @@ struct Hello {
     node: String,
     rank: Rank,
     transport: Option<String>,
-    traffic_class: u8,
+    traffic_class: Option<u8>,
+    partition_key: Option<u16>,
     service_level: u8,
     by_route: bool,
 }
@@ -54,8 +55,8 @@ impl Session {
         }
     }
 
-    /// Introduces the ends. The server takes the client's transport, and its traffic class and
-    /// service level if it has none.
+    /// Introduces the ends. The server takes the client's transport, and its traffic class,
+    /// partition key and service level if it has none.
     pub async fn handshake(&mut self) -> Result<()> {
         let (end, network) = (&mut self.end, &mut self.network);
         let ours = Hello {
@@ -68,6 +69,7 @@ impl Session {
             },
             transport: network.transport.clone(),
             traffic_class: network.traffic_class,
+            partition_key: network.partition_key,
             service_level: network.service_level,
             by_route: self.by_route,
         };
@@ -92,9 +94,8 @@ impl Session {
         }
         network.transport = client.transport.or(server.transport);
         // Otherwise the replies would miss the lossless queue.
-        if network.traffic_class == 0 {
-            network.traffic_class = client.traffic_class;
-        }
+        network.traffic_class = network.traffic_class.or(client.traffic_class);
+        network.partition_key = network.partition_key.or(client.partition_key);
         if network.service_level == 0 {
             network.service_level = client.service_level.min(15);
         }

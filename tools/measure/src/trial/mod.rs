@@ -92,6 +92,7 @@ impl Trial {
                 reads: limits.reads.max(1),
                 send_depth,
                 receive_depth: defaults.receive_depth.min(limits.depth),
+                relaxed_ordering: true,
                 ..defaults
             },
             batch: 1,
@@ -138,6 +139,11 @@ impl Trial {
             (Verb::Write, Shape::Stream) => self.seed.is_some() || !self.is_reliable(),
             (Verb::Write, Shape::PingPong) => self.seed.is_some() || self.events,
         }
+    }
+
+    /// Whether an end learns of a message by polling its bytes.
+    fn polls_buffer(&self) -> bool {
+        self.shape == Shape::PingPong && self.verb == Verb::Write && !self.completes_receives()
     }
 
     /// Untimed messages first: by default just enough to connect and to touch a transport's pages.

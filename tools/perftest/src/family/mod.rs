@@ -91,7 +91,7 @@ impl Family<'_> {
         let partition = (options.pkey_index).or(end.exchange(&options.pkey_index).await?);
         let mut trials = plan.trials(self.verb, self.shape, limits)?;
         for trial in &mut trials {
-            trial.settings.partition = partition.unwrap_or(0);
+            trial.settings.partition = partition;
         }
         if end.reports {
             options.plan.warn();

@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(short, long, value_name = "N", value_parser = cli::count::<u8>)]
     pub outs: Option<u8>,
 
-    /// The index of the partition key [default: the client's, or 0]
+    /// The index of the partition key [default: the client's, or that of --partition-key]
     #[arg(long = "pkey_index", value_name = "N", value_parser = cli::number::<u16>)]
     pub pkey_index: Option<u16>,
 

@@ -74,7 +74,7 @@ fn settings_beyond_the_card_are_refused_by_name() {
         ),
         (
             Settings {
-                partition: 9,
+                partition: Some(9),
                 ..fine()
             },
             "partition",

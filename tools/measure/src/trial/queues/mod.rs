@@ -103,6 +103,7 @@ impl<'a> Queues<'a> {
         // One more, for the start message.
         let settings = Settings {
             send_depth: trial.settings.send_depth + u32::from(!trial.is_reliable()),
+            relaxed_ordering: trial.settings.relaxed_ordering && !trial.polls_buffer(),
             ..trial.settings
         };
         let ours = adapter.open(&settings, &regions)?;
