@@ -3,8 +3,7 @@
 use crate::{Buffer, Chunks, Endpoint, Envelope, Fault, Kind, Pattern, Payload, Request, Status};
 use kernel_sim::descriptor::above_stdio;
 use kernel_sim::wait::{Idle, Wake};
-use kernel_sim::{Port, Rank, numbering};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use kernel_sim::{Port, Rank, background};
 use std::collections::VecDeque;
 use std::io;
 use std::thread::JoinHandle;
@@ -180,7 +179,7 @@ impl Feed {
     pub fn run(mut self, endpoint: &mut Endpoint, mut chore: impl FnMut() -> bool) {
         // A probe connects, so that the peer's end is noticed even if there is nothing to send.
         endpoint.probe(self.to);
-        let mut idle = Idle::default();
+        let (mut idle, after) = (Idle::default(), Some(background::DESERTION_INTERVAL));
         loop {
             let busy = chore() | self.step(endpoint);
             if endpoint.why_lost(self.to.peer).is_some() {
@@ -188,7 +187,10 @@ impl Feed {
             }
             match busy {
                 true => idle = Idle::default(),
-                false => idle.pause(endpoint.port(), Wake::default()),
+                false => idle.pause(endpoint.port(), Wake { on: None, after }),
+            }
+            if idle.is_long() {
+                background::exit_if_deserted();
             }
         }
     }
@@ -206,12 +208,12 @@ pub fn start(
     let feed = Feed::new(FED, plan)?;
     // It connects now, so that it takes no descriptor's number while its opener is choosing some.
     feeding.probe(feed.to);
-    let thread = std::thread::Builder::new().name("feed".into());
-    // The thread inherits this mask, and so takes none of the program's signals.
-    let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let thread = thread.spawn(numbering::in_background(move || {
-        feed.run(&mut feeding, chore)
-    }));
-    usual.thread_set_mask()?;
-    Ok((fed, thread?))
+    let thread = background::spawn("feed", move || feed.run(&mut feeding, chore))?;
+    Ok((fed, thread))
+}
+
+/// Has a drop of `fed` wait until its feed's `thread` has closed its descriptors and ended.
+pub(crate) fn join_on_drop(fed: &mut Endpoint, thread: JoinHandle<()>) {
+    // A feed that panicked has said so, and its peer has lost it.
+    (fed.port()).attach(scopeguard::guard(thread, |thread| _ = thread.join()));
 }

@@ -55,9 +55,7 @@ impl Endpoint {
     /// Rank 1 of 2, whose rank 0 is a feed on a thread.
     pub fn with_feed(plan: FeedPlan, options: &Options) -> Result<Self, OpenError> {
         let (mut endpoint, thread) = feed::start(pair(options)?, plan, || false)?;
-        // A feed that panicked has said so, and its peer has lost it.
-        let joins_on_drop = scopeguard::guard(thread, |thread| _ = thread.join());
-        endpoint.port().attach(joins_on_drop);
+        feed::join_on_drop(&mut endpoint, thread);
         Ok(endpoint)
     }
 }

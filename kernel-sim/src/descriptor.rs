@@ -201,7 +201,6 @@ impl Table {
     /// The child's copy of each owner may yet use or close its number, so that stays taken. It is
     /// no longer listed: the child may put a file of its own there, which its children must keep.
     pub fn in_child(&mut self) {
-        numbering::in_child();
         for number in std::mem::take(&mut self.private) {
             tell_guard(number, false);
             // SAFETY: the only thread frees the number and takes it again at once. It is freed

@@ -49,6 +49,7 @@ unsafe extern "C" fn parent() {
 unsafe extern "C" fn child() {
     // SAFETY: as in `parent`.
     if let Some((mut heap, mut table)) = unsafe { (&raw mut HELD).replace(None) } {
+        crate::background::in_child();
         table.in_child();
         drop(table);
         heap.iter_mut()

@@ -3,6 +3,7 @@
 //!
 //! Nothing here knows of MPI or slots.
 
+pub mod background;
 pub mod clock;
 pub mod conformance;
 pub mod descriptor;

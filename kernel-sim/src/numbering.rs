@@ -30,7 +30,7 @@ thread_local! {
 }
 
 /// Wraps the `work` of a thread that the program does not know of.
-pub fn in_background<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+pub(crate) fn in_background<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
     PROCESS.store(std::process::id(), SeqCst);
     || {
         IS_BACKGROUND.set(true);

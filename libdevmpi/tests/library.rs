@@ -70,6 +70,15 @@ fn the_librarys_own_clauses_hold() {
     printed(&Program::build(CLAUSES).alone(&[], &[]));
 }
 
+/// A job of one rank has no feed, and so no thread that could take a number.
+#[test]
+fn the_clauses_on_descriptors_hold() {
+    let program = Program::build(CLAUSES);
+    for clause in ["reuse", "none-left", "too-many"] {
+        printed(&program.job(1, &[clause], &[])[0]);
+    }
+}
+
 #[test]
 fn they_hold_in_the_static_library() {
     printed(&Program::link(CLAUSES, "-l:libdevmpi.a").alone(&[], &[]));

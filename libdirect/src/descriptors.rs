@@ -153,15 +153,12 @@ interpose! {
         _ => None,
     };
 
-    [pipe](ends: *mut c_int) -> c_int,
-    if is_contended() => |next| Some(between_feeds(|| next(ends)));
-
-    [pipe2](ends: *mut c_int, flags: c_int) -> c_int,
-    if is_contended() => |next| Some(between_feeds(|| next(ends, flags)));
-
-    [socket](domain: c_int, kind: c_int, protocol: c_int) -> c_int,
-    if is_contended() => |next| Some(between_feeds(|| next(domain, kind, protocol)));
-
-    [socketpair](domain: c_int, kind: c_int, protocol: c_int, ends: *mut c_int) -> c_int,
-    if is_contended() => |next| Some(between_feeds(|| next(domain, kind, protocol, ends)));
+    // The other calls that make descriptors. Each takes at most four words, and returns one.
+    // `accept` is left out, since it would hold up the feed whenever it blocks.
+    [
+        epoll_create, epoll_create1, eventfd, inotify_init, inotify_init1, memfd_create, mkostemp,
+        mkostemp64, mkstemp, mkstemp64, opendir, pipe, pipe2, shm_open, signalfd, socket,
+        socketpair, timerfd_create, tmpfile, tmpfile64
+    ](a: isize, b: isize, c: isize, d: isize) -> isize,
+    if is_contended() => |next| Some(between_feeds(|| next(a, b, c, d)));
 }

@@ -2,12 +2,14 @@
  * with the 64-bit and fortified forms of the calls. */
 #define _GNU_SOURCE
 #include "harness.h"
+#include <dirent.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <spawn.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/select.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -239,6 +241,9 @@ static void a_feed_leaves_the_programs_numbers_alone(void)
             CHECK(open("/dev/null", O_RDONLY) == next && dup(next) == next + 1);
             CHECK(close(next) == 0 && close(next + 1) == 0 && is_free(next));
             CHECK_FAILS(close(next), EBADF);
+            CHECK(eventfd(0, 0) == next && close(next) == 0);
+            DIR *root = opendir("/");
+            CHECK(root && dirfd(root) == next && closedir(root) == 0);
             CHECK(dup2(0, next) == next && fcntl(next, F_GETFD) == 0 && close(next) == 0);
         }
         CHECK(ended(&ring[0], DEVMPI_OK, MIB) && still_receives());
@@ -360,18 +365,21 @@ static void each_open_has_its_own_window_which_outlives_it(void)
 static void what_takes_the_windows_place_is_ordinary_memory(void)
 {
     int both = PROT_READ | PROT_WRITE, anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
-    char *places[SLOTS];
+    char *places[SLOTS], *untouched = window(3 * MIB, PROT_READ, MAP_SHARED, MIB);
     for (int i = 0; i < SLOTS; i++)
         places[i] = window(MIB, both, i == 3 ? MAP_PRIVATE : MAP_SHARED, i * MIB);
+    /* Otherwise the feed's thread could map something where the window is unmapped. */
+    CHECK(close(device) == 0);
     CHECK(mmap(places[0] + page(), 1, both, anonymous | MAP_FIXED, -1, 0) != MAP_FAILED);
     CHECK(munmap(places[1], MIB) == 0 && mmap(places[1], MIB, both, anonymous, -1, 0) == places[1]);
     CHECK(mremap(allocate(MIB), MIB, MIB, MREMAP_MAYMOVE | MREMAP_FIXED, places[2]) == places[2]);
+    open_parked();
     for (int i = 0; i < SLOTS; i++)
         ring[i] = receive(FEED, 0, places[i], MIB);
     CHECK(command('g') == 0);
     for (int i = 0; i < SLOTS; i++)
         CHECK(holds_feed(&ring[i], i));
-    CHECK(memcmp(window(3 * MIB, PROT_READ, MAP_SHARED, MIB), allocate(3 * MIB), 3 * MIB) == 0);
+    CHECK(memcmp(untouched, allocate(3 * MIB), 3 * MIB) == 0);
 }
 
 static void a_buffer_past_the_windows_end_is_bad(void)
@@ -500,10 +508,10 @@ static void *outlive(void *main_thread)
     }
     ring[0] = receive(FEED, 0, (void *)4096, MIB);
     CHECK(command('g') == -1 && ring[0].status == DEVMPI_BAD_ADDRESS);
-    exit(0);
+    return NULL;
 }
 
-static void addresses_are_checked_after_the_main_thread_has_ended(void)
+static void a_thread_may_outlive_the_main_one_and_its_end_is_an_exit(void)
 {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, outlive, (void *)pthread_self()) == 0);
@@ -602,7 +610,7 @@ int main(int argc, char **argv)
         CLAUSE(a_child_shares_the_clock_and_the_window_and_opens_its_own_device),
         CLAUSE(the_program_after_an_exec_gets_eperm_and_can_open_it_again),
         CLAUSE(a_spawn_that_closes_the_rest_keeps_the_device),
-        CLAUSE(addresses_are_checked_after_the_main_thread_has_ended),
+        CLAUSE(a_thread_may_outlive_the_main_one_and_its_end_is_an_exit),
         CLAUSE(a_handler_reads_the_clock_in_the_middle_of_malloc),
         CLAUSE(the_program_sees_its_own_handlers),
     };

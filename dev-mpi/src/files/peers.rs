@@ -168,8 +168,10 @@ impl Peers {
         }
         drop(self.closing.lock());
         let thread = self.feed_thread.lock().expect("no holder panics").take();
+        // If a feed's thread was the last to end, the exit handlers run on it.
+        let running = thread.filter(|it| !it.is_finished());
         // A feed that panicked has said so, and its peer has lost it.
-        let _ = thread.map(JoinHandle::join);
+        let _ = running.map(JoinHandle::join);
     }
 
     /// Drops what holds the endpoint. That may wait long for a peer, and a program whose open
@@ -201,7 +203,10 @@ impl Peers {
         if let Source::Feeds(options) = &self.source {
             let spare = Arc::default();
             let started = start_feed(open::pair(options)?, plan, self.opener, &spare);
-            let (endpoint, _) = started.map_err(OpenError::from)?;
+            let (mut endpoint, thread) = started.map_err(OpenError::from)?;
+            if self.opener == Opener::InProcess {
+                feed::join_on_drop(&mut endpoint, thread);
+            }
             return Ok((endpoint, Lease { spare, home: None }));
         }
         let mut home = self.endpoint.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,4 +1,5 @@
-/* What libdevmpi adds to the device's contract. The clauses run outside a job. */
+/* What libdevmpi adds to the device's contract. The clauses run outside a job, but for those that need
+ * a process in which no feed's thread makes descriptors. */
 #define _GNU_SOURCE
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -100,8 +101,7 @@ static void a_good_buffer_vouches_for_no_other_use_length_or_neighbour(void)
     char *constant = guarded(0, PROT_READ), *pages = allocate(2 * page());
     ring[0] = send_to(SELF, 0, constant, 8);
     ring[1] = receive(SELF, 0, pages, 8);
-    CHECK(command('g') == 0 && munmap(pages + page(), page()) == 0);
-    CHECK(mmap(pages + page(), page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    CHECK(command('g') == 0 && mprotect(pages + page(), page(), PROT_NONE) == 0);
     ring[0] = receive(FEED, 0, constant, 8);
     ring[1] = receive(FEED, 0, pages, 2 * page());
     ring[2] = receive(FEED, 0, pages + page(), 8);
@@ -120,8 +120,8 @@ static void a_short_message_fits_the_good_start_of_a_bad_buffer(void)
 
 static void a_buffer_is_good_when_no_descriptor_is_left_to_check_it(void)
 {
-    ring[0] = send_to(SELF, 0, "abc", 4);
-    ring[1] = receive(SELF, 0, allocate(4), 4);
+    ring[0] = send_to(0, 0, "abc", 4);
+    ring[1] = receive(0, 0, allocate(4), 4);
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}) == 0);
     CHECK(command('g') == 0 && strcmp(ring[1].userdata, "abc") == 0);
 }
@@ -222,6 +222,33 @@ static void a_forked_child_keeps_the_clock_and_opens_a_device_of_its_own(void)
         exit(0);
     }
     CHECK(succeeded(child) && still_receives());
+}
+
+static void a_close_ends_the_feeds_thread(void)
+{
+    CHECK(close(device) == 0);
+    for (int number = 3; number < 64; number++) {
+        char path[32], target[32] = "";
+        sprintf(path, "/proc/self/fd/%d", number);
+        CHECK(readlink(path, target, sizeof target - 1) < 0 || !strstr(target, "devmpi-outbox"));
+    }
+}
+
+static void receive_at_exit(void)
+{
+    _exit(still_receives() ? 7 : 1);
+}
+
+static void the_end_of_the_last_thread_is_an_exit(void)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        open_parked();
+        CHECK(atexit(receive_at_exit) == 0);
+        pthread_exit(NULL);
+    }
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 7);
 }
 
 static void too_many_files_are_emfile(void)
@@ -327,14 +354,12 @@ int main(int argc, char **argv)
 {
     static const struct clause clauses[] = {
         CLAUSE(the_programs_own_calls_are_not_replaced),
-        CLAUSE(a_number_that_was_closed_behind_its_back_is_reused_cleanly),
         CLAUSE(ctl_sets_the_next_feed_and_status_counts),
         CLAUSE(an_error_has_the_mounted_devices_words),
         CLAUSE(a_bad_pointer_in_a_call_is_efault),
         CLAUSE(a_buffer_that_was_bad_is_good_once_it_is_mapped),
         CLAUSE(a_good_buffer_vouches_for_no_other_use_length_or_neighbour),
         CLAUSE(a_short_message_fits_the_good_start_of_a_bad_buffer),
-        CLAUSE(a_buffer_is_good_when_no_descriptor_is_left_to_check_it),
         CLAUSE(a_buffer_is_checked_only_when_it_is_first_seen),
         CLAUSE(device_memory_is_zeroed_and_takes_one_copy),
         CLAUSE(realloc_keeps_the_bytes_between_both_kinds_of_memory),
@@ -342,7 +367,8 @@ int main(int argc, char **argv)
         CLAUSE(threads_take_turns),
         CLAUSE(the_feed_takes_none_of_the_programs_signals),
         CLAUSE(a_forked_child_keeps_the_clock_and_opens_a_device_of_its_own),
-        CLAUSE(too_many_files_are_emfile),
+        CLAUSE(a_close_ends_the_feeds_thread),
+        CLAUSE(the_end_of_the_last_thread_is_an_exit),
     };
     if (argc < 2)
         return run_clauses(clauses, sizeof clauses / sizeof *clauses);
@@ -353,6 +379,12 @@ int main(int argc, char **argv)
         wait_in_a_job();
     else if (strcmp(argv[1], "lose") == 0)
         lose_a_peer();
+    else if (strcmp(argv[1], "reuse") == 0)
+        a_number_that_was_closed_behind_its_back_is_reused_cleanly();
+    else if (strcmp(argv[1], "none-left") == 0)
+        a_buffer_is_good_when_no_descriptor_is_left_to_check_it();
+    else if (strcmp(argv[1], "too-many") == 0)
+        too_many_files_are_emfile();
     else if (strcmp(argv[1], "million") == 0)
         send_a_million_to_oneself();
     else if (strcmp(argv[1], "fed") == 0)
