@@ -26,11 +26,16 @@ const GREETING: &[u8; 16] = b"devmpi measure 2";
 const GREETING_TIME: Duration = Duration::from_millis(1800);
 /// How long a client waits for its server to start.
 const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// How many clients are greeted at once.
 const MAX_CLIENTS: usize = 64;
+/// All the nodes of a job may connect at once.
+const BACKLOG: i32 = 4096;
 const SHORTEST_KEY: usize = 16;
 
+/// Why a greeting failed. The words follow a name for the other end.
 #[derive(Debug, thiserror::Error)]
-enum Mismatch {
+#[expect(missing_docs, reason = "the messages describe them")]
+pub enum Mismatch {
     #[error("is a stock perftest: both ends must be devmpi's")]
     Stock,
     #[error("is another version of devmpi: run the same at both ends")]
@@ -69,7 +74,8 @@ fn read<const N: usize>(stream: &TcpStream, deadline: Instant) -> io::Result<[u8
     bytes.try_into().or(Err(ErrorKind::UnexpectedEof.into()))
 }
 
-fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Mismatch> {
+/// Greets the other end, and proves the key to it. The stream is left non-blocking.
+pub fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Mismatch> {
     let deadline = Instant::now() + GREETING_TIME;
     stream.set_nodelay(true)?;
     // The few bytes that we write always have room.
@@ -105,6 +111,16 @@ pub fn limit_silence(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     socket.set_tcp_user_timeout(Some(timeout))
 }
 
+/// Makes one attempt to connect, of a few seconds at most.
+pub fn connect_once(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect_timeout(&address, CONNECT_TIME / 2)?;
+    // On one host, the kernel may give the client the very port that it connects to.
+    match stream.local_addr()? == address {
+        true => Err(ErrorKind::ConnectionRefused.into()),
+        false => Ok(stream),
+    }
+}
+
 /// Connects to a server, which may start a little later.
 pub fn connect(host: &str, port: u16, key: &[u8]) -> Result<TcpStream> {
     let addresses = (host, port).to_socket_addrs();
@@ -114,10 +130,8 @@ pub fn connect(host: &str, port: u16, key: &[u8]) -> Result<TcpStream> {
     let mut failure = io::Error::other("it has no address");
     let attempt = || {
         let address = addresses.next()?;
-        let stream = TcpStream::connect_timeout(&address, CONNECT_TIME / 2);
-        let stream = stream.map_err(|error| failure = error).ok()?;
-        // On one host, the kernel may give the client the very port that it connects to.
-        (stream.local_addr().ok() != Some(address)).then_some((stream, address))
+        let stream = connect_once(address).map_err(|error| failure = error);
+        Some((stream.ok()?, address))
     };
     let (stream, address) = wait::retry(CONNECT_TIME, attempt)
         .ok_or_else(|| Error::Local(format!("cannot connect to {host} port {port}: {failure}")))?;
@@ -135,7 +149,7 @@ pub fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
         }
         socket.set_reuse_address(true)?;
         socket.bind(&address.into())?;
-        socket.listen(MAX_CLIENTS as _)?;
+        socket.listen(BACKLOG)?;
         Ok(socket.into())
     };
     let everywhere =
@@ -144,27 +158,55 @@ pub fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
     listener.map_err(|error| Error::Local(format!("cannot listen on port {port}: {error}")))
 }
 
-/// Waits for a client that has the key. Other clients are reported and closed, and delay nobody.
+/// A client's address, and its connection if it has the key.
+pub type Greeted = (IpAddr, Result<TcpStream, Mismatch>);
+
+/// Greets a listener's clients side by side, so that a silent one delays nobody.
+pub struct Acceptor {
+    listener: TcpListener,
+    key: Vec<u8>,
+    greetings: Vec<JoinHandle<Greeted>>,
+}
+
+impl Acceptor {
+    /// Admits the clients that have `key`.
+    pub fn new(listener: TcpListener, key: &[u8]) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Self {
+            listener,
+            key: key.to_vec(),
+            greetings: Vec::new(),
+        })
+    }
+
+    /// Waits for at most `limit_ms`, and gives the greetings that have ended, which may be none.
+    pub fn poll(&mut self, limit_ms: Option<u8>) -> Vec<Greeted> {
+        let mut watched = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
+        let limit_ms = (!self.greetings.is_empty()).then_some(1).or(limit_ms);
+        let _accept_tells = poll(&mut watched, limit_ms);
+        if let Ok((stream, from)) = self.listener.accept()
+            && self.greetings.len() < MAX_CLIENTS
+        {
+            let (key, from) = (self.key.clone(), from.ip().to_canonical());
+            let greeting = move || (from, greet(&stream, Side::Server, &key).map(|()| stream));
+            self.greetings.push(thread::spawn(greeting));
+        }
+        let ended = self.greetings.extract_if(.., |it| it.is_finished());
+        Vec::from_iter(ended.map(|it| it.join().expect("a greeting does not panic")))
+    }
+}
+
+/// Waits for a client that has the key. Other clients are reported and closed.
 /// Where no key is needed, an incompatible client ends the wait, or its script would hang.
 pub fn accept(listener: TcpListener, key: &[u8]) -> Result<TcpStream> {
-    let mut clients: Vec<(SocketAddr, JoinHandle<_>)> = Vec::new();
-    listener.set_nonblocking(true).map_err(Error::local)?;
+    let mut acceptor = Acceptor::new(listener, key).map_err(Error::local)?;
     loop {
-        let mut watched = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-        let _accept_tells = poll(&mut watched, (!clients.is_empty()).then_some(1u8));
-        if let Ok((stream, from)) = listener.accept()
-            && clients.len() < MAX_CLIENTS
-        {
-            let key = key.to_vec();
-            let greeting = move || greet(&stream, Side::Server, &key).map(|()| stream);
-            clients.push((from, thread::spawn(greeting)));
-        }
-        for (from, greeting) in clients.extract_if(.., |(_, it)| it.is_finished()) {
-            let mismatch = match greeting.join().expect("a greeting does not panic") {
+        for (from, greeted) in acceptor.poll(None) {
+            let mismatch = match greeted {
                 Ok(stream) => return Ok(stream),
                 Err(mismatch) => mismatch,
             };
-            let problem = format!("the client at {} {mismatch}", from.ip().to_canonical());
+            let problem = format!("the client at {from} {mismatch}");
             match mismatch {
                 Mismatch::Stock | Mismatch::Version if key.is_empty() => {
                     return Err(Error::Local(problem));
