@@ -12,7 +12,7 @@ const SHAPES: [&str; 5] = ["2", "5", "2x3", "2x2x2", "3x1x2x1x2"];
 /// The last has odd packets and hardly any room in its queue pairs.
 const MODELS: [&str; 3] = [
     "bgp",
-    "bgq",
+    "bgq,adaptive=1",
     "payload=1000,burst=1,window=1,send-limit=1024",
 ];
 
@@ -21,13 +21,14 @@ fn seeds(count: u64) -> std::ops::Range<u64> {
     chosen.map_or(0..count, |seed| seed..seed + 1)
 }
 
-/// A torus with slow links and delays where the seed puts them.
+/// A torus with slow and lossy links and delays where the seed puts them.
 fn troubled(seed: u64) -> (Torus, Vec<Port>) {
     let (shape, model) = (SHAPES[seed as usize % 5], MODELS[seed as usize % 3]);
     let (torus, ports) = Torus::new(shape.parse().unwrap(), model.parse().unwrap(), seed);
     for fault in [
         "slow-link:20",
         "slow-link@30000",
+        "lossy-link:3",
         "delay:50000",
         "delay@9000",
     ] {

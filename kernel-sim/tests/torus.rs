@@ -1,7 +1,10 @@
 //! The torus model against the conformance suite and against closed forms.
 
 use kernel_sim::memory::{Buffer, Kind};
-use kernel_sim::transport::torus::{Damage, Fault, Link, Pairing, Parameters, Shape, Torus};
+use kernel_sim::transport::topology::Router;
+use kernel_sim::transport::torus::{
+    Damage, Fault, Link, Pairing, Parameters, Shape, Torus, independent_groups, route,
+};
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError};
 use kernel_sim::{Port, Rank};
 
@@ -10,6 +13,21 @@ mod conformance {
         let super::Bench { torus, ports, .. } = super::Bench::new(&format!("{size}"), "bgq");
         torus.run_freely();
         ports
+    });
+}
+
+/// Ranks 0 and 1 are neighbours, but the others have a choice of routes.
+mod conformance_with_loss_and_adaptive_routes {
+    kernel_sim::conformance_tests!(|size| {
+        let shape = format!("2x{}", size / 2);
+        let shape = if size % 2 == 0 {
+            shape
+        } else {
+            format!("{size}")
+        };
+        let bench = super::Bench::faulty(&shape, "bgq,adaptive=1", 0, &["lossy-link=0-1:5"]);
+        bench.torus.run_freely();
+        bench.ports
     });
 }
 
@@ -264,6 +282,85 @@ fn a_dead_node_fails_its_transfers_and_still_forwards() {
     assert_eq!(bench.logs[3].lost, [1]);
 }
 
+fn counter(torus: &Torus, node: Rank, direction: &str, name: &str) -> u64 {
+    let links = torus.router(node).links;
+    let link = links.iter().find(|it| it.direction == direction).unwrap();
+    link.counters[name].1
+}
+
+#[test]
+fn a_dead_link_parts_only_the_nodes_that_need_it() {
+    let mut bench = Bench::faulty("8x2", ROUND, 0, &["dead-link=1-2@50000"]);
+    bench.rates(&[(0, 3), (9, 10)], MEBIBYTE);
+    for (rank, peer) in [(0, 3), (3, 0)] {
+        assert_eq!(bench.logs[rank].ended[0].1, Err(TransferError::Lost));
+        assert_eq!(bench.logs[rank].lost, [peer]);
+    }
+    assert!(bench.logs[10].ended[0].1.is_ok());
+    assert_eq!(bench.send(2, 1, 1, 8).len(), 1);
+    assert!(counter(&bench.torus, 1, "x+", "dropped_packets") > 0);
+    assert_eq!(counter(&bench.torus, 2, "x-", "dropped_packets"), 0);
+}
+
+/// One try in ten is lost, and costs its own 125 ns and two hops of 70.
+#[test]
+fn a_lossy_link_sends_again_and_counts_it() {
+    let mut bench = Bench::faulty("4", ROUND, 0, &["lossy-link=0-1:10"]);
+    let packet_ns = 125.0 + (125.0 + 140.0) / 9.0;
+    assert_near(&bench.rates(&[(0, 1)], MEBIBYTE), &[100e9 / packet_ns]);
+    let traffic = bench.ports[0].route(1).unwrap().traffic(1).unwrap();
+    assert!((0.09..0.11).contains(&traffic.share_lost()), "{traffic:?}");
+    assert_eq!(counter(&bench.torus, 0, "x+", "crc_errors"), traffic.lost);
+    assert_eq!(bench.ports[1].route(0).unwrap().traffic(0).unwrap().lost, 0);
+}
+
+#[test]
+fn adaptive_routes_use_both_ways_to_a_diagonal_neighbour_or_the_one_that_works() {
+    let model = format!("{ROUND},adaptive=1,window=16");
+    for (faults, links) in [(&[][..], 2.0), (&["dead-link=0-1"], 1.0)] {
+        let mut bench = Bench::faulty("4x4", &model, 0, faults);
+        assert_near(&bench.rates(&[(0, 5)], 4 * MEBIBYTE), &[links * 0.8e9]);
+    }
+}
+
+#[test]
+fn messages_that_overtake_each_other_are_received_in_order() {
+    let model = format!("{ROUND},adaptive=1");
+    let mut bench = Bench::faulty("4x4", &model, 0, &["slow-link=0-1:50"]);
+    let numbers = Vec::from_iter(bench.send(0, 5, 40, 68).iter().map(|it| it.1));
+    assert_eq!(numbers, Vec::from_iter(0..40));
+    assert!(bench.torus.reordered() > 10);
+}
+
+#[test]
+fn routers_describe_their_links_and_the_routes_between_them() {
+    let torus = Bench::new("8x8x8", "bgp").torus;
+    let [from, to] = [73, 82].map(|node| torus.router(node));
+    let directions =
+        |router: Router| Vec::from_iter(router.links.into_iter().map(|it| it.direction));
+    assert_eq!(route(&from, &to), [[2, 1, 1], [2, 2, 1]]);
+    assert_eq!(
+        (&from.coordinates, &from.links[0].to),
+        (&vec![1, 1, 1], &vec![2, 1, 1])
+    );
+    assert_eq!(directions(from), ["x+", "x-", "y+", "y-", "z+", "z-"]);
+    let torus = Bench::new("3x1x2x2", "bgq").torus;
+    assert_eq!(directions(torus.router(3)), ["a+", "a-", "c-", "d+"]);
+}
+
+#[test]
+fn pairs_are_grouped_by_the_links_that_they_share() {
+    let shape: Shape = "4x8".parse().unwrap();
+    let sizes = |pairing: Pairing, is_adaptive| {
+        let groups = independent_groups(&pairing.pairs(shape, 0).unwrap(), shape, is_adaptive);
+        Vec::from_iter(groups.iter().map(Vec::len))
+    };
+    assert_eq!(sizes(Pairing::Neighbours, true), [1; 16]);
+    // Half of each column's pairs go up and half down, and no link leads both ways.
+    assert_eq!(sizes(Pairing::Shift(None), false), [2; 8]);
+    assert_eq!(sizes(Pairing::Random, true), [16]);
+}
+
 #[test]
 fn a_delay_follows_its_seed_and_keeps_the_order() {
     let run = |seed| {
@@ -299,7 +396,14 @@ fn the_seed_places_a_fault_and_the_place_reads_back() {
     };
     let mut nodes = std::collections::BTreeSet::new();
     for seed in 0..20 {
-        for text in ["slow-link:9@5", "dead-node", "delay", "corrupt-byte@7"] {
+        for text in [
+            "slow-link:9@5",
+            "dead-link",
+            "lossy-link:7",
+            "dead-node",
+            "delay",
+            "corrupt-byte@7",
+        ] {
             let fault = place(seed, text);
             assert_eq!(fault, place(seed + 1, &fault.to_string()));
             if let Damage::SlowLink { to, .. } = fault.damage {
@@ -355,6 +459,8 @@ fn impossible_shapes_parameters_and_faults_are_refused() {
         "dead-node:4",
         "delay=1-2",
         "slow-link:0",
+        "dead-link:2",
+        "lossy-link:1",
         "slow-link=-1",
         "delay@",
     ] {
@@ -364,6 +470,7 @@ fn impossible_shapes_parameters_and_faults_are_refused() {
     for text in [
         "dead-node=16",
         "slow-link=0-2",
+        "dead-link=0-5",
         "slow-link=0-0",
         "slow-link=0-17",
     ] {

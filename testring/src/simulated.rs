@@ -8,7 +8,7 @@ use crate::side::Side;
 use dev_mpi::Kind;
 use kernel_sim::Rank;
 use kernel_sim::job::pairing::Role;
-use kernel_sim::transport::torus::{Fault, Pairing, Torus};
+use kernel_sim::transport::torus::{Fault, Pairing, Torus, independent_groups};
 use measure::cli::{Memory, refuse};
 use measure::clock::{Clock, VirtualTime};
 
@@ -19,8 +19,10 @@ const HOPS_PER_COPY: u64 = 16;
 /// A shorter message is as much work as one of this many bytes.
 const MIN_MESSAGE_WORK: u64 = 8 << 10;
 const DEFAULT_ROUNDS: u64 = 8;
-/// What a pair needs besides buffers and bursts, generously. Most is its histogram.
-const PAIR_BYTES: u64 = 320 << 10;
+/// What a pair needs while it runs, besides buffers and bursts. Most is its histogram.
+const RUNNING_PAIR_BYTES: u64 = 320 << 10;
+/// What a pair needs before and after: its ports, routers and results.
+const PAIR_BYTES: u64 = 8 << 10;
 
 /// Chooses a size and rounds that take seconds on this shape, where the user has not.
 fn fitting_plan(options: &Options, pairs: u64, hops: u64) -> Plan {
@@ -48,40 +50,56 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     let hops = pairs.iter().map(|&[from, to]| shape.hops(from, to));
     let (count, hops) = (pairs.len() as u64, hops.map(u64::from).sum());
     let plan = fitting_plan(options, count, hops);
+    let groups = independent_groups(&pairs, shape, model.parameters().is_adaptive());
+    let at_once = groups.iter().map(Vec::len).max().unwrap_or(0) as u64;
     let pair_bytes =
-        2 * (plan.side_bytes() + model.parameters().window_bytes() as u64) + PAIR_BYTES;
-    check_memory(pair_bytes.saturating_mul(count), "--torus, NRING or --size");
+        2 * (plan.side_bytes() + model.parameters().window_bytes() as u64) + RUNNING_PAIR_BYTES;
+    let bytes = pair_bytes.saturating_mul(at_once);
+    check_memory(
+        bytes.saturating_add(count * PAIR_BYTES),
+        "--torus, NRING or --size",
+    );
     let (torus, ports, faults) = model.build(shape).unwrap_or_else(|it| refuse(it));
     options.say_proceeding();
 
-    let mut roles = vec![Role::default(); ports.len()];
-    for [from, to] in pairs {
-        for (rank, partner) in [(from, to), (to, from)] {
-            roles[rank as usize].partner = partner;
-            roles[rank as usize].has_ring = (rank == from) == plan.send;
-        }
-    }
-    let (time, mut sides) = (VirtualTime::new(torus.clone()), Vec::new());
-    for (port, role) in ports.into_iter().zip(roles) {
-        let (ranks, clock) = ([port.rank(), role.partner], Clock::Virtual(time.clone()));
-        sides.push((ranks, Side::new(options, &plan, port, role, clock)?));
-    }
     let blame = |rank: Rank, failure: Failure| {
         let faults = String::from_iter(faults.iter().map(|fault| format!(", with {fault}")));
         let now = torus.now();
         format!("simulated rank {rank} at {now} ns{faults}: {failure}")
     };
+    let mut ports = Vec::from_iter(ports.into_iter().map(Some));
     let mut report = Report::new(&plan);
-    report.ring_address = sides.iter().find_map(|it| it.1.ring_address()).unwrap_or(0);
-    // All clocks start together, or the total could exceed what the links carry.
-    let warm_ups = sides.iter_mut().map(|(ranks, it)| (*ranks, it.warm_up()));
-    for (rank, result) in time.run(warm_ups) {
-        result.map_err(|failure| blame(rank, failure))?;
-    }
-    let measurements = sides.iter_mut().map(|(ranks, it)| (*ranks, it.measure()));
-    for (rank, result) in time.run(measurements) {
-        let pair = result.map_err(|failure| blame(rank, failure))?;
-        report.pairs.extend(pair);
+    let (mut end_ns, mut late) = (0, Vec::new());
+    // One group after another, since thousands of pairs in step would miss every cache.
+    for group in groups {
+        torus.rewind();
+        let (time, mut sides) = (VirtualTime::new(torus.clone()), Vec::new());
+        for [from, to] in group {
+            for ranks @ [rank, partner] in [[from, to], [to, from]] {
+                let role = Role {
+                    partner,
+                    has_ring: (rank == from) == plan.send,
+                    ..Role::default()
+                };
+                let port = ports[rank as usize].take().expect("a node is in one pair");
+                let clock = Clock::Virtual(time.clone());
+                sides.push((ranks, Side::new(options, &plan, port, role, clock)?));
+            }
+        }
+        report.ring_address = sides.iter().find_map(|it| it.1.ring_address()).unwrap_or(0);
+        // A group's clocks start together, or its total could exceed what its links carry.
+        let warm_ups = sides.iter_mut().map(|(ranks, it)| (*ranks, it.warm_up()));
+        for (rank, result) in time.run(warm_ups) {
+            result.map_err(|failure| blame(rank, failure))?;
+        }
+        let measurements = sides.iter_mut().map(|(ranks, it)| (*ranks, it.measure()));
+        for (rank, result) in time.run(measurements) {
+            let pair = result.map_err(|failure| blame(rank, failure))?;
+            report.pairs.extend(pair);
+        }
+        if torus.now() > end_ns {
+            (end_ns, late) = (torus.now(), torus.faults_to_come());
+        }
     }
 
     report.simulated = true;
@@ -91,8 +109,14 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     if !faults.is_empty() {
         report.details.push(("faults", faults.join(" ")));
     }
-    report.details.push(("busiest", busiest_link(&torus)));
-    let late = Vec::from_iter(torus.faults_to_come().iter().map(Fault::to_string));
+    report
+        .details
+        .push(("busiest", busiest_link(&torus, end_ns)));
+    if model.parameters().is_adaptive() {
+        let line = format!("{} bursts overtook another", torus.reordered());
+        report.details.push(("reordered", line));
+    }
+    let late = Vec::from_iter(late.iter().map(Fault::to_string));
     if !late.is_empty() {
         let line = format!("the run ended before {}", late.join(" "));
         report.details.push(("unharmed", line));
@@ -100,11 +124,11 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     Ok(report)
 }
 
-fn busiest_link(torus: &Torus) -> String {
+fn busiest_link(torus: &Torus, end_ns: u64) -> String {
     let loads = torus.loads();
     let most = loads.iter().rev().max_by_key(|load| load.busy_ns);
     let most = most.expect("a pair uses a link");
-    let share = 100.0 * most.busy_ns as f64 / torus.now().max(1) as f64;
+    let share = 100.0 * most.busy_ns as f64 / end_ns.max(1) as f64;
     let ties = loads
         .iter()
         .filter(|load| load.busy_ns == most.busy_ns)

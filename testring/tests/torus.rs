@@ -108,6 +108,21 @@ fn a_slow_link_shows_in_its_pair_and_as_the_busiest() {
     assert!(record.settings["busiest"].starts_with("link 2-3,"));
 }
 
+/// Pairs that share no link are simulated in turn, and each must meet the fault at its time.
+#[test]
+fn a_later_fault_harms_the_last_pair_as_much_as_the_first() {
+    let faults = "--fault slow-link=0-1:5@2000000 --fault slow-link=6-7:5@2000000";
+    let rates = links(&record(&format!("--torus 8 {faults} --size 128K 4 2")));
+    assert_eq!(rates[1..], [0.3, 1.0, 1.0, 0.3]);
+}
+
+#[test]
+fn adaptive_routes_reorder_bursts_and_change_no_byte() {
+    let options = "--torus 4x4x2 --model adaptive=1 --pairing random --check --size 64K 2 2";
+    let reordered = record(options).settings["reordered"].clone();
+    assert!(!reordered.starts_with("0 "), "{reordered}");
+}
+
 #[test]
 fn a_seed_repeats_its_run() {
     let run = |seed| {
@@ -119,8 +134,13 @@ fn a_seed_repeats_its_run() {
 }
 
 #[test]
-fn a_dead_node_and_a_corrupt_byte_fail_the_run() {
+fn a_dead_node_a_dead_link_and_a_corrupt_byte_fail_the_run() {
     let small = "--torus 4 --size 64K --check";
+    assert_fails(
+        &format!("{small} --fault dead-link=3-2@900000"),
+        1,
+        "a link on the route is dead",
+    );
     assert_fails(
         &format!("{small} --fault dead-node=2@900000"),
         1,
@@ -140,7 +160,10 @@ fn impossible_runs_are_refused() {
         ("--torus 2x0", "whole number from 1"),
         ("--torus 2x2x2x2x2x2", "at most 5 dimensions"),
         ("--torus 4096x4096", "2 to 1048576 nodes"),
-        ("--torus 64x64x64 --size 1G", "MiB is available"),
+        (
+            "--torus 64x64x64 --pairing shift --size 1G 1024",
+            "MiB is available",
+        ),
         ("--torus 8 --pairing shift=3", "must divide 4"),
         ("--torus 8 --fault slow-link=0-2", "not neighbours"),
         ("--model bgq,hops=1", "no parameter is named \"hops\""),

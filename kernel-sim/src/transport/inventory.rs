@@ -15,6 +15,8 @@ pub struct Inventory {
     pub problem: Option<String>,
     /// Whether it should work here: the hardware is present, or the options name some.
     pub is_expected: bool,
+    /// The node's router, in a network that has one at each node.
+    pub router: Option<super::topology::Router>,
 }
 
 /// A card's port, or a network interface.

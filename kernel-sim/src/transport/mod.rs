@@ -6,6 +6,7 @@ mod identity;
 mod interface;
 pub mod inventory;
 mod one_sided;
+pub mod topology;
 pub mod torus;
 mod traffic;
 

@@ -13,13 +13,13 @@ pub struct Options {
     #[arg(long, value_name = "SHAPE")]
     pub torus: Option<Shape>,
 
-    /// bgp or bgq, then any of link-rate, payload, overhead, hop-ns, injection-ns, burst, window
-    /// and send-limit, as in bgq,hop-ns=80 [default: bgp]
+    /// bgp or bgq, then any of link-rate, payload, overhead, hop-ns, injection-ns, burst, window,
+    /// send-limit and adaptive, as in bgq,hop-ns=80 [default: bgp]
     #[arg(long, value_name = "PARAMETERS")]
     model: Option<Parameters>,
 
-    /// slow-link[=FROM-TO][:FACTOR], dead-node[=NODE], delay[=NODE][:NS] or corrupt-byte[=NODE],
-    /// with @NS to start later. May be repeated
+    /// slow-link[=FROM-TO][:FACTOR], dead-link[=FROM-TO], lossy-link[=FROM-TO][:N],
+    /// dead-node[=NODE], delay[=NODE][:NS] or corrupt-byte[=NODE], with @NS to start later. May be repeated
     #[arg(long)]
     fault: Vec<Fault>,
 

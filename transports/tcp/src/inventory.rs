@@ -49,6 +49,7 @@ pub fn inventory(options: &Options) -> Inventory {
         ports: found.into_iter().map(describe).collect(),
         problem,
         is_expected,
+        router: None,
     }
 }
 

@@ -58,6 +58,7 @@ pub fn inventory(options: &Options) -> Inventory {
         problem: ports.iter().all(|it| it.problem.is_some()).then(why),
         is_expected: has_card() || options.card.is_some() || !ports.is_empty(),
         ports,
+        router: None,
     }
 }
 

@@ -16,6 +16,19 @@ pub enum Damage {
         /// The divisor, 4 unless given.
         factor: u32,
     },
+    /// `dead-link[=FROM[-TO]]`: one link carries nothing. Two nodes whose packet needs it lose
+    /// each other.
+    DeadLink {
+        /// The neighbour that the link leads to; the seed's choice if none.
+        to: Option<Rank>,
+    },
+    /// `lossy-link[=FROM[-TO]][:N]`: one link damages packets at random, and sends them again.
+    LossyLink {
+        /// The neighbour that the link leads to; the seed's choice if none.
+        to: Option<Rank>,
+        /// One packet in this many is damaged, 100 unless given.
+        one_in: u32,
+    },
     /// `dead-node[=NODE]`: the node and its peers lose each other. Its router still forwards.
     DeadNode,
     /// `delay[=NODE][:NS]`: each burst leaves the node late by a random time, but in order.
@@ -46,7 +59,10 @@ impl Fault {
         if from >= nodes {
             return Err(SetupError(format!("a {shape} torus has no node {from}")));
         }
-        if let Damage::SlowLink { to, .. } = &mut self.damage {
+        if let Damage::SlowLink { to, .. }
+        | Damage::DeadLink { to }
+        | Damage::LossyLink { to, .. } = &mut self.damage
+        {
             let to = *to.get_or_insert_with(|| {
                 let other = (from + random.random_range(1..nodes)) % nodes;
                 shape.first_link(from, other).expect("they differ").to
@@ -86,6 +102,11 @@ impl FromStr for Fault {
                 to: node(to)?,
                 factor: read("a slow link's factor", amount, 1..=1000)?.unwrap_or(4) as u32,
             },
+            ("dead-link", _, None) => Damage::DeadLink { to: node(to)? },
+            ("lossy-link", ..) => Damage::LossyLink {
+                to: node(to)?,
+                one_in: read("a lossy link's N", amount, 2..=1_000_000_000)?.unwrap_or(100) as u32,
+            },
             ("dead-node", None, None) => Damage::DeadNode,
             ("delay", None, _) => Damage::Delay {
                 most_ns: read("a delay", amount, 0..=1_000_000_000)?.unwrap_or(10_000) as u32,
@@ -93,8 +114,9 @@ impl FromStr for Fault {
             ("corrupt-byte", None, None) => Damage::CorruptByte,
             _ => {
                 return Err(SetupError(format!(
-                    "{whole:?} is not slow-link[=FROM-TO][:FACTOR], dead-node[=NODE], \
-                     delay[=NODE][:NS] or corrupt-byte[=NODE], with an optional @NS"
+                    "{whole:?} is not slow-link[=FROM-TO][:FACTOR], dead-link[=FROM-TO], \
+                     lossy-link[=FROM-TO][:N], dead-node[=NODE], delay[=NODE][:NS] or \
+                     corrupt-byte[=NODE], with an optional @NS"
                 )));
             }
         };
@@ -108,6 +130,8 @@ impl fmt::Display for Fault {
         let marked = |mark, it: Option<u32>| it.map_or(String::new(), |it| format!("{mark}{it}"));
         let (name, to, amount) = match self.damage {
             Damage::SlowLink { to, factor } => ("slow-link", self.node.and(to), Some(factor)),
+            Damage::DeadLink { to } => ("dead-link", self.node.and(to), None),
+            Damage::LossyLink { to, one_in } => ("lossy-link", self.node.and(to), Some(one_in)),
             Damage::DeadNode => ("dead-node", None, None),
             Damage::Delay { most_ns } => ("delay", None, Some(most_ns)),
             Damage::CorruptByte => ("corrupt-byte", None, None),

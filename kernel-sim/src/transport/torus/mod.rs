@@ -16,6 +16,7 @@
 //! ```
 
 mod fault;
+mod link;
 mod network;
 mod node;
 mod pairing;
@@ -24,11 +25,12 @@ mod shape;
 
 pub use fault::{Damage, Fault};
 pub use network::LinkLoad;
-pub use pairing::Pairing;
+pub use pairing::{Pairing, independent_groups};
 pub use parameters::Parameters;
-pub use shape::{Link, MAX_NODES, Shape};
+pub use shape::{Link, MAX_NODES, Shape, route};
 
 use crate::transport::Transport;
+use crate::transport::topology::Router;
 use crate::{Port, Rank};
 use network::Network;
 use node::Node;
@@ -80,7 +82,7 @@ impl Torus {
 
     /// The faults whose time has not come.
     pub fn faults_to_come(&self) -> Vec<Fault> {
-        self.network().faults.iter().copied().collect()
+        self.network().faults_to_come().into()
     }
 
     /// Virtual nanoseconds since the torus was made.
@@ -98,6 +100,22 @@ impl Torus {
     /// and know nothing of the torus. A rank that is polled late then loses virtual time.
     pub fn run_freely(&self) {
         self.network().runs_freely = true;
+    }
+
+    /// Turns the clock back to 0, for traffic among other nodes and on other links. Such traffic runs
+    /// as it would have beside the earlier, and faster, since less of the model is in use at once.
+    pub fn rewind(&self) {
+        self.network().rewind();
+    }
+
+    /// A node's router, with its links' counters as they are now.
+    pub fn router(&self, node: Rank) -> Router {
+        self.network().describe(node)
+    }
+
+    /// How many bursts have arrived before one that was sent earlier.
+    pub fn reordered(&self) -> u64 {
+        self.network().reordered
     }
 
     /// What each link that has been used has carried so far.

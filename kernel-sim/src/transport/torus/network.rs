@@ -1,27 +1,23 @@
 //! The event queue, and when each burst arrives.
 //!
 //! Routers cut through: a burst's head goes on a hop's latency after it gets a link, and the burst
-//! arrives when its tail does. A link serves bursts in the order of their heads' arrival. Since
-//! two nodes have one route, what one sends to the other stays in order.
+//! arrives when its tail does. A link serves bursts in the order of their heads' arrival. On
+//! adaptive routes a burst can overtake another, and then waits for it at their destination.
 
+use super::link::{Condition, NANOSECOND, OutLink, Time, nanoseconds};
 use super::node::Frame;
 use super::{Damage, Fault, Link, Parameters, SetupError, Shape};
 use crate::Rank;
+use crate::transport::inventory::Counter;
+use crate::transport::{Traffic, topology};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use slab::Slab;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
-/// Picoseconds, so that rounding a short packet's time changes no rate.
-type Time = u128;
-const NANOSECOND: Time = 1000;
-const SECOND: Time = 1_000_000_000 * NANOSECOND;
-
-fn nanoseconds(count: impl Into<Time>) -> Time {
-    count.into() * NANOSECOND
-}
-
+const DEAD: &str = "its node is dead";
+const NO_ROUTE: &str = "a link on the route is dead";
 const CUT_OFF: &str = "this rank's own node is dead";
 
 /// What a link has carried.
@@ -35,12 +31,15 @@ pub struct LinkLoad {
     pub busy_ns: u64,
 }
 
-struct OutLink {
-    to: Rank,
-    slowness: u32,
-    free_at: Time,
-    bytes: u64,
-    busy: Time,
+/// What one node has sent to another.
+#[derive(Default)]
+struct Flow {
+    /// Bursts, which are numbered from 0.
+    sent: u64,
+    delivered: u64,
+    /// Those that arrived before an earlier one, by number.
+    early: BTreeMap<u64, Frame>,
+    traffic: Traffic,
 }
 
 /// The network's side of a node.
@@ -48,6 +47,8 @@ struct OutLink {
 struct Router {
     /// The links that leave it, each made on first use.
     links: Vec<OutLink>,
+    /// One for each of its node's queue pairs, by peer.
+    flows: BTreeMap<Rank, Flow>,
     /// When it has injected all that it was given, and when the last of that leaves it.
     injected_at: Time,
     released_at: Time,
@@ -63,12 +64,9 @@ impl Router {
     fn link_to(&mut self, to: Rank) -> &mut OutLink {
         let known = self.links.iter().position(|out| out.to == to);
         let index = known.unwrap_or(self.links.len());
-        self.links.extend(known.is_none().then_some(OutLink {
+        self.links.extend(known.is_none().then(|| OutLink {
             to,
-            slowness: 1,
-            free_at: 0,
-            bytes: 0,
-            busy: 0,
+            ..OutLink::default()
         }));
         &mut self.links[index]
     }
@@ -77,6 +75,7 @@ impl Router {
 struct Burst {
     from: Rank,
     to: Rank,
+    number: u64,
     /// The node that its head has reached, and when its tail does.
     at: Rank,
     tail: Time,
@@ -92,11 +91,12 @@ pub struct Network {
     events: BinaryHeap<Reverse<(Time, u64, usize)>>,
     bursts: Slab<Burst>,
     scheduled: u64,
-    /// The faults whose time has not come, the next one first.
-    pub faults: VecDeque<Fault>,
+    /// Every fault in the order of their times, and how many of them have begun.
+    faults: Vec<Fault>,
+    begun: usize,
     routers: Vec<Router>,
-    /// Each queue pair, from both ends.
-    queue_pairs: BTreeSet<(Rank, Rank)>,
+    /// The bursts that arrived before an earlier one.
+    pub reordered: u64,
     due: VecDeque<Rank>,
     random: SmallRng,
 }
@@ -111,9 +111,10 @@ impl Network {
             events: BinaryHeap::new(),
             bursts: Slab::new(),
             scheduled: 0,
-            faults: VecDeque::new(),
+            faults: Vec::new(),
+            begun: 0,
             routers: (0..shape.nodes()).map(|_| Router::default()).collect(),
-            queue_pairs: BTreeSet::new(),
+            reordered: 0,
             due: VecDeque::new(),
             random: SmallRng::seed_from_u64(seed),
         }
@@ -125,6 +126,10 @@ impl Network {
 
     fn router(&mut self, node: Rank) -> &mut Router {
         &mut self.routers[node as usize]
+    }
+
+    fn flow(&mut self, from: Rank, to: Rank) -> &mut Flow {
+        self.router(from).flows.entry(to).or_default()
     }
 
     fn schedule(&mut self, at: Time, burst: Burst) {
@@ -146,12 +151,11 @@ impl Network {
         let Some(&Reverse((at, _, key))) = self.events.peek() else {
             return false;
         };
-        if let Some(fault) = self
-            .faults
-            .pop_front_if(|fault| nanoseconds(fault.at) <= at)
+        if let Some(fault) = self.faults.get(self.begun)
+            && nanoseconds(fault.at) <= at
         {
             self.now = nanoseconds(fault.at);
-            self.apply(fault);
+            self.begin_faults();
         } else {
             self.events.pop();
             self.now = at;
@@ -163,22 +167,22 @@ impl Network {
 
     /// Makes a queue pair, so that each end is told when the other exits.
     pub fn connect(&mut self, node: Rank, peer: Rank) {
-        if !self.queue_pairs.insert((node, peer)) {
+        if self.router(node).flows.contains_key(&peer) {
             return;
         }
+        self.flow(node, peer);
         if self.router(node).gone.is_some() {
             self.deliver(peer, node, Frame::PeerExit(CUT_OFF));
         } else if let Some(why) = self.router(peer).gone {
             self.deliver(peer, node, Frame::PeerExit(why));
         } else {
-            self.queue_pairs.insert((peer, node));
+            self.flow(peer, node);
         }
     }
 
     /// Tells the node's peers, behind all that it has sent them, and cuts it off.
     pub fn disconnect(&mut self, node: Rank, why: &'static str) {
-        let pairs = self.queue_pairs.range((node, 0)..=(node, Rank::MAX));
-        for peer in pairs.map(|&(_, peer)| peer).collect::<Vec<_>>() {
+        for peer in Vec::from_iter(self.router(node).flows.keys().copied()) {
             self.send(node, peer, Frame::PeerExit(why));
             self.deliver(peer, node, Frame::PeerExit(CUT_OFF));
         }
@@ -209,9 +213,15 @@ impl Network {
         router.injected_at = router.injected_at.max(self.now) + cost;
         router.released_at = router.released_at.max(router.injected_at + delay);
         let (at, tail) = (from, router.released_at);
+        let packets = self.parameters.packets(frame.size());
+        let flow = self.flow(from, to);
+        let number = flow.sent;
+        flow.sent += 1;
+        flow.traffic.packets += packets;
         let burst = Burst {
             from,
             to,
+            number,
             at,
             tail,
             frame,
@@ -219,24 +229,33 @@ impl Network {
         self.schedule(tail, burst);
     }
 
+    /// The link that takes a burst on. An adaptive router prefers one that works, and then the one
+    /// that is free first.
+    fn next_link(&mut self, burst: &Burst) -> Option<Link> {
+        let mut links = self.shape.onward_links(burst.at, burst.to);
+        if !self.parameters.is_adaptive() {
+            return links.next();
+        }
+        links.min_by_key(|link| {
+            let out = self.routers[link.from as usize].link_to(link.to);
+            (out.condition.is_dead, out.free_at.max(self.now))
+        })
+    }
+
     /// Takes a burst over its next link, or off the network.
     fn forward(&mut self, mut burst: Burst) {
-        let Some(link) = self.shape.first_link(burst.at, burst.to) else {
-            if self.router(burst.to).gone.is_none() {
-                self.deliver(burst.from, burst.to, burst.frame);
-            }
-            return;
+        let Some(link) = self.next_link(&burst) else {
+            return self.arrive(burst);
         };
-        let (now, parameters) = (self.now, self.parameters);
-        let bytes = parameters.wire_bytes(burst.frame.size());
-        let hop = nanoseconds(parameters.hop_ns);
-        let out = self.router(link.from).link_to(link.to);
-        let start = out.free_at.max(now);
-        let busy =
-            Time::from(bytes * u64::from(out.slowness)) * SECOND / Time::from(parameters.link_rate);
-        out.free_at = start + busy;
-        out.bytes += bytes;
-        out.busy += busy;
+        let (from, to, len) = (burst.from, burst.to, burst.frame.size());
+        let hop = nanoseconds(self.parameters.hop_ns);
+        let out = self.routers[link.from as usize].link_to(link.to);
+        if out.condition.is_dead {
+            out.dropped += self.parameters.packets(len);
+            self.deliver(from, to, Frame::PeerExit(NO_ROUTE));
+            return self.deliver(to, from, Frame::PeerExit(NO_ROUTE));
+        }
+        let (start, resent) = out.carry(len, self.now, &self.parameters, &mut self.random);
         // Behind a slower link the tail comes late, and other bursts use the gaps.
         burst.tail = burst.tail.max(out.free_at) + hop;
         burst.at = link.to;
@@ -245,6 +264,32 @@ impl Network {
             false => start + hop,
         };
         self.schedule(next, burst);
+        if resent > 0 {
+            let traffic = &mut self.flow(from, to).traffic;
+            traffic.packets += resent;
+            traffic.lost += resent;
+            traffic.retransmissions += resent;
+        }
+    }
+
+    /// Gives a node the bursts of a flow in the order in which they were sent.
+    fn arrive(&mut self, burst: Burst) {
+        let (from, to) = (burst.from, burst.to);
+        let flow = self.flow(from, to);
+        if burst.number != flow.delivered {
+            flow.early.insert(burst.number, burst.frame);
+            self.reordered += 1;
+            return;
+        }
+        let mut next = Some(burst.frame);
+        while let Some(frame) = next {
+            let flow = self.flow(from, to);
+            flow.delivered += 1;
+            next = flow.early.remove(&flow.delivered);
+            if self.router(to).gone.is_none() {
+                self.deliver(from, to, frame);
+            }
+        }
     }
 
     /// Gives a node's port something at once.
@@ -265,25 +310,80 @@ impl Network {
 
     pub fn inject(&mut self, mut fault: Fault) -> Result<Fault, SetupError> {
         fault.place(self.shape, &mut self.random)?;
-        if fault.at <= self.now() {
-            self.apply(fault);
-        } else {
-            let place = self.faults.partition_point(|other| other.at <= fault.at);
-            self.faults.insert(place, fault);
-        }
+        let later = self.faults.partition_point(|other| other.at <= fault.at);
+        self.faults.insert(later.max(self.begun), fault);
+        self.begin_faults();
         Ok(fault)
+    }
+
+    fn begin_faults(&mut self) {
+        while let Some(&fault) = self.faults.get(self.begun).filter(|it| it.at <= self.now()) {
+            self.begun += 1;
+            self.apply(fault);
+        }
+    }
+
+    pub fn faults_to_come(&self) -> &[Fault] {
+        &self.faults[self.begun..]
     }
 
     fn apply(&mut self, fault: Fault) {
         let node = fault.node.expect("placed");
-        let router = self.router(node);
         match fault.damage {
-            Damage::SlowLink { to, factor } => {
-                router.link_to(to.expect("placed")).slowness = factor
+            Damage::SlowLink { to, factor } => self.condition(node, to).slowness = factor,
+            Damage::DeadLink { to } => self.condition(node, to).is_dead = true,
+            Damage::LossyLink { to, one_in } => {
+                self.condition(node, to).loses_one_in = Some(one_in)
             }
-            Damage::DeadNode => self.disconnect(node, "its node is dead"),
-            Damage::Delay { most_ns } => router.max_delay = nanoseconds(most_ns),
-            Damage::CorruptByte => router.corrupts = true,
+            Damage::DeadNode => self.disconnect(node, DEAD),
+            Damage::Delay { most_ns } => self.router(node).max_delay = nanoseconds(most_ns),
+            Damage::CorruptByte => self.router(node).corrupts = true,
+        }
+    }
+
+    fn condition(&mut self, from: Rank, to: Option<Rank>) -> &mut Condition {
+        &mut self.router(from).link_to(to.expect("placed")).condition
+    }
+
+    /// Forgets what is under way, and undoes the faults until their time comes again.
+    pub fn rewind(&mut self) {
+        self.events.clear();
+        self.bursts.clear();
+        for fault in &self.faults[..std::mem::take(&mut self.begun)] {
+            let router = &mut self.routers[fault.node.expect("placed") as usize];
+            (router.max_delay, router.corrupts) = (0, false);
+            router.gone.take_if(|why| *why == DEAD);
+            (router.links.iter_mut()).for_each(|it| it.condition = Condition::default());
+        }
+        self.now = 0;
+        self.begin_faults();
+    }
+
+    pub fn traffic(&self, from: Rank, to: Rank) -> Option<Traffic> {
+        Some(self.routers[from as usize].flows.get(&to)?.traffic)
+    }
+
+    pub fn describe(&mut self, node: Rank) -> topology::Router {
+        let (shape, router) = (self.shape, &mut self.routers[node as usize]);
+        let link = |(direction, to)| {
+            let out = router.link_to(to);
+            let counters = [
+                ("crc_errors", out.crc_errors),
+                ("dropped_packets", out.dropped),
+            ];
+            let counters =
+                counters.map(|(name, count)| (name.into(), (Counter::Errors(64), count)));
+            topology::Link {
+                direction,
+                to: shape.coordinates(to),
+                counters: counters.into(),
+            }
+        };
+        topology::Router {
+            coordinates: shape.coordinates(node),
+            lengths: shape.lengths().into(),
+            links: shape.neighbours(node).map(link).collect(),
+            is_adaptive: self.parameters.is_adaptive(),
         }
     }
 

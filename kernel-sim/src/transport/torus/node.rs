@@ -4,7 +4,8 @@ use super::{NAME, Torus};
 use crate::Rank;
 use crate::memory::Fault;
 use crate::transport::{
-    ChunkQueue, Chunked, Completions, Header, Offer, Path, Transfer, TransferError, Transport,
+    ChunkQueue, Chunked, Completions, Header, Offer, Path, Traffic, Transfer, TransferError,
+    Transport,
 };
 use slab::Slab;
 use std::collections::HashMap;
@@ -223,6 +224,10 @@ impl Transport for Node {
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
+    }
+
+    fn traffic(&self, peer: Rank) -> Option<Traffic> {
+        self.torus.network().traffic(self.rank, peer)
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {

@@ -5,6 +5,7 @@ use crate::Rank;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
 /// A way to put every node in one pair.
@@ -70,6 +71,43 @@ impl Pairing {
         pairs.sort_unstable();
         Ok(pairs)
     }
+}
+
+/// Sorts `pairs` into as many groups as can share no link.
+pub fn independent_groups(
+    pairs: &[[Rank; 2]],
+    shape: Shape,
+    is_adaptive: bool,
+) -> Vec<Vec<[Rank; 2]>> {
+    let has_choice = |&[from, to]: &[Rank; 2]| shape.onward_links(from, to).count() > 1;
+    if is_adaptive && pairs.iter().any(has_choice) {
+        return vec![pairs.into()];
+    }
+    // Union-find: each pair points towards the first of its group.
+    let mut earlier = Vec::from_iter(0..pairs.len());
+    let first = |earlier: &mut [usize], mut pair: usize| {
+        while earlier[pair] != pair {
+            earlier[pair] = earlier[earlier[pair]];
+            pair = earlier[pair];
+        }
+        pair
+    };
+    let mut users = HashMap::new();
+    for (pair, &[from, to]) in pairs.iter().enumerate() {
+        for link in shape.route(from, to).chain(shape.route(to, from)) {
+            let user = *users.entry((link.from, link.to)).or_insert(pair);
+            let [one, other] = [user, pair].map(|it| first(&mut earlier, it));
+            earlier[one.max(other)] = one.min(other);
+        }
+    }
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (index, &pair) in pairs.iter().enumerate() {
+        groups
+            .entry(first(&mut earlier, index))
+            .or_default()
+            .push(pair);
+    }
+    groups.into_values().collect()
 }
 
 /// The node at a step of a walk through all nodes that turns round at the end of each row. Its

@@ -27,6 +27,8 @@ pub struct Parameters {
     /// Bursts that a queue pair may have under way.
     pub(super) window: u64,
     pub(super) send_limit: u64,
+    /// 1 if routers choose among the shortest routes.
+    pub(super) adaptive: u64,
 }
 
 /// A parameter's name, its field, and the values that it may have.
@@ -39,7 +41,7 @@ type Row = (
 const SECOND: u64 = 1_000_000_000;
 
 #[rustfmt::skip]
-const TABLE: [Row; 8] = [
+const TABLE: [Row; 9] = [
     ("link-rate",    |it| &mut it.link_rate,    1_000_000..=1_000_000_000_000),
     ("payload",      |it| &mut it.payload,      1..=16384),
     ("overhead",     |it| &mut it.overhead,     0..=16384),
@@ -48,6 +50,7 @@ const TABLE: [Row; 8] = [
     ("burst",        |it| &mut it.burst,        1..=256),
     ("window",       |it| &mut it.window,       1..=256),
     ("send-limit",   |it| &mut it.send_limit,   MIN_SEND_LIMIT as u64..=65536),
+    ("adaptive",     |it| &mut it.adaptive,     0..=1),
 ];
 
 const PRESETS: [(&str, Parameters); 2] = [
@@ -66,6 +69,7 @@ impl Parameters {
         burst: 32,
         window: 4,
         send_limit: 4096,
+        adaptive: 0,
     };
 
     /// The preset `bgq`.
@@ -78,6 +82,7 @@ impl Parameters {
         burst: 16,
         window: 4,
         send_limit: 4096,
+        adaptive: 0,
     };
 
     /// The bytes of data a second that one link carries in full packets.
@@ -97,15 +102,25 @@ impl Parameters {
         self.window as usize * self.burst_bytes()
     }
 
-    /// What `len` bytes of data become on a link.
-    pub(super) fn wire_bytes(&self, len: usize) -> u64 {
-        let packets = (len as u64).div_ceil(self.payload).max(1);
-        len as u64 + packets * self.overhead
+    /// Whether routers choose among the shortest routes, by their load.
+    pub fn is_adaptive(&self) -> bool {
+        self.adaptive != 0
     }
 
-    /// Every parameter's name and value.
+    /// The packets that carry `len` bytes of data.
+    pub(super) fn packets(&self, len: usize) -> u64 {
+        (len as u64).div_ceil(self.payload).max(1)
+    }
+
+    /// What `len` bytes of data become on a link.
+    pub(super) fn wire_bytes(&self, len: usize) -> u64 {
+        len as u64 + self.packets(len) * self.overhead
+    }
+
+    /// Every parameter's name and value, but `adaptive` only if it is set.
     pub fn settings(mut self) -> impl Iterator<Item = (&'static str, u64)> {
-        (TABLE.into_iter()).map(move |(name, field, _)| (name, *field(&mut self)))
+        let all = (TABLE.into_iter()).map(move |(name, field, _)| (name, *field(&mut self)));
+        all.filter(|&setting| setting != ("adaptive", 0))
     }
 
     fn set(&mut self, setting: &str) -> Result<(), SetupError> {

@@ -2,6 +2,7 @@
 
 use super::{SetupError, number};
 use crate::Rank;
+use crate::transport::topology::{Coordinates, Router};
 use derive_more::Display;
 use itertools::Itertools;
 use std::str::FromStr;
@@ -30,7 +31,7 @@ pub struct Link {
 }
 
 impl Shape {
-    fn lengths(&self) -> &[u32] {
+    pub(super) fn lengths(&self) -> &[u32] {
         &self.lengths[..self.dimensions]
     }
 
@@ -46,11 +47,11 @@ impl Shape {
         })
     }
 
-    /// The first link on the way to another node: along the first dimension in which the two
-    /// differ, the shorter way round. On a tie even positions go up and odd ones down, which
+    /// The links that begin a shortest way to another node: one along each dimension in which the
+    /// two differ, the shorter way round. On a tie even positions go up and odd ones down, which
     /// loads both directions alike.
-    pub(super) fn first_link(&self, from: Rank, destination: Rank) -> Option<Link> {
-        self.axes().find_map(|(length, stride)| {
+    pub(super) fn onward_links(&self, from: Rank, destination: Rank) -> impl Iterator<Item = Link> {
+        self.axes().filter_map(move |(length, stride)| {
             let (here, there) = (from / stride % length, destination / stride % length);
             let up = (there + length - here) % length;
             let goes_up = 2 * up < length || (2 * up == length && here % 2 == 0);
@@ -58,6 +59,38 @@ impl Shape {
             let to = from - here * stride + next * stride;
             (up != 0).then_some(Link { from, to })
         })
+    }
+
+    /// The first link of the route that takes the dimensions in order.
+    pub(super) fn first_link(&self, from: Rank, destination: Rank) -> Option<Link> {
+        self.onward_links(from, destination).next()
+    }
+
+    /// The direction of each link that leaves a node, such as `x+`, and the node that it enters.
+    /// Up to three dimensions have Blue Gene/P's names, and more have Blue Gene/Q's.
+    pub(super) fn neighbours(&self, node: Rank) -> impl Iterator<Item = (String, Rank)> {
+        let names = if self.dimensions > 3 { "abcde" } else { "xyz" };
+        let along = move |((length, stride), name): ((u32, u32), char)| {
+            let here = node / stride % length;
+            let steps: &[_] = match length {
+                1 => &[],
+                2 => &[[('+', 1)], [('-', 1)]][here as usize],
+                _ => &[('+', 1), ('-', length - 1)],
+            };
+            let to = |step| node - here * stride + (here + step) % length * stride;
+            Vec::from_iter(
+                steps
+                    .iter()
+                    .map(|&(sign, step)| (format!("{name}{sign}"), to(step))),
+            )
+        };
+        self.axes().zip(names.chars()).flat_map(along)
+    }
+
+    /// A node's position along each dimension.
+    pub fn coordinates(&self, node: Rank) -> Coordinates {
+        let along = |(length, stride): (u32, u32)| node / stride % length;
+        self.axes().map(along).collect()
     }
 
     /// The number of links from one node to another.
@@ -74,6 +107,22 @@ impl Shape {
         let onward = move |link: &Link| self.first_link(link.to, to);
         std::iter::successors(self.first_link(from, to), onward)
     }
+}
+
+/// The torus's [`Route`](crate::transport::topology::Route).
+pub fn route(from: &Router, to: &Router) -> Vec<Coordinates> {
+    let (mut lengths, dimensions) = ([1; MAX_DIMENSIONS], from.lengths.len());
+    lengths[..dimensions].copy_from_slice(&from.lengths);
+    let shape = Shape {
+        lengths,
+        dimensions,
+    };
+    let [from, to] = [from, to].map(|router| {
+        let axes = shape.axes().zip(&router.coordinates);
+        axes.map(|((_, stride), position)| stride * position).sum()
+    });
+    let links = shape.route(from, to);
+    links.map(|link| shape.coordinates(link.to)).collect()
 }
 
 impl FromStr for Shape {
