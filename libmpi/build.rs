@@ -2,15 +2,15 @@
 //! lays out the directory `mpi` beside the programs: the header, the pkg-config file and the
 //! library's names.
 
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+mod lay_out;
+
+use std::path::PathBuf;
 use std::{env, fs, io};
 
 const HEADER: &str = include_str!("include/mpi.h");
 const SONAME: &str = "libmpi.so.12";
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let constants: String = HEADER.lines().filter_map(constant).collect();
@@ -21,11 +21,13 @@ fn main() -> io::Result<()> {
     let unsupported = format!("unsupported!({});", unsupported.join(" "));
     fs::write(out.join("unsupported.rs"), unsupported)?;
 
-    // OUT_DIR is PROFILE/build/PACKAGE/out.
-    let directory = out.ancestors().nth(3).expect("a profile").join("mpi");
-    lay_out(&directory)?;
-    println!("cargo::rustc-env=LIBMPI_DIRECTORY={}", directory.display());
-    Ok(())
+    let files = [("mpi.h", HEADER), ("devmpi.pc", include_str!("devmpi.pc"))];
+    let links = [
+        (SONAME, "../deps/libmpi.so"),
+        ("libmpich.so.12", SONAME),
+        ("libmpi.so", SONAME),
+    ];
+    lay_out::lay_out(&files, &links)
 }
 
 /// `#define MPI_NAME ((MPI_Type)NUMBER)` as a Rust constant: the first number in the definition.
@@ -39,21 +41,4 @@ fn constant(line: &str) -> Option<String> {
         .filter(|it| !it.starts_with('2'))
         .unwrap_or(name);
     Some(format!("pub const {name}: i32 = {number}_i64 as i32;\n"))
-}
-
-fn lay_out(directory: &Path) -> io::Result<()> {
-    fs::create_dir_all(directory)?;
-    fs::write(directory.join("mpi.h"), HEADER)?;
-    let package = include_str!("devmpi.pc").replace("@VERSION@", env!("CARGO_PKG_VERSION"));
-    fs::write(directory.join("devmpi.pc"), package)?;
-    for (name, target) in [
-        (SONAME, "../deps/libmpi.so"),
-        ("libmpich.so.12", SONAME),
-        ("libmpi.so", SONAME),
-    ] {
-        if !directory.join(name).is_symlink() {
-            symlink(target, directory.join(name))?;
-        }
-    }
-    Ok(())
 }

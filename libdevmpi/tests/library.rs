@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
-const DIRECTORY: &str = env!("LIBDEVMPI_DIRECTORY");
+const DIRECTORY: &str = env!("LIBRARY_DIRECTORY");
 const CONTRACT: &str = "../dev-mpi/contract/contract.c";
 const CLAUSES: &str = "tests/c/library.c";
 

@@ -18,7 +18,10 @@ fn build(source: &str, program: &str, options: &[&str]) -> PathBuf {
 
 fn passes(program: &Path, case: &str) {
     let mut command = Command::new(program);
-    command.arg(case).env("LD_PRELOAD", env!("HEAP_LIBRARY"));
+    command.arg(case).env(
+        "LD_PRELOAD",
+        concat!(env!("LIBRARY_DIRECTORY"), "/libdevmpi_heap.so"),
+    );
     let output = command.output().unwrap();
     assert!(
         output.status.success() && output.stderr.is_empty(),

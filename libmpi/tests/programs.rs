@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
-const DIRECTORY: &str = env!("LIBMPI_DIRECTORY");
+const DIRECTORY: &str = env!("LIBRARY_DIRECTORY");
 const HEADER: &str = include_str!("../include/mpi.h");
 
 const TRANSPORTS: [Option<&str>; 2] = [Some("shm"), Some("tcp")];
