@@ -147,4 +147,16 @@ static inline int run_clauses(const struct clause *clauses, size_t count)
     return !all_hold;
 }
 
+/* Runs the clause that has this name in this process, as a rank of a job must. */
+static inline int run_clause(const struct clause *clauses, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(name, clauses[i].name) == 0) {
+            open_parked();
+            clauses[i].test();
+            return 0;
+        }
+    return 2;
+}
+
 #endif

@@ -82,6 +82,11 @@ impl Port {
         self.attached.push(Box::new(resource));
     }
 
+    /// Closes the transports as a drop does, for a port that must not be dropped or used again.
+    pub fn close(&mut self) {
+        self.transports.clear();
+    }
+
     /// This port's rank.
     #[inline]
     pub fn rank(&self) -> Rank {

@@ -6,28 +6,28 @@
 
 mod memory;
 mod process;
-mod table;
+mod signals;
 
-use dev_mpi::in_process::{Open, PlainFile};
-use kernel_sim::wait::{self, Wake};
+use dev_mpi::in_process::table::{self, DIRECTORY, Entry, File};
+use dev_mpi::in_process::{c_path, descriptors, opens};
+use kernel_sim::wait;
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::os::fd::AsRawFd;
-use table::Entry;
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::os::fd::{AsRawFd, IntoRawFd};
 
 #[cfg(not(target_feature = "crt-static"))]
 kernel_sim::honour_shared_heap_variable!(c"devmpi_open");
 
-/// The files that this library serves, and their names in the device.
-const PATHS: [(&CStr, &str); 6] = [
-    (c"/dev/mpi", "mpi"),
-    (c"/dev/bintime", "bintime"),
-    (c"/dev/devmpi/mpi", "mpi"),
-    (c"/dev/devmpi/bintime", "bintime"),
-    (c"/dev/devmpi/ctl", "ctl"),
-    (c"/dev/devmpi/status", "status"),
-];
+/// The file of ours that has exactly this path.
+fn find(path: &[u8]) -> Option<File> {
+    match path.strip_prefix(DIRECTORY.as_bytes()) {
+        Some(rest) => File::named(rest.strip_prefix(b"/")?),
+        None => File::named(path.strip_prefix(b"/dev/")?).filter(|file| file.is_in_dev()),
+    }
+}
 
 /// A result as C has it: -1 and `errno` on failure.
 #[inline(always)]
@@ -39,59 +39,67 @@ fn for_c<T: From<i8>>(result: Result<T, Errno>) -> T {
 }
 
 /// # Safety
-/// `path` is null or a C string.
+/// As for [`c_path`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn devmpi_open(path: *const c_char, flags: c_int) -> c_int {
-    if path.is_null() {
-        return for_c(Err(Errno::EFAULT));
-    }
     // SAFETY: the caller's promise.
-    let text = unsafe { CStr::from_ptr(path) };
-    let ours = PATHS.iter().find(|it| it.0 == text);
-    let Some(&(_, name)) = ours.filter(|_| !process::is_under_exec()) else {
-        // SAFETY: as above.
-        let descriptor = unsafe { libc::open64(path, flags, 0o666) };
-        table::remove(descriptor);
-        return descriptor;
-    };
-    for_c(process::files().and_then(|files| {
-        table::insert(match name {
-            "mpi" => Entry::Device(Box::new(Open::new(files)?), flags),
-            _ => Entry::Plain(Box::new(PlainFile::open(files, name, flags)?)),
-        })
-    }))
+    let ours = unsafe { c_path(path) }.and_then(find);
+    if let Some(file) = ours.filter(|_| !process::is_under_exec()) {
+        return for_c(open(Entry::new(file, flags)));
+    }
+    // SAFETY: the kernel checks the path.
+    let descriptor = unsafe { libc::open64(path, flags, 0o666) };
+    // The number is still ours if the program closed it with the C library's `close`.
+    forget(descriptor);
+    descriptor
+}
+
+/// Gives a descriptor on which the C library's `read` and `write` fail.
+fn open(entry: Entry) -> nix::Result<c_int> {
+    let files = process::files()?;
+    let placeholder = nix::fcntl::open("/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+    descriptors::open(placeholder.as_raw_fd(), entry, files)?;
+    // A signal that ended a sleep while it opened must not end its first command.
+    wait::take_signal();
+    Ok(placeholder.into_raw_fd())
+}
+
+fn forget(descriptor: c_int) {
+    if table::may_hold(descriptor) {
+        descriptors::set(descriptor, None);
+        wait::take_signal();
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn devmpi_close(descriptor: c_int) -> c_int {
-    table::remove(descriptor);
+    forget(descriptor);
     // SAFETY: the number is the caller's.
     unsafe { libc::close(descriptor) }
 }
 
 /// # Safety
-/// As for [`Open::write`].
+/// As for [`opens::Place::write`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn devmpi_write(descriptor: c_int, from: *const c_void, len: usize) -> isize {
-    let Some(entry) = table::lock(descriptor) else {
-        // SAFETY: the kernel checks the bytes.
-        return unsafe { libc::write(descriptor, from, len) };
+    // SAFETY: the caller's promise. The kernel checks the bytes of any other file.
+    let written = unsafe {
+        match table::open_for_writing(descriptor) {
+            Some(number) => {
+                opens::place(number).write(from.cast(), len, || false, signals::must_return)
+            }
+            None => match table::file(descriptor) {
+                Some(file) => process::files_of(file)
+                    .and_then(|files| descriptors::write(&files, descriptor, from.cast(), len)),
+                None => return libc::write(descriptor, from, len),
+            },
+        }
     };
-    let written = entry.and_then(|mut entry| match &mut *entry {
-        Entry::Device(_, flags) if *flags & libc::O_ACCMODE == libc::O_RDONLY => Err(Errno::EBADF),
-        // SAFETY: the caller's promise.
-        Entry::Device(open, _) => unsafe {
-            open.write(from.cast(), len, Wake::default(), wait::take_signal)
-        },
-        // SAFETY: as above.
-        Entry::Plain(file) => unsafe { file.write(from.cast(), len) },
-        Entry::Closed => Err(Errno::EBADF),
-    });
     for_c(written.map(|()| len as isize))
 }
 
 /// # Safety
-/// As for [`PlainFile::read`].
+/// As for [`descriptors::read`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn devmpi_read(descriptor: c_int, into: *mut c_void, len: usize) -> isize {
     // SAFETY: the caller's promise.
@@ -101,7 +109,7 @@ unsafe extern "C" fn devmpi_read(descriptor: c_int, into: *mut c_void, len: usiz
 }
 
 /// # Safety
-/// As for [`PlainFile::read`].
+/// As for [`descriptors::read`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn devmpi_pread(
     descriptor: c_int,
@@ -109,12 +117,9 @@ unsafe extern "C" fn devmpi_pread(
     len: usize,
     offset: i64,
 ) -> isize {
-    if offset < 0 {
-        return for_c(Err(Errno::EINVAL));
-    }
     // SAFETY: the caller's promise.
     unsafe {
-        read(descriptor, into, len, Some(offset as u64))
+        read(descriptor, into, len, Some(offset))
             .unwrap_or_else(|| libc::pread64(descriptor, into, len, offset))
     }
 }
@@ -122,32 +127,23 @@ unsafe extern "C" fn devmpi_pread(
 /// Reads one of our files, if `descriptor` is one.
 ///
 /// # Safety
-/// As for [`PlainFile::read`].
-unsafe fn read(descriptor: c_int, into: *mut c_void, len: usize, at: Option<u64>) -> Option<isize> {
-    let count = table::lock(descriptor)?.and_then(|mut entry| match &mut *entry {
-        Entry::Plain(file) => {
-            if !file.is_clock() {
-                table::report();
-            }
-            // SAFETY: the caller's promise.
-            unsafe { file.read(into.cast(), len, at) }
-        }
-        Entry::Device(..) => Err(Errno::EINVAL),
-        Entry::Closed => Err(Errno::EBADF),
-    });
+/// As for [`descriptors::read`].
+unsafe fn read(descriptor: c_int, into: *mut c_void, len: usize, at: Option<i64>) -> Option<isize> {
+    let count = process::files_of(table::file(descriptor)?)
+        // SAFETY: the caller's promise.
+        .and_then(|files| unsafe { descriptors::read(&files, descriptor, (into.cast(), len), at) });
     Some(for_c(count.map(|count| count as isize)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn devmpi_descriptor(device: c_int) -> c_int {
-    // A real file can be polled as it is.
-    let Some(entry) = table::lock(device) else {
-        return device;
-    };
-    for_c(entry.and_then(|mut entry| match &mut *entry {
-        Entry::Device(open, _) => Ok(open.descriptor()?.as_raw_fd()),
-        _ => Err(Errno::EINVAL),
-    }))
+    for_c(match table::file(device) {
+        Some(File::Mpi(number)) => opens::place(number).events(),
+        Some(File::Inherited) => Err(Errno::EPERM),
+        Some(_) => Err(Errno::EINVAL),
+        // A real file can be polled as it is.
+        None => Ok(device),
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -1,9 +1,10 @@
 //! The one device of this process, from its first use to `fork` and `exit`.
 
-use crate::table;
 use dev_mpi::client::{Controls, Lines};
 use dev_mpi::files::Files;
-use dev_mpi::in_process::{FAILING_PATIENCE, USER};
+use dev_mpi::in_process::process::lock;
+use dev_mpi::in_process::table::{self, Entry, File};
+use dev_mpi::in_process::{USER, descriptors, opens};
 use kernel_sim::job::Job;
 use nix::errno::Errno;
 use std::cell::Cell;
@@ -11,9 +12,12 @@ use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 const DEVICE: &str = "/dev/mpi";
+/// How long an exit waits for a command to stop. One that its own handler has interrupted never does.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 enum State {
     Unused,
@@ -25,6 +29,8 @@ enum State {
 }
 
 static STATE: Mutex<State> = Mutex::new(State::Unused);
+/// The first device, whose clock also serves forked children.
+static CLOCK: OnceLock<Arc<Files>> = OnceLock::new();
 /// Whether the program has asked for an error's words, and so needs no telling at its exit.
 static HAS_ASKED: AtomicBool = AtomicBool::new(false);
 static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
@@ -40,10 +46,6 @@ thread_local!(static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, State>>> = c
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
-fn state() -> MutexGuard<'static, State> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Whether `devmpi exec` already gives this program the device. It has then joined the job for it.
@@ -66,10 +68,13 @@ pub fn files() -> Result<Arc<Files>, Errno> {
         };
         assert!(statuses == [0; 2], "out of memory");
     }
-    let mut state = state();
+    let mut state = lock(&STATE);
     loop {
         *state = match &*state {
-            State::Ready(files, _) => return Ok(files.clone()),
+            State::Ready(files, _) => {
+                CLOCK.get_or_init(|| files.clone());
+                return Ok(files.clone());
+            }
             State::Failed(errno, _) => return Err(*errno),
             State::ChildOfRank => {
                 let why = "in a job, the device belongs to the rank and not to its forked child";
@@ -80,6 +85,15 @@ pub fn files() -> Result<Arc<Files>, Errno> {
                 Err(why) => State::Failed(Errno::EIO, why.to_string()),
             },
         };
+    }
+}
+
+/// The device that an open `file` belongs to.
+pub fn files_of(file: File) -> Result<Arc<Files>, Errno> {
+    match file {
+        File::Bintime => CLOCK.get().cloned().ok_or(Errno::EBADF),
+        File::Inherited => Err(Errno::EPERM),
+        _ => files(),
     }
 }
 
@@ -96,7 +110,7 @@ pub fn status<T: FromStr>(name: &str) -> Result<T, Errno> {
 /// The last failure in words, or `none`.
 pub fn last_error() -> String {
     HAS_ASKED.store(true, Relaxed);
-    match &*state() {
+    match &*lock(&STATE) {
         State::Failed(_, why) => return why.clone(),
         State::Unused | State::ChildOfRank if !is_under_exec() => return "none".into(),
         _ => {}
@@ -105,7 +119,7 @@ pub fn last_error() -> String {
 }
 
 extern "C" fn before_fork() {
-    _ = HELD_FOR_FORK.try_with(|held| held.set(Some(state())));
+    _ = HELD_FOR_FORK.try_with(|held| held.set(Some(lock(&STATE))));
 }
 
 extern "C" fn in_parent() {
@@ -114,7 +128,11 @@ extern "C" fn in_parent() {
 
 /// The child starts afresh. What it inherits is forgotten, since a drop would speak to the peers.
 extern "C" fn in_child() {
-    table::in_child();
+    descriptors::in_child();
+    for (descriptor, entry) in table::entries().filter(|it| it.1.file != File::Bintime) {
+        let file = File::Inherited;
+        table::replace(descriptor, Some(Entry { file, ..entry }));
+    }
     if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(Cell::take) {
         let fresh = match *state {
             State::Ready(_, Some(_)) | State::ChildOfRank | State::Failed(Errno::EPERM, _) => {
@@ -153,13 +171,9 @@ fn finish(status: c_int) {
         // One write, so that the ranks' lines do not mix.
         _ = std::io::stderr().write_all(format!("libdevmpi: {why}\n").as_bytes());
     }
-    if status != 0 {
-        // The launcher must see a crash, so the job is not left.
-        table::deliver(FAILING_PATIENCE);
-    } else if let State::Ready(files, Some(job)) = &*state {
-        table::close_devices();
-        files.peers.leave();
-        // A launcher that is gone has nothing to be told.
-        _ = job.finalize();
+    if let State::Ready(files, job) = &*state {
+        opens::finish(files, status, EXIT_PATIENCE);
+        // After a failure the launcher must see a crash. One that is gone has nothing to be told.
+        _ = job.as_ref().filter(|_| status == 0).map(Job::finalize);
     }
 }

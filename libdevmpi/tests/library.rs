@@ -74,7 +74,11 @@ fn the_librarys_own_clauses_hold() {
 #[test]
 fn the_clauses_on_descriptors_hold() {
     let program = Program::build(CLAUSES);
-    for clause in ["reuse", "none-left", "too-many"] {
+    for clause in [
+        "a_number_that_was_closed_behind_its_back_is_reused_cleanly",
+        "a_buffer_is_good_when_no_descriptor_is_left_to_check_it",
+        "too_many_files_are_emfile",
+    ] {
         printed(&program.job(1, &[clause], &[])[0]);
     }
 }
@@ -89,10 +93,12 @@ fn a_rank_waits_is_interrupted_and_loses_its_peer() {
     let program = Program::build(CLAUSES);
     for transport in ["shm", "tcp"] {
         let variables = [("DEVMPI_TRANSPORT", transport)];
-        for rank in program.job(2, &["wait"], &variables) {
-            printed(&rank);
+        for scene in ["wait_in_a_job", "restart_in_a_job"] {
+            for rank in program.job(2, &[scene], &variables) {
+                printed(&rank);
+            }
         }
-        let ranks = program.job(2, &["lose"], &variables);
+        let ranks = program.job(2, &["lose_a_peer"], &variables);
         assert!(printed(&ranks[0]).starts_with("slot 1: peer lost: "));
     }
 }
@@ -101,11 +107,11 @@ fn a_rank_waits_is_interrupted_and_loses_its_peer() {
 fn exit_handlers_and_destructors_can_use_the_device() {
     for library in ["-ldevmpi", "-l:libdevmpi.a"] {
         let program = Program::link(CLAUSES, library);
-        for rank in program.job(2, &["last"], &[]) {
+        for rank in program.job(2, &["speak_last"], &[]) {
             assert_eq!(printed(&rank), "exchanged\nexchanged\n");
         }
         // The library's own destructor was linked in, and runs.
-        let errors = program.alone(&["careless"], &[]).stderr;
+        let errors = program.alone(&["fail_and_never_ask"], &[]).stderr;
         assert!(errors.starts_with(b"libdevmpi: 1 command failed"));
     }
 }
@@ -122,7 +128,7 @@ fn finished_sends_outlive_a_close_and_a_failure() {
 
 #[test]
 fn ranks_feed_each_other() {
-    for rank in Program::build(CLAUSES).job(2, &["fed"], &[("DEVMPI_FEED", "1")]) {
+    for rank in Program::build(CLAUSES).job(2, &["be_fed_by_a_partner"], &[("DEVMPI_FEED", "1")]) {
         printed(&rank);
     }
 }
@@ -140,7 +146,9 @@ fn a_program_that_never_asks_is_told_of_its_failures() {
         ("DEVMPI_BINTIME", "x", "bad value \"x\" for DEVMPI_BINTIME"),
         ("DEVMPI_CTL", "size", "bad value \"size\" for DEVMPI_CTL"),
     ] {
-        let errors = program.alone(&["careless"], &[(variable, value)]).stderr;
+        let errors = program
+            .alone(&["fail_and_never_ask"], &[(variable, value)])
+            .stderr;
         let errors = String::from_utf8(errors).unwrap();
         assert!(
             errors.starts_with(&format!("libdevmpi: {words}")),

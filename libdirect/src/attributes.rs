@@ -1,8 +1,9 @@
 //! The calls that describe a file. Ours are character devices, which belong to the user.
 
 use crate::interpose::reply;
-use crate::names::{self, DIRECTORY, FILES, find};
-use crate::table::{self, File};
+use crate::names::find;
+use dev_mpi::in_process::c_path;
+use dev_mpi::in_process::table::{self, DIRECTORY, FILES, File};
 use libc::{AT_EMPTY_PATH, AT_FDCWD, c_char, c_int, c_uint, c_void, size_t, ssize_t};
 use nix::errno::Errno;
 use std::ffi::CString;
@@ -27,16 +28,16 @@ impl Attributes {
             File::Bintime | File::Status => libc::S_IFCHR | 0o400,
             File::Mpi(_) | File::Inherited | File::Ctl => libc::S_IFCHR | 0o600,
         };
-        let index = FILES.iter().position(|it| Some(it.0) == names::name(file));
+        let index = FILES.iter().position(|it| Some(it.0) == file.name());
         let number = index.map_or(1, |index| index as u32 + 2);
         Some(Self { mode, number })
     }
 
     /// For a call that takes a directory and a path, or with `AT_EMPTY_PATH` a descriptor.
     unsafe fn at(at: c_int, path: *const c_char, flags: c_int) -> Option<Self> {
-        // SAFETY: the caller gives null or a C string.
+        // SAFETY: the path is the caller's own.
         let file = unsafe {
-            match flags & AT_EMPTY_PATH != 0 && (path.is_null() || *path == 0) {
+            match flags & AT_EMPTY_PATH != 0 && (path.is_null() || c_path(path)?.is_empty()) {
                 true => table::file(at),
                 false => find(at, path),
             }
@@ -48,14 +49,6 @@ impl Attributes {
         let is_allowed = access as u32 & !(self.mode >> 6 & 7) == 0;
         reply(is_allowed.then_some(0).ok_or(Errno::EACCES))
     }
-}
-
-/// Gives the `status` of the C library's call, unless the file is `ours`. That call comes first so
-/// that a path is read only once the kernel has been able to.
-fn unless_ours(status: c_int, ours: impl FnOnce() -> Option<c_int>) -> Option<c_int> {
-    let result = Errno::result(status);
-    let ours = (result != Err(Errno::EFAULT)).then(ours).flatten();
-    Some(ours.unwrap_or_else(|| reply(result)))
 }
 
 /// Defines the calls that fill in one kind of `struct stat`. Before 2.33 the C library exported
@@ -77,28 +70,28 @@ macro_rules! stat_calls {
 
             interpose! {
                 $by_path(path: *const c_char, into: *mut $stat) -> c_int,
-                if true => |next| unless_ours(next(path, into), || Attributes::at(AT_FDCWD, path, 0)
-                    .map(|ours| amend(ours, next(STAND_IN, into), into)));
+                if true => |next| Attributes::at(AT_FDCWD, path, 0)
+                    .map(|ours| amend(ours, next(STAND_IN, into), into));
 
                 $by_descriptor(descriptor: c_int, into: *mut $stat) -> c_int,
                 if table::may_hold(descriptor) => |next| table::file(descriptor).and_then(Attributes::of)
                     .map(|ours| amend(ours, next(descriptor, into), into));
 
                 $at(at: c_int, path: *const c_char, into: *mut $stat, flags: c_int) -> c_int,
-                if true => |next| unless_ours(next(at, path, into, flags), || Attributes::at(at, path, flags)
-                    .map(|ours| amend(ours, next(AT_FDCWD, STAND_IN, into, flags), into)));
+                if true => |next| Attributes::at(at, path, flags)
+                    .map(|ours| amend(ours, next(AT_FDCWD, STAND_IN, into, flags), into));
 
                 $old_by_path(version: c_int, path: *const c_char, into: *mut $stat) -> c_int,
-                if true => |next| unless_ours(next(version, path, into), || Attributes::at(AT_FDCWD, path, 0)
-                    .map(|ours| amend(ours, next(version, STAND_IN, into), into)));
+                if true => |next| Attributes::at(AT_FDCWD, path, 0)
+                    .map(|ours| amend(ours, next(version, STAND_IN, into), into));
 
                 $old_by_descriptor(version: c_int, descriptor: c_int, into: *mut $stat) -> c_int,
                 if table::may_hold(descriptor) => |next| table::file(descriptor).and_then(Attributes::of)
                     .map(|ours| amend(ours, next(version, descriptor, into), into));
 
                 $old_at(version: c_int, at: c_int, path: *const c_char, into: *mut $stat, flags: c_int) -> c_int,
-                if true => |next| unless_ours(next(version, at, path, into, flags), || Attributes::at(at, path, flags)
-                    .map(|ours| amend(ours, next(version, AT_FDCWD, STAND_IN, into, flags), into)));
+                if true => |next| Attributes::at(at, path, flags)
+                    .map(|ours| amend(ours, next(version, AT_FDCWD, STAND_IN, into, flags), into));
             }
         };
     };
@@ -125,7 +118,7 @@ unsafe fn amend_statx(ours: Attributes, status: c_int, into: *mut libc::statx) -
 unsafe fn real_path(path: *const c_char, into: *mut c_char) -> Option<*mut c_char> {
     // SAFETY: the caller gives a C string, and room for any path.
     unsafe {
-        let name = names::name(find(AT_FDCWD, path)?);
+        let name = find(AT_FDCWD, path)?.name();
         let real = name.map_or(DIRECTORY.into(), |name| format!("{DIRECTORY}/{name}"));
         let real = CString::new(real).ok()?;
         Some(match into.is_null() {
@@ -141,14 +134,14 @@ unsafe extern "C" {
 
 interpose! {
     [statx](at: c_int, path: *const c_char, flags: c_int, mask: c_uint, into: *mut libc::statx) -> c_int,
-    if true => |next| unless_ours(next(at, path, flags, mask, into), || Attributes::at(at, path, flags)
-        .map(|ours| amend_statx(ours, next(AT_FDCWD, STAND_IN, flags, mask, into), into)));
+    if true => |next| Attributes::at(at, path, flags)
+        .map(|ours| amend_statx(ours, next(AT_FDCWD, STAND_IN, flags, mask, into), into));
 
     [access, eaccess, euidaccess](path: *const c_char, access: c_int) -> c_int,
-    if true => |next| unless_ours(next(path, access), || Attributes::at(AT_FDCWD, path, 0).map(|ours| ours.allows(access)));
+    if true => |_| Attributes::at(AT_FDCWD, path, 0).map(|ours| ours.allows(access));
 
     [faccessat](at: c_int, path: *const c_char, access: c_int, flags: c_int) -> c_int,
-    if true => |next| unless_ours(next(at, path, access, flags), || Attributes::at(at, path, flags).map(|ours| ours.allows(access)));
+    if true => |_| Attributes::at(at, path, flags).map(|ours| ours.allows(access));
 
     // `dlsym` may give the oldest version of `realpath`, which cannot allocate.
     [realpath](path: *const c_char, into: *mut c_char) -> *mut c_char,

@@ -3,7 +3,7 @@
 use crate::files;
 use crate::interpose::reply;
 use crate::process::{LAUNCH, between_feeds};
-use crate::table::{self, File, may_hold};
+use dev_mpi::in_process::table::{self, File, may_hold};
 use kernel_sim::numbering::is_contended;
 use libc::{c_int, c_long, c_uint};
 use nix::errno::Errno;
@@ -68,7 +68,7 @@ fn close_range(
 }
 
 fn close(descriptor: c_int, call: impl FnOnce() -> c_int) -> Option<c_int> {
-    if table::file(descriptor).is_some_and(|file| file != File::Kept) {
+    if files::is_ours(descriptor) {
         files::forget(descriptor);
     }
     Some(between_feeds(|| match is_kept(descriptor) {

@@ -3,19 +3,18 @@
 //! Behind each descriptor is an empty memfd, whose name tells the program after an `exec` what it
 //! is. It keeps the offset, and refuses a write that went round the C library.
 
-use crate::names::{self, FILES};
-use crate::process::{self, PerProcess, lock, undisturbed};
-use crate::table::{self, Entry, File};
-use crate::{opens, signals, stdio};
+use crate::process::{self, undisturbed};
+use crate::{commands, signals, stdio, window};
 use dev_mpi::direct::path_of;
-use dev_mpi::in_process::{Addresses, PlainFile, USER};
+use dev_mpi::in_process::process::{PerProcess, lock, put_off_cancel};
+use dev_mpi::in_process::table::{self, Entry, File};
+use dev_mpi::in_process::{Addresses, descriptors, opens};
 use kernel_sim::numbering::program_call;
 use libc::{O_CLOEXEC, O_CREAT, O_EXCL, c_int, off64_t, ssize_t};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
-use std::collections::hash_map::{self, HashMap};
 use std::fs;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::sync::Mutex;
@@ -25,12 +24,10 @@ const MEMFD_PREFIX: &str = "devmpi-direct-";
 const KEPT_FLAGS: c_int = libc::O_ACCMODE | libc::O_APPEND | libc::O_NONBLOCK | libc::O_PATH;
 
 static ADDRESSES: PerProcess<Mutex<Addresses>> = PerProcess::new();
-/// By descriptor. A copy's, or one that was inherited, is made on first use.
-static PLAIN_FILES: PerProcess<Mutex<HashMap<c_int, PlainFile>>> = PerProcess::new();
 
-pub fn leave_behind() {
+pub fn in_child() {
     ADDRESSES.leave_behind();
-    PLAIN_FILES.leave_behind();
+    descriptors::in_child();
 }
 
 /// Fails unless the program can read the bytes, and write them if they `are_written`.
@@ -40,7 +37,7 @@ pub fn check(start: *const u8, len: usize, are_written: bool) -> nix::Result<()>
 }
 
 pub fn open(file: File, flags: c_int) -> nix::Result<c_int> {
-    let mut entry = Entry::new(file, flags);
+    let entry = Entry::new(file, flags);
     match file {
         _ if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => return Err(Errno::EEXIST),
         File::Directory if entry.writes => return Err(Errno::EISDIR),
@@ -48,20 +45,25 @@ pub fn open(file: File, flags: c_int) -> nix::Result<c_int> {
         _ if flags & libc::O_DIRECTORY != 0 => return Err(Errno::ENOTDIR),
         _ => {}
     }
-    let _until_the_end = process::put_off_cancel();
+    let _until_the_end = put_off_cancel();
     let descriptor = undisturbed(|| program_call(|| real_descriptor(entry, flags)))?;
     if process::borrows_memory() {
         return Ok(descriptor.into_raw_fd());
     }
     signals::start();
     stdio::start();
-    match file {
-        _ if descriptor.as_raw_fd() as usize >= table::LEN => return Err(Errno::EMFILE),
-        File::Inherited if flags & libc::O_PATH == 0 => entry.file = File::Mpi(opens::open()?),
-        File::Inherited | File::Directory => {}
-        _ => with_plain(descriptor.as_raw_fd(), entry, |_| Ok(()))?,
-    }
-    set(descriptor.as_raw_fd(), Some(entry));
+    // Signals are not held while this waits for other ranks.
+    let files = match file == File::Inherited && flags & libc::O_PATH == 0 {
+        true => process::joined()?,
+        false => process::files()?,
+    };
+    undisturbed(|| {
+        descriptors::open(descriptor.as_raw_fd(), entry, files.clone())?;
+        match table::file(descriptor.as_raw_fd()) {
+            Some(File::Mpi(number)) => opens::place(number).visit(|it| it.set_window(window::find)),
+            _ => Ok(()),
+        }
+    })?;
     Ok(descriptor.into_raw_fd())
 }
 
@@ -71,7 +73,7 @@ fn real_descriptor(entry: Entry, flags: c_int) -> nix::Result<OwnedFd> {
         let flags = OFlag::from_bits_retain(flags & KEPT_FLAGS | on_exec);
         nix::fcntl::open(&path_of(descriptor), flags, Mode::empty())
     };
-    let Some(name) = names::name(entry.file) else {
+    let Some(name) = entry.file.name() else {
         // Programs take turns by locking the directory, so it is one file for all of them.
         let account = process::launch().descriptors().next();
         return reopen(account.expect("it is the first"), flags & O_CLOEXEC);
@@ -92,9 +94,7 @@ pub fn recognise_inherited() {
             .to_str()?
             .strip_prefix("/memfd:")?
             .strip_prefix(MEMFD_PREFIX)?;
-        let (_, file) = FILES
-            .into_iter()
-            .find(|it| name.split(' ').next() == Some(it.0))?;
+        let file = File::named(name.split(' ').next()?.as_bytes())?;
         Some((link.file_name().to_str()?.parse().ok()?, file))
     };
     let links = fs::read_dir("/proc/self/fd")
@@ -104,41 +104,34 @@ pub fn recognise_inherited() {
     for (descriptor, file) in links.filter_map(recognise) {
         // SAFETY: it only asks.
         let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFL) };
-        set(descriptor, Some(Entry::new(file, flags)));
+        table::replace(descriptor, Some(Entry::new(file, flags)));
         stdio::start();
-    }
-}
-
-fn set(descriptor: c_int, entry: Option<Entry>) {
-    match table::replace(descriptor, entry).map(|old| old.file) {
-        Some(File::Mpi(number)) => opens::place(number).remove_descriptor(),
-        Some(_) => undisturbed(|| drop(lock(PLAIN_FILES.get()).remove(&descriptor))),
-        None => {}
     }
 }
 
 /// `new` has become a copy of `old`.
 pub fn copy(old: c_int, new: c_int) {
     if !process::borrows_memory() {
-        let entry = table::get(old).filter(|it| it.file != File::Kept);
-        if let Some(File::Mpi(number)) = entry.map(|it| it.file) {
-            opens::place(number).add_descriptor();
-        }
-        set(new, entry);
+        undisturbed(|| descriptors::copy(old, new));
     }
 }
 
 /// The descriptor is being closed.
 pub fn forget(descriptor: c_int) {
     if !process::borrows_memory() {
-        set(descriptor, None);
+        undisturbed(|| descriptors::set(descriptor, None));
     }
+}
+
+/// Whether the descriptor leads to one of the device's files.
+pub fn is_ours(descriptor: c_int) -> bool {
+    table::file(descriptor).is_some_and(|file| file != File::Kept)
 }
 
 /// Gives `None` for a descriptor that is not ours.
 ///
 /// # Safety
-/// As for [`dev_mpi::in_process::Open::write`].
+/// As for [`opens::Place::write`].
 #[inline(always)]
 pub unsafe fn write(
     descriptor: c_int,
@@ -146,13 +139,11 @@ pub unsafe fn write(
     len: usize,
 ) -> Option<nix::Result<ssize_t>> {
     loop {
-        let entry = table::get(descriptor)?;
         // SAFETY: as the caller promises.
         let written = unsafe {
-            match entry.file {
-                File::Mpi(number) if entry.writes => opens::place(number).write(from, len),
-                File::Kept => return None,
-                _ => Some(write_other(descriptor, entry, from, len)),
+            match table::open_for_writing(descriptor) {
+                Some(number) => commands::run(opens::place(number), from, len),
+                None => Some(write_other(descriptor, from, len)?),
             }
         };
         if let Some(written) = written {
@@ -162,100 +153,41 @@ pub unsafe fn write(
 }
 
 #[cold]
-unsafe fn write_other(
-    descriptor: c_int,
-    entry: Entry,
-    from: *const u8,
-    len: usize,
-) -> nix::Result<()> {
-    match entry.file {
-        _ if !entry.writes => Err(Errno::EBADF),
-        _ if len == 0 => Ok(()),
-        File::Inherited => undisturbed(|| {
-            let why = kernel_sim::host::NotOpener(std::process::id());
-            Err(process::files()?.fail(USER, Errno::EPERM, why))
-        }),
-        // SAFETY: as the caller promises.
-        _ => with_plain(descriptor, entry, |file| unsafe { file.write(from, len) }),
-    }
+unsafe fn write_other(descriptor: c_int, from: *const u8, len: usize) -> Option<nix::Result<()>> {
+    // SAFETY: as the caller promises.
+    let write = || unsafe { descriptors::write(process::files()?, descriptor, from, len) };
+    is_ours(descriptor).then(|| undisturbed(write))
 }
 
 /// Reads at `offset`, or else at the descriptor's own. Gives `None` for one that is not ours.
 ///
 /// # Safety
-/// As for [`PlainFile::read`].
+/// As for [`descriptors::read`].
 pub unsafe fn read(
     descriptor: c_int,
     into: *mut u8,
     len: usize,
     offset: Option<off64_t>,
 ) -> Option<nix::Result<ssize_t>> {
-    let entry = table::get(descriptor)?;
-    let read_at = |start| {
-        // SAFETY: as the caller promises.
-        with_plain(descriptor, entry, |file| unsafe {
-            file.read(into, len, Some(start as u64))
-        })
+    // SAFETY: as the caller promises.
+    let read_at = |offset| unsafe {
+        undisturbed(|| descriptors::read(process::files()?, descriptor, (into, len), offset))
     };
     // SAFETY: it only moves the offset.
     let advance = |len| unsafe { libc::lseek64(descriptor, len, libc::SEEK_CUR) };
-    let len = match entry.file {
-        File::Kept => return None,
-        _ if offset.is_some_and(|offset| offset < 0) => Err(Errno::EINVAL),
-        _ if !entry.reads => Err(Errno::EBADF),
-        File::Directory => Err(Errno::EISDIR),
-        File::Mpi(_) | File::Inherited => Err(Errno::EINVAL),
-        // SAFETY: as the caller promises.
-        File::Bintime if signals::is_in_handler() => unsafe { read_clock_in_handler(into, len) },
-        File::Bintime => read_at(0),
-        File::Ctl | File::Status => {
-            undisturbed(opens::report);
-            match offset {
-                Some(start) => read_at(start),
-                None => read_at(advance(0)).inspect(|&len| _ = advance(len as off64_t)),
-            }
+    let len = match table::get(descriptor)? {
+        Entry {
+            file: File::Kept, ..
+        } => return None,
+        // Copies of the descriptor share the kernel's offset, also in other processes.
+        Entry {
+            file: File::Ctl | File::Status,
+            reads: true,
+            ..
+        } if offset.is_none() => {
+            read_at(Some(advance(0))).inspect(|&len| _ = advance(len as off64_t))
         }
+        _ => read_at(offset),
     };
     Some(len.map(|len| len as ssize_t))
-}
-
-/// The handler may have interrupted `malloc`, which remembering an address would call.
-unsafe fn read_clock_in_handler(into: *mut u8, len: usize) -> nix::Result<usize> {
-    let room = &mut Default::default();
-    let fields = process::files()?.clock.read(len, room);
-    if fields.is_empty() && len > 0 {
-        return Err(Errno::EINVAL);
-    }
-    // SAFETY: the caller gives up the bytes, and the kernel shows that they can be written.
-    unsafe {
-        let filled = libc::syscall(libc::SYS_getrandom, into, fields.len(), 0);
-        if Errno::result(filled)? as usize != fields.len() {
-            return Err(Errno::EFAULT);
-        }
-        into.copy_from(fields.as_ptr(), fields.len());
-    }
-    Ok(fields.len())
-}
-
-fn with_plain<T>(
-    descriptor: c_int,
-    entry: Entry,
-    work: impl FnOnce(&mut PlainFile) -> nix::Result<T>,
-) -> nix::Result<T> {
-    undisturbed(|| match lock(PLAIN_FILES.get()).entry(descriptor) {
-        hash_map::Entry::Occupied(file) => work(file.into_mut()),
-        hash_map::Entry::Vacant(room) => {
-            let access = if entry.writes {
-                libc::O_RDWR
-            } else {
-                libc::O_RDONLY
-            };
-            let name = names::name(entry.file).ok_or(Errno::EBADF)?;
-            let mut file = PlainFile::open(process::files()?, name, access)?;
-            // Makes the text, for a copy that goes on from where another stopped.
-            // SAFETY: no bytes are asked for.
-            unsafe { file.read(std::ptr::dangling_mut(), 0, Some(0)) }?;
-            work(room.insert(file))
-        }
-    })
 }

@@ -10,14 +10,14 @@
 mod interpose;
 
 // State.
+mod allocator;
+mod commands;
 mod files;
 mod life;
 mod names;
-mod opens;
 mod process;
 mod signals;
 mod stdio;
-mod table;
 mod window;
 
 // The calls.
@@ -27,3 +27,5 @@ mod mappings;
 mod paths;
 mod polling;
 mod transfers;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod variadic;

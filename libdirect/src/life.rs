@@ -1,10 +1,11 @@
 //! A process's start, forks and exit.
 
-use crate::process::{self, LAUNCH};
-use crate::table::{self, Entry, File};
-use crate::{files, opens, signals, window};
-use dev_mpi::in_process::{CLOSING_PATIENCE, FAILING_PATIENCE};
+use crate::process::{self, LAUNCH, undisturbed};
+use crate::{files, signals, window};
+use dev_mpi::in_process::table::{self, Entry, File};
+use dev_mpi::in_process::{Open, opens};
 use libc::{c_char, c_int, c_void};
+use std::time::Duration;
 
 // SAFETY: the loader calls each entry of this section once, as a C function.
 #[unsafe(link_section = ".init_array")]
@@ -49,15 +50,8 @@ fn keep(descriptor: c_int, is_kept: bool) {
 
 extern "C" fn in_child() {
     process::begin();
-    files::leave_behind();
-    opens::leave_behind();
+    files::in_child();
     window::leave_behind();
-    for (descriptor, entry) in table::entries() {
-        if let File::Mpi(_) = entry.file {
-            let file = File::Inherited;
-            table::replace(descriptor, Some(Entry { file, ..entry }));
-        }
-    }
 }
 
 fn has_opens_to_close() -> bool {
@@ -73,26 +67,15 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     }
 }
 
-/// After a failure the launcher ends the job, so only finished sends are waited for, briefly.
 fn finish(status: c_int) {
-    let _until_the_end = process::put_off_cancel();
-    match status & 0xff {
-        0 => {
-            opens::close_all();
-            process::leave_job();
-        }
-        _ => {
-            opens::deliver(FAILING_PATIENCE);
-            opens::report();
-        }
+    if let Ok(files) = process::files() {
+        opens::finish(files, status, Duration::MAX);
     }
 }
 
 /// The device stays open, since the `exec` may fail.
 fn before_exec() -> Option<c_int> {
-    if !signals::is_in_handler() {
-        process::undisturbed(|| opens::deliver(CLOSING_PATIENCE));
-    }
+    undisturbed(|| opens::visit_all(Open::deliver));
     None
 }
 
@@ -100,13 +83,16 @@ type Words = *const *const c_char;
 
 interpose! {
     [_exit, _Exit](status: c_int) -> (),
-    if has_opens_to_close() && !signals::is_in_handler() => |_| {
-        finish(status);
+    if has_opens_to_close() => |_| {
+        // A feed's thread may need a lock that the interrupted code holds, so it is not waited for.
+        finish(if signals::is_in_handler() { libc::EXIT_FAILURE } else { status });
         None
     };
     [execv, execvp](path: *const c_char, arguments: Words) -> c_int,
     if has_opens_to_close() => |_| before_exec();
     [execve, execvpe](path: *const c_char, arguments: Words, variables: Words) -> c_int,
+    if has_opens_to_close() => |_| before_exec();
+    [execveat](at: c_int, path: *const c_char, arguments: Words, variables: Words, flags: c_int) -> c_int,
     if has_opens_to_close() => |_| before_exec();
     [fexecve](file: c_int, arguments: Words, variables: Words) -> c_int,
     if has_opens_to_close() => |_| before_exec();

@@ -3,9 +3,10 @@
 
 use crate::interpose::reply;
 use crate::process::undisturbed;
-use crate::table::{self, File, may_hold};
+use crate::signals;
 use crate::window::{self, may_overlap};
-use crate::{opens, signals};
+use dev_mpi::in_process::table::{self, File, may_hold};
+use dev_mpi::in_process::{Open, opens};
 use libc::{MAP_FAILED, MAP_FIXED, PROT_READ, PROT_WRITE, c_int, c_void, off_t, off64_t, size_t};
 use nix::errno::Errno;
 use std::os::fd::AsRawFd;
@@ -58,7 +59,7 @@ impl Request {
         number: u8,
         map: impl FnOnce(c_int) -> *mut c_void,
     ) -> nix::Result<*mut c_void> {
-        let window = opens::place(number).window()?;
+        let window = opens::place(number).visit(Open::window)??;
         let start = map(window.export().ok_or(Errno::ENODEV)?.as_raw_fd());
         if start == MAP_FAILED {
             return Err(Errno::last());

@@ -1,41 +1,22 @@
 //! Which paths are ours: `/dev/mpi`, `/dev/bintime`, and `/dev/devmpi` with its four files.
 
 use crate::process::LAUNCH;
-use crate::table::{self, File};
+use dev_mpi::in_process::c_path;
+use dev_mpi::in_process::table::{self, File};
 use libc::{AT_FDCWD, c_char, c_int};
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub const DIRECTORY: &str = "/dev/devmpi";
-
-/// The files in [`DIRECTORY`]. No open of `mpi` is meant.
-pub const FILES: [(&str, File); 4] = [
-    ("mpi", File::Inherited),
-    ("bintime", File::Bintime),
-    ("ctl", File::Ctl),
-    ("status", File::Status),
-];
-
-/// Its name in [`DIRECTORY`].
-pub fn name(file: File) -> Option<&'static str> {
-    let file = if let File::Mpi(_) = file {
-        File::Inherited
-    } else {
-        file
-    };
-    FILES.iter().find(|it| it.1 == file).map(|it| it.0)
-}
-
-/// The file that `path` names, seen from the directory `at`. Most paths cost no system call.
+/// The file that `path` names, seen from the directory `at`. A bad address names none.
 ///
 /// # Safety
-/// `path` is null or a C string.
+/// As for [`c_path`].
 pub unsafe fn find(at: c_int, path: *const c_char) -> Option<File> {
     // SAFETY: as the caller promises.
-    let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?;
-    resolve(at, OsStr::from_bytes(path.to_bytes()).as_ref()).filter(|_| LAUNCH.is_some())
+    let path = unsafe { c_path(path) }?;
+    resolve(at, OsStr::from_bytes(path).as_ref()).filter(|_| LAUNCH.is_some())
 }
 
 fn resolve(at: c_int, path: &Path) -> Option<File> {
@@ -47,8 +28,8 @@ fn resolve(at: c_int, path: &Path) -> Option<File> {
     if name == "devmpi" {
         return is_dev(at, parent).then_some(File::Directory);
     }
-    let (_, file) = FILES.into_iter().find(|it| it.0 == name)?;
-    let is_published = matches!(file, File::Inherited | File::Bintime) && is_dev(at, parent);
+    let file = File::named(name.as_bytes())?;
+    let is_published = file.is_in_dev() && is_dev(at, parent);
     (is_published || resolve(at, parent) == Some(File::Directory)).then_some(file)
 }
 

@@ -4,7 +4,7 @@ use crate::files;
 use crate::interpose::reply;
 use crate::names::find;
 use crate::process::between_feeds;
-use crate::table::{self, File};
+use dev_mpi::in_process::table::{self, File};
 use libc::{AT_FDCWD, FILE, O_CLOEXEC, O_CREAT, O_TRUNC, O_WRONLY, c_char, c_int, mode_t};
 use nix::errno::Errno;
 

@@ -2,8 +2,10 @@
 //! always writable. Our other files are always ready, as the kernel says of them.
 
 use crate::interpose::reply;
-use crate::opens::{self, Place, have_begun};
-use crate::table::{self, File, may_hold};
+use crate::process::undisturbed;
+use dev_mpi::in_process::Open;
+use dev_mpi::in_process::opens::{self, Place, have_begun};
+use dev_mpi::in_process::table::{self, File, may_hold};
 use kernel_sim::clock;
 use libc::{POLLIN, POLLOUT, POLLPRI, POLLRDNORM, c_int, c_short, c_ulong, fd_set, nfds_t, pollfd};
 use libc::{sigset_t, size_t, timespec, timeval};
@@ -55,14 +57,14 @@ unsafe fn wait(
     let (mut longer, start) = (list.to_vec(), clock::now());
     for &(index, open) in opens {
         longer[index].events &= !READABLE;
-        let fd = open.events()?;
+        let fd = undisturbed(|| open.events())?;
         longer.push(pollfd { fd, ..list[index] });
     }
     loop {
         let mut left = limit.saturating_sub(clock::since(start));
         list.iter_mut().for_each(|it| it.revents = 0);
         for &(index, open) in opens {
-            if open.is_readable()? {
+            if undisturbed(|| open.visit(Open::is_readable))?? {
                 list[index].revents = list[index].events & READABLE;
                 left = Duration::ZERO;
             }
@@ -221,6 +223,6 @@ interpose! {
 
     [epoll_ctl](set: c_int, operation: c_int, descriptor: c_int, event: *mut libc::epoll_event) -> c_int,
     if may_hold(descriptor) => |next| {
-        open_of(descriptor).map(|open| reply(open.events().map(|events| next(set, operation, events, event))))
+        open_of(descriptor).map(|open| reply(undisturbed(|| open.events()).map(|events| next(set, operation, events, event))))
     };
 }

@@ -4,6 +4,7 @@
 //! handler runs, so it may use the device or jump away. Nothing here starts before the first open.
 
 use crate::interpose::reply;
+use dev_mpi::in_process::process::FAULTS;
 use libc::{SIG_DFL, SIG_IGN, c_int, c_void, sighandler_t, siginfo_t};
 use nix::errno::Errno;
 use std::mem::zeroed;
@@ -12,16 +13,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
 const SIGNALS: usize = 65;
-/// These report on the instruction at hand, so they cannot wait.
-const FAULTS: [c_int; 7] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGTRAP,
-    libc::SIGSYS,
-    libc::SIGABRT,
-];
 
 /// A handler of the program's, which the kernel knows as [`relay`].
 #[derive(Clone, Copy)]

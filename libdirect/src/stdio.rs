@@ -5,9 +5,10 @@
 //! those calls through a table of functions, and the library exports both the tables and the
 //! functions. So when our first descriptor appears, we put ours in their places.
 
-use crate::table;
+use crate::files;
 use dev_mpi::in_process::Addresses;
-use libc::{FILE, PROT_READ, PROT_WRITE, c_int, c_void, ssize_t};
+use dev_mpi::in_process::table;
+use libc::{FILE, PROT_READ, PROT_WRITE, c_char, c_int, c_void, ssize_t};
 use std::ffi::CStr;
 use std::sync::Once;
 
@@ -16,10 +17,19 @@ const TABLE_LEN: usize = 21;
 /// In a stream's first field, as `<bits/types/struct_FILE.h>` has it.
 const ERROR_SEEN: c_int = 0x20;
 
+/// A `va_list`, which is passed as one word on every processor.
+type List = *mut c_void;
+
 unsafe extern "C-unwind" {
     fn _IO_file_read(stream: *mut FILE, into: *mut c_void, len: ssize_t) -> ssize_t;
     fn _IO_file_write(stream: *mut FILE, from: *const c_void, len: ssize_t) -> ssize_t;
     fn _IO_file_close(stream: *mut FILE) -> c_int;
+    fn __vasprintf_chk(
+        text: *mut *mut c_char,
+        flag: c_int,
+        format: *const c_char,
+        list: List,
+    ) -> c_int;
     // These lead to our own.
     fn read(descriptor: c_int, into: *mut c_void, len: usize) -> ssize_t;
     fn write(descriptor: c_int, from: *const c_void, len: usize) -> ssize_t;
@@ -115,4 +125,26 @@ unsafe fn overwrite(place: *mut *const (), function: *const ()) {
             libc::mprotect(page, 1, PROT_READ);
         }
     }
+}
+
+/// Formats the text, and writes it in one piece. A `flag` of 0 asks for no fortification.
+unsafe fn print(descriptor: c_int, flag: c_int, format: *const c_char, list: List) -> c_int {
+    let mut text = std::ptr::null_mut();
+    // SAFETY: the caller gives a format and its arguments. The text is ours to free.
+    unsafe {
+        let Ok(len) = usize::try_from(__vasprintf_chk(&mut text, flag, format, list)) else {
+            return -1;
+        };
+        let _at_the_end = scopeguard::guard(text, |text| libc::free(text.cast()));
+        write(descriptor, text.cast(), len) as c_int
+    }
+}
+
+// From glibc 2.37 these write without a stream.
+interpose! {
+    [vdprintf](descriptor: c_int, format: *const c_char, list: List) -> c_int,
+    if files::is_ours(descriptor) => |_| Some(print(descriptor, 0, format, list));
+
+    [__vdprintf_chk](descriptor: c_int, flag: c_int, format: *const c_char, list: List) -> c_int,
+    if files::is_ours(descriptor) => |_| Some(print(descriptor, flag, format, list));
 }

@@ -2,17 +2,13 @@
 
 use crate::files;
 use crate::interpose::reply;
-use crate::table::{self, File, may_hold};
+use dev_mpi::in_process::table::may_hold;
 use libc::{c_int, c_void, iovec, off_t, off64_t, size_t, ssize_t};
 use nix::errno::Errno;
 use std::slice;
 
 /// More than any command, and than all that `ctl` and `status` hold.
 const LONGEST_VECTOR: usize = 1 << 20;
-
-fn is_file(descriptor: c_int) -> bool {
-    table::file(descriptor).is_some_and(|file| file != File::Kept)
-}
 
 /// The pieces of a vector, once they are known to be usable, and room for their bytes.
 unsafe fn pieces<'a>(
@@ -58,7 +54,7 @@ unsafe fn write_vector(descriptor: c_int, vector: *const iovec, count: c_int) ->
         }
         files::write(descriptor, bytes.as_ptr(), bytes.len()).ok_or(Errno::EBADF)?
     };
-    is_file(descriptor).then(|| reply(gather()))
+    files::is_ours(descriptor).then(|| reply(gather()))
 }
 
 unsafe fn read_vector(
@@ -77,7 +73,7 @@ unsafe fn read_vector(
         }
         Ok(len)
     };
-    is_file(descriptor).then(|| reply(scatter()))
+    files::is_ours(descriptor).then(|| reply(scatter()))
 }
 
 /// Defines the calls that take one kind of offset. A write's offset means nothing to our files.

@@ -2,7 +2,7 @@
 //!
 //! A mapping that is not listed still works, as ordinary memory. One that is gone must not be.
 
-use crate::process::{PerProcess, lock};
+use dev_mpi::in_process::process::{PerProcess, lock};
 use kernel_sim::memory::SharedBytes;
 use std::ops::Range;
 use std::sync::Mutex;

@@ -15,7 +15,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-enum { THREADS = 4, ROUNDS = 200 };
+enum { THREADS = 4, ROUNDS = 200, SIGNALLED_BYTES = 12345 };
 
 static const uintptr_t go = 'g';
 /* The compiler cannot see these, so a fortified build calls the checking forms. */
@@ -166,6 +166,12 @@ static void a_bad_pointer_is_efault(void)
     CHECK_FAILS(read(clock, guarded(0, PROT_READ), 8), EFAULT);
     CHECK_FAILS(readv(ctl, &bad, 1), EFAULT);
     CHECK_FAILS(open(null, O_RDONLY), EFAULT);
+    CHECK_FAILS(open((char *)null + 8, O_RDONLY), EFAULT);
+    char *unended = memcpy(bad.iov_base, "/dev", 4), *at_the_end = guarded(9, PROT_NONE);
+    CHECK_FAILS(openat(AT_FDCWD, unended, O_RDONLY), EFAULT);
+    CHECK_FAILS(readlink(unended, at_the_end, 1), EFAULT);
+    CHECK(fopen(unended, "r") == NULL && errno == EFAULT);
+    CHECK(is_new_device(open(strcpy(at_the_end, "/dev/mpi"), O_RDWR)));
     CHECK(still_receives());
 }
 
@@ -269,6 +275,39 @@ static void streams_reach_it(void)
     CHECK(fwrite(&go, sizeof go, 1, stream) == 1 && fclose(stream) == 0 && holds_feed(&ring[0], 0));
     CHECK(opens() == 1 && is_free(number));
     CHECK(fopen("/dev/bintime", "w") == NULL && errno == EACCES && is_free(number));
+}
+
+static void dprintf_takes_arguments_from_registers_and_from_the_stack(void)
+{
+#define MANY "%.0Lf %d %s %d %d %d %d %d %g %g %g %g %g %g %g %g %g %d", 1.0L, 2, "three", 4, 5, 6, 7, 8, \
+             .1, .2, .3, .4, .5, .6, .7, .8, .9, 10
+    char expected[256], text[256] = "";
+    int ends[2], len = sprintf(expected, MANY), ctl = open("/dev/devmpi/ctl", O_RDWR);
+    CHECK(pipe(ends) == 0 && dprintf(ends[1], MANY) == len);
+    CHECK(read(ends[0], text, sizeof text) == len && strcmp(text, expected) == 0);
+    /* It is one write, however long. */
+    CHECK(dprintf(ctl, "seed %*.0f\n", 3000, 9.0) == 3006);
+    CHECK(pread(ctl, text, sizeof text - 1, 0) > 0 && strstr(text, "seed 9\n") && dprintf(ctl, "seed %d", 0) == 6);
+    CHECK_FAILS(dprintf(ctl, "sede %d", 0), EINVAL);
+}
+
+static void execl_takes_arguments_from_registers_and_from_the_stack(void)
+{
+#define SHELL(test) "sh", "-c", test, "0", "1", "2", "3", "4", "5", "6", "7", (char *)NULL
+    CHECK_FAILS(execl("/missing", SHELL("")), ENOENT);
+    for (int form = 0; form < 3; form++) {
+        pid_t child = fork();
+        if (child == 0) {
+            if (form == 0)
+                execl("/bin/sh", SHELL("test \"$*\" = '1 2 3 4 5 6 7'"));
+            if (form == 1)
+                execlp("sh", SHELL("test $# = 7"));
+            if (form == 2)
+                execle("/bin/sh", SHELL("test $7$ONLY = 7this"), (char *[]){"ONLY=this", NULL});
+            _exit(1);
+        }
+        CHECK(succeeded(child));
+    }
 }
 
 static void a_standard_stream_follows_its_descriptor(void)
@@ -527,26 +566,39 @@ static void tick(int signal)
     int saved = errno;
     CHECK(signal == SIGPROF && read(shared_clock, time, sizeof time) == sizeof time);
     CHECK(ticks > 0 || (read(shared_clock, null, 8) == -1 && errno == EFAULT));
+    /* Each of these allocates: the vector, the list of descriptors, and a message with no receive. */
+    ring[0] = send_to(SELF, 0, "abc", 4);
+    CHECK(writev(device, &(struct iovec){(void *)&go, sizeof go}, 1) == sizeof go);
+    CHECK(poll(&(struct pollfd){device, POLLIN, 0}, 1, 0) == 0);
+    ring[0] = receive(SELF, 0, time, 4);
+    CHECK(command('g') == 0 && strcmp(time, "abc") == 0);
     errno = saved;
     ticks++;
 }
 
-static void a_handler_reads_the_clock_in_the_middle_of_malloc(void)
+/* The library calls this too, and must not from a handler. */
+void *malloc(size_t len)
 {
-    struct itimerspec often = {{0, 200000}, {0, 200000}};
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF};
-    timer_t timer;
-    void *volatile blocks[64];
+    extern void *__libc_malloc(size_t);
+    static __thread int is_inside;
+    if (is_inside++)
+        abort();
+    if (len == SIGNALLED_BYTES)
+        raise(SIGPROF);
+    void *block = __libc_malloc(len);
+    is_inside--;
+    return block;
+}
+
+static void a_handler_uses_the_files_in_the_middle_of_malloc(void)
+{
     shared_clock = open("/dev/bintime", O_RDONLY);
-    CHECK(signal(SIGPROF, tick) != SIG_ERR && timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
-    CHECK(timer_settime(timer, 0, &often, NULL) == 0);
-    while (ticks < 3000) {
-        for (int i = 0; i < 64; i++)
-            blocks[i] = malloc(24);
-        for (int i = 0; i < 64; i++)
-            free(blocks[i]);
+    CHECK(signal(SIGPROF, tick) != SIG_ERR);
+    for (int round = 0; round < ROUNDS; round++) {
+        void *volatile block = malloc(SIGNALLED_BYTES);
+        free(block);
     }
-    CHECK(timer_delete(timer) == 0);
+    CHECK(ticks == ROUNDS && still_receives());
 }
 
 static volatile sig_atomic_t last_signal;
@@ -598,6 +650,8 @@ int main(int argc, char **argv)
         CLAUSE(closing_or_replacing_every_other_descriptor_does_no_harm),
         CLAUSE(a_feed_leaves_the_programs_numbers_alone),
         CLAUSE(streams_reach_it),
+        CLAUSE(dprintf_takes_arguments_from_registers_and_from_the_stack),
+        CLAUSE(execl_takes_arguments_from_registers_and_from_the_stack),
         CLAUSE(a_standard_stream_follows_its_descriptor),
         CLAUSE(the_files_can_be_examined),
         CLAUSE(it_is_readable_only_with_slots_in_flight),
@@ -611,7 +665,7 @@ int main(int argc, char **argv)
         CLAUSE(the_program_after_an_exec_gets_eperm_and_can_open_it_again),
         CLAUSE(a_spawn_that_closes_the_rest_keeps_the_device),
         CLAUSE(a_thread_may_outlive_the_main_one_and_its_end_is_an_exit),
-        CLAUSE(a_handler_reads_the_clock_in_the_middle_of_malloc),
+        CLAUSE(a_handler_uses_the_files_in_the_middle_of_malloc),
         CLAUSE(the_program_sees_its_own_handlers),
     };
     if (argc > 1 && strcmp(argv[1], "jump") == 0)

@@ -113,7 +113,7 @@ expect_status 0 "${job[@]}" sh -c 'exec 3<>/dev/mpi; ! ./neighbours'
 expect_in stderr 'the process that opens the device has it until it exits'
 
 check "finished sends outlive a close, an exec and a failure"
-for end in close exec fail; do
+for end in close exec execl execveat handler fail "fail 3"; do
     expect_status 0 "${job[@]}" --transport tcp sh -c "./direct_last_sends $end; true"
     expect_in stdout '^all came$'
 done

@@ -47,5 +47,5 @@ expect_ring_of_three
 
 check "a short message takes no system call"
 devmpi cc --device -I "$root/dev-mpi/contract" "$root/libdevmpi/tests/c/library.c" -pthread -o clauses
-expect_status 0 strace --output calls ./clauses million
+expect_status 0 strace --output calls ./clauses send_a_million_to_oneself
 (($(wc -l <calls) < 10000)) || fail "a million messages took $(wc -l <calls) system calls"

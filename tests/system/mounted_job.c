@@ -206,11 +206,5 @@ int main(int argc, char **argv)
         CLAUSE(no_restart), CLAUSE(readiness), CLAUSE(burst)};
     rank = atoi(getenv("DEVMPI_RANK"));
     peer = 1 - rank;
-    open_parked();
-    for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof *scenes; i++)
-        if (strcmp(argv[1], scenes[i].name) == 0) {
-            scenes[i].test();
-            return 0;
-        }
-    return 2;
+    return argc == 2 ? run_clause(scenes, sizeof scenes / sizeof *scenes, argv[1]) : 2;
 }

@@ -1,5 +1,7 @@
 //! Which of its own addresses a program can use. The kernel is asked once for each page.
 
+use nix::errno::Errno;
+use nix::libc::{self, c_char};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -72,6 +74,39 @@ impl Pages {
         self.runs.insert(run.start, run.end);
         self.latest = run;
     }
+}
+
+/// The bytes of a C caller's path, unless the kernel would refuse it as a bad address or too long.
+/// It is safe in a signal handler.
+///
+/// # Safety
+/// No other thread unmaps or changes the path while the result is in use.
+pub unsafe fn c_path<'a>(path: *const c_char) -> Option<&'a [u8]> {
+    const SMALLEST_PAGE: usize = 4096;
+    for len in 0..libc::PATH_MAX as usize {
+        let byte = path.cast::<u8>().wrapping_add(len);
+        if (len == 0 || byte.addr().is_multiple_of(SMALLEST_PAGE)) && !is_readable(byte.addr()) {
+            return None;
+        }
+        // SAFETY: each page so far is readable.
+        unsafe {
+            if *byte == 0 {
+                return Some(std::slice::from_raw_parts(path.cast(), len));
+            }
+        }
+    }
+    None
+}
+
+/// Has the kernel compare the word around `address`, and then wake and move no waiter. See futex(2).
+fn is_readable(address: usize) -> bool {
+    let (word, errno) = (address & !3, Errno::last_raw());
+    let operation = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel checks the address, and changes nothing.
+    let status = unsafe { libc::syscall(libc::SYS_futex, word, operation, 0, 0usize, word, 0) };
+    let is_bad = address == 0 || Errno::result(status) == Err(Errno::EFAULT);
+    Errno::set_raw(errno);
+    !is_bad
 }
 
 #[cfg(test)]

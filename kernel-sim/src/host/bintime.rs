@@ -33,7 +33,10 @@ impl Bintime {
     }
 
     /// As many whole fields as fit in `len` bytes, in `room`. It is safe in a signal handler.
-    pub fn read<'a>(&self, len: usize, room: &'a mut [[u8; 8]; 3]) -> &'a [u8] {
+    pub fn read<'a>(&self, len: usize, room: &'a mut [[u8; 8]; 3]) -> nix::Result<&'a [u8]> {
+        if (1..8).contains(&len) {
+            return Err(nix::errno::Errno::EINVAL);
+        }
         let ticks = clock::now();
         let since_epoch = self.epoch_at_tick_zero.wrapping_add(ticks);
         let encode = match self.order {
@@ -41,6 +44,6 @@ impl Bintime {
             ByteOrder::Host => u64::to_ne_bytes,
         };
         *room = [since_epoch, ticks, TICKS_PER_SECOND].map(encode);
-        room[..room.len().min(len / 8)].as_flattened()
+        Ok(room[..room.len().min(len / 8)].as_flattened())
     }
 }

@@ -89,7 +89,7 @@ impl<D: Driver> Files<D> {
     }
 
     fn add_handle(&self, user: User, line: Option<Line>) -> FileHandle {
-        let (number, text) = (self.next_serial(), String::new());
+        let (number, text) = (self.next_serial(), Default::default());
         (self.shared.handles()).insert(number, Handle { user, text, line });
         FileHandle(number)
     }
@@ -210,16 +210,14 @@ impl<D: Driver> Filesystem for Files<D> {
     ) {
         let mut handles = self.shared.handles();
         match (&Self::file(inode).behaviour, handles.get_mut(&handle.0)) {
-            (Behaviour::Clock(clock), _) if len >= 8 => {
-                reply.data(clock(&self.driver).read(len as usize, &mut Default::default()));
-            }
-            (Behaviour::Text(make, _), Some(handle)) => {
-                if offset == 0 {
-                    handle.text = make(&self.driver, handle.user);
+            (Behaviour::Clock(clock), _) => {
+                match clock(&self.driver).read(len as usize, &mut Default::default()) {
+                    Ok(fields) => reply.data(fields),
+                    Err(why) => reply.error(errno(why)),
                 }
-                let text = handle.text.as_bytes();
-                let rest = &text[offset.min(text.len() as u64) as usize..];
-                reply.data(&rest[..rest.len().min(len as usize)]);
+            }
+            (Behaviour::Text(make, _), Some(Handle { text, user, .. })) => {
+                reply.data(text.read(offset, len as usize, || make(&self.driver, *user)));
             }
             _ => reply.error(fuser::Errno::EINVAL),
         }

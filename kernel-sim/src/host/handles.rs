@@ -97,7 +97,7 @@ impl Line {
 /// An open file.
 pub(super) struct Handle {
     pub user: User,
-    pub text: String,
+    pub text: super::Text,
     pub line: Option<Line>,
 }
 

@@ -4,7 +4,8 @@
 //! of a command file a thread, and lets that thread reach the opener's [`AddressSpace`] while the
 //! opener is blocked in a write or a poll.
 //!
-//! Mounting needs the feature `fuse`. The clock does not, as it also serves a device in its program.
+//! Mounting needs the feature `fuse`. The clock and the text do not, as they also serve a device in
+//! its program.
 
 mod bintime;
 #[cfg(feature = "fuse")]
@@ -23,19 +24,29 @@ mod mount;
 mod opening;
 #[cfg_attr(not(feature = "fuse"), allow(dead_code))]
 mod space;
+mod text;
 #[cfg(feature = "fuse")]
 mod window;
 
 pub use bintime::{Bintime, ByteOrder};
 pub use space::{AddressSpace, SpareCore};
+pub use text::Text;
 #[cfg(feature = "fuse")]
 pub use {
     client::{Client, ClientError, yama_obstacle},
     driver::{Access, Behaviour, Driver, File, TextWriter},
     mount::{Mount, MountError, MountState},
-    opening::{Commands, NotOpener, Opening, Write},
+    opening::{Commands, Opening, Write},
     window::Window,
 };
 
 /// A user's number.
 pub type User = u32;
+
+/// A write by anyone but the opener.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "process {0} is not the program that opened the device: \
+     after fork, exec or a change of user, open it again"
+)]
+pub struct NotOpener(pub u32);

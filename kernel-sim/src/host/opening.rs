@@ -3,7 +3,7 @@
 use super::client::Caller;
 use super::follower::Follower;
 use super::handles::{Call, Interruption, OPEN_FLAGS, READABLE, Shared, Signals, WRITABLE, errno};
-use super::{AddressSpace, Client, ClientError, User, Window};
+use super::{AddressSpace, Client, ClientError, NotOpener, User, Window};
 use crate::memory::SharedBytes;
 use crate::wait::Wake;
 use fuser::{BackingId, FileHandle, INodeNo, PollEvents, ReplyOpen};
@@ -33,14 +33,6 @@ impl Write<'_> {
         Wake { on, after: None }
     }
 }
-
-/// A write by anyone but the opener.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error(
-    "process {0} is not the program that opened the device: \
-     after fork, exec or a change of user, open it again"
-)]
-pub struct NotOpener(pub u32);
 
 /// What a driver does for one open of a command file.
 pub trait Commands {

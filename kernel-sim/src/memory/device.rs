@@ -111,6 +111,11 @@ impl Allocator {
     }
 }
 
+/// Whether the heap of device memory is another library's, and some thread is using it now.
+pub fn is_shared_heap_locked() -> bool {
+    !std::ptr::eq(Allocator::get(), &OWN) && Allocator::get().heap.try_lock().is_err()
+}
+
 pub(super) fn heap() -> MutexGuard<'static, Heap> {
     Allocator::get().lock()
 }

@@ -30,7 +30,7 @@ mod view;
 pub use buffer::{Buffer, Kind};
 pub use caller::CallerBytes;
 pub(crate) use device::{Allocator, Heap};
-pub use device::{Extent, MIN_DEVICE_BYTES, locate};
+pub use device::{Extent, MIN_DEVICE_BYTES, is_shared_heap_locked, locate};
 pub use mapping::{Mapping, sealed_memfd};
 pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;

@@ -79,6 +79,7 @@ static void a_bad_pointer_in_a_call_is_efault(void)
 {
     int clock = open("/dev/bintime", O_RDONLY), ctl = open("/dev/devmpi/ctl", O_RDWR);
     CHECK_FAILS(open(NULL, O_RDWR), EFAULT);
+    CHECK_FAILS(open(memcpy(guarded(4, PROT_NONE), "/dev", 4), O_RDWR), EFAULT);
     CHECK_FAILS(write(device, NULL, 4), EFAULT);
     CHECK_FAILS(write(device, guarded(2, PROT_NONE), 4), EFAULT);
     CHECK_FAILS(read(clock, guarded(4, PROT_READ), 8), EFAULT);
@@ -253,14 +254,11 @@ static void the_end_of_the_last_thread_is_an_exit(void)
 
 static void too_many_files_are_emfile(void)
 {
-    struct rlimit limit;
-    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-    limit.rlim_cur = limit.rlim_max;
-    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
-    int count = 1, last = -1;
-    for (int file; (file = open("/dev/bintime", O_RDONLY)) >= 0; last = file)
-        count++;
-    CHECK(errno == EMFILE && count <= 1024);
+    int last = -1;
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 100}) == 0);
+    for (int file; (file = open("/dev/bintime", O_RDONLY)) >= 0;)
+        last = file;
+    CHECK(errno == EMFILE);
     CHECK(close(last) == 0 && open("/dev/bintime", O_RDONLY) == last);
 }
 
@@ -307,6 +305,33 @@ static void wait_in_a_job(void)
     CHECK(landed == 'a' && strstr(status(), "feed none\ntransport "));
 }
 
+static void answer_at_the_third(int number)
+{
+    static int signals;
+    if (++signals == 3)
+        kill(*(pid_t *)ring[0].userdata, number);
+}
+
+/* Rank 1 sends its process id, and then answers only when rank 0's handler has run three times. */
+static void restart_in_a_job(void)
+{
+    pid_t process = getpid();
+    if (devmpi_rank() == 1) {
+        sigset_t set;
+        CHECK(sigemptyset(&set) == 0 && sigaddset(&set, SIGALRM) == 0 && sigprocmask(SIG_BLOCK, &set, NULL) == 0);
+        ring[0] = send_to(0, 0, &process, sizeof process);
+        CHECK(command('g') == 0 && sigwaitinfo(&set, NULL) == SIGALRM);
+        ring[0] = send_to(0, 0, NULL, 0);
+        CHECK(command('g') == 0);
+        return;
+    }
+    ring[0] = receive(1, 0, &process, sizeof process);
+    CHECK(command('g') == 0 && signal(SIGALRM, answer_at_the_third) != SIG_ERR);
+    ualarm(20000, 20000);
+    ring[1] = receive(1, 0, NULL, 0);
+    CHECK(command('g') == 0 && signal(SIGALRM, SIG_IGN) != SIG_ERR);
+}
+
 /* Rank 1 is killed while rank 0 sleeps on the descriptor. */
 static void lose_a_peer(void)
 {
@@ -350,6 +375,21 @@ static void send_a_million_to_oneself(void)
     }
 }
 
+static void speak_last(void)
+{
+    speaks_last = 1;
+}
+
+static void be_fed_by_a_partner(void)
+{
+    CHECK(devmpi_rank() == SELF && still_receives() && strstr(status(), "feed rank "));
+}
+
+static void fail_and_never_ask(void)
+{
+    command('x');
+}
+
 int main(int argc, char **argv)
 {
     static const struct clause clauses[] = {
@@ -370,26 +410,22 @@ int main(int argc, char **argv)
         CLAUSE(a_close_ends_the_feeds_thread),
         CLAUSE(the_end_of_the_last_thread_is_an_exit),
     };
+    static const struct clause scenes[] = {
+        CLAUSE(wait_in_a_job),
+        CLAUSE(lose_a_peer),
+        CLAUSE(restart_in_a_job),
+        CLAUSE(a_number_that_was_closed_behind_its_back_is_reused_cleanly),
+        CLAUSE(a_buffer_is_good_when_no_descriptor_is_left_to_check_it),
+        CLAUSE(too_many_files_are_emfile),
+        CLAUSE(send_a_million_to_oneself),
+        CLAUSE(be_fed_by_a_partner),
+        CLAUSE(fail_and_never_ask),
+        CLAUSE(speak_last),
+    };
     if (argc < 2)
         return run_clauses(clauses, sizeof clauses / sizeof *clauses);
-    if ((speaks_last = strcmp(argv[1], "last") == 0))
+    /* It is registered before the library's own handler, and so runs after it. */
+    if (strcmp(argv[1], "speak_last") == 0)
         CHECK(atexit(exchange) == 0);
-    open_parked();
-    if (strcmp(argv[1], "wait") == 0)
-        wait_in_a_job();
-    else if (strcmp(argv[1], "lose") == 0)
-        lose_a_peer();
-    else if (strcmp(argv[1], "reuse") == 0)
-        a_number_that_was_closed_behind_its_back_is_reused_cleanly();
-    else if (strcmp(argv[1], "none-left") == 0)
-        a_buffer_is_good_when_no_descriptor_is_left_to_check_it();
-    else if (strcmp(argv[1], "too-many") == 0)
-        too_many_files_are_emfile();
-    else if (strcmp(argv[1], "million") == 0)
-        send_a_million_to_oneself();
-    else if (strcmp(argv[1], "fed") == 0)
-        CHECK(devmpi_rank() == SELF && still_receives() && strstr(status(), "feed rank "));
-    else if (!speaks_last)
-        command('x');
-    return 0;
+    return run_clause(scenes, sizeof scenes / sizeof *scenes, argv[1]);
 }

@@ -2,12 +2,15 @@
 //!
 //! Each is also a real descriptor, so the kernel hands out the numbers, and keeps flags and offsets.
 
-use libc::c_int;
+use nix::libc::{self, c_int};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicU16};
 
 /// Linux's default bound on a descriptor's number. Only the pages that hold an entry are memory.
 pub const LEN: usize = 1 << 20;
+
+/// How a packed entry says that it is an open.
+const MPI: u8 = 1;
 
 static TABLE: [AtomicU16; LEN] = [const { AtomicU16::new(0) }; LEN];
 static HIGHEST: AtomicI32 = AtomicI32::new(-1);
@@ -17,10 +20,14 @@ static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 pub enum File {
     /// The open of `mpi` with this number.
     Mpi(u8),
-    /// An open of `mpi` from before a `fork` or an `exec`.
+    /// `mpi` with no open of this process behind it: a path, or a descriptor from before a `fork`
+    /// or an `exec`.
     Inherited,
+    /// The clock.
     Bintime,
+    /// The settings.
     Ctl,
+    /// The totals, and the last error.
     Status,
     /// `/dev/devmpi`.
     Directory,
@@ -28,10 +35,46 @@ pub enum File {
     Kept,
 }
 
+/// The directory that holds the [`FILES`].
+pub const DIRECTORY: &str = "/dev/devmpi";
+
+/// The device's files, by name.
+pub const FILES: [(&str, File); 4] = [
+    ("mpi", File::Inherited),
+    ("bintime", File::Bintime),
+    ("ctl", File::Ctl),
+    ("status", File::Status),
+];
+
+impl File {
+    /// The one of the [`FILES`] that has this name.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        (FILES.iter().find(|it| it.0.as_bytes() == name)).map(|it| it.1)
+    }
+
+    /// Its name among the [`FILES`].
+    pub fn name(self) -> Option<&'static str> {
+        let file = match self {
+            Self::Mpi(_) => Self::Inherited,
+            other => other,
+        };
+        FILES.iter().find(|it| it.1 == file).map(|it| it.0)
+    }
+
+    /// Whether `/dev` itself has it too.
+    pub fn is_in_dev(self) -> bool {
+        matches!(self, Self::Inherited | Self::Bintime)
+    }
+}
+
+/// One descriptor of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
+    /// What it leads to.
     pub file: File,
+    /// Whether it was opened for reading.
     pub reads: bool,
+    /// Whether it was opened for writing.
     pub writes: bool,
 }
 
@@ -48,7 +91,7 @@ impl Entry {
 
     fn pack(self) -> u16 {
         let (kind, number) = match self.file {
-            File::Mpi(number) => (1, number),
+            File::Mpi(number) => (MPI, number),
             File::Inherited => (2, 0),
             File::Bintime => (3, 0),
             File::Ctl => (4, 0),
@@ -64,7 +107,7 @@ impl Entry {
     fn unpack(packed: u16) -> Option<Self> {
         let [kind, number] = packed.to_le_bytes();
         let file = match kind >> 2 {
-            1 => File::Mpi(number),
+            MPI => File::Mpi(number),
             2 => File::Inherited,
             3 => File::Bintime,
             4 => File::Ctl,
@@ -88,11 +131,21 @@ pub fn may_hold(descriptor: c_int) -> bool {
     TABLE[descriptor as usize % LEN].load(Relaxed) != 0
 }
 
+/// The entry, if the descriptor is ours.
 #[inline]
 pub fn get(descriptor: c_int) -> Option<Entry> {
     Entry::unpack(TABLE.get(descriptor as usize)?.load(Acquire))
 }
 
+/// The number of the open, if a write to the descriptor is a command.
+#[inline(always)]
+pub fn open_for_writing(descriptor: c_int) -> Option<u8> {
+    const READS: u8 = 2;
+    let [kind, number] = TABLE.get(descriptor as usize)?.load(Acquire).to_le_bytes();
+    (kind & !READS == MPI << 2 | 1).then_some(number)
+}
+
+/// The file, if the descriptor is ours.
 pub fn file(descriptor: c_int) -> Option<File> {
     get(descriptor).map(|entry| entry.file)
 }
