@@ -104,15 +104,25 @@ pub fn parse<T: clap::Parser>() -> T {
 
 /// Parses `arguments`, or exits: after help or the version with status 0, else through [`refuse`].
 pub fn parse_from<T: clap::Parser>(arguments: impl IntoIterator<Item = OsString>) -> T {
-    T::try_parse_from(arguments).unwrap_or_else(|error| match error.kind() {
+    let arguments = Vec::from_iter(arguments);
+    T::try_parse_from(&arguments).unwrap_or_else(|error| match error.kind() {
         ErrorKind::DisplayHelp
         | ErrorKind::DisplayVersion
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
         _ => {
-            refuse_detached_file();
+            if saves_json(&T::command(), &arguments) {
+                refuse_detached_file();
+            }
             refuse(one_line(&error))
         }
     })
+}
+
+/// Whether the subcommand that `arguments` name, or else the `program`, has `--json=FILE`.
+fn saves_json(program: &clap::Command, arguments: &[OsString]) -> bool {
+    let subcommand = arguments.get(1).and_then(|it| program.find_subcommand(it));
+    let mut options = subcommand.unwrap_or(program).get_arguments();
+    options.any(|it| it.get_long() == Some("json") && it.is_require_equals_set())
 }
 
 /// Refuses `--json FILE.json`, whose file would be taken for a host or a number.
