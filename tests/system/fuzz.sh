@@ -29,6 +29,7 @@ results_seeds() {
     testring --json --size 1K 1 2 >corpus/testring
     devmpi send_lat --local -n 9 --json >corpus/send_lat
     devmpi sweep --transport torus --torus 2 --json >corpus/sweep
+    { cat corpus/sweep; printf '\0'; devmpi sweep --torus 2 --fault slow-link=0-1:4 --json || true; } >corpus/nights
 }
 
 for target in "${targets[@]}"; do

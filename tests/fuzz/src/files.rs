@@ -17,14 +17,23 @@ pub fn result_seeds() -> Vec<Vec<u8>> {
     texts(&["# OSU MPI Latency Test\n# Size  Latency (us)\n8  0.25\n"])
 }
 
-/// Compares and draws two runs. A zero byte parts them; without one they are the same.
+/// Compares, draws and exports two runs, as files and as a directory. A zero byte parts them;
+/// without one they are the same.
 pub fn results(input: &[u8]) -> bool {
     let mut runs = input.splitn(2, |&byte| byte == 0);
     let old = runs.next().unwrap_or_default();
-    fs::write("old", old).unwrap();
-    fs::write("new", runs.next().unwrap_or(old)).unwrap();
+    fs::create_dir_all("runs").unwrap();
+    fs::write("runs/old", old).unwrap();
+    fs::write("runs/new", runs.next().unwrap_or(old)).unwrap();
+    let lines = [
+        "devmpi compare runs/old runs/new",
+        "devmpi compare --json runs",
+        "devmpi report runs/old runs/new runs -o /dev/null",
+        "devmpi export --format csv --pairs runs -o /dev/null",
+        "devmpi export --format prometheus runs -o /dev/null",
+    ];
     let run = |line: &str| results::run(Line::parse_from(line.split(' ')).command).is_ok();
-    run("devmpi compare old new") | run("devmpi report old new -o /dev/null")
+    lines.map(run).contains(&true)
 }
 
 pub fn option_seeds() -> Vec<Vec<u8>> {

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use measure::record::Record;
 use results_support::{Desk, Said, compare_text, runs, sample, sweep};
+use serde_json::Value;
 
 const BANDWIDTHS: [&str; 10] = [
     "perftest-old",
@@ -59,6 +60,75 @@ fn the_status_tells_same_faster_slower_and_inconclusive_apart() {
 }
 
 #[test]
+fn a_script_gets_one_line_or_json_and_can_tell_a_fault_from_doubt() {
+    let old = runs(&[1e9], 0.005);
+    for (old, new, status, start) in [
+        (&old, runs(&[1e9], 0.005), 0, "pass: same: "),
+        (&old, runs(&[5e8], 0.005), 1, "fail: slower: "),
+        (&old, runs(&[1e9], 0.1), 3, "unfinished: inconclusive: "),
+        (
+            &vec![sweep(4, None)],
+            vec![sweep(4, Some(1))],
+            1,
+            "fail: faulty: ",
+        ),
+    ] {
+        let said = compare(old, &new, " --quiet");
+        assert!(said.expect(status, &[]).out.starts_with(start), "{said:?}");
+        assert_eq!((said.out.lines().count(), said.err.as_str()), (1, ""));
+        let said = compare(old, &new, " --json");
+        let json: Value = serde_json::from_str(&said.expect(status, &[]).out).unwrap();
+        let [outcome, verdict] = ["outcome", "verdict"].map(|it| json[it].as_str().unwrap());
+        assert_eq!(format!("{outcome}: {verdict}: "), start);
+    }
+    let said = compare(&old, &runs(&[5e8], 0.005), " --json");
+    let metric = &serde_json::from_str::<Value>(&said.out).unwrap()["metrics"][0];
+    assert!((metric["ratio"].as_f64().unwrap() - 0.5).abs() < 1e-9);
+    assert_eq!(metric["unit"], "bytes_per_second");
+    assert_eq!(metric["runs"], serde_json::json!([5, 5]));
+}
+
+#[test]
+fn no_tip_names_an_option_that_the_command_lacks() {
+    let desk = Desk::new();
+    desk.save("a.json", &runs(&[1e9], 0.005)[..1]);
+    desk.save("b.json", &runs(&[5e8], 0.005)[..1]);
+    let listing = desk.devmpi("--help").out;
+    let commands = listing
+        .split("Commands:\n")
+        .nth(1)
+        .unwrap()
+        .split("\n\n")
+        .next();
+    let names = commands
+        .unwrap()
+        .lines()
+        .filter_map(|it| it.split_whitespace().next());
+    let mut tips = 0;
+    // `cc` hands its options to the compiler.
+    for name in names.filter(|it| !["cc", "help"].contains(it)) {
+        let (help, said) = (
+            desk.devmpi(&format!("{name} --help")),
+            desk.devmpi(&format!("{name} --no-such --json a.json")),
+        );
+        let has_tip = said.err.contains("--json=a.json");
+        assert_eq!(
+            has_tip,
+            help.out.contains("--json[=<FILE>]"),
+            "{name}: {said:?}"
+        );
+        tips += usize::from(has_tip);
+    }
+    assert!(tips > 5);
+    let help = desk.devmpi("compare --help").out;
+    let said = desk.devmpi("compare --json a.json b.json");
+    let words = said.expect(3, &["--noise"]).out.split([' ', '"']);
+    for option in words.filter(|it| it.starts_with("--")) {
+        assert!(help.contains(option), "{option}");
+    }
+}
+
+#[test]
 fn a_failed_write_is_an_error_and_a_closed_pipe_keeps_the_verdict() {
     let desk = Desk::new();
     desk.save("run", &runs(&[1e9], 0.005));
@@ -90,7 +160,7 @@ fn a_longer_time_is_slower() {
 #[test]
 fn one_run_is_judged_by_the_other_sides_spread_or_a_given_one() {
     let (old, new) = (runs(&[1e9], 0.005), runs(&[5e8], 0.005));
-    compare(&old[2..3], &new[2..3], "").expect(3, &["0.500 unknown 1, 1", "--repeat"]);
+    compare(&old[2..3], &new[2..3], "").expect(3, &["0.500 unknown 1, 1", "--noise"]);
     compare(&old[2..3], &new[2..3], " --noise 2").expect(1, &[]);
     compare(&old, &new[2..3], "").expect(1, &["5, 1 slower"]);
     compare(&old, &old[2..3], "").expect(0, &[]);

@@ -2,12 +2,41 @@
 
 mod results_support;
 
-use results_support::{Desk, runs, sample, sweep};
+use measure::record::sweep::{Command, Mark, PortEvidence};
+use results_support::{Desk, night, runs, sample, sweep, ten_nights};
 
 fn page(desk: &Desk, files: &str) -> String {
     desk.devmpi(&format!("report {files} -o page.html"))
         .expect(0, &[]);
     desk.read("page.html")
+}
+
+#[track_caller]
+fn assert_in_order(page: &str, phrases: &[&str]) {
+    let mut rest = page;
+    for phrase in phrases {
+        let found = rest.split_once(phrase);
+        rest = found
+            .unwrap_or_else(|| panic!("no {phrase:?} in its place"))
+            .1;
+    }
+}
+
+/// The cells of each row of the heat map with that `number`, each as its class and its text.
+fn heat_map(page: &str, number: usize) -> Vec<String> {
+    let table = page.split("<table class=\"map").nth(number + 1).unwrap();
+    let rows = table
+        .split("</table>")
+        .next()
+        .unwrap()
+        .split("<tr>")
+        .skip(2);
+    let cell = |cell: &str| {
+        let (class, text) = (cell.split('"').nth(1), cell.split(['>', '<']).nth(1));
+        format!("{}:{}", class.unwrap_or_default(), text.unwrap())
+    };
+    let row = |row: &str| Vec::from_iter(row.split("<td").skip(1).map(cell)).join(" ");
+    rows.map(row).collect()
 }
 
 #[test]
@@ -18,26 +47,23 @@ fn the_worst_verdict_comes_first_and_then_each_section() {
     desk.save("pairs", &[sweep(4, None)]);
     desk.write("times", sample("perftest-latency"));
     let page = page(&desk, "pairs times old new");
-    let mut rest = page.as_str();
-    for phrase in [
-        "<strong>slower: new against old",
-        "bandwidth at 2 bytes is 50.0% worse",
-        "pairs: no fault",
-        "bandwidth (GB/s)",
-        "<polygon",
-        "latency (µs)",
-        "Latency distributions",
-        "<td>150.0 us</td>",
-        "<canvas",
-        "How each run was made",
-        "<dd>shm</dd>",
-    ] {
-        rest = rest
-            .split_once(phrase)
-            .unwrap_or_else(|| panic!("no {phrase:?} in its place"))
-            .1;
-    }
-    for reference in ["src=", "href=", "url(", "@import"] {
+    assert_in_order(
+        &page,
+        &[
+            "<strong>slower: new against old",
+            "bandwidth at 2 bytes is 50.0% worse",
+            "pairs: no fault",
+            "bandwidth (Gb/s)",
+            "<polygon",
+            "latency (µs)",
+            "Latency distributions",
+            "<td>150.0 us</td>",
+            "<table class=\"map",
+            "How each run was made",
+            "<dd>shm</dd>",
+        ],
+    );
+    for reference in ["src=", "href=", "url(", "@import", "GB/s"] {
         assert!(!page.contains(reference), "{reference}");
     }
 }
@@ -54,7 +80,7 @@ fn a_peak_of_zero_is_absent() {
     let desk = Desk::new();
     desk.write("with", sample("perftest-old"));
     desk.write("without", sample("perftest-new"));
-    assert!(page(&desk, "with").contains("<td>1</td><td>1.059 GB/s</td>"));
+    assert!(page(&desk, "with").contains("<td>1</td><td>8.47 Gb/s</td>"));
     assert!(page(&desk, "without").contains("<td>1</td><td></td>"));
 }
 
@@ -78,27 +104,151 @@ fn host_names_and_labels_stay_text() {
 }
 
 #[test]
-fn a_pair_takes_two_bytes_of_each_map() {
+fn a_small_map_has_each_number_and_only_the_sweeps_own_faults_are_red() {
     let desk = Desk::new();
     let mut record = sweep(3, Some(1));
-    record.sweep.as_mut().unwrap().rails[0]
-        .bandwidth
-        .set(2, 0, Some(0.0));
+    let rail = &mut record.sweep.as_mut().unwrap().rails[0];
+    rail.bandwidth.set(0, 2, Some(4e9));
+    rail.bandwidth.set(2, 0, Some(0.0));
+    rail.bandwidth.set(1, 2, Some(1e10));
+    rail.marks = [" oo", "# *", "X. "].map(String::from).into();
     desk.save("three", &[record]);
-    // In base 36, 1,000 is rs and 500 is dw.
-    assert!(page(&desk, "three").contains("data-pairs=\"..rsrsdw..dw!!rs..\""));
-    desk.save("many", &[sweep(256, None)]);
-    assert!(page(&desk, "many").len() < 2 * 2 * 256 * 256 + 30_000);
+    let page = page(&desk, "three");
+    let bandwidths = [
+        ": s0:80.0 s4:32.0",
+        "fault:40.0 : s0:80.0",
+        "failed:X s0:80.0 :",
+    ];
+    assert_eq!(heat_map(&page, 0), bandwidths);
+    let latencies = [
+        ": s0:1.50 s0:1.50",
+        "s0:1.50 : fault:1.50",
+        "failed:X s0:1.50 :",
+    ];
+    assert_eq!(heat_map(&page, 1), latencies);
+    assert!(page.contains("<th class=\"bad\"><div>node1</div>"));
 }
 
 #[test]
-fn the_map_has_the_sweeps_own_marks() {
+fn a_large_map_shows_one_bad_pair_in_its_block_and_names_its_hosts() {
+    let desk = Desk::new();
+    let mut record = sweep(256, None);
+    let rail = &mut record.sweep.as_mut().unwrap().rails[0];
+    rail.bandwidth.set(100, 201, Some(2.5e9));
+    rail.set_marks(256, |from, to| match (from, to) {
+        (100, 201) => Mark::Slow,
+        _ => Mark::Good,
+    });
+    desk.save("many", &[record]);
+    let page = page(&desk, "many");
+    let blocks = heat_map(&page, 0);
+    assert_eq!(blocks[12].split(' ').nth(25), Some("fault:#"));
+    assert_eq!(blocks.concat().matches("fault").count(), 1);
+    assert!(heat_map(&page, 1)[0].starts_with(": fault:20.0 s0:80.0"));
+    assert_in_order(
+        &page,
+        &[
+            "node96 – node103",
+            "worst: node100 → node201: 20.0 Gb/s, slow",
+        ],
+    );
+    // Few distinct values take one byte a pair.
+    assert!(page.len() < 2 * 256 * 256 + 250_000, "{}", page.len());
+}
+
+#[test]
+fn a_fault_has_its_evidence() {
     let desk = Desk::new();
     let mut record = sweep(3, Some(1));
-    let marks = [" oo", "# #", ".. "].map(String::from);
-    record.sweep.as_mut().unwrap().rails[0].marks = marks.into();
+    let evidence = &mut record.sweep.as_mut().unwrap().faults[0].evidence;
+    let mut port = PortEvidence {
+        host: "node1".into(),
+        port: "mlx5_0:1".into(),
+        rose: [("symbol_error".into(), 38)].into(),
+        ..PortEvidence::default()
+    };
+    (port.identity.guid, port.identity.firmware) = (Some("0x2c9".into()), Some("20.1".into()));
+    evidence.ports.push(port);
+    evidence.commands.push(Command {
+        suite: "perftest".into(),
+        host: "node0".into(),
+        line: "ib_write_bw -d '<x>'".into(),
+    });
     desk.save("three", &[record]);
-    assert!(page(&desk, "three").contains("data-marks=\"...#.#\""));
+    let phrases = [
+        "<h3>node1 sends slowly",
+        "mlx5_0:1 of node1",
+        "<dt>GUID</dt><dd>0x2c9",
+        "<dt>firmware</dt><dd>20.1",
+        "symbol_error rose by 38",
+        "with perftest",
+        "on node0",
+        "<code>ib_write_bw -d '&lt;x&gt;'</code>",
+    ];
+    assert_in_order(&page(&desk, "three"), &phrases);
+}
+
+#[test]
+fn a_history_names_the_port_and_the_night_and_shows_each_night_once() {
+    let desk = ten_nights();
+    desk.write("nights/copy of 8.json", desk.read("nights/8.json"));
+    desk.write("nights/cut.json", &desk.read("nights/2.json")[..900]);
+    desk.write("nights/slurm-1.out", "1 2 3\n4 5 6\n");
+    let said = desk.devmpi("report nights -o nights/page.html");
+    assert_eq!(said.expect(0, &[]).err, "");
+    let page = page(&desk, "nights");
+    let phrases = [
+        "<strong>nights: port mlx5_0:1 of node3 degraded on night 7, 2027-01-07 02:00 UTC (7.json): \
+         sending bandwidth 20.8 Gb/s, 26% of the usual 79.9 Gb/s",
+        "cut.json",
+        "left out 1 duplicate record",
+        "Evidence: nights, night 10",
+        "History: nights",
+        // The band, the usual value, the mark and the line.
+        "d=\"M6 0h4V250H6\"",
+        "d=\"M6 0V250\"",
+        "degraded on night 7, 2027-01-07</text>",
+        "not recovered",
+        "Sweep: nights, night 10",
+    ];
+    assert_in_order(&page, &phrases);
+    assert_eq!(page.matches("class=\"spark\"").count(), 8 * 3);
+    assert_eq!(page.matches(".json)</td><td>8</td>").count(), 10);
+}
+
+#[test]
+fn a_port_that_recovered_is_history_and_other_settings_have_their_own() {
+    let desk = ten_nights();
+    desk.save("nights/11.json", &[night(11, 1.0)]);
+    let mut other = night(5, 0.1);
+    other.transport.name = "tcp".into();
+    desk.save("nights/tcp.json", &[other]);
+    desk.write("nights/osu.txt", sample("osu-bw"));
+    desk.save("tonight", &[night(12, 0.5)]);
+    let page = page(&desk, "nights tonight");
+    let phrases = [
+        "<strong>slower: tonight against nights, verbs",
+        "node3 degraded on night 12",
+        "nights, verbs at 1048576 bytes: none of 8 ports is worse",
+        "1 port degraded earlier",
+        "recovered on night 11",
+        "History: nights, tcp",
+        "By message size",
+    ];
+    assert_in_order(&page, &phrases);
+}
+
+#[test]
+fn a_long_history_draws_its_newest_nights_and_still_dates_an_old_change() {
+    let desk = Desk::new();
+    let nights = (1..=410).map(|number| night(number, if number < 7 { 1.0 } else { 0.26 }));
+    desk.save("nights/all", &Vec::from_iter(nights));
+    let page = page(&desk, "nights");
+    assert_in_order(
+        &page,
+        &["degraded on night 7,", "400 nights, from night 11,"],
+    );
+    assert_eq!(page.matches("(all)</td><td>8</td>").count(), 400);
 }
 
 #[test]

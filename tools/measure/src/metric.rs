@@ -2,6 +2,7 @@
 
 use crate::record::sweep::{Matrix, Rail, Sweep, Symptom};
 use crate::record::{Point, Unit};
+use crate::words::scaled;
 
 /// Bandwidth or latency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,7 +33,20 @@ impl Metric {
             Self::Bandwidth => &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"],
             Self::Latency => &["ns", "us", "ms", "s"],
         };
-        crate::words::scaled(value, 4, units)
+        scaled(value, 4, units)
+    }
+
+    /// A value with three significant digits, and a rate in bits, as a port's maker gives it.
+    pub fn show_in_bits(self, value: f64) -> String {
+        match self {
+            Self::Bandwidth => scaled(value * 8.0, 3, &["b/s", "kb/s", "Mb/s", "Gb/s"]),
+            Self::Latency => scaled(value, 3, &["ns", "us", "ms", "s"]),
+        }
+    }
+
+    /// The speed of `value` as a share of that of `usual`: under 1 is worse.
+    pub fn speed(self, value: f64, usual: f64) -> f64 {
+        [value / usual, usual / value][self as usize]
     }
 
     /// An empty message has no bandwidth. Any other zero is a failure, and counts.

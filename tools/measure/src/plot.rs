@@ -8,14 +8,23 @@ use plotters::prelude::*;
 const WIDTH: u32 = 800;
 const PANEL_HEIGHT: u32 = 400;
 const FONT: &str = "sans-serif";
+/// Told apart by the colour-blind. There is no red, which in a report means a fault.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
     RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(17, 17, 17),
     RGBColor(86, 180, 233),
+    RGBColor(120, 94, 240),
 ];
+/// The corners of each curve's marker, so that curves differ without colour. Every second is hollow.
+const MARKERS: [&[(i32, i32)]; 3] = [
+    &[(-4, -4), (4, -4), (4, 4), (-4, 4), (-4, -4)],
+    &[(0, -6), (5, 4), (-5, 4), (0, -6)],
+    &[(0, -6), (6, 0), (0, 6), (-6, 0), (0, -6)],
+];
+/// A curve of more dots has a marker on only some.
+const MAX_MARKERS: usize = 24;
 
 /// One size's metric, in the record's unit.
 #[derive(Clone, Copy, Debug)]
@@ -79,10 +88,10 @@ impl Panel {
         panels.filter(|panel| !panel.curves.is_empty()).collect()
     }
 
-    /// In GB/s, or the logarithm of microseconds.
+    /// In Gb/s, or the logarithm of microseconds.
     fn height_of(&self, value: f64) -> f64 {
         match self.metric {
-            Metric::Bandwidth => value * 1e-9,
+            Metric::Bandwidth => value * 8e-9,
             Metric::Latency => (value * 1e-3).max(1e-4).log10(),
         }
     }
@@ -107,7 +116,7 @@ impl Panel {
                 (decades.end - decades.start) as usize + 1,
                 decades,
             ),
-            false => ("bandwidth (GB/s)", 8, 0.0..top.max(1e-9) * 1.1),
+            false => ("bandwidth (Gb/s)", 8, 0.0..top.max(1e-9) * 1.1),
         };
         let mut chart = ChartBuilder::on(area)
             .caption(&self.title, (FONT, 20))
@@ -131,7 +140,12 @@ impl Panel {
             .y_labels(marks)
             .y_label_formatter(&|&it| decimal(if is_logarithmic { 10f64.powf(it) } else { it }))
             .draw()?;
-        for (curve, &colour) in self.curves.iter().zip(COLOURS.iter().cycle()) {
+        for (number, curve) in self.curves.iter().enumerate() {
+            let (colour, corners) = (
+                COLOURS[number % COLOURS.len()],
+                MARKERS[number % MARKERS.len()],
+            );
+            let fill = [colour, WHITE][number % 2];
             let edge = |end: usize| {
                 let at = move |dot: &Dot| Some((across(dot), self.height_of(dot.spread?[end])));
                 curve.dots.iter().filter_map(at)
@@ -139,10 +153,20 @@ impl Panel {
             let band: Vec<_> = edge(0).chain(edge(1).rev()).collect();
             chart.draw_series((band.len() > 2).then(|| Polygon::new(band, colour.mix(0.2))))?;
             let line = (curve.dots.iter()).map(|dot| (across(dot), self.height_of(dot.value)));
+            chart.draw_series(LineSeries::new(line.clone(), colour.stroke_width(2)))?;
+            let marked = line.step_by(curve.dots.len().div_ceil(MAX_MARKERS).max(1));
             chart
-                .draw_series(LineSeries::new(line, colour.filled().stroke_width(2)).point_size(2))?
+                .draw_series(marked.map(|at| {
+                    EmptyElement::at(at)
+                        + Polygon::new(corners, fill)
+                        + PathElement::new(corners, colour)
+                }))?
                 .label(&curve.label)
-                .legend(move |(x, y)| Circle::new((x + 10, y), 4, colour.filled()));
+                .legend(move |(x, y)| {
+                    EmptyElement::at((x + 10, y))
+                        + Polygon::new(corners, fill)
+                        + PathElement::new(corners, colour)
+                });
         }
         if self.curves.len() > 1 {
             chart

@@ -140,8 +140,9 @@ pub struct Metric {
 }
 
 /// There is one unit for each kind of quantity, so nobody has to guess which megabyte is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
 pub enum Unit {
     /// A bandwidth.
     BytesPerSecond,

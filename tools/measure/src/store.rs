@@ -12,8 +12,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -26,6 +26,10 @@ use crate::record::{Point, Record};
 
 /// This much of a file shows its format.
 const HEAD_BYTES: u64 = 4096;
+
+/// The first line of [`Format::Csv`].
+pub const CSV_HEADINGS: &str = "file,run,time,test,transport,simulated,conditions,host,port,peer,\
+                                direction,rank,peer_rank,interval,size_bytes,metric,value,unit";
 
 /// What this process last saw at each path that it has checked or written.
 static SEEN: Mutex<BTreeMap<PathBuf, Seen>> = Mutex::new(BTreeMap::new());
@@ -61,6 +65,12 @@ pub enum Format {
     /// A report page.
     #[display("a web page")]
     Html,
+    /// An export for a spreadsheet.
+    #[display("an exported table")]
+    Csv,
+    /// An export for the textfile collector.
+    #[display("devmpi's metrics")]
+    Prometheus,
 }
 
 /// How the run that made a result ended.
@@ -99,6 +109,33 @@ pub fn check(path: &Path, format: Format) -> Result<(), WriteError> {
 pub fn save(path: &Path, format: Format, outcome: Outcome, text: &str) -> Result<(), WriteError> {
     let mut seen = SEEN.lock().unwrap();
     save_to(path, format, outcome, text, &mut seen).map_err(naming(path))
+}
+
+/// Replaces a file that can be made again, such as an export, with what `write` gives. It never
+/// replaces another `format`, and a reader sees the old file or the new one, whole.
+pub fn replace(
+    path: &Path,
+    format: Format,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), WriteError> {
+    let write_to = |file: &File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let replace = || {
+        let Some((draft, target)) = draft_for(path)? else {
+            return write_to(&File::options().append(true).open(path)?);
+        };
+        // The collector runs as another user, whatever our umask is.
+        if open_old(&target, format)?.is_none() && format == Format::Prometheus {
+            (draft.as_file()).set_permissions(Permissions::from_mode(0o644))?;
+        }
+        write_to(draft.as_file())?;
+        draft.as_file().sync_all()?;
+        draft.persist(&target)?;
+        Ok(())
+    };
+    replace().map_err(naming(path))
 }
 
 fn save_to(
@@ -158,7 +195,7 @@ fn save_to(
 
 /// Copies the result in `target` to a free name, unless `new` supersedes it.
 fn back_up(target: &Path, format: Format, new: &str, is_newer: bool) -> io::Result<()> {
-    if matches!(format, Format::Svg | Format::Html) {
+    if format == Format::Svg {
         return Ok(());
     }
     let old = fs::read(target)?;
@@ -216,6 +253,8 @@ impl Format {
             '{' => Some(Format::Record),
             '<' if head.contains("<html") => Some(Format::Html),
             '<' if head.contains("<svg") => Some(Format::Svg),
+            _ if head.starts_with(CSV_HEADINGS) => Some(Format::Csv),
+            _ if head.starts_with("# help devmpi_") => Some(Format::Prometheus),
             _ if words.all(|word| word.parse::<f64>().is_ok()) => Some(Format::Netpipe),
             _ => None,
         }
@@ -236,7 +275,8 @@ impl Format {
                 Some(lines.map(|it| it.trim().into()).collect())
             }
             // NetPIPE's columns do not say which transport or mode they measured.
-            Format::Netpipe | Format::Svg | Format::Html => None,
+            Format::Netpipe => None,
+            Format::Svg | Format::Html | Format::Csv | Format::Prometheus => None,
         }
     }
 }
@@ -314,27 +354,38 @@ fn names_a_descriptor(path: &Path) -> bool {
 
 /// An empty file beside the one that `path` leads to, and that one's name; `None` for a stream.
 fn draft_for(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
-    let (target, permissions) = match fs::metadata(path) {
+    let (target, old) = match fs::metadata(path) {
         Ok(old) if old.is_dir() => return Err(ErrorKind::IsADirectory.into()),
         Ok(old) if !old.is_file() || names_a_descriptor(path) => return Ok(None),
         Ok(old) if old.permissions().readonly() => return Err(ErrorKind::PermissionDenied.into()),
-        Ok(old) => (path.canonicalize()?, old.permissions()),
+        Ok(old) => (path.canonicalize()?, Some(old)),
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
         Err(error) if path.to_string_lossy().ends_with('/') => return Err(error),
         Err(_) if path.is_symlink() => {
             return draft_for(&path.with_file_name(fs::read_link(path)?));
         }
-        Err(_) => (std::path::absolute(path)?, Permissions::from_mode(0o666)),
+        Err(_) => (std::path::absolute(path)?, None),
     };
     let directory = target.parent().ok_or(ErrorKind::IsADirectory)?;
     let draft = tempfile::Builder::new()
-        .permissions(permissions)
+        .permissions(
+            old.as_ref()
+                .map_or(Permissions::from_mode(0o666), Metadata::permissions),
+        )
         .tempfile_in(directory)
         // The draft's random name would only confuse the message.
         .map_err(|error| match error.kind() {
             ErrorKind::NotFound => io::Error::new(error.kind(), "its directory does not exist"),
             kind => kind.into(),
         })?;
+    if let Some(old) = old {
+        // Whoever could read the old file should read the new one, whatever our umask and group.
+        // Only root may give a file away, and some file systems have no owners or modes.
+        let file = draft.as_file();
+        let _ = fchown(file, Some(old.uid()), Some(old.gid()))
+            .or_else(|_| fchown(file, None, Some(old.gid())));
+        let _ = file.set_permissions(old.permissions());
+    }
     // One spelling, whether or not the file exists yet.
     let name = target.file_name().ok_or(ErrorKind::IsADirectory)?;
     Ok(Some((draft, directory.canonicalize()?.join(name))))

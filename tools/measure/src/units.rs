@@ -46,7 +46,7 @@ pub fn show(metric: Metric, value: f64) -> String {
 
 /// A port's rate as its maker gives it.
 pub fn bit_rate(bytes: f64) -> String {
-    scaled(bytes * 8.0, 3, &["b/s", "kb/s", "Mb/s", "Gb/s"])
+    Metric::Bandwidth.show_in_bits(bytes)
 }
 
 #[test]

@@ -1,24 +1,37 @@
 //! What one argument of a command holds, and which of its measurements are of the same test.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
+use itertools::Itertools;
 use measure::conditions::{FLAGS, OUR_FLAGS, WORKLOAD};
+use measure::history::Directory;
 use measure::metric::Metric;
+use measure::record::sweep::Sweep;
 use measure::record::{Point, Record};
 
 use crate::metrics::{Metrics, line_up, test_name};
+use crate::perturbations;
 
 /// The value of a flag that is not set.
 pub const OFF: &str = "off";
 /// Settings that may differ without any change in what is measured.
 const INCIDENTAL: [&str; 3] = ["seed", "busiest", "test"];
+/// Conditions that an export shows elsewhere.
+const TOLD: [&str; 3] = ["transport", "source of the times", "bidirectional"];
 
 /// A file, or a directory of files.
 #[derive(Default)]
 pub struct Input {
     pub label: String,
-    /// At least one.
+    /// At least one, unless there is a `directory`.
     pub runs: Vec<Record>,
+    /// The file of each run.
+    pub files: Vec<PathBuf>,
+    /// Sweeps that are to be read one at a time, and are not among the runs.
+    pub directory: Option<Directory>,
+    /// A message for each file of a directory that gave no result.
+    pub skipped: Vec<String>,
     pub metrics: Metrics,
     /// For each tool, the values that each setting takes.
     pub settings: BTreeMap<String, BTreeMap<Setting, BTreeSet<String>>>,
@@ -73,6 +86,7 @@ fn settings(run: &Record, point: &Point) -> BTreeMap<Setting, String> {
 /// Names each point's test, and lines up the metrics. Where a condition varies within one input,
 /// its value is part of the name, so that those tables are not taken for repeats.
 pub fn digest(inputs: &mut [Input]) {
+    perturbations::merge(inputs.iter_mut().flat_map(|input| &mut input.runs));
     let mut varying = BTreeSet::new();
     for input in inputs.iter_mut() {
         for run in &input.runs {
@@ -121,4 +135,25 @@ fn name_test(run: &Record, point: &Point, varying: &BTreeSet<(String, Setting)>)
         }
     }
     words.join(" ")
+}
+
+/// A point's test, and the conditions that its name and its record's transport do not tell.
+pub fn identify(run: &Record, point: &Point) -> (String, String) {
+    let mut conditions = settings(run, point).into_iter().filter_map(|it| match it {
+        (Setting::Condition(name), value) if value != OFF && !TOLD.contains(&name.as_str()) => {
+            Some(format!("{name}: {value}"))
+        }
+        _ => None,
+    });
+    (
+        name_test(run, point, &BTreeSet::new()),
+        conditions.join(", "),
+    )
+}
+
+/// What a `sweep` found, if it finished and did not pass.
+pub fn sweep_fault(sweep: &Sweep) -> Option<String> {
+    let first = sweep.faults.first().filter(|_| sweep.is_finished())?;
+    let faults = measure::words::count(sweep.faults.len(), "fault");
+    Some(format!("the sweep found {faults}; {}", first.text))
 }

@@ -1,12 +1,16 @@
-//! `compare` and `report`: what saved results say.
+//! `compare`, `report` and `export`: what saved results say.
 //!
 //! Every kind of file is `read` into result records, one for each run. An `input` lines up their
 //! `metrics` by test and size, and a `comparison` of two inputs gives each a ratio, an interval and a verdict.
+//! A directory of sweeps may be too large for that, and is read as `nights`, one at a time.
 
 mod compare;
 mod comparison;
+mod export;
 mod input;
 mod metrics;
+mod nights;
+mod perturbations;
 mod read;
 mod report;
 mod statistics;
@@ -20,10 +24,12 @@ const MAX_LISTED: usize = 24;
 /// The subcommands.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Tell whether NEW is slower than OLD
+    /// Tell whether NEW is slower than OLD, or a night's sweep slower than those before it
     Compare(compare::Options),
     /// Draw saved results on one self-contained web page
     Report(report::Options),
+    /// Write saved results as CSV or for Prometheus
+    Export(export::Options),
 }
 
 /// Runs one of them. An error has exit status 2, since 1 means slower.
@@ -36,5 +42,6 @@ pub fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     match command {
         Command::Compare(options) => compare::main(&options),
         Command::Report(options) => report::main(&options),
+        Command::Export(options) => export::main(&options),
     }
 }

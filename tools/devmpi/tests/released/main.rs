@@ -54,3 +54,20 @@ fn report_draws_them() {
         assert!(std::fs::read_to_string(page).unwrap().contains("node1"));
     }
 }
+
+#[test]
+fn they_serve_as_history_and_can_be_exported() {
+    let directory = stored_results()[0].with_file_name("");
+    let devmpi = |arguments: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_devmpi"));
+        let output = command.current_dir(&directory).args(arguments).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let table = devmpi(&["export", "--format", "csv", "."]);
+    for path in stored_results() {
+        let name = path.file_name().unwrap().display();
+        assert!(table.contains(&format!("\n./{name},")), "{name}");
+    }
+    let said = devmpi(&["compare", ".", "sweep-fault.json"]);
+    assert!(said.contains("torus of 0 "), "{said}");
+}

@@ -1,11 +1,11 @@
-//! What the tests of `compare` and `report` share.
+//! What the tests of `compare`, `report` and `export` share.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs;
 use std::process::Command;
 
-use measure::record::sweep::{Culprit, Fault, Matrix, Member, Rail, Sweep, Symptom};
+use measure::record::sweep::{Culprit, Fault, Matrix, Member, Port, Rail, Sweep, Symptom};
 use measure::record::{Point, Record, Unit};
 use tempfile::TempDir;
 
@@ -154,4 +154,34 @@ pub fn sweep(ranks: usize, slow: Option<usize>) -> Record {
         rails: vec![rail],
     });
     record
+}
+
+/// The sweep of 8 nodes on night `number`, from 1, with a little noise and no fault. If `share` is
+/// under 1, node3 sends at that share of its rate.
+pub fn night(number: u64, share: f64) -> Record {
+    let mut record = sweep(8, None);
+    // 2027-01-01 02:00 UTC is the first.
+    record.unix_time_seconds = 1_798_768_800 + (number - 1) * 86_400;
+    let rail = &mut record.sweep.as_mut().unwrap().rails[0];
+    let port = Port {
+        name: "mlx5_0:1".into(),
+        ..Port::default()
+    };
+    rail.ports = vec![Some(port); 8];
+    for (from, to, rate) in Vec::from_iter(rail.bandwidth.values()) {
+        let noise = 1.0 - 0.001 * ((number + from as u64) % 3) as f64;
+        let share = if from == 3 { share } else { 1.0 };
+        rail.bandwidth.set(from, to, Some(rate * noise * share));
+    }
+    record
+}
+
+/// A desk whose directory `nights` has ten. From the seventh on, node3 sends at 26% of its rate.
+pub fn ten_nights() -> Desk {
+    let desk = Desk::new();
+    for number in 1..=10 {
+        let record = night(number, if number < 7 { 1.0 } else { 0.26 });
+        desk.save(&format!("nights/{number}.json"), &[record]);
+    }
+    desk
 }

@@ -10,7 +10,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -19,6 +19,7 @@ use super::night::{Night, When};
 use crate::metric::Metric;
 use crate::record::sweep::UNFINISHED;
 use crate::record::{self, Point, ReadError, Record, Transport};
+use crate::store::is_same_file;
 use crate::words::{count, list};
 
 /// This much of a file shows whether it begins with a JSON object.
@@ -110,8 +111,8 @@ impl Display for Skipped {
     }
 }
 
-/// The index of a directory. Hidden files and backups (`*~`) are ignored.
-#[derive(Debug, Default)]
+/// The index of a directory.
+#[derive(Clone, Debug, Default)]
 pub struct Directory {
     /// Oldest first.
     pub sweeps: Vec<Entry>,
@@ -143,17 +144,26 @@ struct FaultHead {
 }
 
 impl Directory {
-    /// Finds the sweeps in the directory at `path`. No one file can make this fail.
-    pub fn open(path: &Path) -> io::Result<Directory> {
+    /// What the directory at `path` holds, by name. Hidden files, backups (`*~`) and the file that
+    /// this process's output goes to are left out.
+    pub fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(path)? {
             let entry = entry?;
             let name = entry.file_name().into_encoded_bytes();
-            files.extend((!name.starts_with(b".") && !name.ends_with(b"~")).then(|| entry.path()));
+            let is_output = is_same_file(&entry.path(), Path::new("/dev/stdout"));
+            if !name.starts_with(b".") && !name.ends_with(b"~") && !is_output {
+                files.push(entry.path());
+            }
         }
         files.sort();
+        Ok(files)
+    }
+
+    /// Finds the sweeps in the directory at `path`. No one file can make this fail.
+    pub fn open(path: &Path) -> io::Result<Directory> {
         let mut directory = Directory::default();
-        for file in files {
+        for file in Directory::list(path)? {
             if let Err(error) = directory.index(&file) {
                 directory.skip(&file, None, Reason::Damaged(error.to_string()));
             }
@@ -164,6 +174,32 @@ impl Directory {
             (*time, file.is_symlink(), file.as_os_str().len())
         });
         Ok(directory)
+    }
+
+    /// Each set of conditions among the sweeps, beginning with the newest sweep's.
+    pub fn conditions(&self) -> Vec<Conditions> {
+        let mut sets = Vec::<Conditions>::new();
+        for Entry { conditions, .. } in self.sweeps.iter().rev() {
+            match sets.iter_mut().find(|set| set.admit(conditions)) {
+                Some(set) => set.size = set.size.or(conditions.size),
+                None => sets.push(conditions.clone()),
+            }
+        }
+        sets
+    }
+
+    /// An index for each of its [`conditions`](Self::conditions). The first has what was skipped.
+    pub fn split(mut self) -> Vec<(Conditions, Directory)> {
+        let parts = self.conditions().into_iter().map(|conditions| {
+            let is_part = |entry: &mut Entry| conditions.admit(&entry.conditions);
+            let part = Directory {
+                sweeps: self.sweeps.extract_if(.., is_part).collect(),
+                skipped: std::mem::take(&mut self.skipped),
+                copies: 0,
+            };
+            (conditions, part)
+        });
+        parts.collect()
     }
 
     fn skip(&mut self, file: &Path, time: Option<u64>, reason: Reason) {
@@ -203,7 +239,7 @@ impl Directory {
             let bytes = start..origin + heads.byte_offset();
             let head = match head {
                 Ok(head) if head.version == record::VERSION && head.sweep.is_some() => head,
-                Err(_) | Ok(Head { sweep: Some(_), .. }) if begins_a_record(&json[start..]) => {
+                Err(_) | Ok(Head { sweep: Some(_), .. }) if begins_a_sweep(&json[start..]) => {
                     let rest = &json[start..];
                     let error = Record::from_json(rest).err().map(|it| it.to_string());
                     let reason = Reason::Damaged(error.unwrap_or_default());
@@ -297,10 +333,14 @@ impl Entry {
     }
 }
 
-/// Whether `json`, which may be cut short anywhere, begins as we begin a record.
-fn begins_a_record(json: &[u8]) -> bool {
-    let text = json.iter().filter(|byte| !byte.is_ascii_whitespace());
-    text.zip(b"{\"version\"").all(|(a, b)| a == b)
+/// Whether `json`, which may be cut short anywhere, begins as a sweep's record of any version does.
+fn begins_a_sweep(json: &[u8]) -> bool {
+    let is_kept = |byte: &&u8| !byte.is_ascii_whitespace() && !byte.is_ascii_digit();
+    let mut pairs = json
+        .iter()
+        .filter(is_kept)
+        .zip(br#"{"version":,"tool":"sweep""#);
+    pairs.all(|(found, expected)| found == expected)
 }
 
 /// The time in a record that cannot be parsed.

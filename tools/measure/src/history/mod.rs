@@ -85,6 +85,14 @@ impl History {
         })
     }
 
+    /// The judgement of each port and test that the last night had.
+    pub fn last_night(&self) -> impl Iterator<Item = (&PortName, Test, &Judgement)> {
+        let lasts = self
+            .pasts()
+            .filter_map(|(port, test, past)| Some((port, test, past.last()?)));
+        lasts.filter(|(_, _, judgement)| judgement.night + 1 == self.nights)
+    }
+
     /// The baseline of a path: the worse of its two ports' [usual](Past::usual) values. It is
     /// `None` if either port has had no healthy night.
     ///

@@ -80,6 +80,11 @@ impl Test {
         }
     }
 
+    /// For a bandwidth, `sending` or `receiving`.
+    pub fn direction(self) -> Option<&'static str> {
+        [Some("sending"), Some("receiving"), None][self as usize]
+    }
+
     /// Whether a path with this `mark` is at fault in this test.
     fn fails_with(self, mark: Mark) -> bool {
         mark.is_fault() && (mark == Mark::Late) == (self == Test::Latency)

@@ -1,17 +1,21 @@
 //! Two inputs side by side: a ratio for each metric, what stands in the way, and the verdict.
 
+pub mod nightly;
 mod row;
+mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::MAX_LISTED;
-use crate::input::{Input, OFF, Setting};
+use crate::input::{Input, OFF, Setting, sweep_fault};
 use crate::metrics::{Key, Series};
 use itertools::Itertools;
 use measure::metric::Metric;
 use measure::words::{count, list};
 
-pub use row::{Criteria, Row, Verdict};
+pub use row::{Criteria, Verdict};
+use row::{Row, Show};
+pub use summary::{Summary, Table};
 
 /// How many of a sweep's ports are shown for each metric, the worst first.
 const PORTS_SHOWN: usize = 8;
@@ -19,11 +23,10 @@ const PORTS_SHOWN: usize = 8;
 #[derive(Default)]
 pub struct Comparison {
     /// In the order of their keys.
-    rows: Vec<Row>,
-    /// What keeps it from passing, whatever the ratios.
-    pub obstacles: Vec<String>,
-    /// What else a reader should know.
-    pub notes: Vec<String>,
+    pub rows: Vec<Row>,
+    obstacles: Vec<String>,
+    notes: Vec<String>,
+    fault: Option<String>,
     tolerance: f64,
 }
 
@@ -41,6 +44,8 @@ impl Comparison {
         let obstacles = old.unread.iter().chain(&new.unread).chain(&new.faults);
         comparison.obstacles.extend(obstacles.cloned());
         (comparison.notes).extend(old.notes.iter().chain(&new.notes).cloned());
+        let mut sweeps = new.runs.iter().filter_map(|run| run.sweep.as_ref());
+        comparison.fault = sweeps.find_map(sweep_fault);
         (!comparison.rows.is_empty()).then_some(comparison)
     }
 
@@ -149,14 +154,26 @@ impl Comparison {
         }
     }
 
-    pub fn verdict(&self) -> Verdict {
+    /// What it concluded, with values as `show` writes them.
+    pub fn summary(&self, show: Show) -> Summary {
+        Summary {
+            verdict: self.verdict(),
+            reason: self.reason(),
+            obstacles: self.obstacles.clone(),
+            notes: self.notes.clone(),
+            fault: self.fault.clone(),
+            tables: self.tables(show).collect(),
+        }
+    }
+
+    fn verdict(&self) -> Verdict {
         let obstacle = self.obstacles.first().map(|_| Verdict::Inconclusive);
         let verdicts = self.rows.iter().map(|row| row.verdict).chain(obstacle);
         verdicts.max().unwrap_or(Verdict::Inconclusive)
     }
 
     /// Why the verdict is what it is, in one line.
-    pub fn reason(&self) -> String {
+    fn reason(&self) -> String {
         let (tolerance, verdict) = (self.tolerance, self.verdict());
         let deciding = self.rows.iter().filter(|it| it.verdict == verdict).count();
         let share = format!("{deciding} of {}", count(self.rows.len(), "metric"));
@@ -183,10 +200,12 @@ impl Comparison {
         match verdict {
             Verdict::Faster => format!("every metric is over {tolerance}% better; {example}"),
             Verdict::Same => format!("no metric is over {tolerance}% worse; {example}"),
-            Verdict::Slower => format!("over {tolerance}% worse in {share}; {example}"),
+            Verdict::Slower | Verdict::Faulty => {
+                format!("over {tolerance}% worse in {share}; {example}")
+            }
             Verdict::Inconclusive if worst.interval.is_none() => format!(
                 "{example}, but one run on each side cannot tell that from noise: \
-                 use --repeat 5 or a directory of runs, or give --noise"
+                 measure five times on each side, or give --noise"
             ),
             Verdict::Inconclusive if worst.rounding * 100.0 > tolerance => {
                 format!("{example}, but it is printed with too few digits to rule out {tolerance}%")
@@ -198,10 +217,10 @@ impl Comparison {
     }
 
     /// A titled table for each test and metric.
-    pub fn tables(&self) -> impl Iterator<Item = (String, Vec<&Row>)> {
+    fn tables(&self, show: Show) -> impl Iterator<Item = Table> {
         let tables =
             (self.rows).chunk_by(|a, b| (&a.key.test, a.key.metric) == (&b.key.test, b.key.metric));
-        tables.map(|rows| {
+        tables.map(move |rows| {
             let mut title = format!("{}, {}", rows[0].key.test, rows[0].key.metric.name());
             let (mut wholes, mut ports): (Vec<_>, Vec<_>) =
                 rows.iter().partition(|row| row.key.port.is_none());
@@ -213,7 +232,12 @@ impl Comparison {
             }
             ports.sort_by(|a, b| (b.verdict.cmp(&a.verdict)).then(b.loss().total_cmp(&a.loss())));
             wholes.extend(ports.into_iter().take(PORTS_SHOWN));
-            (title, wholes)
+            let rows = wholes.iter().map(|row| (row.verdict, row.cells(show)));
+            Table {
+                title,
+                headings: Row::HEADINGS,
+                rows: rows.collect(),
+            }
         })
     }
 }

@@ -3,6 +3,8 @@
 use crate::metrics::Key;
 use crate::statistics::{Sample, interval};
 use measure::metric::Metric;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 /// How often an interval may miss, and how often a whole comparison may raise a false alarm.
 const RISK: f64 = 0.05;
@@ -15,8 +17,18 @@ pub struct Criteria {
 
     /// Take this as a metric's standard deviation between runs, so that one run will do
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
-    noise: Option<f64>,
+    pub noise: Option<f64>,
 }
+
+impl Criteria {
+    /// The tolerance, from 0 to 1.
+    pub fn share(self) -> f64 {
+        self.tolerance / 100.0
+    }
+}
+
+/// How a value is written.
+pub type Show = fn(Metric, f64) -> String;
 
 fn percent(text: &str) -> Result<f64, &'static str> {
     match text.strip_suffix('%').unwrap_or(text).parse() {
@@ -31,12 +43,23 @@ pub enum Verdict {
     Faster,
     Same,
     Inconclusive,
+    /// A sweep found a fault.
+    Faulty,
     Slower,
 }
 
 impl Verdict {
     pub fn name(self) -> &'static str {
-        ["faster", "same", "inconclusive", "slower"][self as usize]
+        ["faster", "same", "inconclusive", "faulty", "slower"][self as usize]
+    }
+
+    /// The same in the words, and with the exit statuses, of the other checks.
+    pub fn outcome(self) -> measure::Verdict {
+        match self {
+            Verdict::Faster | Verdict::Same => measure::Verdict::Pass,
+            Verdict::Inconclusive => measure::Verdict::Unfinished,
+            Verdict::Faulty | Verdict::Slower => measure::Verdict::Fail,
+        }
     }
 }
 
@@ -63,7 +86,7 @@ impl Row {
         criteria: Criteria,
     ) -> Row {
         let at = |risk| interval(old, new, risk, criteria.noise.map(|it| it / 100.0));
-        let tolerance = criteria.tolerance / 100.0;
+        let tolerance = criteria.share();
         let gains = |[low, high]: [f64; 2]| match key.metric {
             Metric::Bandwidth => [low - 1.0, high - 1.0],
             Metric::Latency => [1.0 - high, 1.0 - low],
@@ -106,12 +129,12 @@ impl Row {
         "verdict",
     ];
 
-    pub fn cells(&self) -> [String; 7] {
+    pub fn cells(&self, show: Show) -> [String; 7] {
         let [old, new] = self.means;
         [
             (self.key.port.clone()).unwrap_or_else(|| self.key.size.to_string()),
-            self.key.metric.show(old),
-            self.key.metric.show(new),
+            show(self.key.metric, old),
+            show(self.key.metric, new),
             format!("{:.3}", new / old),
             match self.interval {
                 Some([low, high]) if high < 1e6 => format!("{low:.3} to {high:.3}"),
@@ -120,6 +143,26 @@ impl Row {
             format!("{}, {}", self.runs[0], self.runs[1]),
             self.verdict.name().into(),
         ]
+    }
+}
+
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (key, [old, new]) = (&self.key, self.means);
+        let row = json!({
+            "test": key.test,
+            "metric": key.metric.name(),
+            "unit": key.metric.unit(),
+            "size_bytes": key.size,
+            "paths": key.port,
+            "old": old,
+            "new": new,
+            "ratio": new / old,
+            "interval": self.interval,
+            "runs": self.runs,
+            "verdict": self.verdict.name(),
+        });
+        row.serialize(serializer)
     }
 }
 

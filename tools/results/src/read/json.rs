@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::line::regex;
 use super::text::Reader;
-use super::{Found, Problem};
+use super::{Found, Problem, Purpose};
 
 /// What tells our records from other JSON.
 const RECORD_KEY: &str = "\"tool_version\"";
@@ -111,7 +111,9 @@ fn perftest(json: &str, line: usize, found: &mut Found) -> Result<(), Problem> {
 fn record(json: &str, line: usize, found: &mut Found) -> Result<(), Problem> {
     let record = Record::from_json(json.as_bytes());
     let mut record = record.map_err(|error| Problem::Line(line, error.to_string()))?;
-    keep_totals(&mut record, found);
+    if found.purpose != Purpose::Export {
+        keep_totals(&mut record, found);
+    }
     found.used.points += record.points.len();
     // An endless run prints a record for each interval.
     let is_same_run = |it: &Record| {
@@ -141,7 +143,10 @@ fn keep_totals(record: &mut Record, found: &mut Found) {
         if let Some((rate, point)) = rates.min_by(|a, b| a.0.total_cmp(&b.0)) {
             let ends = point.pair.as_ref().map(|pair| pair.hosts.join(" to "));
             let ends = ends.map_or(String::new(), |ends| format!(", {ends}"));
-            let note = format!("the worst {kind}: {}{ends}", Metric::Bandwidth.show(rate));
+            let note = format!(
+                "the worst {kind}: {}{ends}",
+                Metric::Bandwidth.show_in_bits(rate)
+            );
             (found.stalls).extend((rate == 0.0).then(|| format!("no data moved in {note}")));
             record.notes.push(note);
         }

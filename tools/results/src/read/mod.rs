@@ -7,19 +7,18 @@ mod dialect;
 mod json;
 mod line;
 mod number;
-mod perturbations;
 mod table;
 mod text;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use measure::output::complain;
+use measure::history::{Directory, Reason};
 use measure::record::Record;
 
-use crate::input::{self, Input};
+use crate::input::Input;
 
 /// Limits on all the files of one command together.
 const MAX_BYTES: u64 = 256 << 20;
@@ -37,10 +36,24 @@ enum Problem {
     Io(#[from] io::Error),
     #[error("line {0}: {1}")]
     Line(usize, String),
+    #[error("line {0}: {STRAY}")]
+    Stray(usize),
     #[error("the files are past the limit of {} MiB in all", MAX_BYTES >> 20)]
     TooLarge,
     #[error("the files are past the limit of {MAX_RUNS} runs or {MAX_POINTS} points in all")]
     TooMany,
+}
+
+/// What the results are read for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Purpose {
+    /// All runs are held at once.
+    #[default]
+    Compare,
+    /// A directory's sweeps are only indexed.
+    Report,
+    /// The same, and a run keeps its pairs and intervals.
+    Export,
 }
 
 /// What has been read so far, against the limits.
@@ -54,6 +67,7 @@ struct Used {
 /// What one file holds.
 #[derive(Default)]
 struct Found {
+    purpose: Purpose,
     used: Used,
     runs: Vec<Record>,
     /// The lines of the titles and headings that no row has followed, and their tests.
@@ -74,77 +88,107 @@ impl Found {
 }
 
 /// Reads the file or directory at each of `paths`.
-pub fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>, String> {
-    let mut used = Used::default();
-    let inputs = paths.iter().map(|path| read_input(path, &mut used));
-    let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
-    perturbations::merge(inputs.iter_mut().flat_map(|input| &mut input.runs));
-    input::digest(&mut inputs);
-    Ok(inputs)
+pub fn inputs(paths: &[PathBuf], purpose: Purpose) -> Result<Vec<Input>, String> {
+    let mut reader = Reader::new(purpose);
+    paths.iter().map(|path| reader.input(path)).collect()
 }
 
-fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut files = Vec::new();
-    for entry in fs::read_dir(path)? {
-        let entry = entry?;
-        let name = entry.file_name().into_encoded_bytes();
-        if name.starts_with(b".") || name.ends_with(b"~") {
-            continue;
-        }
-        match entry.path() {
-            file if file.is_file() => files.push(file),
-            other => complain(format_args!("skipped {other:?}: it is not a file")),
-        }
-    }
-    files.sort();
-    Ok(files)
+/// Reads the files of one command.
+pub struct Reader {
+    purpose: Purpose,
+    used: Used,
 }
 
-fn read_input(path: &Path, used: &mut Used) -> Result<Input, String> {
-    let mut input = Input {
-        label: path.display().to_string(),
-        ..Input::default()
-    };
-    let (mut titles, mut copies) = (BTreeMap::new(), 0);
-    for file in files_of(path).map_err(|it| format!("{path:?}: {it}"))? {
-        let found = read_file(&file, *used).map_err(|it| format!("{file:?}: {it}"))?;
-        *used = found.used;
-        // A directory of runs also holds scripts and plots.
-        if found.runs.is_empty() && file != path {
-            complain(format_args!("skipped {file:?}: {NO_RESULT}"));
+impl Reader {
+    pub fn new(purpose: Purpose) -> Reader {
+        let used = Used::default();
+        Reader { purpose, used }
+    }
+
+    /// The files to read at `path`. It gives `input` the sweeps that are only to be indexed.
+    fn files(&self, path: &Path, input: &mut Input) -> io::Result<Vec<PathBuf>> {
+        if !path.is_dir() {
+            return Ok(vec![path.to_owned()]);
         }
-        let unread = found.unread.iter().take(MAX_UNREAD);
-        (input.unread).extend(unread.map(|(line, why)| format!("{file:?}, line {line}: {why}")));
-        for (line, tool) in found.titles {
-            let problem = format!("{file:?}, line {line}: {tool} has no result");
-            titles.entry(tool).or_insert(problem);
-        }
-        input.faults.extend(found.stalls);
-        for run in found.runs {
-            match !run.simulated && input.runs.iter().any(|it| is_copy(it, &run)) {
-                true => copies += 1,
-                false => input.runs.push(run),
+        if self.purpose != Purpose::Compare {
+            let directory = Directory::open(path)?;
+            if !directory.sweeps.is_empty() {
+                let others = directory
+                    .skipped
+                    .iter()
+                    .filter(|it| it.reason == Reason::NoSweep);
+                let files = others.map(|it| it.when.file.clone()).collect();
+                input.directory = Some(directory);
+                return Ok(files);
             }
         }
+        let (files, others) = Directory::list(path)?
+            .into_iter()
+            .partition(|it| it.is_file());
+        let skip = |other| format!("skipped {other:?}: {}", Reason::NoFile);
+        input.skipped.extend(Vec::into_iter(others).map(skip));
+        Ok(files)
     }
-    if input.runs.is_empty() {
-        return Err(format!("{path:?}: {NO_RESULT}"));
+
+    /// Reads the file or directory at `path`.
+    pub fn input(&mut self, path: &Path) -> Result<Input, String> {
+        let mut input = Input {
+            label: path.display().to_string(),
+            ..Input::default()
+        };
+        let (mut titles, mut copies) = (BTreeMap::new(), 0);
+        let files = self.files(path, &mut input);
+        // A history also gathers logs, pages and archives, and none of them should stop it.
+        let is_history = input.directory.is_some();
+        for file in files.map_err(|it| format!("{path:?}: {it}"))? {
+            let found = match read_file(&file, self.purpose, self.used) {
+                Ok(found) if is_history && found.runs.is_empty() => continue,
+                Ok(found) => found,
+                Err(Problem::Stray(_)) if is_history => continue,
+                Err(problem) if is_history => {
+                    input.skipped.push(format!("skipped {file:?}: {problem}"));
+                    continue;
+                }
+                Err(problem) => return Err(format!("{file:?}: {problem}")),
+            };
+            self.used = found.used;
+            // A directory of runs also holds scripts and plots.
+            if found.runs.is_empty() && file != path {
+                input.skipped.push(format!("skipped {file:?}: {NO_RESULT}"));
+            }
+            let unread = found.unread.iter().take(MAX_UNREAD);
+            (input.unread)
+                .extend(unread.map(|(line, why)| format!("{file:?}, line {line}: {why}")));
+            for (line, tool) in found.titles {
+                let problem = format!("{file:?}, line {line}: {tool} has no result");
+                titles.entry(tool).or_insert(problem);
+            }
+            input.faults.extend(found.stalls);
+            for run in found.runs {
+                if !run.simulated && input.runs.iter().any(|it| is_copy(it, &run)) {
+                    copies += 1;
+                } else {
+                    input.runs.push(run);
+                    input.files.push(file.clone());
+                }
+            }
+        }
+        if input.runs.is_empty() && !is_history {
+            return Err(format!("{path:?}: {NO_RESULT}"));
+        }
+        // A perftest server may print a title and no row, so the row may be in any file.
+        let is_perftest = |run: &&Record| run.tool.ends_with("_bw") || run.tool.ends_with("_lat");
+        for run in input.runs.iter().filter(is_perftest) {
+            titles.remove(&run.tool);
+        }
+        input.unread.extend(titles.into_values());
+        if copies > 0 {
+            let (label, noun) = (&input.label, if copies == 1 { "copy" } else { "copies" });
+            let note = format!("{label}: left out {copies} exact {noun} of another run");
+            input.notes.push(note);
+        }
+        Ok(input)
     }
-    // A perftest server may print a title and no row, so the row may be in any file.
-    let is_perftest = |run: &&Record| run.tool.ends_with("_bw") || run.tool.ends_with("_lat");
-    for run in input.runs.iter().filter(is_perftest) {
-        titles.remove(&run.tool);
-    }
-    input.unread.extend(titles.into_values());
-    if copies > 0 {
-        let (label, noun) = (&input.label, if copies == 1 { "copy" } else { "copies" });
-        let note = format!("{label}: left out {copies} exact {noun} of another run");
-        input.notes.push(note);
-    }
-    Ok(input)
 }
 
 /// A server's table beside its client's would make the results look steadier than they are.
@@ -153,7 +197,7 @@ fn is_copy(a: &Record, b: &Record) -> bool {
         && (&a.memory, &a.transport.name) == (&b.memory, &b.transport.name)
 }
 
-fn read_file(path: &Path, mut used: Used) -> Result<Found, Problem> {
+fn read_file(path: &Path, purpose: Purpose, mut used: Used) -> Result<Found, Problem> {
     let (file, room, mut bytes) = (File::open(path)?, MAX_BYTES - used.bytes, Vec::new());
     // A pipe has no length to check beforehand.
     if file.metadata()?.len() > room || file.take(room + 1).read_to_end(&mut bytes)? as u64 > room {
@@ -161,6 +205,7 @@ fn read_file(path: &Path, mut used: Used) -> Result<Found, Problem> {
     }
     used.bytes += bytes.len() as u64;
     let mut found = Found {
+        purpose,
         used,
         ..Found::default()
     };
@@ -179,7 +224,7 @@ fn read_file(path: &Path, mut used: Used) -> Result<Found, Problem> {
     found.runs.extend(tables);
     found.used.runs += found.runs.len();
     match found.first_stray.filter(|_| found.runs.is_empty()) {
-        Some(line) => Err(Problem::Line(line, STRAY.into())),
+        Some(line) => Err(Problem::Stray(line)),
         None => Ok(found),
     }
 }

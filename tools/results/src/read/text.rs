@@ -9,9 +9,9 @@ use measure::record::{Point, Record};
 
 use super::dialect::{DIALECTS, Dialect, FAILURES, RESULT_MARKS, Role};
 use super::line::{Line, has_decimals, is_numeric};
-use super::perturbations::PERTURBATION;
 use super::table::Table;
 use super::{Found, Problem};
+use crate::perturbations::PERTURBATION;
 
 const NOT_A_ROW: &str = "this line is inside a table, but is not one of its rows";
 

@@ -1,24 +1,33 @@
-//! A sweep's pairs as pixels. A million elements would stall a browser, so the page holds two
-//! letters a pair, and `heat_map.js` paints them on a canvas.
+//! A sweep's pairs as tables of shaded cells, which need no script and print as they are shown.
+//!
+//! A million cells would stall a browser. So a large sweep gets a map of blocks and one of its
+//! worst hosts, and the page holds a short code for each pair, from which `heat_map.js` zooms.
+
+use std::cmp::Ordering;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use itertools::Itertools;
 use maud::{Markup, html};
 use measure::metric::Metric;
-use measure::record::sweep::{Mark, Rail, Sweep};
-use std::collections::BTreeMap;
+use measure::record::sweep::{Culprit, Mark, Rail, Sweep, Symptom};
 
-use super::table;
+use super::{counters, sweep_names};
 use crate::metrics::median;
 
 /// Directed pairs on one page: eight rails of 1,024 ranks.
 const MAX_PAIRS: usize = 8 << 20;
-/// Rows in a table of paths.
-const MAX_LISTED: usize = 200;
-
-/// A pair's code is its speed in thousandths of the median's, in base 36, or one of these.
-const UNTESTED: &[u8; 2] = b"..";
-const FAILED: &[u8; 2] = b"!!";
-const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+/// Up to so many ranks, every pair's number fits across a sheet of paper.
+const MAX_NUMBERED: usize = 20;
+/// Up to so many, every rank's name does. More are drawn in at most [`BLOCKS`] blocks.
+const MAX_UNBLOCKED: usize = 64;
+const BLOCKS: usize = 32;
+/// A map without numbers comes with one of the worst hosts, and a few good ones for contrast.
+const WORST_HOSTS: usize = 8;
+const BEST_HOSTS: usize = 4;
+/// The least speed of each shade but the darkest, as a share of the median's.
+const SHADES: [f64; 4] = [0.95, 0.85, 0.7, 0.5];
+const SHADE_CLASSES: [&str; 5] = ["s0", "s1", "s2", "s3", "s4"];
 
 pub fn check_size<'a>(sweeps: impl Iterator<Item = &'a Sweep>) -> Result<(), String> {
     let pairs = sweeps.map(|it| (it.members.len() as u128).pow(2) * it.rails.len() as u128);
@@ -31,116 +40,277 @@ pub fn check_size<'a>(sweeps: impl Iterator<Item = &'a Sweep>) -> Result<(), Str
 }
 
 pub fn section(name: &str, sweep: &Sweep) -> Markup {
-    let names = Vec::from_iter(sweep.members.iter().map(|member| match &member.group {
-        Some(group) => format!("{} ({group})", member.name),
-        None => member.name.clone(),
-    }));
-    let faults = Mark::ALL.into_iter().filter(|mark| mark.is_fault());
-    let faults = BTreeMap::from_iter(faults.map(|mark| (mark.letter(), mark.to_string())));
+    let names = sweep_names(sweep);
+    let faults = sweep.faults.iter();
+    let of_nodes = faults.filter(|it| matches!(it.culprit, Culprit::Node | Culprit::Port));
+    let of_nodes = Vec::from_iter(of_nodes);
     html! {
-        section .sweep data-names=(serde_json::json!(names)) data-faults=(serde_json::json!(faults)) {
+        section .sweep data-names=[(names.len() > MAX_UNBLOCKED).then(|| serde_json::json!(names))] {
             h2 { "Sweep: " (name) }
             p .aside {
                 (names.len()) " ranks, " (format!("{:.1}", sweep.coverage * 100.0)) "% of pairs tested. "
-                "A row is a sender and a column a receiver. Point at a pair to read it. "
-                span .zooms { "Click to zoom in, and again to zoom out." }
+                "A row is a sender and a column a receiver."
             }
-            p .key {
-                "Passed, with its speed against the median: " span .ramp { span { "50%" } span { "100%" } }
-                i .faulty {} "part of a fault" i .failed {} "failed" i .untested {} "not tested"
-            }
-            noscript { p { "The heat map needs JavaScript." } }
+            (key(sweep))
             @for (number, rail) in sweep.rails.iter().enumerate() {
-                @if sweep.rails.len() > 1 { h3 { "Rail " (number) } }
-                div .panels data-marks=(marks(sweep, rail)) {
-                    @for metric in Metric::BOTH { (map(sweep, rail, metric)) }
+                @let port = rail.ports.iter().flatten().next();
+                @if sweep.rails.len() > 1 { h3 { "Rail " (number) @if let Some(port) = port { ": " (port.name) } } }
+                @let on_rail = of_nodes.iter().filter(|it| it.rail.is_none_or(|it| it == number));
+                @let blamed = HashSet::from_iter(on_rail.flat_map(|it| &it.ranks).map(|&it| it as usize));
+                div .maps {
+                    @for metric in Metric::BOTH { (Map::new(sweep, rail, metric, &names, &blamed).figures()) }
                 }
-                (retransmissions(&names, rail))
-                (counters(&names, rail))
+                (counters::retransmissions(&names, rail))
+                (counters::risen(&names, rail))
             }
         }
     }
 }
 
-/// Each sender and receiver, row by row.
-fn pairs(sweep: &Sweep) -> impl Iterator<Item = (usize, usize)> {
-    (0..sweep.members.len()).cartesian_product(0..sweep.members.len())
-}
-
-/// The sweep's own judgement of each pair, up to the last that is faulty. The page makes none.
-fn marks(sweep: &Sweep, rail: &Rail) -> String {
-    let faults = pairs(sweep).map(|(from, to)| rail.mark(from, to).filter(|it| it.is_fault()));
-    let letters = String::from_iter(faults.map(|it| it.map_or('.', Mark::letter)));
-    letters.trim_end_matches('.').into()
-}
-
-fn map(sweep: &Sweep, rail: &Rail, metric: Metric) -> Markup {
-    let median = median(metric.passed(sweep, rail));
-    let code = |(from, to)| match (metric.matrix(rail).get(from, to), median) {
-        (None, _) => *UNTESTED,
-        (Some(value), Some(median)) if value > 0.0 => {
-            let speed = [value / median, median / value][metric as usize];
-            let thousandths = ((speed * 1000.0).round() as usize).min(DIGITS.len().pow(2) - 1);
-            [thousandths / DIGITS.len(), thousandths % DIGITS.len()].map(|digit| DIGITS[digit])
-        }
-        _ => *FAILED,
-    };
-    let codes = String::from_iter(pairs(sweep).flat_map(code).map(char::from));
+fn key(sweep: &Sweep) -> Markup {
+    let rows = || sweep.rails.iter().flat_map(|rail| &rail.marks);
+    let marks = Mark::ALL
+        .into_iter()
+        .filter(|it| it.is_fault() && *it != Mark::Failed);
+    let marks = marks.filter(|mark| rows().any(|row| row.contains(mark.letter())));
     html! {
-        figure {
-            figcaption {
-                strong { (metric.name()) }
-                @if let Some(median) = median { ", median " (metric.show(median)) }
-            }
-            canvas data-pairs=(codes) role="img" aria-label={ "heat map of " (metric.name()) } {}
-            output {}
+        p .key {
+            "Speed against the median:"
+            @for (class, least) in SHADE_CLASSES.iter().zip(SHADES) { span { i .(class) {} "from " (least * 100.0) "%" } }
+            span { i .s4 {} "less" }
+            @for mark in marks { span { i .fault { (mark.letter()) } "fault: " (mark) } }
+            span { i .failed { (Mark::Failed.letter()) } "failed" }
+            span { i {} "not tested" }
         }
     }
 }
 
-/// The paths that stalled or needed retransmissions, worst first.
-fn retransmissions(names: &[String], rail: &Rail) -> Markup {
-    let mut paths = Vec::from_iter(&rail.troubled);
-    paths.sort_by(|a, b| b.counts.share_lost().total_cmp(&a.counts.share_lost()));
-    let name = |rank: usize| names.get(rank).map_or("?", String::as_str);
-    let rows = paths.iter().take(MAX_LISTED).map(|path| {
-        html! {
-            @let it = path.counts;
-            tr {
-                td .text { (name(path.from)) } td .text { (name(path.to)) }
-                td { (it.packets) } td { (it.lost) } td { (it.retransmissions) } td { (it.stalls) }
-            }
-        }
-    });
-    html! {
-        @if !paths.is_empty() {
-            details {
-                summary {
-                    "Paths with retransmissions or stalls: " (paths.len())
-                    @if paths.len() > MAX_LISTED { ", of which the worst " (MAX_LISTED) }
-                }
-                (table(&["from", "to", "packets", "lost", "retransmissions", "stalls"], rows))
-            }
+/// One metric on one rail.
+struct Map<'a> {
+    rail: &'a Rail,
+    metric: Metric,
+    names: &'a [String],
+    /// The ranks whose node or port is at fault.
+    blamed: &'a HashSet<usize>,
+    /// The ranks that a fault of latency names.
+    late: HashSet<usize>,
+    median: Option<f64>,
+    /// The unit of its numbers, and how many of the record's make one.
+    unit: (&'static str, f64),
+}
+
+/// One directed pair that was tested.
+#[derive(Clone, Copy)]
+struct Cell {
+    ranks: [usize; 2],
+    value: f64,
+    speed: f64,
+    /// Only the sweep's own judgement makes a cell red. The page makes none.
+    fault: Option<Mark>,
+}
+
+impl Cell {
+    /// The worse comes first.
+    fn order(&self, other: &Cell) -> Ordering {
+        (other.fault.cmp(&self.fault)).then(self.speed.total_cmp(&other.speed))
+    }
+
+    fn class(&self) -> &'static str {
+        match self.fault {
+            Some(Mark::Failed) => "failed",
+            Some(_) => "fault",
+            None => SHADE_CLASSES[SHADES.iter().filter(|&&least| self.speed < least).count()],
         }
     }
 }
 
-/// The error counters that rose during the sweep.
-fn counters(names: &[String], rail: &Rail) -> Markup {
-    let ports = names.iter().zip(&rail.ports);
-    let ports = ports.filter_map(|(name, port)| Some((name, port.as_ref()?)));
-    let rows = Vec::from_iter(ports.flat_map(|(name, port)| {
-        let risen = port.counters.iter().filter(|(_, [before, after])| after > before);
-        risen.map(move |(counter, [before, after])| html! {
-            tr { td .text { (name) } td .text { (port.name) } td .text { (counter) } td { (before) } td { (after) } }
+impl<'a> Map<'a> {
+    fn new(
+        sweep: &Sweep,
+        rail: &'a Rail,
+        metric: Metric,
+        names: &'a [String],
+        blamed: &'a HashSet<usize>,
+    ) -> Self {
+        let median = median(metric.passed(sweep, rail));
+        let units = match metric {
+            Metric::Bandwidth => [("Mb/s", 1e6 / 8.0), ("Gb/s", 1e9 / 8.0)],
+            Metric::Latency => [("us", 1e3), ("ms", 1e6)],
+        };
+        let late = sweep
+            .faults
+            .iter()
+            .filter(|it| it.symptom == Symptom::Latency);
+        Map {
+            rail,
+            metric,
+            names,
+            blamed,
+            late: HashSet::from_iter(late.flat_map(|it| &it.ranks).map(|&it| it as usize)),
+            median,
+            unit: units[usize::from(median >= Some(units[1].1))],
+        }
+    }
+
+    fn cell(&self, from: usize, to: usize) -> Option<Cell> {
+        let value = self.metric.matrix(self.rail).get(from, to);
+        let mark = self.rail.mark(from, to).filter(|mark| mark.is_fault());
+        let has_failed = self.rail.bandwidth.get(from, to) == Some(0.0);
+        // A path has one mark for both metrics, and a slow path may have a sound latency.
+        let fault = match (self.metric, mark) {
+            _ if has_failed || mark == Some(Mark::Failed) => Some(Mark::Failed),
+            (Metric::Bandwidth, mark) => mark.filter(|&mark| mark != Mark::Late),
+            (Metric::Latency, Some(mark)) => {
+                let is_named = [from, to].iter().any(|rank| self.late.contains(rank));
+                (mark == Mark::Late || is_named).then_some(Mark::Late)
+            }
+            (Metric::Latency, None) => None,
+        };
+        let value = value.or((fault == Some(Mark::Failed)).then_some(0.0))?;
+        let median = self.median.filter(|_| value > 0.0);
+        Some(Cell {
+            ranks: [from, to],
+            value,
+            speed: median.map_or(0.0, |median| self.metric.speed(value, median)),
+            fault,
         })
-    }));
-    html! {
-        @if !rows.is_empty() {
-            details {
-                summary { "Counters that rose: " (rows.len()) }
-                (table(&["rank", "port", "counter", "before", "after"], rows.into_iter()))
+    }
+
+    /// Its value in the map's unit, to three digits at most.
+    fn rounded(&self, cell: &Cell) -> (i64, usize) {
+        let value = cell.value / self.unit.1;
+        let decimals = [99.95, 9.995].iter().filter(|&&it| value < it).count();
+        (
+            (value * 10f64.powi(decimals as i32)).round() as i64,
+            decimals,
+        )
+    }
+
+    fn number(&self, cell: &Cell) -> String {
+        match (cell.fault, self.rounded(cell)) {
+            (Some(Mark::Failed), _) => Mark::Failed.letter().into(),
+            (_, (digits, decimals)) => {
+                format!("{:.decimals$}", digits as f64 / 10f64.powi(decimals as i32))
             }
         }
+    }
+
+    fn describe(&self, cell: &Cell) -> String {
+        let [from, to] = cell.ranks.map(|rank| &self.names[rank]);
+        let value = self.metric.show_in_bits(cell.value);
+        match cell.fault {
+            Some(Mark::Failed) => format!("{from} → {to}: failed"),
+            Some(mark) => format!("{from} → {to}: {value}, {mark}"),
+            None => format!("{from} → {to}: {value}"),
+        }
+    }
+
+    fn figures(&self) -> Markup {
+        let ranks = self.names.len();
+        let step = if ranks > MAX_UNBLOCKED {
+            ranks.div_ceil(BLOCKS)
+        } else {
+            1
+        };
+        let blocks = Vec::from_iter((0..ranks).step_by(step).map(|it| it..ranks.min(it + step)));
+        let worst = self.worst(&(0..ranks), &(0..ranks));
+        let title = html! { strong { (self.metric.name()) } " in " (self.unit.0) };
+        let zoom = (step > 1).then(|| self.codes());
+        html! {
+            figure data-step=[zoom.as_ref().map(|_| step)] data-cells=[zoom.as_ref().map(|it| &it.0)] data-pairs=[zoom.as_ref().map(|it| &it.1)] {
+                figcaption {
+                    (title) @if let Some(median) = self.median { ", median " (self.metric.show_in_bits(median)) }
+                    @if step > 1 { ". A cell is the worst pair of " (step) " × " (step) "." span .zooms hidden { " Click one to see them all." } }
+                }
+                (self.table(&blocks, ranks <= MAX_NUMBERED))
+                @if let Some(worst) = worst { p .aside { "worst: " (self.describe(&worst)) } }
+            }
+            @if ranks > MAX_NUMBERED {
+                figure {
+                    figcaption { (title) " among the " (WORST_HOSTS) " worst hosts and the " (BEST_HOSTS) " best" }
+                    (self.table(&self.extremes(), true))
+                }
+            }
+            @if step > 1 { figure .zoom hidden { figcaption { (title) " in the chosen block" } div .scrolls {} } }
+        }
+    }
+
+    /// The worst pair stands for its block, so that no fault is averaged away.
+    fn worst(&self, senders: &Range<usize>, receivers: &Range<usize>) -> Option<Cell> {
+        let pairs = senders.clone().cartesian_product(receivers.clone());
+        let cells = pairs.filter_map(|(from, to)| self.cell(from, to));
+        cells.min_by(Cell::order)
+    }
+
+    /// The worst hosts, from the worst on, and then the best. Each is a block of its own.
+    fn extremes(&self) -> Vec<Range<usize>> {
+        let ranks = self.names.len();
+        let (mut faults, mut losses) = (vec![0; ranks], vec![0.0; ranks]);
+        for (from, to) in (0..ranks).cartesian_product(0..ranks) {
+            let Some(cell) = self.cell(from, to) else {
+                continue;
+            };
+            for rank in cell.ranks {
+                faults[rank] += usize::from(cell.fault.is_some());
+                losses[rank] += 1.0 - cell.speed.min(1.0);
+            }
+        }
+        let is_tested = |&rank: &usize| (0..ranks).any(|to| self.cell(rank, to).is_some());
+        let mut order = Vec::from_iter((0..ranks).filter(is_tested));
+        order.sort_by(|&a, &b| {
+            faults[b]
+                .cmp(&faults[a])
+                .then(f64::total_cmp(&losses[b], &losses[a]))
+        });
+        let best = order.len().saturating_sub(BEST_HOSTS);
+        order.drain(WORST_HOSTS.min(best)..best);
+        order.into_iter().map(|rank| rank..rank + 1).collect()
+    }
+
+    fn table(&self, blocks: &[Range<usize>], has_numbers: bool) -> Markup {
+        let is_blamed = |block: &Range<usize>| block.clone().any(|it| self.blamed.contains(&it));
+        html! {
+            div .scrolls { table .map.numbers[has_numbers].dense[blocks.len() > BLOCKS] {
+                tr { th {} @for block in blocks { th .bad[block.len() == 1 && is_blamed(block)] { div { (self.names[block.start]) } } } }
+                @for senders in blocks {
+                    tr {
+                        th .bad[is_blamed(senders)] {
+                            div { (self.names[senders.start]) @if senders.len() > 1 { " – " (self.names[senders.end - 1]) } }
+                        }
+                        @for receivers in blocks {
+                            @match self.worst(senders, receivers) {
+                                Some(cell) => td .(cell.class()) title=(self.describe(&cell)) {
+                                    @if has_numbers { (self.number(&cell)) } @else if let Some(mark) = cell.fault { (mark.letter()) }
+                                },
+                                None => td {},
+                            }
+                        }
+                    }
+                }
+            } }
+        }
+    }
+
+    /// The distinct cells, each as its class and its number; and for each pair, row by row, its
+    /// place among those in base 36. All places have as many digits as the last.
+    fn codes(&self) -> (serde_json::Value, String) {
+        let (mut cells, mut places) = (vec![("", String::new())], HashMap::new());
+        let ranks = self.names.len();
+        let pairs = (0..ranks).cartesian_product(0..ranks).map(|(from, to)| {
+            self.cell(from, to).map_or(0, |cell| {
+                *places
+                    .entry((cell.class(), self.rounded(&cell)))
+                    .or_insert_with(|| {
+                        cells.push((cell.class(), self.number(&cell)));
+                        cells.len() as u32 - 1
+                    })
+            })
+        });
+        let pairs = Vec::from_iter(pairs);
+        let width = (cells.len() as u32 - 1).max(1).ilog(36) + 1;
+        let digits = |place: u32| (0..width).rev().map(move |it| place / 36u32.pow(it) % 36);
+        let digits = pairs.into_iter().flat_map(digits);
+        let codes = digits.filter_map(|digit| char::from_digit(digit, 36));
+        (serde_json::json!(cells), codes.collect())
     }
 }

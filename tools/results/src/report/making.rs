@@ -63,9 +63,9 @@ fn numbers(input: &Input) -> Markup {
             tr {
                 td .text { (key.test) ", " (key.metric.name()) }
                 td { (key.size) }
-                @for value in [sample.mean(), min, max] { td { (key.metric.show(value)) } }
+                @for value in [sample.mean(), min, max] { td { (key.metric.show_in_bits(value)) } }
                 td { (sample.values.len()) }
-                td { @if let Some(peak) = series.peak { (Metric::Bandwidth.show(peak)) } }
+                td { @if let Some(peak) = series.peak { (Metric::Bandwidth.show_in_bits(peak)) } }
             }
         }
     });

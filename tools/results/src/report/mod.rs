@@ -3,35 +3,43 @@
 //! Whatever comes from a file goes through `maud`, which escapes it, or through the plot, which does too.
 
 mod charts;
+mod counters;
+mod evidence;
+mod findings;
 mod heat_map;
 mod making;
+mod over_time;
+mod timeline;
 
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use measure::history::{Conditions, Night};
 use measure::metric::Metric;
+use measure::output::complain;
+use measure::record::Record;
 use measure::record::sweep::Sweep;
-use measure::store::{self, Format, Outcome};
+use measure::store::{self, Format};
 
-use crate::comparison::{Comparison, Criteria, Row, Verdict};
-use crate::input::Input;
-use crate::read;
+use crate::comparison::{Comparison, Criteria, Summary, nightly};
+use crate::input::{self, Input};
+use crate::nights::Nights;
+use crate::read::{self, Purpose};
+use findings::Finding;
+use timeline::Timeline;
 
 const MAX_INPUTS: usize = 64;
-/// A longer table or list is cut short, and says so.
-const MAX_ROWS: usize = 300;
-/// A verdict shows this many faults before it is opened.
-const FAULTS_SHOWN: usize = 8;
+/// A longer table or list is cut short, and says so. A table of nights always fits.
+const MAX_ROWS: usize = timeline::MAX_NIGHTS;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Files or directories, as for compare. Each is judged against the first of the same test
+    /// Files or directories, as for compare. Each is judged against the first of the same test, and a directory of sweeps is drawn over time
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -43,12 +51,15 @@ pub struct Options {
     criteria: Criteria,
 }
 
-/// What the page says first about an input.
-struct Finding {
-    /// An input that was only measured has none.
-    verdict: Option<Verdict>,
-    headline: String,
-    lines: Vec<String>,
+/// The parts of a page. A directory gives one for its sweeps under each set of conditions, and one
+/// for its other results.
+#[derive(Default)]
+struct Parts {
+    /// A history's has its last night.
+    inputs: Vec<Input>,
+    timelines: Vec<Option<Timeline>>,
+    /// The number of the argument that each came from.
+    arguments: Vec<usize>,
 }
 
 pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
@@ -57,15 +68,36 @@ pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
         return Err(format!("a page holds at most {MAX_INPUTS} files: {remedy}").into());
     }
     store::check(&options.output, Format::Html)?;
-    let inputs = read::inputs(&options.files)?;
-    heat_map::check_size(inputs.iter().filter_map(last_sweep))?;
-    let page = page(&inputs, options.criteria).into_string();
-    store::save(&options.output, Format::Html, Outcome::Complete, &page)?;
+    let mut parts = Parts::default();
+    for (argument, input) in read::inputs(&options.files, Purpose::Report)?
+        .into_iter()
+        .enumerate()
+    {
+        input.skipped.iter().for_each(complain);
+        parts.add(argument, input, options.criteria)?;
+    }
+    input::digest(&mut parts.inputs);
+    let page = parts.page(options.criteria).into_string();
+    store::replace(&options.output, Format::Html, |out| {
+        out.write_all(page.as_bytes())
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
+fn last_record(input: &Input) -> Option<&Record> {
+    input.runs.iter().rev().find(|it| it.sweep.is_some())
+}
+
 fn last_sweep(input: &Input) -> Option<&Sweep> {
-    input.runs.iter().rev().find_map(|it| it.sweep.as_ref())
+    last_record(input)?.sweep.as_ref()
+}
+
+/// Each rank's name, with its group.
+fn sweep_names(sweep: &Sweep) -> Vec<String> {
+    Vec::from_iter(sweep.members.iter().map(|member| match &member.group {
+        Some(group) => format!("{} ({group})", member.name),
+        None => member.name.clone(),
+    }))
 }
 
 /// Its label, marked if its values are not a real machine's.
@@ -74,114 +106,138 @@ fn name(input: &Input) -> String {
     input.label.clone() + if is_simulated { " (simulated)" } else { "" }
 }
 
-fn page(inputs: &[Input], criteria: Criteria) -> Markup {
-    let (mut findings, mut comparisons) = (Vec::new(), Vec::new());
-    for (at, new) in inputs.iter().enumerate() {
-        findings.push(summary(new));
-        let tests = BTreeSet::from_iter(new.metrics.keys().map(|it| &it.test));
-        let is_alike = |old: &&Input| old.metrics.keys().any(|it| tests.contains(&it.test));
-        let compare = |old| Some((name(old), Comparison::of([old, new], criteria)?));
-        if let Some((old, comparison)) = inputs[..at].iter().filter(is_alike).find_map(compare) {
-            let title = format!("{} against {old}", name(new));
-            findings.push(compared(&title, &comparison));
-            comparisons.push((title, comparison));
+impl Parts {
+    fn add(&mut self, argument: usize, mut input: Input, criteria: Criteria) -> Result<(), String> {
+        let histories = input.directory.take().map_or(Vec::new(), |it| it.split());
+        let (is_split, label) = (histories.len() > 1, input.label.clone());
+        for (conditions, directory) in histories {
+            let Some(timeline) = Timeline::read(directory, &conditions, criteria.share()) else {
+                continue;
+            };
+            let last_night = Input {
+                label: if is_split {
+                    format!("{label}, {conditions}")
+                } else {
+                    label.clone()
+                },
+                runs: vec![timeline.nights.record.clone()],
+                files: vec![timeline.nights.night.when.file.clone()],
+                ..Input::default()
+            };
+            self.push(argument, last_night, Some(timeline))?;
+        }
+        match input.runs.is_empty() {
+            false => self.push(argument, input, None),
+            true if self.arguments.last() == Some(&argument) => Ok(()),
+            true => Err(format!("{label:?}: all of its sweeps are damaged")),
         }
     }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { (findings[0].headline) }
-                style { (PreEscaped(include_str!("page.css"))) }
+
+    fn push(
+        &mut self,
+        argument: usize,
+        input: Input,
+        timeline: Option<Timeline>,
+    ) -> Result<(), String> {
+        self.inputs.push(input);
+        self.timelines.push(timeline);
+        self.arguments.push(argument);
+        heat_map::check_size(self.inputs.iter().filter_map(last_sweep))
+    }
+
+    /// Judges one part against an earlier one, if that has the same test.
+    fn compare(&self, old: usize, new: usize, criteria: Criteria) -> Option<Summary> {
+        let inputs @ [old_input, new_input] = [old, new].map(|at| &self.inputs[at]);
+        let tests = BTreeSet::from_iter(new_input.metrics.keys().map(|it| &it.test));
+        let is_alike = old_input.metrics.keys().any(|it| tests.contains(&it.test));
+        if !is_alike || self.arguments[old] == self.arguments[new] {
+            return None;
+        }
+        let Some(Timeline { directory, .. }) = &self.timelines[old] else {
+            return Some(Comparison::of(inputs, criteria)?.summary(Metric::show_in_bits));
+        };
+        let at = new_input.runs.iter().rposition(|it| it.sweep.is_some())?;
+        let (record, conditions) = (&new_input.runs[at], Conditions::of(&new_input.runs[at]));
+        directory
+            .sweeps
+            .iter()
+            .find(|it| conditions.admit(&it.conditions))?;
+        let last = Some((Night::of(record, &new_input.files[at])?, record.clone()));
+        let nights = Nights::read(
+            directory.clone(),
+            &conditions,
+            criteria.share(),
+            last,
+            |_, _, _| {},
+        );
+        Some(nightly::summary(&nights?))
+    }
+
+    fn page(&self, criteria: Criteria) -> Markup {
+        let inputs = &self.inputs;
+        let parts = || inputs.iter().zip(self.timelines.iter().map(Option::as_ref));
+        let (mut findings, mut comparisons) = (Vec::new(), Vec::new());
+        for (new, (input, timeline)) in parts().enumerate() {
+            findings.push(match timeline {
+                Some(timeline) => Finding::of_history(input, timeline),
+                None => Finding::of_input(input),
+            });
+            let compare = |old| Some((old, self.compare(old, new, criteria)?));
+            if let Some((old, summary)) = (0..new).find_map(compare) {
+                let title = format!("{} against {}", name(input), name(&inputs[old]));
+                findings.push(Finding::of_comparison(&title, &summary));
+                comparisons.push((title, summary));
             }
-            body {
-                h1 { "devmpi report" }
-                section #verdict { @for finding in &findings { (finding.markup()) } }
-                (charts::curves(inputs))
-                @for (title, comparison) in &comparisons { (ratios(title, comparison)) }
-                (charts::distributions(inputs))
-                @for input in inputs {
-                    @if let Some(sweep) = last_sweep(input) { (heat_map::section(&name(input), sweep)) }
-                }
-                (making::section(inputs))
-                script { (PreEscaped(include_str!("heat_map.js"))) }
-            }
         }
-    }
-}
-
-/// What one input shows by itself: a sweep's verdict, or else the best values.
-fn summary(input: &Input) -> Finding {
-    let mut best = Metric::BOTH.into_iter().filter_map(|metric| {
-        let of_metric = input.metrics.iter().filter(|it| it.0.metric == metric);
-        let means = of_metric.map(|(key, series)| (series.sample.mean(), key));
-        let (value, key) = match metric {
-            Metric::Bandwidth => means.max_by(|a, b| a.0.total_cmp(&b.0)),
-            Metric::Latency => means.min_by(|a, b| a.0.total_cmp(&b.0)),
-        }?;
-        let (name, value) = (metric.name(), metric.show(value));
-        Some(format!("best {name} {value} {}", key.place()))
-    });
-    let mut lines = Vec::from_iter(input.unread.iter().chain(&input.faults).cloned());
-    let doubted = lines.first().map(|_| Verdict::Inconclusive);
-    let (verdict, headline) = match last_sweep(input) {
-        None => (doubted, best.join(", ")),
-        Some(sweep) if !sweep.faults.is_empty() => {
-            lines = sweep.faults.iter().map(|it| it.text.clone()).collect();
-            (Some(Verdict::Slower), sweep.verdict.clone())
-        }
-        Some(Sweep { verdict, .. }) if doubted.is_some() => {
-            (doubted, format!("{verdict}, but an earlier run failed"))
-        }
-        Some(sweep) => (Some(Verdict::Same), sweep.verdict.clone()),
-    };
-    Finding {
-        verdict,
-        headline: format!("{}: {headline}", name(input)),
-        lines,
-    }
-}
-
-fn compared(title: &str, comparison: &Comparison) -> Finding {
-    let (verdict, reason) = (comparison.verdict(), comparison.reason());
-    let remarks = comparison.obstacles.iter().chain(&comparison.notes);
-    let remarks = Vec::from_iter(remarks.filter(|it| **it != reason).cloned());
-    Finding {
-        verdict: Some(verdict),
-        headline: format!("{}: {title}", verdict.name()),
-        lines: [vec![reason], remarks].concat(),
-    }
-}
-
-impl Finding {
-    fn markup(&self) -> Markup {
-        let (first, rest) = self.lines.split_at(self.lines.len().min(FAULTS_SHOWN));
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
+        let sweeps = Vec::from_iter(parts().filter_map(|(input, timeline)| {
+            let nights = timeline.map(|it| &it.nights);
+            let night = nights.map(|it| format!(", {}", it.name(it.last())));
+            Some((
+                name(input) + &night.unwrap_or_default(),
+                last_record(input)?,
+                nights,
+            ))
+        }));
         html! {
-            div .finding.(self.verdict.map_or("measured", Verdict::name)) {
-                strong { (self.headline) }
-                @for line in first { p { (line) } }
-                @if !rest.is_empty() {
-                    details {
-                        summary { (rest.len()) " more" }
-                        (table(&[], rest.iter().map(|line| html! { tr { td .text { (line) } } })))
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy" content=(POLICY);
+                    title { (findings[0].headline) }
+                    style { (PreEscaped(include_str!("page.css"))) }
+                }
+                body {
+                    h1 { "devmpi report" }
+                    section #verdict { @for finding in &findings { (finding.markup()) } }
+                    @for (name, record, nights) in &sweeps { (evidence::section(name, record, *nights)) }
+                    @for (input, timeline) in parts() {
+                        @if let Some(timeline) = timeline { (over_time::section(&name(input), timeline)) }
                     }
+                    (charts::curves(inputs))
+                    @for (title, summary) in &comparisons { (ratios(title, summary)) }
+                    (charts::distributions(inputs))
+                    @for (name, record, _) in &sweeps {
+                        @if let Some(sweep) = &record.sweep { (heat_map::section(name, sweep)) }
+                    }
+                    (making::section(inputs))
+                    script { (PreEscaped(include_str!("heat_map.js"))) }
                 }
             }
         }
     }
 }
 
-fn ratios(title: &str, comparison: &Comparison) -> Markup {
-    let row = |row: &Row| html! { tr .(row.verdict.name()) { @for cell in row.cells() { td { (cell) } } } };
+fn ratios(title: &str, summary: &Summary) -> Markup {
     html! {
-        @for (test, rows) in comparison.tables() {
+        @for ratios in &summary.tables {
             details {
-                summary { (title) ": " (test) }
-                (table(&Row::HEADINGS, rows.into_iter().map(row)))
+                summary { (title) ": " (ratios.title) }
+                (table(&ratios.headings, ratios.rows.iter().map(|(verdict, cells)| html! {
+                    tr .(verdict.name()) { @for cell in cells { td { (cell) } } }
+                })))
             }
         }
     }
@@ -191,7 +247,7 @@ fn table(headings: &[&str], mut rows: impl Iterator<Item = Markup>) -> Markup {
     html! {
         div .scrolls {
             table {
-                tr { @for heading in headings { th { (heading) } } }
+                thead { tr { @for heading in headings { th { (heading) } } } }
                 @for row in rows.by_ref().take(MAX_ROWS) { (row) }
             }
         }

@@ -1,0 +1,97 @@
+//! `devmpi compare` of one night's sweep with a directory of earlier ones.
+
+mod results_support;
+
+use measure::record::sweep::UNFINISHED;
+use results_support::{Desk, night, sweep, ten_nights};
+use serde_json::{Value, json};
+
+const DEGRADED: &str = "slower: port mlx5_0:1 of node3 degraded on night 7, 2027-01-07 02:00 UTC";
+
+#[test]
+fn a_node_at_a_quarter_of_its_bandwidth_is_slower_however_long_it_has_been() {
+    let desk = ten_nights();
+    desk.save("tonight", &[night(11, 0.26)]);
+    for arguments in ["nights", "nights nights/7.json", "nights tonight"] {
+        let said = desk.devmpi(&format!("compare {arguments}"));
+        said.expect(1, &[DEGRADED, "26% of the usual 79.9 Gb/s\n"]);
+        assert_eq!(said.out.matches("slower").count(), 2, "{said:?}");
+    }
+    let said = desk.devmpi("compare nights --json");
+    let json: Value = serde_json::from_str(&said.expect(1, &[]).out).unwrap();
+    let metrics = json["metrics"].as_array().unwrap();
+    let slower = metrics.iter().filter(|it| it["verdict"] == "slower");
+    let slower = slower.map(|it| json!([it["host"], it["direction"], it["since"]["file"]]));
+    assert_eq!(
+        Vec::from_iter(slower),
+        [json!(["node3", "sending", "nights/7.json"])]
+    );
+    assert_eq!(metrics.len(), 8 * 3);
+}
+
+#[test]
+fn a_night_is_judged_by_those_before_it() {
+    let desk = ten_nights();
+    let compare = |arguments| desk.devmpi(&format!("compare nights {arguments}"));
+    compare("nights/1.json").expect(3, &["no port has a healthy night before night 1"]);
+    compare("nights/2.json").expect(0, &["same: none of 8 ports"]);
+    compare("nights/6.json").expect(0, &["on night 6"]);
+    compare("--tolerance 80").expect(0, &[]);
+    // The released statistics, on all runs.
+    compare("nights/10.json --noise 1").expect(1, &["95% interval"]);
+    compare("--noise 1").expect(2, &["name both OLD and NEW"]);
+    desk.devmpi("compare nights/1.json")
+        .expect(2, &["name both OLD and NEW"]);
+    desk.devmpi("compare absent").expect(2, &["\"absent\": "]);
+}
+
+#[test]
+fn nodes_that_come_and_go_are_no_fault_and_other_settings_are_no_baseline() {
+    let desk = ten_nights();
+    let mut record = night(11, 1.0);
+    record.sweep.as_mut().unwrap().members[5].name = "spare".into();
+    desk.save("nights/11.json", &[record.clone()]);
+    let notes = [
+        "note: no healthy past yet: port mlx5_0:1 of spare\n",
+        "note: not tested this time: port mlx5_0:1 of node5\n",
+        "none of 7 ports",
+    ];
+    desk.devmpi("compare nights").expect(0, &notes);
+    record.points[0].size_bytes = 4096;
+    desk.save("small", &[record]);
+    desk.devmpi("compare nights small").expect(
+        3,
+        &["left out 11 sweeps with other settings: verbs at 1048576 bytes"],
+    );
+}
+
+#[test]
+fn an_earlier_night_does_not_pass_in_place_of_one_that_was_cut_short() {
+    let mut partial = night(3, 1.0);
+    let mut fault = sweep(2, Some(0)).sweep.unwrap().faults.remove(0);
+    fault.text = UNFINISHED.into();
+    partial.sweep.as_mut().unwrap().faults.push(fault);
+    let (partial, whole) = (partial.to_json(), night(3, 1.0).to_json());
+    for text in [&partial, &whole[..whole.len() / 2]] {
+        let desk = Desk::new();
+        desk.save("nights/earlier", &[night(1, 1.0), night(2, 1.0)]);
+        desk.write("nights/3.json", text);
+        let compare = || desk.devmpi("compare nights --quiet");
+        compare().expect(3, &["a later night is lost", "3.json"]);
+        desk.save("nights/4.json", &[night(4, 1.0)]);
+        assert_eq!(compare().expect(0, &["pass: "]).err, "");
+    }
+}
+
+#[test]
+fn a_sweeps_own_fault_fails_the_night() {
+    let desk = Desk::new();
+    let mut record = night(2, 1.0);
+    record.sweep.as_mut().unwrap().faults = sweep(2, Some(0)).sweep.unwrap().faults;
+    desk.save("nights/1.json", &[night(1, 1.0)]);
+    desk.save("nights/2.json", &[record]);
+    desk.devmpi("compare nights")
+        .expect(1, &["faulty: the sweep found 1 fault; node0 sends slowly"]);
+    desk.devmpi("compare nights nights/2.json")
+        .expect(3, &["cannot pass: the sweep did not pass"]);
+}
