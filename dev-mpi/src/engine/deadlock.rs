@@ -6,7 +6,7 @@
 //! that comes back has gone round a cycle. This is the edge chasing of Chandy, Misra and Haas.
 
 use super::Endpoint;
-use super::overflow::MAX_OVERFLOW;
+use super::overflow::{BRIEF_PATIENCE, MAX_OVERFLOW};
 use super::protocol::{Control, Probe};
 use super::request::{ANY, Envelope, Request, State, Status, Suspicion};
 use kernel_sim::Rank;
@@ -97,10 +97,14 @@ impl Endpoint {
         if now < self.detector.next_look {
             return self.detector.next_look - now;
         }
+        let period = match (self.inbox.peers.iter()).any(|(_, it)| it.is_held_with_credit()) {
+            true => BRIEF_PATIENCE,
+            false => BUFFER_EVERY,
+        };
         let refused = self.buffer_held_sends(now);
         let was_full = std::mem::replace(&mut self.detector.refused, refused).is_some();
         self.detector.is_due = refused.is_some();
-        self.detector.next_look = now + refused.map_or(BUFFER_EVERY, |_| PROBE_EVERY);
+        self.detector.next_look = now + refused.map_or(period, |_| PROBE_EVERY);
         // No deadlock was found, but one that includes a wildcard or a test loop cannot be.
         if let Some(sender) = refused.filter(|_| was_full)
             && !std::mem::replace(&mut self.detector.has_warned, true)

@@ -6,6 +6,9 @@
 //! that waits for something else may be waiting for that very sender. So it pulls the held offers
 //! into buffers of its own and lends their sender more credit, up to a limit. The loan is repaid
 //! as the messages are received.
+//!
+//! A send with credit is held too, if the transport prefers an offer because that saves a copy.
+//! The receiver waits only a moment for a matching receive before it makes that copy after all.
 
 use super::Endpoint;
 use super::inbox::Body;
@@ -19,10 +22,21 @@ use std::time::Duration;
 pub const MAX_OVERFLOW: u64 = 1 << 30;
 /// A waiting rank that has received none of a peer's messages for this long is not just slower.
 const PATIENCE: Duration = Duration::from_millis(10);
+/// The same for a peer that has credit. It is about what the saved copy would take.
+pub const BRIEF_PATIENCE: Duration = Duration::from_micros(3);
 
 impl Peer {
+    /// Whether it has held sends although most of its credit is free.
+    pub(super) fn is_held_with_credit(&self) -> bool {
+        self.held > 0 && u64::from(self.kept) + self.buffered < u64::from(FULL_CREDIT / 2)
+    }
+
     fn is_stalled(&self, now: Duration) -> bool {
-        self.held > 0 && self.stalled_at.is_some_and(|at| now >= at + PATIENCE)
+        let patience = match self.is_held_with_credit() {
+            true => BRIEF_PATIENCE,
+            false => PATIENCE,
+        };
+        self.held > 0 && self.stalled_at.is_some_and(|at| now >= at + patience)
     }
 }
 
@@ -62,6 +76,7 @@ impl Endpoint {
             let id = (inbox.requests).add(envelope, sink, offer.len, state, UNWATCHED);
             inbox.pulls.push_back((offer, id));
             *body = Body::Buffered(id, offer.len);
+            let needs_loan = !peer.is_held_with_credit();
             peer.buffered += cost;
             peer.held -= 1;
             inbox.held -= 1;
@@ -69,7 +84,8 @@ impl Endpoint {
             taken += cost;
 
             // Lending what its messages occupy gives the peer its full credit again.
-            let loan = u64::from(peer.kept.saturating_sub(peer.loan)).min(room - cost);
+            let occupied = if needs_loan { peer.kept } else { 0 };
+            let loan = u64::from(occupied.saturating_sub(peer.loan)).min(room - cost);
             room -= cost + loan;
             if loan > 0 {
                 peer.loan += loan as u32;

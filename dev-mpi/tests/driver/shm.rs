@@ -61,6 +61,24 @@ fn device_memory_is_sent_while_its_receiver_computes() {
     assert_received(finish(&mut all, 1, received), 1, LEN);
 }
 
+#[test]
+fn a_waiting_receiver_soon_takes_in_a_short_send_of_device_memory() {
+    const LEN: usize = 48 << 10;
+    let mut all = endpoints_with::<2>(&shm());
+    fence(&mut all);
+    let source = message_in(Kind::Device, 1, LEN);
+    let sent = all[0].send(Envelope::new(1, 0), source, LEN as u64);
+    fence(&mut all);
+    assert!(!all[0].is_done(&sent));
+    // Far less than a sender without credit waits.
+    all[1].keep_waiting();
+    std::thread::sleep(std::time::Duration::from_micros(10));
+    all[1].keep_waiting();
+    finish(&mut all, 0, sent);
+    let received = receive(&mut all[1], Envelope::new(0, 0), LEN);
+    assert_received(finish(&mut all, 1, received), 1, LEN);
+}
+
 /// The sender comes back after every number of the receiver's polls, and reuses its buffer.
 #[test]
 fn a_sender_may_come_back_at_any_point_of_a_take_over() {
