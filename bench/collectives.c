@@ -9,7 +9,7 @@
  *   cold        each call has other buffers, which have left the caches
  *   allocated   the buffers come from MPI_Alloc_mem, not from malloc
  */
-#include <mpi.h>
+#include "timing.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +17,9 @@
 #define WORLD MPI_COMM_WORLD
 /* Cold buffers come in turn from two pools of this size, which no cache holds. */
 enum { POOL = 64 << 20, PAGE = 4096 };
-#ifndef SECONDS
-#define SECONDS 0.1
-#endif
 
 static int rank, ranks, size, root, is_changing, is_cold;
-static size_t room;
+static size_t room, used, stride;
 static char *outs, *ins, *out, *in;
 
 static void barrier(void) { MPI_Barrier(WORLD); }
@@ -50,29 +47,21 @@ static int is_listed(const char *list, const char *name) {
     return 0;
 }
 
-/* The batch doubles until it lasts long enough; the shorter ones are the warm-up. */
-static double calls_a_second(const struct call *call) {
+static void (*run)(void);
+
+static void next_call(long round) {
     static size_t at;
-    size_t used = (size_t)size * (call->has_a_block_each ? ranks : 1);
+    if ((at += stride) + used > room) at = 0;
+    if (is_changing && ++root == ranks) root = 0;
+    out = outs + at, in = ins + at;
+    run();
+}
+
+static double calls_a_second(const struct call *call) {
+    run = call->run, used = (size_t)size * (call->has_a_block_each ? ranks : 1);
     /* A page apart, since a processor fetches ahead within one. */
-    size_t stride = is_cold ? (used + PAGE + 64) / 64 * 64 : 0;
-    double took = 0;
-    long rounds = 1;
-    while (took < SECONDS || rounds < 4) {
-        rounds *= 2;
-        MPI_Barrier(WORLD);
-        double start = MPI_Wtime();
-        for (long i = 0; i < rounds; i++) {
-            if ((at += stride) + used > room) at = 0;
-            if (is_changing && ++root == ranks) root = 0;
-            out = outs + at, in = ins + at;
-            call->run();
-        }
-        MPI_Barrier(WORLD);
-        took = MPI_Wtime() - start;
-        MPI_Bcast(&took, 1, MPI_DOUBLE, 0, WORLD);
-    }
-    return rounds / took;
+    stride = is_cold ? (used + PAGE + 64) / 64 * 64 : 0;
+    return rounds_a_second(next_call);
 }
 
 static char *buffer(int is_allocated) {

@@ -8,14 +8,10 @@
  *   structs     an array of small structs with padding
  *   particles   three members of each of an array of large structs
  */
-#include <mpi.h>
+#include "timing.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#ifndef SECONDS
-#define SECONDS 0.2
-#endif
 
 static MPI_Datatype face(int size, int thin_axis) {
     int side = 1;
@@ -67,39 +63,35 @@ static MPI_Datatype make(const char *shape, int size) {
     return type;
 }
 
-static double messages_a_second(MPI_Datatype type, int rank) {
+static int rank;
+static MPI_Datatype timed;
+static char *out, *in;
+
+static void one_way(long round) {
+    if (rank == round % 2) MPI_Send(out, 1, timed, !rank, 0, MPI_COMM_WORLD);
+    else MPI_Recv(in, 1, timed, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static double messages_a_second(void) {
     MPI_Aint lower, extent;
-    MPI_Type_get_extent(type, &lower, &extent);
+    MPI_Type_get_extent(timed, &lower, &extent);
     size_t room = lower + extent;
-    char *out = memset(malloc(room), 0x3f, room), *in = memset(malloc(room), 0x40, room);
-    /* The batch doubles until it lasts long enough; the shorter ones are the warm-up. */
-    double took = 0;
-    long rounds = 1;
-    while (took < SECONDS || rounds < 4) {
-        rounds *= 2;
-        MPI_Barrier(MPI_COMM_WORLD);
-        double start = MPI_Wtime();
-        for (long round = 0; round < rounds; round++)
-            if (rank == round % 2) MPI_Send(out, 1, type, !rank, 0, MPI_COMM_WORLD);
-            else MPI_Recv(in, 1, type, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        took = MPI_Wtime() - start;
-        MPI_Bcast(&took, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
-    }
+    out = memset(malloc(room), 0x3f, room), in = memset(malloc(room), 0x40, room);
+    double rate = rounds_a_second(one_way);
     free(out), free(in);
-    return rounds / took;
+    return rate;
 }
 
 int main(int argc, char **argv) {
     if (argc < 3 || argc % 2 == 0) return fputs("usage: shapes SHAPE SIZE...\n", stderr), 2;
-    int rank;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int i = 1; i < argc; i += 2) {
-        MPI_Datatype type = make(argv[i], atoi(argv[i + 1]));
-        MPI_Type_commit(&type);
-        double rate = messages_a_second(type, rank);
+        timed = make(argv[i], atoi(argv[i + 1]));
+        MPI_Type_commit(&timed);
+        double rate = messages_a_second();
         if (rank == 0) printf("%.6g\n", rate / 1e6);
-        MPI_Type_free(&type);
+        MPI_Type_free(&timed);
     }
     return MPI_Finalize();
 }
