@@ -265,11 +265,19 @@ static void cancelling(void) {
 
 static void allocate_and_free(void) { free(filled(MIB, 6)); }
 static void scribble(void) { memset(written, 7, MIB); }
+static void is_scribbled(void) { CHECK(holds(written, MIB, 7)); }
+
+/* It runs before any library's constructor, so only a heap that asks to be first is earlier. */
+static void register_handlers(int argc, char **argv) {
+    if (!strcmp(argv[1], "fork_handlers")) pthread_atfork(allocate_and_free, allocate_and_free, scribble);
+}
+__attribute__((used, section(".preinit_array"))) static void *at_start = register_handlers;
 
 static void fork_handlers(void) {
+    /* A handler that finds the heap locked would wait for ever. */
+    alarm(120);
     written = filled(MIB, 1);
-    pthread_atfork(allocate_and_free, allocate_and_free, scribble);
-    in_a_child(allocate_and_free, NULL);
+    in_a_child(is_scribbled, NULL);
     CHECK(holds(written, MIB, 1));
 }
 
