@@ -6,6 +6,7 @@
 pub mod background;
 pub mod clock;
 pub mod conformance;
+pub mod cpu;
 pub mod descriptor;
 mod fork;
 pub mod host;

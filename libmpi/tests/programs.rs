@@ -215,10 +215,11 @@ fn ranks_that_disagree_on_a_count_do_not_hang() {
         for [its, theirs] in [counts, [counts[1], counts[0]]] {
             let arguments = ["counts", call, outlier, its, theirs];
             says(&program.run(Some("tcp"), size, &arguments), "another count");
-            // On one node, these two lengths take the same tree.
+            // On one node, these two lengths take the same tree. The rank that gets too much fails
+            // the others, and one of those may end the job before it has said why.
             let is_same = (size, counts) == (6, ["1", "3000"]);
             let words = if is_same {
-                "longer than"
+                "MPI_Allreduce: "
             } else {
                 "another count"
             };
@@ -329,7 +330,7 @@ fn collectives_in_shared_memory_keep_in_step() {
     let program = Program::build("shared");
     for (case, sizes) in [
         ("queued", &[3, 6, 19][..]),
-        ("refused", &[2, 5, 19]),
+        ("refused", &[2, 5, 19, 33]),
         ("refused at board", &[2, 5]),
         ("computing", &[2, 3]),
         ("others", &[2]),
@@ -337,6 +338,24 @@ fn collectives_in_shared_memory_keep_in_step() {
         ("threads", &[2, 3]),
     ] {
         sizes.iter().for_each(|&size| program.passes(size, &[case]));
+    }
+}
+
+#[test]
+fn collectives_read_device_memory_in_place() {
+    let program = Program::build("shared");
+    for size in [2, 3, 4] {
+        program.passes(size, &["in place"]);
+    }
+}
+
+/// `tests/system/stress.sh` runs more of them.
+#[test]
+fn random_collectives_are_right_and_survive_a_kill() {
+    let program = Program::build("soak");
+    for size in [2, 3, 5] {
+        program.passes(size, &["150", "1"]);
+        program.passes(size, &["40", "1", "kill"]);
     }
 }
 
@@ -349,6 +368,7 @@ fn collectives_in_shared_memory_survive_what_goes_wrong() {
         }
     }
     program.passes(19, &["lost first"]);
+    program.passes(33, &["lost first"]);
     for (run, size) in [2, 2, 2, 3, 3, 4, 5, 7, 19, 19].into_iter().enumerate() {
         let (victim, microseconds) = (run as u32 * 5 % size, 300 + 1700 * run);
         program.passes(

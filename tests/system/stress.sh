@@ -1,15 +1,32 @@
 #!/bin/bash
-# Random kills and long runs of checked messages. With no arguments, a short version of each.
+# Random kills, and long runs of checked messages and collectives. With no arguments, a short version of each.
 #
 #     stress.sh kills shm|tcp|verbs COUNT SEED
 #     stress.sh messages shm|tcp COUNT SEED
+#     stress.sh collectives shm|tcp COUNT SEED
 . "$(dirname "$0")/lib.sh"
-(($# == 0 || $# == 4)) || { echo "usage: stress.sh [kills|messages TRANSPORT COUNT SEED]" >&2; exit 2; }
+(($# == 0 || $# == 4)) || { echo "usage: stress.sh [kills|messages|collectives TRANSPORT COUNT SEED]" >&2; exit 2; }
 
 # Two ranks, each of which checks half of the messages.
 messages() {
     check "$2 messages on $1, seed $3"
     DEVMPI_TRANSPORT=$1 devmpi run -n 2 stress messages --flat --count $(($2 / 2)) --seed "$3"
+}
+
+# COUNT rounds of MPI's collectives at each number of ranks, and a killed rank for every 200 rounds.
+collectives() {
+    local ranks seed
+    devmpi cc -O2 -Wall -Werror "$root/libmpi/tests/c/soak.c" -o soak
+    time_limit=$((120 + $2))
+    for ranks in 2 3 5 9 19; do
+        local run=(env DEVMPI_TRANSPORT="$1" devmpi run --bind none -n "$ranks" ./soak)
+        check "$2 rounds of collectives among $ranks ranks on $1, seed $3"
+        expect_status 0 "${run[@]}" "$2" "$3"
+        for ((seed = $3 * 1000000; seed < $3 * 1000000 + $2 / 200; seed++)); do
+            expect_status 0 "${run[@]}" 50 $seed kill
+            expect_equal "$(grep -c failed stdout)" $((ranks - 1))
+        done
+    done
 }
 
 # One client of `devmpi serve`. A server that outlives it must be back where it began, and serve
@@ -91,6 +108,7 @@ if (($#)); then
 else
     messages shm 2000000 1
     messages tcp 200000 1
+    collectives shm 2000 1
     kills shm 50 1
     kills tcp 50 1
 fi

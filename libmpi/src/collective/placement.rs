@@ -12,9 +12,9 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::task::Poll;
 
-/// A board costs about as much as so many collectives with messages, and some communicators do not
-/// live that long.
-const COLLECTIVES_BEFORE_A_BOARD: u64 = 8;
+/// So few ranks each ask the launcher where the others are, and so need not wait for them. For more,
+/// the square of their number is too many questions.
+const MAX_ASKING_RANKS: usize = 32;
 /// Sub-communicators have three bits of a tag to tell them apart.
 const MAX_SUB_COMM: u32 = 6;
 
@@ -87,10 +87,9 @@ impl Placement {
 }
 
 impl Team {
-    /// Waits for this collective's turn. Making a board takes every rank, so it is left to a
-    /// collective that `synchronises` them anyway.
+    /// Waits for this collective's turn, and makes a board that is missing if `makes_board`.
     #[inline(always)]
-    pub(super) fn enter(&self, synchronises: bool) -> impl Future<Output = Place<'_>> {
+    pub(super) fn enter(&self, makes_board: bool) -> impl Future<Output = Place<'_>> {
         #[inline(always)]
         async move {
             let placement = &self.comm.placement;
@@ -102,7 +101,7 @@ impl Team {
                     Place::Board(board)
                 }
                 _ if matches!(placement.shape.get(), Some(Shape::Apart)) => Place::Apart,
-                _ => boxed(self.wait_and_enter(synchronises)).await,
+                _ => boxed(self.wait_and_enter(makes_board)).await,
             }
         }
     }
@@ -119,13 +118,13 @@ impl Team {
         Poll::Ready(())
     }
 
-    async fn wait_and_enter(&self, synchronises: bool) -> Place<'_> {
+    async fn wait_and_enter(&self, makes_board: bool) -> Place<'_> {
         let placement = &self.comm.placement;
         let ticket = placement.tickets.replace(placement.tickets.get() + 1);
         poll_fn(|_| self.wait_for_turn(ticket)).await;
         self.has_turn.set(true);
         if placement.sub_comm == 0 {
-            (self.makes_boards).set(synchronises && self.number >= COLLECTIVES_BEFORE_A_BOARD);
+            self.makes_boards.set(makes_board);
         }
         if placement.shape.get().is_none() {
             let nodes = match placement.nodes.take() {
@@ -167,12 +166,14 @@ impl Team {
         if !self.mpi.endpoint().port().maps_memory() {
             return Vec::from_iter(0..self.size as u64);
         }
-        let aside = self.aside();
-        let nodes = aside.share(self.mpi.node.to_be_bytes()).await;
-        match aside.failure() {
-            None => nodes.into_iter().map(u64::from_be_bytes).collect(),
-            Some(_) => Vec::from_iter((0..self.size).map(|it| self.mpi.node_of(self.peer(it)))),
+        if self.size > MAX_ASKING_RANKS {
+            let aside = self.aside();
+            let nodes = aside.share(self.mpi.node.to_be_bytes()).await;
+            if aside.failure().is_none() {
+                return nodes.into_iter().map(u64::from_be_bytes).collect();
+            }
         }
+        Vec::from_iter((0..self.size).map(|it| self.mpi.node_of(self.peer(it))))
     }
 }
 

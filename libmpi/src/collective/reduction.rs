@@ -12,9 +12,6 @@ use crate::op::Side::{self, Left, Right};
 use std::cell::OnceCell;
 use std::ops::Range;
 
-/// From this length an arriving array is combined where the transport has it, and not copied.
-const MIN_FOLDED_BYTES: usize = 2 << 10;
-
 impl Team {
     /// Combines `mine` with the array that `rank` sends, into `out`.
     async fn fold(
@@ -25,7 +22,7 @@ impl Team {
     ) {
         let (reduction, len, mut spare) = (of.reduction, out.data().len(), None);
         let theirs = match reduction.chunk_kernel() {
-            Some(_) if len >= MIN_FOLDED_BYTES => {
+            Some(_) if Self::folds_on_arrival(len) => {
                 self.receive_into(rank, reduction.folding(side, [mine, out]), len);
                 return self.arrivals().await;
             }

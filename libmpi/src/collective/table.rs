@@ -2,14 +2,17 @@
 //!
 //! A rank's own part is `None` when it is in place, and only a root has `all`. Blocks `are_even` if
 //! the call gives them all one length. Only what serves short data on a board is inlined.
+//!
+//! After the table come the choices that each writer on a board makes by itself.
 
 use super::placement::Place::{Apart, Board, Group, Levels};
 use super::shared::Outgoing::{Each, Same};
-use super::shared::Takers;
+use super::shared::{Kind, Takers};
 use super::tree::{Radix, Tree};
-use super::{Block, Team, boxed};
+use super::{Block, Team, boxed, shared};
 use crate::datatype::Data;
 use crate::op::Operands;
+use kernel_sim::memory::{MIN_DEVICE_BYTES, locate};
 
 const KIB: usize = 1 << 10;
 
@@ -21,6 +24,15 @@ const MAX_LINEAR_BYTES: usize = 256 * KIB;
 const MAX_LINEAR_SCATTER_BYTES: usize = 32 * KIB;
 /// The same for all that a rank reads, where the others post and go on without waiting.
 const MAX_ONE_WAY_BYTES: usize = 64 * KIB;
+/// The same in a scan. Past it, a chain of messages is less work, as each rank reads one array.
+const MAX_LINEAR_SCAN_BYTES: usize = 4 * KIB;
+/// A longer array may be device memory, which is best combined where it lies.
+const MAX_COPIED_BYTES: usize = MIN_DEVICE_BYTES;
+/// Blocks of up to this length together are posted whole. Longer ones go in pieces, so that their
+/// two copies overlap.
+const MAX_POSTED_BYTES: usize = 64 * KIB;
+/// Up to so many ranks of one node, a root serves each rank sooner than it would through leaders.
+const MAX_LINEAR_ROOTED_RANKS: usize = 64;
 /// Up to this length, two ranks both do all the work of an allreduce with messages.
 const MAX_DIRECT_BYTES_FOR_TWO: usize = 64 * KIB;
 /// The same for a few more.
@@ -36,6 +48,11 @@ const MAX_LINEAR_SCAN_RANKS: usize = 8;
 /// Up to this length, the messages that an all-to-all saves pay for further hops.
 const MAX_HOPPING_BYTES: usize = 256;
 const MIN_BRUCK_RANKS: usize = 32;
+/// From this length an arriving array is combined where the transport has it, and not copied.
+const MIN_FOLDED_BYTES: usize = 2 * KIB;
+/// A board costs about as much as so many collectives with messages, and some communicators do not
+/// live that long.
+const COLLECTIVES_BEFORE_A_BOARD: u64 = 8;
 /// The most blocks of an all-to-all that pass through one leader.
 const MAX_LEADERS_BLOCKS: usize = 1 << 16;
 
@@ -54,7 +71,9 @@ macro_rules! table {
                 let $team = self;
                 #[inline(always)]
                 async move {
-                    match $team.enter($synchronises).await {
+                    // Making a board takes every rank, so it is left to a call that needs them all.
+                    let makes_board = $synchronises && $team.number >= COLLECTIVES_BEFORE_A_BOARD;
+                    match $team.enter(makes_board).await {
                         $(Board($board) $(if $is_short)? => $inlined.await,)?
                         place => boxed(async move {
                             match place {
@@ -96,7 +115,8 @@ table! {
         Board(board) => team.exchange_shared(
             board, (0..team.size, Same(own(mine, all, root))), (root..root + 1, of_root(all))),
         else {
-            Levels(levels) if are_even => team.gather_two_level(levels, mine, &of_root(all), root),
+            Levels(levels) if are_even && (levels.spans_nodes || team.size > MAX_LINEAR_ROOTED_RANKS) =>
+                team.gather_two_level(levels, mine, &of_root(all), root),
             _ => team.gather_linear(mine, all, root),
         }
     }
@@ -107,7 +127,8 @@ table! {
         Board(board) => team.exchange_shared(
             board, (root..root + 1, Each(of_root(all))), (0..team.size, own(mine, all, root))),
         else {
-            Levels(levels) if are_even => team.scatter_two_level(levels, &of_root(all), mine, root),
+            Levels(levels) if are_even && (levels.spans_nodes || team.size > MAX_LINEAR_ROOTED_RANKS) =>
+                team.scatter_two_level(levels, &of_root(all), mine, root),
             _ => team.scatter_linear(all, mine, root),
         }
     }
@@ -203,14 +224,16 @@ table! {
 
     fn scan<'a>(team, of: Operands<'a>, inclusive: bool) {
         synchronises: false,
-        Board(board) if of.has_kernel() && team.is_one_way(of) => team.reduce_linear_shared(
+        Board(board) if of.has_kernel() && team.is_linear_scan(of) => team.reduce_linear_shared(
             board, of, team.rank + 1 < team.size, (team.rank + usize::from(inclusive), 0)),
         else {
-            Board(board) if team.is_one_way(of) => team.reduce_linear_unpacking(
+            Board(board) if team.is_linear_scan(of) => team.reduce_linear_unpacking(
                 board, of, team.rank + 1 < team.size, (team.rank + usize::from(inclusive), 0)),
-            Board(board) => team.if_all_agree(board, of, team.scan_linear(of, inclusive)),
+            Board(board) => team.scan_chain_shared(board, of, inclusive),
             Group => team.scan_linear(of, inclusive),
-            Levels(levels) if levels.is_in_rank_order => team.scan_two_level(levels, of, inclusive),
+            // Two levels make a group's ranks wait for each other, which only pays between nodes.
+            Levels(levels) if levels.is_in_rank_order && levels.spans_nodes =>
+                team.scan_two_level(levels, of, inclusive),
             _ if team.size <= MAX_LINEAR_SCAN_RANKS => team.scan_linear(of, inclusive),
             _ => team.scan_recursive_doubling(of, inclusive),
         }
@@ -242,11 +265,51 @@ impl Team {
     #[inline(always)]
     fn is_linear(&self, of: Operands) -> bool {
         of.len().saturating_mul(self.size * self.size) <= MAX_LINEAR_BYTES
+            && of.len() <= MAX_COPIED_BYTES
     }
 
     #[inline(always)]
     fn is_one_way(&self, of: Operands) -> bool {
-        of.len().saturating_mul(self.size - 1) <= MAX_ONE_WAY_BYTES
+        of.len().saturating_mul(self.size - 1) <= MAX_ONE_WAY_BYTES && of.len() <= MAX_COPIED_BYTES
+    }
+
+    /// Of two ranks, the second reads one array either way.
+    #[inline(always)]
+    fn is_linear_scan(&self, of: Operands) -> bool {
+        of.len() <= MAX_POSTED_BYTES && of.len() * (self.size - 2) <= MAX_LINEAR_SCAN_BYTES
+    }
+
+    pub(super) fn folds_on_arrival(len: usize) -> bool {
+        len >= MIN_FOLDED_BYTES
+    }
+
+    /// Whether a writer posts `count` blocks like `first` whole.
+    #[inline(always)]
+    pub(super) fn posts_whole(count: usize, first: Data) -> bool {
+        first.len().saturating_mul(count) <= MAX_POSTED_BYTES
+            && !(first.len() >= MIN_DEVICE_BYTES && is_device_memory(first))
+    }
+
+    /// How one of `writers` gives `count` blocks that it does not post whole to so many other
+    /// `readers`. They `are_plain` if they have one length and no holes.
+    pub(super) fn way_of_long_blocks(
+        &self,
+        board: &shared::Board,
+        [count, writers, readers]: [usize; 3],
+        (can_be_mapped, are_plain): (bool, bool),
+    ) -> Kind {
+        let is_read_by_many = count < readers;
+        // Streams keep all ranks in step, which is slow unless each has a core.
+        let is_busy_all_to_all = || count > 1 && writers > 1 && !self.is_oversubscribed();
+        match (can_be_mapped, are_plain) {
+            (true, _) if is_read_by_many => Kind::Mapped,
+            (false, true) if is_read_by_many || is_busy_all_to_all() || board.holds_room() => {
+                Kind::Streamed
+            }
+            // The transport has both ranks copy device memory in place, packs datatypes, and has
+            // more room for a writer with one reader or a scatter's root.
+            _ => Kind::Sent,
+        }
     }
 
     /// How many ranks' arrays this rank combines in a reduce, and from which element.
@@ -260,6 +323,11 @@ impl Team {
     pub(super) fn prefers_tree(&self, len: impl Fn(usize) -> usize) -> bool {
         self.size > FEW && (0..self.size).map(len).sum::<usize>() < MIN_BLOCK_BYTES * self.size
     }
+}
+
+#[inline(never)]
+fn is_device_memory(data: Data) -> bool {
+    data.sink().is_some_and(|it| locate(it.source()).is_some())
 }
 
 /// Blocks that are only asked for where they exist.

@@ -5,7 +5,7 @@
 use super::layout::{Block, Layout, Mask, WINDOW, first_bytes, span_of};
 use super::moves::{Batch, each_block};
 use crate::ffi::Address;
-use std::arch::asm;
+use kernel_sim::cpu;
 use std::arch::x86_64::{
     __m512i, _mm512_mask_storeu_epi8, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
     _mm512_maskz_loadu_epi8,
@@ -76,7 +76,11 @@ unsafe fn several_a_window<const PACK: bool>(
     let prefetches = batch.items.end * item.size > UNPREFETCHED_BYTES;
     while left > count {
         if prefetches {
-            prefetch::<PACK>(window.offset(PREFETCH_DISTANCE));
+            let ahead = window.offset(PREFETCH_DISTANCE).number() as *const u8;
+            match PACK {
+                true => cpu::prefetch(ahead),
+                false => cpu::prefetch_for_write(ahead),
+            }
         }
         copy_window::<PACK>(window, mask, packed, first_bytes(size));
         window = window.offset((count * stride) as isize);
@@ -84,16 +88,6 @@ unsafe fn several_a_window<const PACK: bool>(
     }
     mask &= first_bytes(left * stride);
     copy_window::<PACK>(window, mask, packed, first_bytes(left * item.size));
-}
-
-/// Asks for a line of the array, to read it if `PACK` and otherwise to write it. It cannot fault.
-#[inline(always)]
-unsafe fn prefetch<const PACK: bool>(line: Address) {
-    let line = line.number();
-    match PACK {
-        true => asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly)),
-        false => asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly)),
-    }
 }
 
 /// Copies between the bytes of `window` in `mask` and as many at `packed`, which are in `dense`.

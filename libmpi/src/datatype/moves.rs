@@ -7,6 +7,8 @@ use std::ops::Range;
 
 /// The shortest runs are copied so many at a time.
 const GROUP: usize = 8;
+/// Up to this length, a call to the C library costs more than its copy saves.
+const MAX_INLINE_BYTES: usize = 1 << 10;
 
 /// Some whole items of an array, and where they are packed.
 pub struct Batch<'a> {
@@ -133,6 +135,14 @@ unsafe fn copy_by_length<const PACK: bool>(len: usize, batch: &Batch) {
         )*};
     }
     by_length!(8 4 16 32 64 2 1);
+    if len <= MAX_INLINE_BYTES {
+        return each!(|to, from| {
+            for at in (0..len - 64).step_by(64) {
+                one_move::<64>(to, from, at);
+            }
+            one_move::<64>(to, from, len - 64);
+        });
+    }
     each!(|to, from| to.copy_from(from, len));
 }
 

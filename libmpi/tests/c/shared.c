@@ -2,6 +2,7 @@
 #include "check.h"
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -108,20 +109,20 @@ static void queue_behind_a_gather(void) {
 static int prepare_signals(sigset_t *signals) {
     int first = getpid();
     sigemptyset(signals), sigaddset(signals, SIGRTMIN), sigprocmask(SIG_BLOCK, signals, NULL);
-    MPI_Bcast(&first, 1, MPI_INT, 0, WORLD);
+    for (int r = 1; rank == 0 && r < ranks; r++) MPI_Ssend(&first, 1, MPI_INT, r, 1, WORLD);
+    if (rank) MPI_Recv(&first, 1, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
     return first;
 }
 
-/* A short broadcast arrives while its root is outside MPI, also when a board is due. */
+/* A short broadcast arrives while its root is outside MPI, also as the job's first collective, and
+ * when a board is due. */
 static void broadcast_and_compute(void) {
     sigset_t signals;
     int first = prepare_signals(&signals), signal_number;
-    MPI_Comm comm;
-    MPI_Comm_dup(WORLD, &comm);
     for (int i = 0; i < 12; i++) {
         MPI_Request request;
         int value = rank + i;
-        MPI_Ibcast(&value, 1, MPI_INT, 0, comm, &request);
+        MPI_Ibcast(&value, 1, MPI_INT, 0, WORLD, &request);
         for (int r = 1; rank == 0 && r < ranks; r++) sigwait(&signals, &signal_number);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         EQUAL(value, i);
@@ -209,6 +210,10 @@ static void disagree_and_go_on(void) {
             FAILS(MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, WORLD), MPI_ERR_TRUNCATE);
             int code = MPI_Reduce(in, out, count, MPI_INT, MPI_SUM, last, WORLD);
             if (rank == last) FAILS(code, MPI_ERR_TRUNCATE);
+            code = MPI_Scan(in, out, count, MPI_INT, MPI_SUM, WORLD);
+            if (rank == last) FAILS(code, MPI_ERR_TRUNCATE);
+            code = MPI_Scan(in, out, rank ? more : less, MPI_INT, MPI_SUM, WORLD);
+            CHECK(rank == 0 || code != MPI_SUCCESS);
             sum_is_right(in, out, more);
         }
     }
@@ -234,6 +239,31 @@ static void fail_to_map(void) {
     sum_is_right(in, out, LONG);
     EQUAL(MPI_Allgather(in, LONG, MPI_INT, out, LONG, MPI_INT, WORLD), MPI_SUCCESS);
     for (int r = 0; r < ranks; r++) CHECK(are_numbers(out + r * LONG, LONG, r));
+}
+
+/* Sets this rank's access to the blocks of an array: one for its own, and one for the others. */
+enum { BLOCK = 1 << 15, ANY_ACCESS = PROT_READ | PROT_WRITE };
+static void protect(int *array, int own, int others) {
+    for (int r = 0; r < ranks; r++)
+        EQUAL(mprotect(array + r * BLOCK, BLOCK * sizeof *array, r == rank ? own : others), 0);
+}
+
+/* A rank has no access to what only the others should touch, so it would crash if it staged that. */
+static void read_device_memory_in_place(void) {
+    int count = ranks * BLOCK, *in = allocated(count, rank), *out = allocated(count, -1);
+    protect(in, ANY_ACCESS, PROT_NONE), protect(out, ANY_ACCESS, PROT_NONE);
+    EQUAL(MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, WORLD), MPI_SUCCESS);
+    protect(in, ANY_ACCESS, ANY_ACCESS), protect(out, ANY_ACCESS, ANY_ACCESS);
+    for (int i = 0; i < count; i++) EQUAL(out[i], ranks * i + ranks * (ranks - 1) / 2);
+    /* With one reader, the writer copies half. */
+    if (ranks == 2) return;
+
+    protect(in, PROT_NONE, ANY_ACCESS);
+    EQUAL(MPI_Allgather(MPI_IN_PLACE, 0, MPI_INT, in, BLOCK, MPI_INT, WORLD), MPI_SUCCESS);
+    EQUAL(MPI_Bcast(rank ? out : in, BLOCK, MPI_INT, 0, WORLD), MPI_SUCCESS);
+    protect(in, ANY_ACCESS, ANY_ACCESS);
+    for (int r = 0; r < ranks; r++) CHECK(are_numbers(in + r * BLOCK, BLOCK, r + r * BLOCK));
+    CHECK(rank == 0 || are_numbers(out, BLOCK, 0));
 }
 
 static double seconds_of_cpu(void) {
@@ -283,6 +313,7 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     if (!strcmp(running, "lost first")) return lose_a_rank_first(), 0;
     if (!strcmp(running, "refused")) return refuse_the_root_at_any_time(), MPI_Finalize();
+    if (!strcmp(running, "computing")) return broadcast_and_compute(), MPI_Finalize();
     warm_up(WORLD);
     if (!strcmp(running, "lost")) return lose_a_rank(atoi(argv[2]), atoi(argv[3])), 0;
     if (!strcmp(running, "disagree")) disagree_and_go_on();
@@ -291,7 +322,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(running, "freed")) free_many_communicators();
     else if (!strcmp(running, "refused at board")) refuse_while_making_a_board();
     else if (!strcmp(running, "queued")) queue_behind_a_gather();
-    else if (!strcmp(running, "computing")) broadcast_and_compute();
+    else if (!strcmp(running, "in place")) read_device_memory_in_place();
     else if (!strcmp(running, "others")) step_other_communicators();
     else if (!strcmp(running, "counts")) scatter_growing_shares_in_place(), pass_nothing();
     else if (!strcmp(running, "threads")) give_each_thread_a_board();

@@ -8,6 +8,7 @@
 
 mod channel;
 mod connection;
+mod line;
 mod link;
 mod listener;
 #[cfg(all(test, loom))]

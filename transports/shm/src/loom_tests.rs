@@ -4,7 +4,8 @@
 //! Loom fails a test in which two threads touch a line unordered.
 #![allow(unsafe_code)]
 
-use super::channel::{Channel, Consumer, FRAMES, INLINE, Laps, Producer, Ring};
+use super::channel::{Channel, Consumer, FRAMES, Laps, Producer, Ring};
+use super::line::INLINE;
 use super::split::claim;
 use super::sync::AtomicU32;
 use super::sync::Ordering::{AcqRel, Relaxed};
@@ -112,13 +113,15 @@ pub fn interruptible() {
     INTERRUPTS.fetch_add(1, AcqRel);
 }
 
-pub fn membarrier(command: libc::c_int) -> bool {
-    let interrupts = &*INTERRUPTS;
-    if command == libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED {
-        return !IS_DENIED.replace(false);
-    }
+pub fn register_for_barriers() -> bool {
+    // loom orders a static's first use before all later ones, so that comes ahead of the race.
+    let _ = &*INTERRUPTS;
+    !IS_DENIED.replace(false)
+}
+
+pub fn heavy_barrier() -> bool {
     if !IGNORES_BARRIERS.get() {
-        interrupts.fetch_add(1, AcqRel);
+        INTERRUPTS.fetch_add(1, AcqRel);
     }
     true
 }

@@ -9,53 +9,16 @@ pub use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::cell::UnsafeCell;
 
 #[cfg(loom)]
-use super::loom_tests::{interruptible, membarrier};
-
+pub use super::loom_tests::{heavy_barrier, register_for_barriers};
 #[cfg(not(loom))]
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: it takes only numbers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-}
-
-/// Lets [`heavy_barrier`] reach this process. Fails before Linux 4.16, and in some sandboxes.
-pub fn register_for_barriers() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
-}
-
-/// A full barrier on every thread of every registered process. Returns whether it was allowed.
-pub fn heavy_barrier() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
-}
+pub use kernel_sim::cpu::{heavy_barrier, register_for_barriers};
 
 /// Costs nothing, and acts as a full barrier against a [`heavy_barrier`] alone.
 #[inline(always)]
 pub fn light_barrier() {
     std::sync::atomic::compiler_fence(Ordering::SeqCst);
     #[cfg(loom)]
-    interruptible();
-}
-
-/// Starts to take a line from the other core's cache, for writing.
-#[inline(always)]
-pub fn claim_early<T>(line: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch changes no memory, and is a no-op where the processor lacks it.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-    let _ = line;
-}
-
-/// Starts to fetch a line, for reading.
-#[inline(always)]
-pub fn fetch_early(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch changes no memory, whatever the address.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(line.cast());
-    }
-    let _ = line;
+    super::loom_tests::interruptible();
 }
 
 /// Bytes that the two sides of a channel own in turn, range by range.

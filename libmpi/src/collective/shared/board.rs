@@ -10,7 +10,8 @@
 //!
 //! Nothing here waits. The caller does, on the conditions that this file gives.
 
-use super::cpu;
+use super::words::Words;
+use kernel_sim::cpu;
 use kernel_sim::memory::{SharedBytes, Sink};
 use kernel_sim::transport::Token;
 use std::cell::Cell;
@@ -206,7 +207,7 @@ struct Pair {
 }
 
 pub struct Board {
-    words: cpu::Words,
+    words: Words,
     rank: usize,
     /// The collective that this rank is in.
     number: Cell<u64>,
@@ -250,7 +251,7 @@ impl Board {
             last_room: Cell::new(rank),
         });
         (bytes.atomic(at::IS_OPEN).load(Acquire) == 1).then(|| Self {
-            words: cpu::Words::new(bytes),
+            words: Words::new(bytes),
             rank,
             // So that the first collective tells the others where this rank is.
             number: Cell::new(u64::MAX),
@@ -495,7 +496,7 @@ impl Board {
     pub fn ask_to_be_woken(&self, rank: usize) {
         let word = self.words.at(rank * at::END + at::SLEEPERS);
         let before = word.fetch_or(1 << self.rank, SeqCst);
-        if before & IS_FENCED == 0 && cpu::fence_all_processes() {
+        if before & IS_FENCED == 0 && cpu::heavy_barrier() {
             let is_same_sleep = |now: u64| now & !RANKS == before & !RANKS;
             _ = word.fetch_update(AcqRel, Acquire, |it| {
                 is_same_sleep(it).then_some(it | IS_FENCED)

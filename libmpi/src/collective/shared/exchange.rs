@@ -4,16 +4,16 @@
 //! on lengths, datatypes or kinds of memory.
 
 use super::board::{Board, Kind, Post, STAGING_BYTES};
-use super::{cpu, room_to_read};
+use super::room_to_read;
 use crate::collective::{AnyBlock, Block, Team, boxed};
 use crate::datatype::Data;
 use dev_mpi::Payload;
-use kernel_sim::memory::{GRAIN, MIN_DEVICE_BYTES, Sink, locate};
+use kernel_sim::cpu;
+use kernel_sim::memory::{GRAIN, Sink};
 use std::ops::Range;
 
-/// Blocks of up to this length together are posted whole. Longer ones go in pieces, so that their
-/// two copies overlap.
-const MAX_POSTED_BYTES: usize = 64 << 10;
+/// A rank's own block is copied at once up to this length, and a longer one while it waits.
+const MAX_PROMPT_COPY_BYTES: usize = 64 << 10;
 /// How many steps a writer may be ahead of its readers.
 const DEPTH: usize = 8;
 const STEP_BYTES: usize = STAGING_BYTES / DEPTH;
@@ -94,11 +94,6 @@ impl<'a> Stream<'a> {
     }
 }
 
-#[inline(never)]
-fn is_device_memory(data: Data) -> bool {
-    data.sink().is_some_and(|it| locate(it.source()).is_some())
-}
-
 impl Team {
     /// Every writer's block goes to every reader, itself included.
     #[inline(always)]
@@ -115,8 +110,7 @@ impl Team {
             if writes && readers != (self.rank..self.rank + 1) {
                 let block = |index: usize| outgoing.to(self.above(index + 1));
                 let (count, len) = (outgoing.count(self.size), block(0).len());
-                must_post = len.saturating_mul(count) > MAX_POSTED_BYTES
-                    || (len >= MIN_DEVICE_BYTES && is_device_memory(block(0)))
+                must_post = !Self::posts_whole(count, block(0))
                     || (1..count).any(|it| block(it).len() != len);
                 if !must_post {
                     self.post_blocks(board, (count, len), block).await;
@@ -125,7 +119,7 @@ impl Team {
             let mut is_long = must_post;
             if writes && reads && !is_long {
                 let own = outgoing.to(self.rank);
-                is_long = own.len() > MAX_POSTED_BYTES;
+                is_long = own.len() > MAX_PROMPT_COPY_BYTES;
                 if !is_long {
                     self.copy(incoming(self.rank), own);
                 }
@@ -216,11 +210,8 @@ impl Team {
         let count = outgoing.count(self.size);
         let (mut kind, mut ours) = (Kind::Failed, None);
         if must_post {
-            // A writer with one reader, or a scatter's root, has more room in the transport.
-            let is_all_to_all = count > 1 && writers.len() > 1;
-            let may_stream = is_shared || is_all_to_all || board.holds_room();
             (kind, ours) = self
-                .post_long(board, (count, may_stream), readers.clone(), &to)
+                .post_long(board, (count, writers.len()), readers.clone(), &to)
                 .await;
         }
 
@@ -248,25 +239,13 @@ impl Team {
         let sources = (1..self.size).map(|distance| self.below(distance));
         let sources = sources.filter(|it| reads && writers.contains(it));
         // The own copy fills the wait for the writers. Those who are waiting come before it.
+        if let Some((to, from)) = own.take_if(|_| kind == Kind::Sent) {
+            self.copy(to, from);
+        }
         while let Some((to, from)) = own.filter(|_| ours.is_none())
-            && (kind == Kind::Sent || sources.clone().any(|it| board.find(it).is_none()))
+            && sources.clone().any(|it| board.find(it).is_none())
         {
-            let can_cut = kind != Kind::Sent && to.sink().and(from.sink()).is_some();
-            let is_cut = can_cut && to.len().min(from.len()) > STEP_BYTES;
-            own = is_cut.then(|| {
-                (
-                    to.part(STEP_BYTES..to.len()),
-                    from.part(STEP_BYTES..from.len()),
-                )
-            });
-            self.copy(
-                to,
-                if is_cut {
-                    from.part(0..STEP_BYTES)
-                } else {
-                    from
-                },
-            );
+            own = self.copy_piece(to, from);
         }
         for writer in sources {
             let Some(post) = self.read(board, writer).await else {
@@ -318,6 +297,12 @@ impl Team {
             }
         }
 
+        // A writer whose block comes as a message needs this rank's answers to go on.
+        while let Some((to, from)) = own.filter(|_| !self.is_idle()) {
+            self.mpi.endpoint().progress();
+            self.collect();
+            own = self.copy_piece(to, from);
+        }
         own.inspect(|&(to, from)| self.copy(to, from));
         for reader in other_readers().filter(|_| kind == Kind::Mapped) {
             self.await_steps(board, reader, 1).await;
@@ -328,11 +313,22 @@ impl Team {
         self.finish().await;
     }
 
+    /// Copies the first piece of this rank's own block, and gives the rest.
+    fn copy_piece<'a>(&self, to: Data<'a>, from: Data<'a>) -> Option<(Data<'a>, Data<'a>)> {
+        if to.sink().and(from.sink()).is_none() || to.len().min(from.len()) <= STEP_BYTES {
+            self.copy(to, from);
+            return None;
+        }
+        to.copy_from(from.part(0..STEP_BYTES));
+        let rest = |data: Data<'a>| data.part(STEP_BYTES..data.len());
+        Some((rest(to), rest(from)))
+    }
+
     /// Chooses how this rank's `count` blocks travel, and posts that.
     async fn post_long<'a, 'b>(
         &self,
         board: &'a Board,
-        (count, may_stream): (usize, bool),
+        (count, writers): (usize, usize),
         readers: Range<usize>,
         to: AnyBlock<'_, 'b>,
     ) -> (Kind, Option<Stream<'a>>) {
@@ -340,12 +336,11 @@ impl Team {
         let (first, len) = (to(self.above(1)), to(self.above(1)).len());
         let is_plain = |rank| to(rank).len() == len && to(rank).sink().is_some();
         let token = (first.sink()).and_then(|it| self.share_buffer(it.source(), readers));
-        let kind = match token {
-            _ if self.failure().is_some() => Kind::Failed,
-            Some(_) if count < others.clone().count() => Kind::Mapped,
-            None if may_stream && others.clone().all(is_plain) => Kind::Streamed,
-            // The transport has both ranks copy device memory in place, and it packs datatypes.
-            _ => Kind::Sent,
+        let counts = [count, writers, others.clone().count()];
+        let blocks = (token.is_some(), others.clone().all(is_plain));
+        let kind = match self.failure() {
+            Some(_) => Kind::Failed,
+            None => self.way_of_long_blocks(board, counts, blocks),
         };
         let stream = Stream::new(board.post(self.rank), count, len);
         let stream = (kind == Kind::Streamed).then_some(stream);

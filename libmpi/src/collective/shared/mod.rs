@@ -4,17 +4,17 @@
 //! done its part, is lost, or has left the collective without doing it.
 
 mod board;
-mod cpu;
 mod exchange;
 mod reduction;
+mod words;
 
-pub use board::{Board, MAX_RANKS};
+pub use board::{Board, Kind, MAX_RANKS};
 pub use exchange::Outgoing;
 pub use reduction::Takers;
 
 use super::Team;
 use crate::datatype::Data;
-use board::{INLINE_BYTES, Kind, Post, Room};
+use board::{INLINE_BYTES, Post, Room};
 use kernel_sim::memory::{MIN_DEVICE_BYTES, SharedBytes, Source};
 use kernel_sim::transport::{AtomicOp, Token};
 use kernel_sim::wait::Sleeper;
@@ -40,7 +40,7 @@ impl Team {
         // The library holds one count, and `census` another.
         let is_able = Rc::strong_count(&census) - 2 < MAX_BOARDS
             && AtomicOp::IS_LOCK_FREE
-            && cpu::register_for_fences();
+            && kernel_sim::cpu::register_for_barriers();
         // A rank learns of a death, and is woken, through a connection.
         for rank in self.others() {
             self.mpi.endpoint().port().route(self.peer(rank));
@@ -139,10 +139,13 @@ impl Team {
         )
     }
 
+    pub(super) fn is_oversubscribed(&self) -> bool {
+        self.mpi.endpoint().port().waiter().is_oversubscribed()
+    }
+
     #[inline(never)]
     fn wait_for(&self, board: &Board, rank: usize, is_ready: impl Fn() -> bool) -> Poll<bool> {
-        let is_oversubscribed = || self.mpi.endpoint().port().waiter().is_oversubscribed();
-        if !self.is_task && !is_oversubscribed() {
+        if !self.is_task && !self.is_oversubscribed() {
             // Close behind a writer, a reader takes each line away just before it is written.
             if board.follows(rank) {
                 (0..HEAD_START).for_each(|_| spin_loop());

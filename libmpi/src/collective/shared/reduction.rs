@@ -168,6 +168,34 @@ impl Team {
         }
     }
 
+    /// The longest message to `rank` whose send ends without a receive.
+    fn send_limit(&self, rank: usize) -> usize {
+        let mut endpoint = self.mpi.endpoint();
+        (endpoint.port().route(self.peer(rank))).map_or(0, |it| it.send_limit())
+    }
+
+    /// A scan with messages, in which low ranks can run ahead. The posts only show the lengths.
+    pub(in crate::collective) async fn scan_chain_shared(
+        &self,
+        board: &Board,
+        of: Operands<'_>,
+        inclusive: bool,
+    ) {
+        self.publish(board, self.draft(board, None).await, Kind::Sent, of.len());
+        let next = Some(self.rank + 1).filter(|&next| next < self.size);
+        // A long send would never end if the next rank had another count, and did not receive it.
+        if let Some(next) = next.filter(|&next| of.len() > self.send_limit(next)) {
+            self.read_like_ours(board, next, of.len()).await;
+        }
+        if let Some(below) = self.rank.checked_sub(1)
+            && self.read_like_ours(board, below, of.len()).await.is_none()
+        {
+            next.inspect(|&next| self.send(next, Data::of(&mut [])));
+            return self.finish().await;
+        }
+        self.scan_linear(of, inclusive).await;
+    }
+
     /// Rabenseifner's reduce-scatter and gather. The operation has a kernel for packed bytes.
     pub(in crate::collective) async fn reduce_rabenseifner_shared(
         &self,
@@ -336,12 +364,12 @@ impl Shares<'_> {
             self.takes_all(own),
             team.others().any(|it| self.takes_all(it)),
         );
-        let steps = pieces
-            + if takes_all {
-                2
-            } else {
-                usize::from(!shares[own].is_empty())
-            };
+        let further_steps = match takes_all {
+            true => 2,
+            false => usize::from(!shares[own].is_empty()),
+        };
+        // Only the second step waits until the others have read what this rank could not map.
+        let steps = (pieces + further_steps).max(2);
 
         // The first step was for mapping.
         for step in 0..steps {

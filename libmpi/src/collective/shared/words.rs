@@ -1,4 +1,4 @@
-//! What a board needs of the processor and the kernel.
+//! The words of a board.
 #![allow(unsafe_code)]
 
 use kernel_sim::memory::SharedBytes;
@@ -38,34 +38,3 @@ impl Words {
         unsafe { self.first.add(index).as_ref() }
     }
 }
-
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: it takes only numbers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-}
-
-/// Lets [`fence_all_processes`] reach this one. Fails before Linux 4.16, and in some sandboxes.
-pub fn register_for_fences() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
-}
-
-/// Runs a full memory barrier on every thread of every registered process.
-pub fn fence_all_processes() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
-}
-
-macro_rules! hint {
-    ($name:ident, $instruction:literal) => {
-        #[inline(always)]
-        pub fn $name(_line: *const u8) {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: a prefetch changes no memory, whatever the address.
-            unsafe {
-                std::arch::asm!($instruction, in(reg) _line, options(nostack, readonly, preserves_flags));
-            }
-        }
-    };
-}
-
-hint!(prefetch, "prefetcht0 [{}]");
-hint!(prefetch_for_write, "prefetchw [{}]");

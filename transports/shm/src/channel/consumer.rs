@@ -1,7 +1,8 @@
 //! A channel's reading end.
 
 use super::{INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
-use crate::sync::{Ordering, fetch_early};
+use crate::sync::Ordering;
+use kernel_sim::cpu::prefetch;
 use kernel_sim::transport::Header;
 
 /// A frame, lent where it lies.
@@ -49,7 +50,7 @@ impl Consumer {
     #[inline]
     pub fn watch_ring(&self) {
         if self.expects_ring {
-            fetch_early(self.channel.in_payload_ring(self.read.rings[0]));
+            prefetch(self.channel.in_payload_ring(self.read.rings[0]));
         }
     }
 
@@ -79,14 +80,11 @@ impl Consumer {
                     .iter()
                     .step_by(LINE)
                     .take(FIRST_LINES)
-                    .for_each(|it| fetch_early(it));
+                    .for_each(|it| prefetch(it));
             }
             bytes
         };
-        let header = line
-            .header
-            .each_ref()
-            .map(|word| word.load(Ordering::Relaxed));
+        let header = line.header();
         let kind = word.kind();
         Some(Frame {
             kind,

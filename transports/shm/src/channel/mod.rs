@@ -12,11 +12,9 @@ mod producer;
 pub use consumer::{Consumer, Frame};
 pub use producer::{Laps, Producer};
 
+use super::line::{INLINE, Line};
 use super::sync::{AtomicU32, Bytes, Ordering};
 use super::wakeup::SleepFlag;
-
-/// Bytes that fit in a frame's own line.
-pub const INLINE: usize = 48;
 
 const LINE: usize = 64;
 
@@ -108,16 +106,6 @@ impl Word {
     }
 }
 
-#[repr(C, align(64))]
-#[cfg_attr(loom, derive(Default))]
-struct Line {
-    word: AtomicU32,
-    /// Atomics only so that each is moved by itself: a wider load of the caller's three stores
-    /// would wait for every earlier frame to leave the store buffer.
-    header: [AtomicU32; 3],
-    body: Bytes<INLINE>,
-}
-
 /// Two lines, since processors fetch them in pairs. The size is the same on every architecture.
 #[repr(C, align(128))]
 #[cfg_attr(loom, derive(Default))]
@@ -142,10 +130,7 @@ pub struct Channel {
 }
 
 #[cfg(not(loom))]
-const _: () = {
-    assert!(size_of::<Line>() == LINE);
-    assert!(size_of::<Channel>() == 4 * 4096 + 2048 + PAYLOAD_BYTES + STAGING_BYTES);
-};
+const _: () = assert!(size_of::<Channel>() == 4 * 4096 + 2048 + PAYLOAD_BYTES + STAGING_BYTES);
 
 impl Channel {
     #[inline]

@@ -1,7 +1,8 @@
 //! A channel's writing end: where each frame's bytes go, and when there is room.
 
 use super::{Channel, FRAMES, INLINE, LINE, Position, Ring, Shared, SleepFlag, Word};
-use crate::sync::{Ordering, claim_early};
+use crate::sync::Ordering;
+use kernel_sim::cpu::prefetch_for_write;
 use kernel_sim::transport::Header;
 
 /// A short lap's part of the staging ring. The whole ring is longer than a core's own cache, which
@@ -143,14 +144,12 @@ impl Producer {
         };
         let word = Word::new(frame, fill(bytes), ring, at_front, len);
         let line = self.channel.line(frame);
-        for (into, value) in line.header.iter().zip(header) {
-            into.store(value, Ordering::Relaxed);
-        }
+        line.set_header(header);
         // Release: a consumer that sees the word sees the header and the bytes.
         line.word.store(word.0, Ordering::Release);
         self.written.frames = frame.wrapping_add(1);
         for ahead in CLAIMS_AHEAD {
-            claim_early(self.channel.line(frame.wrapping_add(ahead)));
+            prefetch_for_write(self.channel.line(frame.wrapping_add(ahead)));
         }
         true
     }
@@ -164,12 +163,12 @@ impl Producer {
         let [payload, staged] = [0, 1].map(|ring| now.rings[ring].wrapping_sub(before.rings[ring]));
         if now.frames.wrapping_sub(before.frames) == 1 && payload <= SHORT_REPLY && staged == 0 {
             for ahead in (0..payload).step_by(LINE) {
-                claim_early(
+                prefetch_for_write(
                     self.channel
                         .in_payload_ring(now.rings[0].wrapping_add(ahead)),
                 );
             }
-            claim_early(self.channel.line(now.frames));
+            prefetch_for_write(self.channel.line(now.frames));
         }
     }
 

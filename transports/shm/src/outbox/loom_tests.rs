@@ -3,7 +3,7 @@
 //! Under loom a pool has one shared line, and one block of each size.
 
 use super::{Outbox, Pool, Reader, Shortage, Slot, SlotRef};
-use crate::channel::INLINE;
+use crate::line::INLINE;
 use loom::thread;
 use std::sync::Arc;
 

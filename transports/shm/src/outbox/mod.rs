@@ -14,7 +14,7 @@ mod reader;
 pub use pool::{Pool, Room, Shortage};
 pub use reader::Reader;
 
-use crate::channel::INLINE;
+use crate::line::Line;
 use crate::sync::{AtomicU32, Bytes, Ordering, fence};
 use kernel_sim::transport::Header;
 
@@ -58,14 +58,6 @@ impl Word {
     fn next(self) -> u16 {
         (self.0 >> 16) as u16
     }
-}
-
-#[repr(C, align(64))]
-#[cfg_attr(loom, derive(Default))]
-struct Line {
-    word: AtomicU32,
-    header: [AtomicU32; 3],
-    body: Bytes<INLINE>,
 }
 
 /// One side's request for a doorbell. Both sides swap the word, so whichever comes second sees all
@@ -148,7 +140,7 @@ pub struct Outbox<Slots: ?Sized = [Slot]> {
 
 #[cfg(not(loom))]
 const _: () = {
-    assert!(size_of::<Line>() == 64 && size_of::<Slot>() == 256);
+    assert!(size_of::<Slot>() == 256);
     assert!(size_of::<Outbox<[Slot; 0]>>() == SHARED_LINES * 64 + POOL_BYTES + 640);
 };
 

@@ -2,7 +2,7 @@
 
 use super::{BLOCK_BYTES, BLOCKS, MAX_FRAME_BYTES, OWN_LINES, SHARED_LINES};
 use super::{SharedOutbox, SlotRef, Word};
-use crate::channel::INLINE;
+use crate::line::INLINE;
 use crate::sync::Ordering;
 use kernel_sim::transport::Header;
 use std::collections::VecDeque;
@@ -283,9 +283,7 @@ impl Pool {
             }
         };
         let word = Word::new(fill(bytes), next, len);
-        for (into, value) in line.header.iter().zip(header) {
-            into.store(value, Ordering::Relaxed);
-        }
+        line.set_header(header);
         queue.slot.line(next).word.store(0, Ordering::Relaxed);
         // Release: a peer that sees the word sees the frame, and that the next line is empty.
         line.word.store(word.0, Ordering::Release);

@@ -49,7 +49,7 @@ impl Reader {
         };
         let frame = Frame {
             kind: word.kind(),
-            header: line.header.each_ref().map(|it| it.load(Ordering::Relaxed)),
+            header: line.header(),
             bytes,
         };
         Some((frame, word.len() == Word::IN_SOCKET))

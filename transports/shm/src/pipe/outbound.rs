@@ -1,7 +1,8 @@
 //! The sending end.
 
 use super::{Place, answer, kind};
-use crate::channel::{Channel, INLINE, Producer, Ring, Shared};
+use crate::channel::{Channel, Producer, Ring, Shared};
+use crate::line::INLINE;
 use crate::outbox::{Pool, Room, Shortage, SlotRef};
 use crate::socket::{CHANNEL, Control, FORGET, SEGMENT, Socket};
 use crate::sync::Ordering::Relaxed;
