@@ -1,6 +1,6 @@
 //! A run through a mounted device's file.
 
-use crate::Failure;
+use crate::failure::Failure;
 use crate::meter::{Measured, Meter};
 use crate::options::Options;
 use crate::plan::{Length, Plan};

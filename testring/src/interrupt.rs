@@ -27,7 +27,7 @@ pub fn catch() -> std::io::Result<()> {
             let _ = kill(second, Signal::SIGINT);
         }
         std::thread::sleep(GRACE);
-        crate::die("interrupted, and the other ranks did not stop");
+        crate::failure::die("interrupted, and the other ranks did not stop");
     })?;
     Ok(())
 }

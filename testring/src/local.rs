@@ -1,9 +1,10 @@
 //! A run on one node: a job of two, whose rank 0 is this program again.
 
+use crate::failure::{Failure, die};
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::Report;
-use crate::{Failure, die, interrupt, rank};
+use crate::{interrupt, rank};
 use kernel_sim::job::{self, Job};
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -32,7 +33,7 @@ pub fn run(options: &Options, plan: &Plan) -> Result<Option<Report>, Failure> {
     // Its death must end us even while we are busy with gigabytes of buffers.
     let watcher = thread::spawn(move || match child.wait() {
         // It has said why.
-        Ok(status) if status.code() == Some(1) => std::process::exit(1),
+        Ok(status) if let Some(code @ (1 | 3)) = status.code() => std::process::exit(code),
         Ok(status) if !status.success() => die(format!("lost the feed's process: {status}")),
         _ => {}
     });

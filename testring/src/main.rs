@@ -1,6 +1,7 @@
 //! `testring`: the throughput of a ring of slots.
 
 mod device;
+mod failure;
 mod interrupt;
 mod local;
 mod meter;
@@ -12,30 +13,26 @@ mod rounds;
 mod side;
 mod simulated;
 
+use failure::{Failure, die};
 use measure::store::Outcome;
-use measure::{cli, output};
+use measure::{Verdict, cli, output, say};
 use options::Options;
 use plan::Plan;
 use report::Report;
 use std::process::ExitCode;
-use std::sync::Mutex;
-
-/// Why a run failed. It is printed as one line, and the status is 1.
-type Failure = Box<dyn std::error::Error>;
-
-/// Reports a failure and exits. If several threads fail at once, only the first is heard.
-fn die(failure: impl std::fmt::Display) -> ! {
-    static FIRST: Mutex<()> = Mutex::new(());
-    let _first = FIRST.lock();
-    output::complain(failure);
-    std::process::exit(1)
-}
 
 fn main() -> ExitCode {
     let mut options: Options = cli::parse();
     options.export.finish::<Options>();
     if let Err(problem) = options.network.options() {
         cli::refuse(problem);
+    }
+    if options.quiet {
+        Verdict::use_distinct_statuses();
+        options.json.refuse_printing("--quiet");
+        if options.is_first_rank() || options.local || options.device.is_some() {
+            failure::print_line_on_failure();
+        }
     }
     (options.json).start_runs(options.local || options.device.is_some());
     run(&options).unwrap_or_else(|failure| die(failure))
@@ -48,13 +45,22 @@ fn run(options: &Options) -> Result<ExitCode, Failure> {
     let Some(report) = measure(options)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    if options.json.prints_text() {
+    if options.prints_report() {
         report.print();
     }
     let signal = interrupt::signal();
     let outcome = signal.map_or(Outcome::Complete, |_| Outcome::Partial);
     options.json.save(&report.record(), outcome)?;
-    Ok(signal.map_or(0, |signal| 128 + signal as u8).into())
+    let (verdict, summary) = report.judge(options.min_bw);
+    if options.quiet {
+        let verdict = signal.map_or(verdict, |_| Verdict::Unfinished);
+        say!("{}", verdict.line(summary));
+    } else if verdict == Verdict::Fail {
+        output::complain(summary);
+    }
+    Ok(signal
+        .map_or(verdict.status(), |signal| 128 + signal as u8)
+        .into())
 }
 
 /// Runs the test in whichever way the options and the launcher ask. Only one process of a job
@@ -64,12 +70,11 @@ fn measure(options: &Options) -> Result<Option<Report>, Failure> {
         return local::run_second(options, &Plan::new(options));
     }
     // In a job only rank 0 writes the file, and the other nodes may not have its directory.
-    if std::env::var("PMI_RANK").map_or(true, |rank| rank == "0") || options.local {
+    if options.is_first_rank() || options.local {
         options.json.check();
     }
     if let Some(path) = &options.device {
-        return device::run(path, options)
-            .map_err(|why| format!("{}: {why}", path.display()).into());
+        return device::run(path, options).map_err(|why| failure::within(path.display(), why));
     }
     let transport = options.network.options()?.transport;
     if (options.model).is_wanted(transport.as_deref(), options.pairing.is_some()) {

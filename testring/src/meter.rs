@@ -83,7 +83,7 @@ impl Meter {
                 Length::Rounds(niter) => Progress::start("measuring", niter),
                 Length::Time { duration, .. } => Progress::timed("measuring", duration),
             },
-            prints_intervals: options.json.prints_text(),
+            prints_intervals: options.prints_report(),
             pair,
         }
     }

@@ -4,7 +4,7 @@ use kernel_sim::job::{Job, JobError};
 use kernel_sim::transport::torus::Pairing;
 use measure::help::Export;
 use measure::network::Network;
-use measure::{cli, json, model, say};
+use measure::{cli, json, model, say, units};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -51,6 +51,14 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = cli::seconds, requires = "duration")]
     pub interval: Option<Duration>,
 
+    /// Fail if a pair's bandwidth is lower, such as 11GB/s or 90Gb/s
+    #[arg(long, value_name = "RATE", value_parser = units::parse_rate)]
+    pub min_bw: Option<f64>,
+
+    /// Print one line. A run that cannot finish then has the exit status 3
+    #[arg(long)]
+    pub quiet: bool,
+
     /// Ignore the launcher, and test this node by itself
     #[arg(long)]
     pub local: bool,
@@ -96,9 +104,19 @@ impl Options {
         }
     }
 
+    /// Whether this is rank 0, or no launcher started it.
+    pub fn is_first_rank(&self) -> bool {
+        std::env::var("PMI_RANK").map_or(true, |rank| rank == "0")
+    }
+
+    /// Whether standard output is for people.
+    pub fn prints_report(&self) -> bool {
+        self.json.prints_text() && !self.quiet
+    }
+
     /// Prints the original's first line.
     pub fn say_proceeding(&self) {
-        if self.json.prints_text() {
+        if self.prints_report() {
             say!("Proceeding");
         }
     }

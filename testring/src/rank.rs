@@ -1,11 +1,10 @@
 //! One rank's run: finds its partner, plays its side, and passes on the result.
 
+use crate::failure::{self, Corruption, Failure, die};
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::Report;
-use crate::rounds::Corruption;
 use crate::side::Side;
-use crate::{Failure, die};
 use kernel_sim::Rank;
 use kernel_sim::job::Job;
 use kernel_sim::job::pairing::find_role;
@@ -43,21 +42,32 @@ pub fn run(
         }
         side.measure().await
     });
-    let result = result.inspect_err(|failure| {
+    let result = match result.map_err(|it| it.downcast::<Corruption>()) {
+        Ok(pair) => Ok(pair),
+        // The reporter prints the one line.
+        Err(Ok(corruption)) if options.quiet => Err(*corruption),
         // Now, or the first process would see us leave and report only that.
-        if options.second_process && failure.is::<Corruption>() {
-            die(failure);
-        }
-    })?;
+        Err(Ok(corruption)) if options.second_process => die(*corruption),
+        Err(Ok(corruption)) => return Err(corruption),
+        Err(Err(failure)) => return Err(failure),
+    };
     let ours = (rank, side.ring_address(), result);
     drop(side);
 
     let ranks = job.gather("result", reporter, &ours)?;
     job.finalize()?;
-    Ok((job.rank() == reporter).then(|| Report {
-        ring_address: ranks.iter().find_map(|it| it.1).unwrap_or(0),
-        pairs: ranks.iter().filter_map(|it| it.2.clone()).collect(),
-        ranks: ranks.into_iter().map(|it| it.0).collect(),
-        ..Report::new(plan)
-    }))
+    if job.rank() != reporter {
+        return Ok(None);
+    }
+    // The other ranks know nothing of a fault, and go on to the next run.
+    measure::repeat::go_on()?;
+    let mut report = Report::new(plan);
+    report.ring_address = ranks.iter().find_map(|it| it.1).unwrap_or(0);
+    for (rank, _, result) in ranks {
+        let place = format_args!("rank {} on {}", rank.rank, rank.host.name);
+        let pair = result.map_err(|corruption| failure::within(place, corruption.into()))?;
+        report.pairs.extend(pair);
+        report.ranks.push(rank);
+    }
+    Ok(Some(report))
 }

@@ -4,8 +4,9 @@ use crate::interrupt;
 use crate::meter::{Measured, Span};
 use crate::plan::Plan;
 use kernel_sim::Rank;
+use measure::metric::Metric;
 use measure::record::{self, Pair, Point, Record, Unit};
-use measure::say;
+use measure::{Verdict, say};
 use serde::{Deserialize, Serialize};
 
 /// What the receiver of a pair found.
@@ -186,6 +187,36 @@ impl Report {
         for note in self.bare_record().notes {
             say!("{note}");
         }
+    }
+
+    /// The verdict on the slowest pair, and what it measured.
+    pub fn judge(&self, minimum: Option<f64>) -> (Verdict, String) {
+        let bandwidth = |pair: &PairResult| pair.measured.whole.bandwidth(&self.plan);
+        let slowest = self
+            .pairs
+            .iter()
+            .min_by(|a, b| bandwidth(a).total_cmp(&bandwidth(b)));
+        let slowest = slowest.expect("there is a pair");
+        let [from, to] = slowest.ranks.map(|rank| self.host(rank));
+        let (rate, transport) = (
+            slowest.measured.whole.rate(&self.plan),
+            &slowest.transport.name,
+        );
+        let mut text = format!("{rate} from {from} to {to} over {transport}");
+        if self.pairs.len() > 1 {
+            text += &format!(", the slowest of {} pairs", self.pairs.len());
+        }
+        let missed = minimum.filter(|&minimum| bandwidth(slowest) < minimum);
+        if let Some(minimum) = missed {
+            text += &format!(", under --min-bw {}", Metric::Bandwidth.show(minimum));
+        }
+        text.extend(
+            self.bare_record()
+                .notes
+                .iter()
+                .map(|note| format!("; {note}")),
+        );
+        (Verdict::of(missed.is_none()), text)
     }
 
     fn ends(&self, pair: &PairResult) -> String {

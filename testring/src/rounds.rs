@@ -2,7 +2,7 @@
 //!
 //! The receiver holds the stopwatch, so it stops only when the data has arrived.
 
-use crate::Failure;
+use crate::failure::{Corruption, Failure};
 use crate::meter::{Measured, Meter};
 use crate::plan::Plan;
 use dev_mpi::Slot;
@@ -15,11 +15,6 @@ pub trait Slots {
     /// A slot and its bytes after a round, if the slots receive data that can be checked.
     fn landed(&self, index: usize) -> Option<(&Slot, &[u8])>;
 }
-
-/// A message that is not what was sent.
-#[derive(Debug, thiserror::Error)]
-#[error("corrupt data in {0}")]
-pub struct Corruption(String);
 
 pub async fn warm_up(slots: &mut impl Slots, plan: &Plan) -> Result<(), Failure> {
     for round in 0..plan.warm_up {
@@ -58,8 +53,12 @@ fn check(slots: &impl Slots, plan: &Plan, round: u64, whole: bool) -> Result<(),
             (true, false) => plan.pattern.check_stamps(number, bytes).map_err(Into::into),
         };
         checked.map_err(|damage| match round.checked_sub(plan.warm_up) {
-            Some(timed) => Corruption(format!("round {timed}, slot {index}, {damage}")),
-            None => Corruption(format!("warm-up round {round}, slot {index}, {damage}")),
+            Some(timed) => Corruption(format!(
+                "corrupt data in round {timed}, slot {index}, {damage}"
+            )),
+            None => Corruption(format!(
+                "corrupt data in warm-up round {round}, slot {index}, {damage}"
+            )),
         })?;
     }
     Ok(())

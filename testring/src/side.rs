@@ -3,7 +3,7 @@
 //! The receiver sends three empty messages: after the warm-up, as its clock starts, and at the end.
 //! The sender waits for the second, so no timed byte moves before the clock has started.
 
-use crate::Failure;
+use crate::failure::{Corruption, Failure};
 use crate::meter::Meter;
 use crate::options::Options;
 use crate::plan::Plan;
@@ -36,6 +36,11 @@ pub struct Side {
     resting: Option<Buffer>,
     /// Only the receiver has one.
     meter: Option<Meter>,
+    /// Whether the sender is told to stop before corrupt data is reported. Otherwise it loses us,
+    /// and a launcher may give its exit status instead of ours.
+    stops_sender: bool,
+    /// What was found, until the sender has been told.
+    corruption: Option<Failure>,
 }
 
 impl Side {
@@ -70,6 +75,8 @@ impl Side {
             plan: *plan,
             role,
             meter: (!sends).then(|| Meter::new(options, plan, clock.clone(), pair)),
+            stops_sender: options.quiet && clock.is_real(),
+            corruption: None,
             clock,
             idle: Idle::default(),
             ring,
@@ -92,8 +99,18 @@ impl Side {
         if self.meter.is_none() {
             return self.send_until_signal(Some(plan.warm_up)).await;
         }
-        rounds::warm_up(self, &plan).await?;
+        if let Err(failure) = rounds::warm_up(self, &plan).await {
+            self.corruption = Some(self.postpone(failure)?);
+        }
         self.signal_and_wait().await
+    }
+
+    /// Gives back a `failure` that can wait until the sender has been told to stop.
+    fn postpone(&self, failure: Failure) -> Result<Failure, Failure> {
+        match self.stops_sender && failure.is::<Corruption>() {
+            true => Ok(failure),
+            false => Err(failure),
+        }
     }
 
     /// Runs the timed rounds. The receiver gets their result.
@@ -108,8 +125,15 @@ impl Side {
         meter.start();
         // The sender's messages show that it arrived.
         let _ = self.signal();
-        let measured = rounds::time(self, &plan, meter).await?;
+        let measured = match self.corruption.take() {
+            Some(corruption) => Err(corruption),
+            None => match rounds::time(self, &plan, meter).await {
+                Err(failure) => Err(self.postpone(failure)?),
+                measured => measured,
+            },
+        };
         self.signal_and_wait().await?;
+        let measured = measured?;
         let endpoint = self.ring.endpoint();
         let (ranks, paths) = ([sender, endpoint.rank()], endpoint.take_paths());
         let transport = endpoint.port().route(sender).expect("data came over it");

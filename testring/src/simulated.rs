@@ -1,6 +1,6 @@
 //! A run on the torus model: one thread steps both sides of every pair in virtual time.
 
-use crate::Failure;
+use crate::failure::{self, Failure};
 use crate::options::Options;
 use crate::plan::{Plan, check_memory};
 use crate::report::Report;
@@ -65,7 +65,10 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     let blame = |rank: Rank, failure: Failure| {
         let faults = String::from_iter(faults.iter().map(|fault| format!(", with {fault}")));
         let now = torus.now();
-        format!("simulated rank {rank} at {now} ns{faults}: {failure}")
+        failure::within(
+            format_args!("simulated rank {rank} at {now} ns{faults}"),
+            failure,
+        )
     };
     let mut ports = Vec::from_iter(ports.into_iter().map(Some));
     let mut report = Report::new(&plan);

@@ -150,6 +150,8 @@ fn impossible_arguments_get_one_line_and_status_2() {
             "--json=/no/such/directory/run.json",
             "directory does not exist",
         ),
+        ("--min-bw 100", "with its unit"),
+        ("--quiet --json", "--json=FILE"),
         ("--json run.json", "write --json=run.json"),
     ] {
         let output = command(arguments).output().unwrap();
@@ -158,6 +160,28 @@ fn impossible_arguments_get_one_line_and_status_2() {
         assert_eq!((error.lines().count(), output.stdout.len()), (1, 0));
         assert!(error.contains(cause), "{arguments}: {error}");
     }
+}
+
+/// The memory of a sender's buffers, once it has any.
+fn device_memory(sender: Pid) -> Option<fs::File> {
+    let files = fs::read_dir(format!("/proc/{sender}/fd")).unwrap();
+    let is_memory = |file: &fs::DirEntry| {
+        fs::read_link(file.path()).is_ok_and(|to| to.to_string_lossy().contains("devmpi-memory"))
+    };
+    // The lowest descriptor is the sender's own memory; the receiver's passes through later.
+    let memory = files.flatten().find(is_memory)?.path();
+    fs::File::options().read(true).write(true).open(memory).ok()
+}
+
+/// Flips a bit in each of the sender's buffers.
+fn damage(memory: &fs::File, receiver: Pid) {
+    kill(receiver, Signal::SIGSTOP).unwrap();
+    for body in 0..5 {
+        let (mut byte, at) = ([0], (body << 20) + 777_777);
+        memory.read_exact_at(&mut byte, at).unwrap();
+        memory.write_all_at(&[byte[0] ^ 4], at).unwrap();
+    }
+    kill(receiver, Signal::SIGCONT).unwrap();
 }
 
 #[test]
@@ -173,22 +197,7 @@ fn a_byte_damaged_in_the_feed_is_reported_with_its_round_slot_and_offset() {
             true => (run.ring_pid(), run.feed),
             false => (run.feed, run.ring_pid()),
         };
-        let files = fs::read_dir(format!("/proc/{sender}/fd")).unwrap();
-        let is_memory = |file: &fs::DirEntry| {
-            fs::read_link(file.path())
-                .is_ok_and(|to| to.to_string_lossy().contains("devmpi-memory"))
-        };
-        // The lowest descriptor is the sender's own memory; the receiver's passes through later.
-        let memory = files.flatten().find(is_memory).unwrap().path();
-        let memory = fs::File::options().read(true).write(true).open(memory);
-        let memory = memory.unwrap();
-        kill(receiver, Signal::SIGSTOP).unwrap();
-        for body in 0..5 {
-            let (mut byte, at) = ([0], (body << 20) + 777_777);
-            memory.read_exact_at(&mut byte, at).unwrap();
-            memory.write_all_at(&[byte[0] ^ 4], at).unwrap();
-        }
-        kill(receiver, Signal::SIGCONT).unwrap();
+        damage(&device_memory(sender).unwrap(), receiver);
         let mut run = run;
         if !arguments.contains("--check") {
             (&mut run.output).lines().nth(1).unwrap().unwrap();
@@ -202,6 +211,92 @@ fn a_byte_damaged_in_the_feed_is_reported_with_its_round_slot_and_offset() {
         }
         assert_eq!(error.lines().count(), 1, "{error}");
     }
+}
+
+/// The exit status and standard output.
+fn ending(output: &Output) -> (i32, &str) {
+    (output.status.code().unwrap_or(-1), text(&output.stdout))
+}
+
+#[test]
+fn quiet_prints_one_line_and_a_slow_pair_fails() {
+    let passed = report("--quiet --min-bw 1kB/s --size 4K");
+    assert!(
+        passed.starts_with("pass: ") && passed.lines().count() == 1,
+        "{passed}"
+    );
+    assert!(passed.contains("over shm; no link was crossed"), "{passed}");
+
+    let outputs = launch(&["--quiet --min-bw 1000TB/s --size 4K"; 4]);
+    let (status, line) = ending(&outputs[0]);
+    assert!(
+        status == 1 && line.starts_with("fail: ") && line.lines().count() == 1,
+        "{line}"
+    );
+    assert!(
+        line.contains("the slowest of 2 pairs, under --min-bw 1000 TB/s"),
+        "{line}"
+    );
+    assert!(outputs[1..].iter().all(|it| ending(it) == (0, "")));
+
+    let output = command("--min-bw 1000TB/s --size 4K --json")
+        .output()
+        .unwrap();
+    assert!(Record::from_json(&output.stdout).is_ok() && ending(&output).0 == 1);
+    assert!(text(&output.stderr).contains("under --min-bw"));
+}
+
+#[test]
+fn quiet_tells_corrupt_data_from_a_run_that_could_not_finish() {
+    for (fault, status, start) in [
+        ("corrupt-byte=1", 1, "fail: "),
+        ("dead-node=1", 3, "unfinished: "),
+    ] {
+        let arguments = format!("--torus 2 --size 4K --check --fault {fault}");
+        let quiet = command(&format!("--quiet {arguments}")).output().unwrap();
+        let (found, line) = ending(&quiet);
+        assert!(
+            found == status && line.starts_with(start) && line.lines().count() == 1,
+            "{line}"
+        );
+        assert_eq!(ending(&command(&arguments).output().unwrap()).0, 1);
+    }
+}
+
+/// A launcher gives the highest exit status, so the sender must not end as unfinished.
+#[test]
+fn with_quiet_only_rank_0_fails_for_corrupt_data() {
+    let spawn = |rank| job::spawn(command("--quiet --check --duration 600"), rank, 2).unwrap();
+    let (children, sockets): (Vec<_>, Vec<_>) = (0..2).map(spawn).unzip();
+    job::serve(sockets, |_| {}).unwrap();
+    let [sender, receiver] = [0, 1].map(|rank| Pid::from_raw(children[rank].id() as i32));
+    // The sender maps the receiver's memory once it has filled its own buffers and sends them.
+    let maps = format!("/proc/{sender}/maps");
+    let is_sending = || {
+        let maps = fs::read_to_string(&maps).unwrap();
+        let memories = maps.lines().filter(|line| line.contains("devmpi-memory"));
+        let inodes = memories.map(|line| line.split_whitespace().nth(4));
+        std::collections::BTreeSet::from_iter(inodes).len() > 1
+    };
+    while !is_sending() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    damage(&device_memory(sender).unwrap(), receiver);
+    let outputs = Vec::from_iter(
+        children
+            .into_iter()
+            .map(|it| it.wait_with_output().unwrap()),
+    );
+    let (status, line) = ending(&outputs[0]);
+    assert!(
+        status == 1 && line.starts_with("fail: rank 1 on "),
+        "{line}"
+    );
+    assert!(
+        line.contains(", offset 777777: ") && line.lines().count() == 1,
+        "{line}"
+    );
+    assert_eq!(ending(&outputs[1]), (0, ""));
 }
 
 #[test]

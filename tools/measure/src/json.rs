@@ -54,6 +54,15 @@ impl Options {
         self.json != Some(None)
     }
 
+    /// Refuses to print the record, since the `options` need standard output for something else.
+    pub fn refuse_printing(&self, options: &str) {
+        if !self.prints_text() {
+            refuse(format_args!(
+                "{options} cannot print the record: save it with --json=FILE"
+            ));
+        }
+    }
+
     /// Refuses now a file that could not be written later.
     pub fn check(&self) {
         if let Some(file) = self.file() {
