@@ -1,8 +1,8 @@
 //! What a port says of itself: the facts that a vendor asks for.
 
 use serde::{Deserialize, Serialize};
-use std::fs;
 use std::path::Path;
+use std::{fmt, fs};
 
 /// The text of a sysfs file, if it has any.
 pub fn read_sysfs(directory: &Path, file: &str) -> Option<String> {
@@ -77,6 +77,11 @@ impl PcieLink {
         };
         f64::from(self.lanes) * self.gigatransfers * share * 1e9 / 8.0
     }
+
+    /// The part of [`rate`](Self::rate) that is left for data. Packet headers take about 15%.
+    pub fn data_rate(self) -> f64 {
+        0.85 * self.rate()
+    }
 }
 
 impl Pcie {
@@ -138,5 +143,13 @@ impl Identity {
     /// Whether nothing is known.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let facts = self.facts().into_iter();
+        let facts = Vec::from_iter(facts.map(|(name, value)| format!("{name} {value}")));
+        formatter.write_str(&facts.join(", "))
     }
 }

@@ -30,9 +30,15 @@ pub struct NetworkPort {
     pub is_active: bool,
     /// Why it cannot be used, and the remedy.
     pub problem: Option<String>,
+    /// Whether that is because of the kind of card, so that nothing is broken.
+    pub is_unsupported: bool,
+    /// Why jobs cannot use it, although the measuring tools can.
+    pub job_problem: Option<String>,
     /// The bytes of data a second that its link carries.
     pub rate: Option<f64>,
-    /// The part of that rate which one connection must be able to carry. A virtual link has none.
+    /// The rate that its maker names, where that is higher for including a line code.
+    pub nominal_rate: Option<f64>,
+    /// The part of `rate` which one connection must be able to carry. A virtual link has none.
     pub attainable: Option<f64>,
     /// In bytes.
     pub mtu: Option<u32>,
@@ -42,6 +48,8 @@ pub struct NetworkPort {
     pub addresses: Vec<IpAddr>,
     /// Whether it is a card made in software.
     pub is_emulated: bool,
+    /// The [settings](crate::queue_pair::Adapter::settings) with which a card's port opens.
+    pub settings: BTreeMap<String, String>,
     /// Its counters of trouble, by name.
     pub counters: BTreeMap<String, (Counter, u64)>,
 }
@@ -61,6 +69,7 @@ pub const INTERFACE_COUNTERS: &[(&str, Counter)] = &[
     ("statistics/rx_crc_errors", Counter::Errors(64)),
     ("statistics/rx_frame_errors", Counter::Errors(64)),
     ("statistics/tx_carrier_errors", Counter::Errors(64)),
+    ("statistics/rx_missed_errors", Counter::Retries),
     ("statistics/rx_errors", Counter::Retries),
     ("statistics/tx_errors", Counter::Retries),
     ("statistics/rx_dropped", Counter::Retries),
@@ -84,6 +93,14 @@ impl NetworkPort {
     pub fn chip(&self) -> &str {
         let model = self.identity.model.as_deref().unwrap_or_default();
         model.split(' ').next().unwrap_or_default()
+    }
+
+    /// Whether it would show physical errors. A card's Ethernet port leaves most to its interface.
+    pub fn counts_errors(&self) -> bool {
+        match self.identity.net_device {
+            Some(_) => self.counters.contains_key("rx_crc_errors"),
+            None => (self.counters.values()).any(|(kind, _)| matches!(kind, Counter::Errors(_))),
+        }
     }
 
     /// Adds those of the counters' `files` that `directory` has.

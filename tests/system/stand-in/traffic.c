@@ -1,6 +1,7 @@
 // The stand-in's data path. Whoever posts work moves its bytes at once, unless it must wait.
 #include "fabric.h"
 #include <fcntl.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -161,6 +162,8 @@ static int transmit(struct pair *pair, struct work *work) {
         RULE(pair->attr.max_rd_atomic > 0 && pair->attr.max_rd_atomic <= peer->attr.max_dest_rd_atomic);
         pair->card->reads++;
         pair->card->bytes_read += local.length;
+        if (!strncmp(pair->card->device.name, "faulty", 6))
+            return IBV_WC_SUCCESS;
         bool has_moved = copy(pair->owner, local.addr, peer->owner, remote.addr, local.length);
         return has_moved ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR;
     }

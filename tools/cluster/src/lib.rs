@@ -19,10 +19,10 @@ pub enum Command {
 }
 
 /// Runs one of them.
-pub fn main(command: Command) -> Result<ExitCode> {
-    let is_well = match command {
-        Command::Sweep(options) => sweep::main(*options)?,
-        Command::Doctor(options) => doctor::main(&options)?,
+pub fn main(command: Command) -> ExitCode {
+    let verdict = match command {
+        Command::Sweep(options) => sweep::main(*options),
+        Command::Doctor(options) => doctor::main(&options),
     };
-    Ok(u8::from(!is_well).into())
+    verdict.status().into()
 }

@@ -4,14 +4,18 @@ use crate::nodes::commonest;
 use itertools::Itertools;
 pub use kernel_sim::transport::inventory::NetworkPort as Port;
 
-/// Lines up the nodes' active ports: a rail has at most one of each node's. Ports go by name where
-/// they can, so that one that is down does not shift the rest. An interface whose addresses other
+/// The share of its ports' rate that a sound path carries.
+pub const SHARE_OF_RATE: f64 = 0.8;
+
+/// Lines up the nodes' active, supported ports: a rail has at most one of each node's. Ports go by
+/// name where they can, so that one that is down does not shift the rest. An interface whose addresses other
 /// nodes have too, such as a container bridge, leads to no other node.
 pub fn rails<'a>(nodes: &[&'a [Port]]) -> Vec<Vec<Option<&'a Port>>> {
     let ports = nodes.iter().copied().flatten();
     let owners = ports.flat_map(|it| &it.addresses).counts();
     let leads_out = |port: &&Port| {
         port.is_active
+            && !port.is_unsupported
             && (port.addresses.is_empty() || port.addresses.iter().any(|it| owners[it] == 1))
     };
     let usable = |ports: &&'a [Port]| ports.iter().filter(leads_out).collect_vec();

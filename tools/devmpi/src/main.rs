@@ -51,7 +51,7 @@ fn main() -> ExitCode {
         Command::Exec(options) => mounted::exec::main(&options),
         Command::Cc(options) => mpi::main(options),
         Command::Measure(command) => perftest::main(command),
-        Command::Cluster(command) => cluster::main(command),
+        Command::Cluster(command) => Ok(cluster::main(command)),
         Command::Results(command) => results::main(command),
     };
     outcome.unwrap_or_else(|error| {

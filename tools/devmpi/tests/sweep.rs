@@ -144,6 +144,72 @@ fn limits_and_a_baseline_fail_an_even_torus() {
 }
 
 #[test]
+fn a_directory_holds_each_port_to_its_healthy_nights() {
+    let directory = tempfile::tempdir().unwrap();
+    let night = |number: u32, options: &str| {
+        let options = format!("--baseline . --json=night{number} {options}");
+        let (status, report, errors) = run(directory.path(), 1, &options);
+        assert_eq!(errors, "");
+        (status, report)
+    };
+    let (status, report) = night(1, "--torus 4x3");
+    assert!(
+        status == 0 && report.contains("the baseline has no sweep over"),
+        "{report}"
+    );
+    // Hosts may be absent, and other files may lie about.
+    fs::write(directory.path().join("notes"), "junk").unwrap();
+    let (status, report) = night(2, "--torus 3x3");
+    assert!(
+        status == 0 && report.contains("its past in 1 sweep"),
+        "{report}"
+    );
+    // All ports agree with each other and with their rate, and bad nights never become the standard.
+    for number in 3..8 {
+        let (status, report) = night(number, "--torus 2x2 --model link-rate=200000000");
+        assert!(
+            status == 1 && report.contains("under 80% of earlier sweeps' 39"),
+            "{report}"
+        );
+    }
+    assert_eq!(night(8, "--torus 4x3").0, 0);
+}
+
+#[test]
+fn scripts_get_one_line_or_the_hosts_to_drain() {
+    let directory = tempfile::tempdir().unwrap();
+    let dead = "--torus 3x3 --fault dead-node=4 --fault dead-node=5";
+    for (options, status, start) in [
+        ("--quiet --torus 2x2", 0, "pass: no fault in 6 pairs\n"),
+        (
+            &format!("--quiet {dead}"),
+            1,
+            "fail: 2 faults: node 4: unreachable",
+        ),
+        (
+            "--quiet --torus 2 --json=/dev/full",
+            3,
+            "unfinished: cannot write",
+        ),
+        (&format!("--drain-list {dead}"), 1, "[4-5]\n"),
+        ("--drain-list --torus 2x2", 0, ""),
+        // No one host is to blame for a link.
+        ("--drain-list --torus 3x2 --fault slow-link=1-2", 1, ""),
+        ("--drain-list --torus 2 --json=/dev/full", 3, ""),
+    ] {
+        let (found, output, _) = run(directory.path(), 1, options);
+        let lines = usize::from(!start.is_empty());
+        assert_eq!(
+            (found, output.lines().count()),
+            (status, lines),
+            "{options}"
+        );
+        assert!(output.starts_with(start), "{options}: {output}");
+    }
+    assert_eq!(run(directory.path(), 1, "--torus 2 --json=/dev/full").0, 1);
+}
+
+#[test]
 fn the_report_has_the_coverage_the_map_and_the_switch() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(
@@ -197,13 +263,13 @@ fn every_rank_makes_every_run_although_a_fault_was_found() {
 }
 
 /// Signals a rank of a sweep once its first round is saved, and returns the report.
-fn cut_short(rank: u32, signal: Signal) -> String {
+fn cut_short(rank: u32, signal: Signal, options: &str) -> String {
     let directory = tempfile::tempdir().unwrap();
     let path = |name: &str| directory.path().join(name);
     fs::write(path("run.json"), "{ an earlier sweep }").unwrap();
     let mut job = Command::new(DEVMPI);
-    let script = r#"echo $$ >$PMI_RANK; exec "$0" sweep --duration 0.85 --json=run.json"#;
-    job.args(["run", "-n", "5", "sh", "-c", script, DEVMPI]);
+    let script = r#"echo $$ >$PMI_RANK; exec "$0" sweep --duration 0.85 --json=run.json $1"#;
+    job.args(["run", "-n", "5", "sh", "-c", script, DEVMPI, options]);
     let job = job
         .current_dir(&directory)
         .stdout(Stdio::piped())
@@ -231,11 +297,16 @@ fn cut_short(rank: u32, signal: Signal) -> String {
 #[test]
 fn a_sweep_that_is_interrupted_or_loses_a_rank_keeps_what_it_measured() {
     for (rank, signal) in [(0, Signal::SIGINT), (2, Signal::SIGKILL)] {
-        let report = cut_short(rank, signal);
+        let report = cut_short(rank, signal, "");
         for part in ["bandwidth: worst", "cluster: the sweep did not finish"] {
             assert!(report.contains(part), "{signal}: {report}");
         }
     }
+    let line = cut_short(2, Signal::SIGKILL, "--quiet");
+    assert!(
+        line.starts_with("unfinished: ") && line.lines().count() == 1,
+        "{line}"
+    );
 }
 
 #[test]
@@ -258,6 +329,8 @@ fn bad_input_is_refused_in_one_line_before_any_test() {
         (1, "--min-bw 100", "unit"),
         (1, "--max-lat 2", "unit"),
         (1, "--torus 2 --size 0", "--size"),
+        (1, "--torus 2 --quiet --json", "--json=FILE"),
+        (1, "--torus 2 --quiet --drain-list", "cannot be used with"),
         (1, "--torus 64x64", "at most 128 nodes"),
         (1, "--torus 2 --transport tcp", "do not apply"),
         (1, "--torus 2 --json=absent/record", "cannot write"),

@@ -28,6 +28,7 @@ pub mod progress;
 pub mod rate;
 pub mod record;
 pub mod repeat;
+pub mod reproduce;
 mod side;
 pub mod store;
 pub mod times;

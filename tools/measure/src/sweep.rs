@@ -173,6 +173,9 @@ pub struct Port {
     /// Its hardware. Older records have none.
     #[serde(default, skip_serializing_if = "Identity::is_empty")]
     pub identity: Identity,
+    /// What a command needs to use it as the sweep did, such as `gid_index` or `address`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
 }
 
 /// A value for each directed pair: a row for each sender, a column for each receiver.

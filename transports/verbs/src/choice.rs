@@ -23,21 +23,23 @@ pub fn best(options: &Options) -> Result<Site> {
 
 /// The transport's ports. The first carries all messages, and the others share the long reads.
 pub fn rails(options: &Options) -> Result<Vec<Site>> {
-    let mut sites = nearest(options, |site| {
-        has_rc(site)?;
-        match site.device.attributes.max_srq {
-            0 => Error::refuse(format!("{site} has no shared receive queues")),
-            _ => Ok(()),
-        }
-    })?;
+    let mut sites = nearest(options, |site| has_rc(site).and_then(|()| has_srq(site)))?;
     let node = numa::node_of(&sites[0].device.directory);
     sites.retain(|it| numa::node_of(&it.device.directory) == node);
     sites.truncate(if options.card.is_some() { 1 } else { MAX_RAILS });
     Ok(sites)
 }
 
+/// The transport needs a shared receive queue, and the tools do not.
+pub fn has_srq(site: &Site) -> Result<()> {
+    match site.device.attributes.max_srq {
+        0 => Error::refuse(format!("{site} has no shared receive queues")),
+        _ => Ok(()),
+    }
+}
+
 /// No attribute says whether a card has RC, so this makes a queue pair.
-fn has_rc(site: &Site) -> Result<()> {
+pub fn has_rc(site: &Site) -> Result<()> {
     if site.device.is_iwarp {
         return Error::refuse(format!("{site} is an iWARP port"));
     }

@@ -1,36 +1,14 @@
 //! This node's card ports as sysfs describes them, for `sweep` and `doctor`.
 
-use crate::{Card, has_card};
+use crate::counters::COUNTERS;
+use crate::{Card, choice, has_card};
 use kernel_sim::open::Options;
-use kernel_sim::queue_pair::Adapter;
-use kernel_sim::transport::inventory::Counter::{self, Errors, Retries};
 use kernel_sim::transport::inventory::{
     INTERFACE_COUNTERS, Identity, Inventory, NetworkPort, read_sysfs,
 };
 use std::fs;
 use std::net::Ipv6Addr;
 use std::path::Path;
-
-const COUNTERS: &[(&str, Counter)] = &[
-    ("counters/symbol_error", Errors(16)),
-    ("counters/port_rcv_errors", Errors(16)),
-    ("counters/link_error_recovery", Errors(8)),
-    ("counters/link_downed", Errors(8)),
-    ("counters/local_link_integrity_errors", Errors(4)),
-    ("counters/excessive_buffer_overrun_errors", Errors(4)),
-    ("hw_counters/link_downed", Errors(64)),
-    ("hw_counters/rx_icrc_encapsulated", Errors(64)),
-    ("counters/port_xmit_discards", Retries),
-    ("counters/port_rcv_remote_physical_errors", Retries),
-    ("hw_counters/packet_seq_err", Retries),
-    ("hw_counters/out_of_sequence", Retries),
-    ("hw_counters/duplicate_request", Retries),
-    ("hw_counters/implied_nak_seq_err", Retries),
-    ("hw_counters/local_ack_timeout_err", Retries),
-    ("hw_counters/roce_adp_retrans", Retries),
-    ("hw_counters/completer_retry_err", Retries),
-    ("hw_counters/out_of_seq_request", Retries),
-];
 
 /// Makes `options` choose the port of this `name`, such as `mlx5_0:1`.
 pub fn select(options: &mut Options, name: &str) {
@@ -46,20 +24,41 @@ pub fn inventory(options: &Options) -> Inventory {
         select(&mut this, &port.name);
         let is_allowed = (options.card.is_none() || options.card == this.card)
             && (options.card_port.is_none() || options.card_port == this.card_port);
-        match (is_allowed && port.is_active).then(|| Card::open(&this)) {
-            Some(Ok(card)) => port.mtu = Some(card.limits().mtu),
-            Some(Err(error)) => port.problem = Some(error.to_string()),
-            None => {}
+        if is_allowed && port.is_active {
+            try_port(port, &this);
         }
         is_allowed
     });
-    let why = || Card::open(options).map_or_else(|it| it.0, |_| "sysfs has no usable port".into());
+    let why = || match (Card::open(options), ports.first()) {
+        (Err(error), _) => error.0,
+        (
+            Ok(_),
+            Some(NetworkPort {
+                problem: Some(why), ..
+            }),
+        ) => why.clone(),
+        (Ok(_), _) => "sysfs has no usable port".into(),
+    };
     Inventory {
         problem: ports.iter().all(|it| it.problem.is_some()).then(why),
         is_expected: has_card() || options.card.is_some() || !ports.is_empty(),
         ports,
         router: None,
     }
+}
+
+/// Opens the port that `options` select, and notes what it can do.
+fn try_port(port: &mut NetworkPort, options: &Options) {
+    let site = match choice::best(options) {
+        Ok(site) => site,
+        Err(error) => return port.problem = Some(error.0),
+    };
+    port.mtu = Some(site.address.mtu);
+    let settings = site.settings(None).into_iter();
+    port.settings = settings.map(|(name, it)| (name.into(), it)).collect();
+    port.problem = choice::has_rc(&site).err().map(|it| it.0);
+    port.is_unsupported = port.problem.is_some();
+    port.job_problem = choice::has_srq(&site).err().map(|it| it.0);
 }
 
 /// The names in a directory, with 2 before 10.
@@ -102,9 +101,10 @@ fn card_port(card: &Path, name: &str, number: &str) -> NetworkPort {
     };
     let is_emulated = card.join("parent").exists();
     // A card made in software invents its rate.
-    let rate = data_rate(&text("rate"), is_infiniband).filter(|_| !is_emulated);
+    let rates = rates(&text("rate"), is_infiniband).filter(|_| !is_emulated);
+    let (nominal_rate, rate) = rates.unzip();
     let gids = Vec::from_iter(names(&directory.join("gids")).into_iter().filter_map(gid));
-    let net_device = read_sysfs(&directory, "gid_attrs/ndevs/0");
+    let net_device = net_device(card, &directory).filter(|_| !is_infiniband);
     let interface = (net_device.as_ref()).map(|it| Path::new("/sys/class/net").join(it));
     // An InfiniBand port's first GID ends in its GUID.
     let guid = match gids.first().filter(|_| is_infiniband) {
@@ -121,6 +121,7 @@ fn card_port(card: &Path, name: &str, number: &str) -> NetworkPort {
             net_device,
             ..Identity::of_device(card)
         },
+        nominal_rate,
         gids,
         is_emulated,
         ..NetworkPort::named(&format!("{name}:{number}"), rate)
@@ -133,19 +134,35 @@ fn card_port(card: &Path, name: &str, number: &str) -> NetworkPort {
     }
 }
 
-/// Reads such as `40 Gb/sec (4X QDR)`. InfiniBand's older rates include the line code's bits.
-fn data_rate(text: &str, is_infiniband: bool) -> Option<f64> {
+/// The network interface of a `card`'s Ethernet `port`. The first GID is that of the interface
+/// itself, where later ones may be a VLAN's. A port that is down may have no GID.
+fn net_device(card: &Path, port: &Path) -> Option<String> {
+    let directory = port.join("gid_attrs/ndevs");
+    let of_gid = names(&directory)
+        .iter()
+        .find_map(|it| read_sysfs(&directory, it));
+    of_gid.or_else(|| match &names(&card.join("device/net"))[..] {
+        [only] => Some(only.clone()),
+        _ => None,
+    })
+}
+
+/// The nominal rate and the data rate in such as `40 Gb/sec (4X QDR)`. InfiniBand's older rates
+/// include the line code's bits.
+fn rates(text: &str, is_infiniband: bool) -> Option<(f64, f64)> {
     let gigabits: f64 = text.split(' ').next()?.parse().ok()?;
     let share = match text.trim_end_matches(')').rsplit(' ').next() {
         Some("SDR" | "DDR" | "QDR") if is_infiniband => 8.0 / 10.0,
         Some("FDR") if is_infiniband => 64.0 / 66.0,
         _ => 1.0,
     };
-    (gigabits > 0.0).then_some(gigabits * share * 1e9 / 8.0)
+    let nominal = gigabits * 1e9 / 8.0;
+    (nominal > 0.0).then_some((nominal, nominal * share))
 }
 
 #[test]
 fn a_card_is_read_from_sysfs_with_its_line_code_taken_off() {
+    use kernel_sim::transport::inventory::Counter::{Errors, Retries};
     let class = tempfile::tempdir().unwrap();
     for (file, text) in [
         ("fw_ver", "2.42.5000"),
@@ -175,14 +192,9 @@ fn a_card_is_read_from_sysfs_with_its_line_code_taken_off() {
     };
     assert_eq!((first.name.as_str(), first.is_active), ("mlx4_0:1", true));
     assert_eq!([first.rate, second.rate], [Some(4e9), Some(5e9)]);
-    let facts = first.identity.facts().into_iter();
     assert_eq!(
-        Vec::from_iter(facts.map(|(name, value)| format!("{name} {value}"))),
-        [
-            "GUID 0x0002c90300000001",
-            "firmware 2.42.5000",
-            "PCIe x4 at 8.0 GT/s (at best x8 at 8.0 GT/s)"
-        ]
+        first.identity.to_string(),
+        "GUID 0x0002c90300000001, firmware 2.42.5000, PCIe x4 at 8.0 GT/s (at best x8 at 8.0 GT/s)"
     );
     assert_eq!(
         Vec::from_iter(first.counters.values()),

@@ -20,6 +20,7 @@ mod numa;
 mod site;
 
 mod card;
+mod counters;
 mod inventory;
 mod traffic;
 

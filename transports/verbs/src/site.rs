@@ -8,7 +8,7 @@ use super::library::zeroed;
 use super::{Error, Result};
 use derive_more::Display;
 use kernel_sim::open::Options;
-use kernel_sim::transport::inventory::read_sysfs;
+use kernel_sim::transport::inventory::{Identity, read_sysfs};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -239,8 +239,14 @@ impl Site {
             ("gid", gid.value.to_string()),
             ("traffic_class", self.traffic_class(gid.kind).to_string()),
             ("partition_key", self.address.partition_key.to_string()),
+            ("pkey_index", self.partition.to_string()),
             ("service_level", self.service_level.to_string()),
         ];
+        let Identity {
+            numa_node, pcie, ..
+        } = Identity::of_device(&self.device.directory);
+        settings.extend(numa_node.map(|it| ("numa_node", it.to_string())));
+        settings.extend(pcie.map(|it| ("pcie", it.now.to_string())));
         if self.device.is_emulated() {
             settings.push(("emulated", "true".into()));
         }

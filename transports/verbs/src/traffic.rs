@@ -14,7 +14,8 @@ pub fn of(card: &str, port: u8) -> Option<Traffic> {
     let mlx5 = || {
         // Adaptive retransmission has a shorter timer of its own.
         let stalls = driver("local_ack_timeout_err")? + driver("roce_adp_retrans").unwrap_or(0);
-        let packets = read("counters/port_xmit_packets")?;
+        // Later versions of bnxt_re have taken mlx5's names, apart from this one.
+        let packets = driver("tx_pkts").or_else(|| read("counters/port_xmit_packets"))?;
         Some((packets, driver("packet_seq_err")?, stalls))
     };
     let bnxt_re = || {

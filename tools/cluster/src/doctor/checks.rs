@@ -1,23 +1,18 @@
-//! The examination of one node.
+//! The examination of one node, apart from its network.
 
-use crate::ports::Port;
+use super::finding::{Finding, Level};
 use itertools::Itertools;
 use kernel_sim::job::{Job, JobError};
-use kernel_sim::open::Options;
-use kernel_sim::transport::inventory::{Inventory, Pcie, read_sysfs};
+use kernel_sim::transport::inventory::read_sysfs;
 use kernel_sim::{clock, host};
-use measure::network::control_transport;
 use measure::pinning;
-use measure::units;
 use measure::words::count;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{Pid, geteuid};
-use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::path::Path;
-use transports::Row;
 
 /// With less locked memory than this, a card's usual queues and buffers do not fit.
 const MIN_LOCKED_BYTES: u64 = 64 << 20;
@@ -26,118 +21,15 @@ const SLOW_CLOCK_NS: u64 = 250;
 /// From this release on, Linux lets a server give a client device memory and find it again.
 const WINDOW_KERNEL: [u32; 2] = [6, 11];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Level {
-    Ok,
-    /// Something will be slow, or a part of devmpi is not to be had.
-    Warn,
-    /// Jobs will not start.
-    Fail,
-    /// These nodes differ from the rest.
-    Mismatch,
-}
-
-/// One line of the report. Unless all is well, it ends with the remedy.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Finding {
-    pub level: Level,
-    pub topic: String,
-    pub text: String,
-}
-
-impl Level {
-    pub fn of(self, topic: &str, text: impl Into<String>) -> Finding {
-        let (level, topic, text) = (self, topic.into(), text.into());
-        Finding { level, topic, text }
-    }
-}
-
-pub fn examine(
-    network: &Options,
-    inventories: &[(&Row, Inventory)],
-    job: &Result<Option<Job>, JobError>,
-) -> Vec<Finding> {
-    let (mut findings, mut has_card) = (Vec::new(), false);
-    for (row, inventory) in inventories {
-        findings.extend(transport(network, row, inventory));
-        findings.extend(inventory.ports.iter().flat_map(port));
-        has_card |= row.adapter.is_some() && !inventory.ports.is_empty();
-    }
-    let is_in_job = matches!(job, Ok(Some(_)));
-    findings.extend([
+pub fn examine(has_card: bool, job: &Result<Option<Job>, JobError>) -> [Finding; 6] {
+    [
         locked_memory(has_card),
         fuse(),
         cross_memory(),
-        cores(is_in_job),
+        cores(matches!(job, Ok(Some(_)))),
         clock(),
         launcher(job),
-    ]);
-    findings
-}
-
-/// Whether the transport can be used at all.
-fn transport(network: &Options, row: &Row, inventory: &Inventory) -> Option<Finding> {
-    let is_expected = inventory.is_expected || network.transport.as_deref() == Some(row.name);
-    let level = if is_expected {
-        Level::Fail
-    } else {
-        Level::Warn
-    };
-    let (is_card, fallback) = (row.adapter.is_some(), control_transport(false));
-    let Some(why) = &inventory.problem else {
-        let usable = inventory.ports.iter().filter(|it| it.problem.is_none());
-        let ports = count(inventory.ports.len(), "port");
-        let text = format!("{} of {ports} can be used", usable.count());
-        return is_card.then(|| Level::Ok.of("cards", text));
-    };
-    let text = match (is_card, is_expected) {
-        (true, false) => format!(
-            "none: nodes will talk over {fallback}; give sweep and the perftest tools \
-             --transport {fallback}, or load the card's driver"
-        ),
-        (true, true) => format!(
-            "no port can be used: {why}; jobs between nodes will not start without --transport \
-             {fallback}"
-        ),
-        _ if row.name == fallback => format!(
-            "{why}, so ranks cannot connect across nodes, even with a card: bring one up with an \
-             address, or choose another --interface"
-        ),
-        _ => format!("{why}, so {} cannot be used", row.name),
-    };
-    Some(level.of(if is_card { "cards" } else { "port" }, text))
-}
-
-fn port(port: &Port) -> Vec<Finding> {
-    let name = &port.name;
-    let facts = [
-        port.is_emulated.then(|| "emulated in software".into()),
-        port.rate.map(units::bit_rate),
-        port.mtu.map(|mtu| format!("MTU {mtu}")),
-    ];
-    let addresses = port.addresses.iter().map(ToString::to_string);
-    let identity = port.identity.facts().into_iter();
-    let identity = identity.map(|(name, value)| format!("{name} {value}"));
-    let facts = facts
-        .into_iter()
-        .flatten()
-        .chain(addresses)
-        .chain(identity)
-        .join(", ");
-    let mut findings = vec![match &port.problem {
-        Some(problem) => Level::Warn.of("port", format!("{name}: {problem}")),
-        None => Level::Ok.of("port", format!("{name}: {facts}")),
-    }];
-    if let Some(Pcie { now, best }) = port.identity.pcie.filter(|it| it.is_degraded()) {
-        let remedy = "reseat the card, or move it to a slot that matches";
-        let text = format!("{name} has {now} and could have {best}: {remedy}");
-        findings.push(Level::Warn.of("PCIe", text));
-    }
-    let gid = |(kind, gid): &(_, std::net::Ipv6Addr)| {
-        Level::Ok.of("GID", format!("{name}: {kind}, {}", gid.to_canonical()))
-    };
-    findings.extend(port.gids.iter().map(gid));
-    findings
+    ]
 }
 
 fn locked_memory(has_card: bool) -> Finding {

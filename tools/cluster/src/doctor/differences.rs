@@ -1,6 +1,6 @@
 //! The nodes whose ports are not like the rest.
 
-use super::checks::{Finding, Level};
+use super::finding::{Finding, Level};
 use crate::nodes::commonest;
 use crate::ports::{self, Port};
 use itertools::Itertools;

@@ -2,17 +2,20 @@
 
 mod checks;
 mod differences;
+mod expectations;
+mod finding;
+mod loopback;
+mod network;
+mod report;
 
 use crate::Result;
-use crate::nodes::{self, Placement};
-use crate::ports::Port;
-use checks::{Finding, Level};
-use itertools::Itertools;
+use crate::nodes::Placement;
+use expectations::Expectations;
 use kernel_sim::job::{Job, JobError};
-use measure::network::Network;
-use measure::words::count;
-use measure::{cli, say};
-use serde::{Deserialize, Serialize};
+use measure::network::{Network, default_transport};
+use measure::{Verdict, cli, output, say};
+use report::{Checkup, Report};
+use std::collections::BTreeMap;
 
 /// `doctor`'s command line.
 #[derive(clap::Args)]
@@ -21,76 +24,87 @@ pub struct Options {
     #[arg(long)]
     local: bool,
 
+    /// Print one line
+    #[arg(long)]
+    quiet: bool,
+
+    /// Print the findings and each node's ports as JSON
+    #[arg(long, conflicts_with = "quiet")]
+    json: bool,
+
+    #[command(flatten)]
+    expectations: Expectations,
+
     #[command(flatten)]
     network: Network,
 }
 
-/// What one rank found on its node.
-#[derive(Serialize, Deserialize)]
-struct Checkup {
-    placement: Placement,
-    findings: Vec<Finding>,
-    /// Each transport's.
-    ports: Vec<Vec<Port>>,
-}
-
-/// Returns whether nothing will fail and no node differs.
-pub fn main(options: &Options) -> Result<bool> {
-    let network = (options.network.options()).unwrap_or_else(|problem| cli::refuse(problem));
-    let job: Result<_, JobError> = match options.local {
+/// Only rank 0 can find a fault.
+pub fn main(options: &Options) -> Verdict {
+    Verdict::use_distinct_statuses();
+    let job = match options.local {
         true => Ok(None),
         false => Job::from_environment(),
     };
-    let rows = transports::TABLE.iter().filter(|row| row.ports.is_some());
-    let inventories = Vec::from_iter(rows.map(|row| (row, row.inventory(&network))));
-    let checkup = Checkup {
-        placement: Placement::this(job.iter().flatten().next().map_or(0, Job::rank)),
-        findings: checks::examine(&network, &inventories, &job),
-        ports: inventories.into_iter().map(|it| it.1.ports).collect(),
-    };
+    let checkup = options.examine(&job);
     let Ok(Some(job)) = job else {
-        return Ok(report(&[checkup]));
+        return options.report(&[checkup]);
     };
-    let checkups = job.gather("checkup", 0, &checkup)?;
-    let is_well = checkups.is_empty() || report(&checkups);
-    job.fence()?;
-    job.finalize()?;
-    Ok(is_well)
+    options
+        .report_together(&job, &checkup)
+        .unwrap_or_else(|error| {
+            output::complain(error);
+            Verdict::Unfinished
+        })
 }
 
-/// Prints all that the first node found, what is amiss on the others, and how they differ.
-fn report(checkups: &[Checkup]) -> bool {
-    let ranks = Vec::from_iter(checkups.iter().map(|checkup| checkup.placement.clone()));
-    let members = nodes::members(&ranks);
-    let firsts = nodes::firsts(&members);
-    let findings_of = |&rank: &usize| checkups[rank].findings.iter().map(move |it| (it, rank));
-    let findings = || firsts.iter().flat_map(findings_of);
-    let ranks_with = findings().into_group_map();
-    let shown = findings().filter(|(it, rank)| *rank == 0 || it.level != Level::Ok);
-    let shown = shown.map(|it| it.0).unique();
-    let mut lines = Vec::from_iter(shown.map(|it| (it.clone(), ranks_with[it].clone())));
-    let mut oversubscribed = nodes::oversubscribed(&ranks);
-    oversubscribed.retain(|rank| firsts.contains(rank));
-    lines.extend((!oversubscribed.is_empty()).then(|| (checks::oversubscribed(), oversubscribed)));
-    for transport in 0..checkups[0].ports.len() {
-        let ports_of = |&rank: &usize| checkups[rank].ports.get(transport).map_or(&[][..], |it| it);
-        let ports = Vec::from_iter(firsts.iter().map(ports_of));
-        for (finding, nodes) in differences::find(&ports) {
-            lines.push((finding, nodes.iter().map(|&node| firsts[node]).collect()));
+impl Options {
+    fn examine(&self, job: &Result<Option<Job>, JobError>) -> Checkup {
+        let network = (self.network.options()).unwrap_or_else(|problem| cli::refuse(problem));
+        let (mut findings, mut ports, mut has_card) = (Vec::new(), BTreeMap::new(), false);
+        for row in transports::TABLE.iter().filter(|row| row.ports.is_some()) {
+            let mut inventory = row.inventory(&network);
+            findings.extend(network::examine(&network, row, &mut inventory));
+            has_card |= row.adapter.is_some() && !inventory.ports.is_empty();
+            ports.insert(row.name.to_owned(), inventory.ports);
+        }
+        // Interfaces never count instead of cards, or a node that had lost its cards would pass.
+        let transport = network
+            .transport
+            .as_deref()
+            .unwrap_or(default_transport(&network, false));
+        let judged = ports.get(transport).map_or(&[][..], |it| it);
+        findings.extend(self.expectations.judge(transport, judged));
+        findings.extend(checks::examine(has_card, job));
+        Checkup {
+            placement: Placement::this(job.iter().flatten().next().map_or(0, Job::rank)),
+            findings,
+            ports,
         }
     }
 
-    say!("nodes: {}", nodes::list(&members, &firsts));
-    for (Finding { level, topic, text }, ranks) in &lines {
-        let level = ["ok", "warn", "fail", "odd"][*level as usize];
-        let nodes = (ranks != &firsts).then(|| format!("on {}: ", nodes::list(&members, ranks)));
-        let text = nodes.unwrap_or_default() + &text.replace(char::is_control, " ");
-        say!("{level:<5} {topic:<14} {text}");
+    fn report_together(&self, job: &Job, checkup: &Checkup) -> Result<Verdict> {
+        let checkups = job.gather("checkup", 0, checkup).inspect_err(|error| {
+            if self.quiet && job.rank() == 0 {
+                say!("{}", Verdict::Unfinished.line(error));
+            }
+        })?;
+        let verdict = match job.rank() {
+            0 => self.report(&checkups),
+            _ => Verdict::Pass,
+        };
+        job.fence()?;
+        job.finalize()?;
+        Ok(verdict)
     }
-    let total = |level| lines.iter().filter(|it| it.0.level == level).count();
-    let [warnings, failures, differences] = [Level::Warn, Level::Fail, Level::Mismatch].map(total);
-    let mut totals = vec![count(failures, "failure"), count(warnings, "warning")];
-    totals.extend((firsts.len() > 1).then(|| count(differences, "difference")));
-    say!("verdict: {}", totals.join(", "));
-    failures + differences == 0
+
+    fn report(&self, checkups: &[Checkup]) -> Verdict {
+        let report = Report::new(checkups);
+        match (self.quiet, self.json) {
+            (true, _) => report.print_line(),
+            (_, true) => report.print_json(),
+            _ => report.print(),
+        }
+        report.verdict()
+    }
 }

@@ -8,8 +8,11 @@ use kernel_sim::transport::torus::Shape;
 use measure::record::sweep::{self, Culprit, Fault, Member, Sweep, Symptom};
 use measure::record::{Rank, Settings};
 use measure::units;
-use measure::words::count;
+use measure::words::{count, list};
 use std::collections::BTreeMap;
+
+/// The most ports that one note names.
+const MAX_LISTED: usize = 4;
 
 /// One direction between two ranks, on one rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,6 +53,8 @@ pub struct Fabric {
     pub members: Vec<Member>,
     /// Each rank's usable port on each rail.
     pub rails: Vec<Vec<Option<Port>>>,
+    /// The ports that cannot be used, each with the first rank of its node.
+    pub unusable: Vec<(usize, Port)>,
     /// The torus, whose routes are known.
     pub shape: Option<Shape>,
     pub faults: Vec<Fault>,
@@ -66,6 +71,12 @@ impl Fabric {
             ..Self::default()
         };
         let ports_of = |&rank: &usize| inventories[rank].ports.as_slice();
+        for rank in &firsts {
+            let unusable = ports_of(rank).iter().filter(|it| it.problem.is_some());
+            fabric
+                .unusable
+                .extend(unusable.map(|it| (*rank, it.clone())));
+        }
         let rails = ports::rails(&Vec::from_iter(firsts.iter().map(ports_of)));
         for rail in &rails {
             let port = |member: &Member| {
@@ -98,7 +109,36 @@ impl Fabric {
             }
         }
         (0..rails.len()).for_each(|rail| fabric.compare_ports(rail, &firsts));
+        let unsupported = fabric.unusable.iter().filter(|(_, it)| it.is_unsupported);
+        let reasons = unsupported
+            .filter_map(|(_, it)| it.problem.as_ref())
+            .unique();
+        (fabric.notes).extend(
+            reasons
+                .take(MAX_LISTED)
+                .map(|why| format!("not tested: {why}")),
+        );
+        // Shared memory and the model have no hardware that could count.
+        if transports::named(transport).is_ok_and(|row| row.ports.is_some()) {
+            let lacks_counters = |&(rail, rank): &(usize, usize)| {
+                (fabric.rails[rail][rank].as_ref()).is_some_and(|port| !port.counts_errors())
+            };
+            let ports = (0..rails.len()).cartesian_product(firsts);
+            let remark = "no counters of physical errors were found, so a dirty cable could pass";
+            fabric.note_ports(remark, &ports.filter(lacks_counters).collect_vec());
+        }
         fabric
+    }
+
+    /// Notes the `remark` about these `ports`, each a rail and a rank, if there are any.
+    pub fn note_ports(&mut self, remark: &str, ports: &[(usize, usize)]) {
+        if !ports.is_empty() {
+            let places = ports
+                .iter()
+                .map(|&(rail, rank)| self.place(rank, Some(rail)));
+            let note = format!("{remark}: {}", list(places, MAX_LISTED));
+            self.notes.push(note);
+        }
     }
 
     /// Blames the ports whose settings differ from the rest. Traffic need not show these: TCP
@@ -201,10 +241,10 @@ impl Fabric {
         });
     }
 
-    /// The hosts that a fault is blamed on. No single host is to blame for a pair or a switch.
-    pub fn hosts_to_drain(&self) -> Vec<String> {
+    /// The hosts that `faults` are blamed on. No single host is to blame for a pair or a switch.
+    pub fn hosts_to_drain<'a>(&self, faults: impl Iterator<Item = &'a Fault>) -> Vec<String> {
         let is_local = |it: &&Fault| matches!(it.culprit, Culprit::Node | Culprit::Port);
-        let ranks = self.faults.iter().filter(is_local).flat_map(|it| &it.ranks);
+        let ranks = faults.filter(is_local).flat_map(|it| &it.ranks);
         let names = ranks.map(|&rank| self.slurm_names[rank as usize].clone());
         names.sorted().dedup().collect()
     }
@@ -258,12 +298,20 @@ impl Fabric {
                 && self.members[rank].node as usize == rank
             {
                 let place = self.place(rank, Some(rail));
-                let text = format!("{place}: {name} {change}: check its cable");
+                let text = format!("{place}: {name} {change}: check its cable and card");
                 self.blame(Culprit::Port, rank, Some(rail), Symptom::Errors, text);
             }
             counters.insert(name, [before, after]);
         }
+        let mut settings = port.settings;
+        settings.retain(|name, _| measure::reproduce::needs(name));
+        settings.extend(
+            port.addresses
+                .first()
+                .map(|it| ("address".into(), it.to_string())),
+        );
         Some(sweep::Port {
+            settings,
             name: port.name,
             rate: port.rate,
             counters,

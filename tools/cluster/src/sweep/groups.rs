@@ -1,5 +1,6 @@
 //! The file that says which switch each host hangs on.
 
+use super::host_list::{expand, split};
 use measure::record::sweep::Member;
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,54 +10,9 @@ use std::path::Path;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Bounds the work of expanding all of a file's ranges: about a million hosts of usual length.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
-/// What a host counts beside its name.
-const HOST_BYTES: usize = 32;
-const MAX_BRACKETS: usize = 8;
-const MAX_DIGITS: usize = 20;
 
 /// What a heading calls the columns of hosts and of switches.
 const HEADINGS: [&[&str]; 2] = [&["host", "hostname", "node", "nodes"], &["switch", "group"]];
-
-/// Splits at the `separators` that are outside brackets and quotes.
-fn split<'a>(text: &'a str, separators: &[char]) -> Vec<&'a str> {
-    let (mut is_bracketed, mut is_quoted) = (false, false);
-    let fields = text.split(|letter| {
-        is_bracketed = letter == '[' || is_bracketed && letter != ']';
-        is_quoted ^= letter == '"';
-        separators.contains(&letter) && !is_bracketed && !is_quoted
-    });
-    let is_padding = |it: char| it.is_whitespace() || it.is_control() || it == '"';
-    fields.map(|field| field.trim_matches(is_padding)).collect()
-}
-
-/// The hosts of a list in Slurm's notation, such as `login,node[01-16,20]`. Those made
-/// from ranges use up `room`.
-fn expand(list: &str, room: &mut usize) -> Option<Vec<String>> {
-    let mut hosts = Vec::new();
-    for item in split(list, &[',']) {
-        let Some((prefix, rest)) = item.split_once('[') else {
-            hosts.push(item.into());
-            continue;
-        };
-        let (ranges, suffix) = rest.split_once(']')?;
-        (suffix.matches('[').count() < MAX_BRACKETS).then_some(())?;
-        let suffixes = expand(suffix, room)?;
-        for range in ranges.split(',').map(str::trim) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let width = first.len();
-            let numbers = first.parse::<u64>().ok()?..=last.parse().ok()?;
-            (!numbers.is_empty() && width <= MAX_DIGITS).then_some(())?;
-            for number in numbers {
-                for suffix in &suffixes {
-                    let host = format!("{prefix}{number:0width$}{suffix}");
-                    *room = room.checked_sub(host.len() + HOST_BYTES)?;
-                    hosts.push(host);
-                }
-            }
-        }
-    }
-    Some(hosts)
-}
 
 /// A line's list of hosts, and its switch if that is clear. A heading sets the `columns`.
 fn entry<'a>(

@@ -26,7 +26,7 @@ const FEW_PAIRS: usize = 64;
 pub struct Judgement<'a> {
     pub fabric: &'a Fabric,
     pub evidence: &'a Evidence<'a>,
-    limits: &'a Limits<'a>,
+    pub limits: &'a Limits<'a>,
     pub findings: Vec<Finding>,
     /// The pairs that lose packets in either direction.
     pub lossy: BTreeSet<Path>,
@@ -211,7 +211,18 @@ impl<'a> Judgement<'a> {
         rails
     }
 
-    pub fn faults(&self) -> Vec<Fault> {
+    /// The bad path that a fault's text and evidence speak of: the median one, if it has a metric.
+    fn typical_path(&self, finding: &Finding) -> Path {
+        let Some(metric) = finding.metric() else {
+            return finding.paths[0];
+        };
+        let mut paths = finding.paths.clone();
+        paths.sort_by(|&a, &b| self.value(metric, a).total_cmp(&self.value(metric, b)));
+        paths[paths.len() / 2]
+    }
+
+    /// Each fault, with a path that shows it.
+    pub fn faults(&self) -> impl Iterator<Item = (Fault, Option<Path>)> {
         let fault = |it: &Finding| Fault {
             culprit: it.part.culprit,
             ranks: it.part.ranks(self.fabric),
@@ -220,7 +231,7 @@ impl<'a> Judgement<'a> {
             text: format!("{}: {}", it.name(self.fabric), self.describe(it)),
             evidence: Default::default(),
         };
-        self.findings.iter().map(fault).collect()
+        (self.findings.iter()).map(move |it| (fault(it), Some(self.typical_path(it))))
     }
 
     fn describe(&self, finding: &Finding) -> String {
@@ -238,12 +249,11 @@ impl<'a> Judgement<'a> {
         };
         let stalls = |counts: Traffic| count(counts.stalls as usize, "stall");
         if let Some(metric) = finding.metric() {
-            let mut values = Vec::from_iter(paths.iter().map(|&it| (self.value(metric, it), it)));
-            values.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let (median, path) = values[values.len() / 2];
+            let path = self.typical_path(finding);
+            let median = self.value(metric, path);
             let limit = self.limits.missed(metric, path, median).expect("it is bad");
+            let limit = limits::describe(metric, median, limit);
             let (name, median) = (metric.name(), units::show(metric, median));
-            let limit = limits::describe(metric, limit);
             let doubt = doubt(Stage::Alone, "retested alone");
             format!("{name} {median}{extent}, {limit}{doubt}")
         } else if *symptom == Symptom::Loss {

@@ -3,16 +3,17 @@
 use super::evidence::Evidence;
 use super::fabric::{Fabric, Path};
 use super::pair::Plan;
+use super::pcie::Bottlenecks;
+use crate::ports::{Port, SHARE_OF_RATE};
 use itertools::Itertools;
 use kernel_sim::transport::Traffic;
+use measure::history::{History, PortName, WAKING_NS};
 use measure::metric::Metric;
 use measure::record::sweep::{Mark, Rail, Sweep};
-use measure::units;
+use measure::units::{self, bit_rate};
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-/// The share of its ports' rate that a sound path carries.
-const SHARE_OF_RATE: f64 = 0.8;
 /// Comparable paths may still differ by a few switches, so their latencies get this much room.
 const LATENCY_OF_PEERS: f64 = 2.0;
 const LATENCY_OF_BASELINE: f64 = 1.5;
@@ -21,8 +22,6 @@ const LATENCY_OF_BASELINE: f64 = 1.5;
 const USUAL_QUANTILES: [f64; 2] = [0.9, 0.75];
 /// A test is a dip if it has less than this share of its path's best bandwidth.
 const DIP: f32 = 2.0 / 3.0;
-/// Up to here, the latency of ranks that sleep tells where the scheduler woke them.
-const WAKING_NS: f64 = 100e3;
 
 /// The user's demands.
 #[derive(Clone, Default, clap::Args)]
@@ -40,8 +39,8 @@ pub struct Demands {
     #[arg(long, value_name = "RATE", value_parser = units::parse_rate)]
     pub port_rate: Option<f64>,
 
-    /// An earlier sweep's record, which each path must live up to
-    #[arg(long, value_name = "FILE")]
+    /// An earlier sweep's record, or a directory of them, which each path must live up to
+    #[arg(long, value_name = "FILE|DIR")]
     pub baseline: Option<PathBuf>,
 
     /// How far bandwidth may fall below that of comparable paths, and of the baseline
@@ -65,17 +64,25 @@ pub struct Scope {
     /// The most steps after the rounds.
     pub retests: usize,
     pub demands: Demands,
+    /// From `--baseline FILE`.
     pub baseline: Option<Sweep>,
+    /// From `--baseline DIR`.
+    pub history: Option<History>,
 }
 
 /// A bound on a metric: a factor, the value that it multiplies, and where that comes from.
 type Limit = (f64, f64, &'static str);
 
-/// How a value misses a limit, in words.
-pub fn describe(metric: Metric, (factor, of, source): Limit) -> String {
+/// How `value` misses a limit, in words.
+pub fn describe(metric: Metric, value: f64, (factor, of, source): Limit) -> String {
     let share = (factor != 1.0).then(|| format!("{:.0}% of ", factor * 100.0));
-    let (way, of) = (["under", "over"][metric as usize], units::show(metric, of));
-    format!("{way} {}{source} {of}", share.unwrap_or_default())
+    let (way, shown) = (["under", "over"][metric as usize], units::show(metric, of));
+    let text = format!("{way} {}{source} {shown}", share.unwrap_or_default());
+    match metric {
+        // Ports are sold in bits.
+        Metric::Bandwidth => format!("{text} ({} against {})", bit_rate(value), bit_rate(of)),
+        Metric::Latency => text,
+    }
 }
 
 /// Paths that should be alike: their rail, hardware and, for latency, distance.
@@ -101,6 +108,9 @@ pub struct Limits<'a> {
     /// Each rank's number in the baseline.
     former_ranks: Vec<Option<usize>>,
     former_rails: Vec<Option<FormerRail<'a>>>,
+    /// What the history calls each rank's port on each rail.
+    port_names: Vec<Vec<PortName>>,
+    pub bottlenecks: Bottlenecks,
 }
 
 /// A rail in the baseline, and its medians between nodes for the paths that it lacks.
@@ -134,7 +144,15 @@ impl<'a> Limits<'a> {
             let median = |it: Metric| it.quantile(&mut it.passed(baseline, rail), 0.5);
             Some((rail, Metric::BOTH.map(median)))
         };
+        let hosts = PortName::hosts(&fabric.members);
+        let name = |(port, host): (&Option<Port>, &&str)| PortName {
+            host: host.to_string(),
+            port: port.as_ref().map_or(String::new(), |it| it.name.clone()),
+        };
+        let names = |rail: &Vec<_>| rail.iter().zip(&hosts).map(name).collect();
         Self {
+            port_names: fabric.rails.iter().map(names).collect(),
+            bottlenecks: Bottlenecks::find(evidence, scope.demands.port_rate),
             fabric,
             scope,
             usual,
@@ -146,6 +164,15 @@ impl<'a> Limits<'a> {
     /// The minimum latency that is compared with others.
     fn telling_ns(&self) -> f64 {
         f64::from(self.scope.plan.sleeps) * WAKING_NS
+    }
+
+    /// What the ports of `path` reached on their healthy nights.
+    fn past(&self, metric: Metric, path: Path) -> Option<f64> {
+        let (history, names) = (self.scope.history.as_ref()?, &self.port_names[path.rail]);
+        // A port's median says nothing about shared memory, nor about the longest way round a torus.
+        let is_like_median = self.fabric.crosses_link(path)
+            && (metric == Metric::Bandwidth || self.fabric.shape.is_none());
+        is_like_median.then(|| history.usual(metric, &names[path.from], &names[path.to]))?
     }
 
     fn baseline(&self, metric: Metric, path: Path) -> Option<f64> {
@@ -201,21 +228,32 @@ impl<'a> Limits<'a> {
         let demands = &self.scope.demands;
         let usual = self.usual(metric, path);
         let (baseline, share) = (self.baseline(metric, path), 1.0 - demands.tolerance);
+        let past = self.past(metric, path);
         let limits: &[_] = match metric {
             Metric::Bandwidth => &[
                 (share, usual, "comparable paths'"),
                 (share, baseline, "the baseline's"),
+                (share, past, "earlier sweeps'"),
                 (SHARE_OF_RATE, self.port_rate(path), "the port's"),
-                (1.0, demands.min_bw, "--min-bw"),
             ],
-            Metric::Latency if value < self.telling_ns() => &[(1.0, demands.max_lat, "--max-lat")],
+            Metric::Latency if value < self.telling_ns() => &[],
             Metric::Latency => &[
                 (LATENCY_OF_PEERS, usual, "comparable paths'"),
                 (LATENCY_OF_BASELINE, baseline, "the baseline's"),
-                (1.0, demands.max_lat, "--max-lat"),
+                (LATENCY_OF_BASELINE, past, "earlier sweeps'"),
             ],
         };
-        let limits = limits.iter().filter_map(|it| Some((it.0, it.1?, it.2)));
+        let ceiling = self.bottlenecks.ceiling(self.fabric, path);
+        let ceiling = ceiling.filter(|_| metric == Metric::Bandwidth);
+        let limits = limits.iter().filter_map(|&(factor, of, source)| {
+            Some(match (of?, ceiling) {
+                (of, Some(ceiling)) if ceiling < of => (factor, ceiling, "the PCIe link's"),
+                (of, _) => (factor, of, source),
+            })
+        });
+        let demanded = [(demands.min_bw, "--min-bw"), (demands.max_lat, "--max-lat")];
+        let (demanded, option) = demanded[metric as usize];
+        let limits = limits.chain(demanded.map(|it| (1.0, it, option)));
         let merit = |&(factor, of, _): &Limit| metric.merit(factor * of);
         let strictest = limits.max_by(|a, b| merit(a).total_cmp(&merit(b)));
         strictest.filter(|limit| metric.merit(value) < merit(limit))

@@ -5,16 +5,19 @@
 //! [`blame`], and each [`retest`] follows from it.
 
 mod blame;
+mod dossier;
 mod evidence;
 mod fabric;
 mod flapping;
 mod groups;
+mod host_list;
 mod job;
 mod judgement;
 mod limits;
 mod map;
 mod model;
 mod pair;
+mod pcie;
 mod report;
 mod retest;
 mod schedule;
@@ -27,13 +30,16 @@ use job::Worker;
 use kernel_sim::job::{Job, JobError};
 use limits::{Demands, Scope};
 use measure::cli::{self, refuse};
+use measure::history::{Conditions, History};
 use measure::metric::Metric;
 use measure::network::Network;
-use measure::output;
 use measure::record::Record;
 use measure::record::sweep::Sweep;
 use measure::store::{self, Format, Outcome};
+use measure::words::count;
+use measure::{Verdict, output, say};
 use pair::Plan;
+use report::Style;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use survey::Tester;
@@ -70,6 +76,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
 
+    /// Print one line. A sweep that cannot finish then has the exit status 3
+    #[arg(long)]
+    quiet: bool,
+
+    /// Print only the hosts to drain, as a Slurm host list. The exit statuses are those of --quiet
+    #[arg(long, conflicts_with = "quiet")]
+    drain_list: bool,
+
     #[command(flatten)]
     json: measure::json::Options,
 
@@ -87,8 +101,24 @@ pub struct Options {
     model: measure::model::Options,
 }
 
-/// Returns whether the sweep passed. Only rank 0 can fail it.
-pub fn main(mut options: Options) -> Result<bool> {
+/// Only rank 0 can find a fault.
+pub fn main(options: Options) -> Verdict {
+    if options.quiet || options.drain_list {
+        Verdict::use_distinct_statuses();
+        options.json.refuse_printing("--quiet and --drain-list");
+    }
+    run(options).map_or_else(
+        |error| {
+            unfinished::show();
+            output::complain(error);
+            Verdict::Unfinished
+        },
+        Verdict::of,
+    )
+}
+
+/// Returns whether the sweep passed.
+fn run(mut options: Options) -> Result<bool> {
     let network = options.network.options().unwrap_or_else(|it| refuse(it));
     if !(1..=MAX_SIZE).contains(&options.size) {
         refuse(format_args!("--size must be from 1 to {}M", MAX_SIZE >> 20));
@@ -126,18 +156,36 @@ pub fn main(mut options: Options) -> Result<bool> {
 }
 
 impl Options {
+    fn style(&self) -> Style {
+        match self.json.prints_text() {
+            _ if self.quiet => Style::Quiet,
+            _ if self.drain_list => Style::DrainList,
+            true => Style::Text,
+            false => Style::Json,
+        }
+    }
+
+    /// Makes this the process that reports, even if the sweep is cut short.
+    fn become_reporter(&self) -> Result<()> {
+        if self.quiet {
+            let show = || say!("{}", Verdict::Unfinished.line("no pair was tested"));
+            *unfinished::latest() = Some(Box::new(show));
+        }
+        Ok(unfinished::show_on_interrupt()?)
+    }
+
     fn simulate(&self) -> Result<bool> {
         let (mut model, mut fabric) =
             model::Model::new(&self.model, self.size).unwrap_or_else(|it| refuse(it));
         let scope = self.scope(&mut fabric).unwrap_or_else(|it| refuse(it));
-        unfinished::show_on_interrupt()?;
+        self.become_reporter()?;
         measure::repeat::go_on()?;
         self.conduct(&fabric, &scope, &mut model)
     }
 
     fn take_part(&self, job: Job, network: kernel_sim::open::Options) -> Result<bool> {
         if job.rank() == 0 {
-            unfinished::show_on_interrupt()?;
+            self.become_reporter()?;
         }
         let (mut worker, mut fabric) = match Worker::join(job, network)? {
             (worker, Some(fabric)) => (worker, fabric),
@@ -159,17 +207,12 @@ impl Options {
             let assigned = groups::load(file, &mut fabric.members);
             assigned.map_err(|problem| format!("--groups {file:?}: {problem}"))?;
         }
-        let baseline = self.demands.baseline.as_ref().map(|file| {
-            let baseline = self.adopt_baseline(file, fabric);
-            baseline.map_err(|problem| format!("--baseline {file:?}: {problem}"))
-        });
-        let baseline = baseline.transpose()?;
         let ports = Vec::from_iter(fabric.rails.iter().flatten().flatten());
         let retests = match fabric.shape {
             Some(_) => usize::MAX,
             None => USUAL_RETESTS.max(RETESTS_PER_PORT * ports.len()),
         };
-        Ok(Scope {
+        let mut scope = Scope {
             plan: Plan {
                 size: self.size,
                 duration: fabric.shape.is_none().then_some(self.duration),
@@ -181,8 +224,38 @@ impl Options {
             rounds: self.sample.unwrap_or(usize::MAX),
             retests: self.retests.unwrap_or(retests),
             demands: self.demands.clone(),
-            baseline,
-        })
+            ..Scope::default()
+        };
+        if let Some(path) = &self.demands.baseline {
+            let adopted = match path.is_dir() {
+                true => (self.adopt_history(path, fabric, &scope.plan))
+                    .map(|it| scope.history = Some(it)),
+                false => (self.adopt_baseline(path, fabric)).map(|it| scope.baseline = Some(it)),
+            };
+            adopted.map_err(|problem| format!("--baseline {path:?}: {problem}"))?;
+        }
+        Ok(scope)
+    }
+
+    /// Reads the earlier sweeps that are like this one. Hosts come and go in a nightly job, so one
+    /// that is absent is no fault.
+    fn adopt_history(&self, directory: &Path, fabric: &mut Fabric, plan: &Plan) -> Result<History> {
+        let conditions = Conditions {
+            transport: fabric.transport.clone(),
+            size: Some(self.size as u64),
+            simulated: fabric.shape.is_some() || plan.is_emulated,
+        };
+        let history = History::read(directory, &conditions)?;
+        fabric.notes.push(match history.nights() {
+            0 => format!("the baseline has no sweep over {conditions} yet"),
+            nights => format!(
+                "each port was compared with its past in {}",
+                count(nights, "sweep")
+            ),
+        });
+        let notes = history.notes.iter().map(|note| format!("baseline: {note}"));
+        fabric.notes.extend(notes);
+        Ok(history)
     }
 
     /// Reads the baseline, and blames the nodes and ports of it that `fabric` lacks.
@@ -209,7 +282,7 @@ impl Options {
     }
 
     fn conduct(&self, fabric: &Fabric, scope: &Scope, tester: &mut dyn Tester) -> Result<bool> {
-        let as_json = !self.json.prints_text();
+        let style = self.style();
         // A launcher may kill us without warning, so the record is saved as it grows.
         let keep = |fabric: Fabric, sweep| {
             let record = report::record(fabric, &scope.plan, sweep);
@@ -217,15 +290,22 @@ impl Options {
             if let Some(file) = &self.partial {
                 (record.save(file, Outcome::Complete)).unwrap_or_else(output::complain);
             }
-            *latest = Some(Box::new(move || report::print(&record, as_json)));
+            *latest = Some(Box::new(move || report::print(&record, style)));
         };
-        let (fabric, sweep) =
-            survey::run(fabric, scope, tester, &keep).inspect_err(|_| unfinished::show())?;
+        let (fabric, sweep) = survey::run(fabric, scope, tester, &keep)?;
         let has_passed = sweep.faults.is_empty();
         let record = report::record(fabric, &scope.plan, sweep);
         let mut latest = unfinished::latest();
         *latest = None;
-        report::print(&record, as_json);
+        let saved = self.save(&record, has_passed);
+        match &saved {
+            Err(error) if self.quiet => say!("{}", Verdict::Unfinished.line(error)),
+            _ => report::print(&record, style),
+        }
+        saved.map(|()| has_passed)
+    }
+
+    fn save(&self, record: &Record, has_passed: bool) -> Result<()> {
         if let Some(file) = self.json.file() {
             match self.json.saves_to_baseline && !has_passed {
                 true => record.save(file, Outcome::Failed)?,
@@ -234,6 +314,6 @@ impl Options {
             // A sweep that had nothing to test never made it.
             let _ = self.partial.as_deref().map(store::discard);
         }
-        Ok(has_passed)
+        Ok(())
     }
 }

@@ -3,14 +3,12 @@
 use kernel_sim::queue_pair::{Adapter, Limits};
 use kernel_sim::transport::Traffic;
 use measure::record::sweep::Symptom;
+use measure::reproduce::{IN_FLIGHT, LATENCY_BYTES};
 use measure::trial::{Length, Queues, Shape, Trial, Verb};
 use measure::{End, Error, Side};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-pub const LATENCY_BYTES: usize = 8;
-/// Enough to keep a fast link full, and few enough for a slow one to drain in time.
-const IN_FLIGHT: u32 = 16;
 /// One of each of the checker's fills, and random bytes.
 const CHECKED_MESSAGES: u64 = 5;
 /// A model has no noise to average out.

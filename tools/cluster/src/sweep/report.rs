@@ -1,17 +1,23 @@
 //! A sweep's record, and the report for people.
 
 use super::fabric::Fabric;
-use super::map;
-use super::pair::{LATENCY_BYTES, Plan};
+use super::pair::Plan;
+use super::{host_list, map};
 use crate::nodes;
 use itertools::Itertools;
 use kernel_sim::transport::Traffic;
+use measure::Verdict;
 use measure::metric::Metric;
-use measure::record::sweep::Sweep;
+use measure::output::complain;
+use measure::record::sweep::{Evidence, PortEvidence, Sweep};
 use measure::record::{Point, Record};
+use measure::reproduce::LATENCY_BYTES;
 use measure::say;
 use measure::units;
 use measure::words::count;
+
+/// More would bury the report.
+const FAULTS_WITH_EVIDENCE: usize = 10;
 
 /// A record with the medians as its points.
 pub fn record(fabric: Fabric, plan: &Plan, sweep: Sweep) -> Record {
@@ -55,17 +61,96 @@ pub fn record(fabric: Fabric, plan: &Plan, sweep: Sweep) -> Record {
     record
 }
 
-/// Prints the report, or `as_json` the record.
-pub fn print(record: &Record, as_json: bool) {
-    if as_json {
-        return say!("{}", record.to_json());
-    }
+/// What goes to standard output.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// The report for people.
+    Text,
+    Json,
+    /// One line.
+    Quiet,
+    /// The hosts to drain.
+    DrainList,
+}
+
+pub fn print(record: &Record, style: Style) {
     let sweep = record.sweep.as_ref().expect("it is a sweep's record");
+    match style {
+        Style::Text => print_text(record, sweep),
+        Style::Json => say!("{}", record.to_json()),
+        Style::Quiet => say!("{}", summary(sweep)),
+        Style::DrainList => print_drain_list(sweep),
+    }
+}
+
+fn percent_tested(sweep: &Sweep) -> f64 {
+    (sweep.coverage * 1e3).floor() / 10.0
+}
+
+/// The verdict, with the broadest fault.
+fn summary(sweep: &Sweep) -> String {
+    match sweep.faults.first() {
+        _ if !sweep.is_finished() => Verdict::Unfinished.line(format_args!(
+            "{}% of the pairs were tested",
+            percent_tested(sweep)
+        )),
+        Some(fault) => format!("{}: {}", sweep.verdict, printable(&fault.text)),
+        None => sweep.verdict.clone(),
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
+}
+
+fn print_drain_list(sweep: &Sweep) {
+    let hosts = sweep.drain.iter().map(String::as_str);
+    let (plain, others): (Vec<_>, _) = hosts.partition(|it| host_list::is_plain(it));
+    for host in others {
+        complain(format_args!(
+            "{host:?} is to blame, but no Slurm host list can hold its name"
+        ));
+    }
+    if !plain.is_empty() {
+        say!("{}", host_list::compress(plain.into_iter()));
+    }
+}
+
+fn print_evidence(evidence: &Evidence) {
+    let line =
+        |label: &str, text: String| say!("  {:<10}{}", format!("{label}:"), printable(&text));
+    for PortEvidence {
+        host,
+        port,
+        identity,
+        rose,
+    } in &evidence.ports
+    {
+        if !identity.is_empty() {
+            line("hardware", format!("{port} of {host}: {identity}"));
+        }
+        if !rose.is_empty() {
+            let mut rises = rose.iter().map(|(name, rise)| format!("{name} +{rise}"));
+            line(
+                "counters",
+                format!("{port} of {host}: {}", rises.join(", ")),
+            );
+        }
+    }
+    for command in &evidence.commands {
+        line(
+            &command.suite,
+            format!("{}  # on {}", command.line, command.host),
+        );
+    }
+}
+
+fn print_text(record: &Record, sweep: &Sweep) {
     let (ranks, transport) = (sweep.members.len(), &record.transport.name);
     let nodes = count(nodes::firsts(&sweep.members).len(), "node");
     say!("sweep:     {ranks} ranks on {nodes}, over {transport}");
     let pairs = ranks * (ranks - 1) / 2;
-    let percent = (sweep.coverage * 1e3).floor() / 10.0;
+    let percent = percent_tested(sweep);
     let (tested, pairs) = (sweep.coverage * pairs as f64, count(pairs, "pair"));
     say!("coverage:  {tested:.0} of {pairs} ({percent}%), in both directions");
     for rail in &sweep.rails {
@@ -93,6 +178,16 @@ pub fn print(record: &Record, as_json: bool) {
     }
     say!();
     record.notes.iter().for_each(|it| say!("note:      {it}"));
-    (sweep.faults.iter()).for_each(|it| say!("fault:     {}", it.text));
+    if sweep.faults.len() > FAULTS_WITH_EVIDENCE {
+        say!(
+            "note:      {FAULTS_WITH_EVIDENCE} faults show their evidence here; --json has all of it"
+        );
+    }
+    for (index, fault) in sweep.faults.iter().enumerate() {
+        say!("fault:     {}", fault.text);
+        if index < FAULTS_WITH_EVIDENCE {
+            print_evidence(&fault.evidence);
+        }
+    }
     say!("verdict:   {}", sweep.verdict);
 }

@@ -1,5 +1,6 @@
 //! The course of a sweep: the rounds, the retests, and the verdict.
 
+use super::dossier;
 use super::evidence::{Evidence, Stage};
 use super::fabric::{Fabric, Path};
 use super::judgement::Judgement;
@@ -11,7 +12,8 @@ use crate::{Result, nodes};
 use itertools::Itertools;
 use kernel_sim::transport::inventory::Inventory;
 use measure::progress::Progress;
-use measure::record::sweep::{Culprit, Sweep, Symptom, UNFINISHED};
+use measure::record::sweep::{Culprit, Fault, Sweep, Symptom, UNFINISHED};
+use measure::reproduce::Original;
 use measure::words::count;
 use std::time::{Duration, Instant};
 
@@ -75,7 +77,12 @@ pub fn run(
             0 => (fabric.notes).push(format!("{done}, all that --retests allows")),
             _ => fabric.notes.push(done),
         }
-        return Ok(conclude(fabric, &judgement, &survey.tester.inventories()?));
+        return Ok(conclude(
+            fabric,
+            scope,
+            &judgement,
+            &survey.tester.inventories()?,
+        ));
     }
 }
 
@@ -134,34 +141,47 @@ impl Survey<'_> {
         let mut fabric = self.evidence.fabric.clone();
         let text = UNFINISHED.into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Unreachable, text);
-        let (fabric, sweep) = conclude(fabric, &Judgement::new(&self.evidence, &limits), &[]);
+        let (fabric, sweep) = conclude(
+            fabric,
+            self.scope,
+            &Judgement::new(&self.evidence, &limits),
+            &[],
+        );
         (self.keep)(fabric, sweep);
         self.keep_at = Instant::now() + began.elapsed() * KEEPING_PAUSE;
     }
 }
 
 /// Adds the ports, with their counters as they are `now`, and the verdict.
-fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fabric, Sweep) {
+fn conclude(
+    mut fabric: Fabric,
+    scope: &Scope,
+    judgement: &Judgement,
+    now: &[Inventory],
+) -> (Fabric, Sweep) {
     let (mut rails, ranks) = (judgement.rails(), fabric.members.len());
     for (index, rail) in rails.iter_mut().enumerate() {
         rail.ports = (0..ranks).map(|it| fabric.close(index, it, now)).collect();
     }
-    fabric.faults.extend(judgement.faults());
+    judgement.limits.bottlenecks.blame(&mut fabric);
     fabric.notes.extend(judgement.notes());
     let has_value = |a, b| rails.iter().any(|it| it.bandwidth.get(a, b).is_some());
     let is_tested = |&(a, b): &_| has_value(a, b) || has_value(b, a);
     let tested = (0..ranks).tuple_combinations().filter(is_tested).count();
-    if tested == 0 && fabric.faults.is_empty() {
+    if tested == 0 && fabric.faults.is_empty() && judgement.findings.is_empty() {
         let text = "cluster: no two nodes have matching ports, so nothing was tested".into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Missing, text);
     }
+    let without_paths = std::mem::take(&mut fabric.faults)
+        .into_iter()
+        .map(|it| (it, None));
+    let mut faults = Vec::from_iter(without_paths.chain(judgement.faults()));
+    faults.sort_by_key(|(fault, _)| (fault.culprit, fault.symptom));
     // Until the sweep has finished, a suspect may not have been retested.
-    let drain = match fabric.faults.iter().any(|it| it.text == UNFINISHED) {
+    let drain = match faults.iter().any(|(fault, _)| fault.text == UNFINISHED) {
         true => Vec::new(),
-        false => fabric.hosts_to_drain(),
+        false => fabric.hosts_to_drain(faults.iter().map(|(fault, _)| fault)),
     };
-    let mut faults = std::mem::take(&mut fabric.faults);
-    faults.sort_by_key(|fault| (fault.culprit, fault.symptom));
     let verdict = match faults.len() {
         0 => format!("pass: no fault in {}", count(tested, "pair")),
         faults => format!("fail: {}", count(faults, "fault")),
@@ -170,14 +190,24 @@ fn conclude(mut fabric: Fabric, judgement: &Judgement, now: &[Inventory]) -> (Fa
         faults.truncate(MAX_FAULTS);
         (fabric.notes).push(format!("only the {MAX_FAULTS} broadest faults are listed"));
     }
-    let sweep = Sweep {
+    let mut sweep = Sweep {
         verdict,
-        faults,
+        faults: Vec::new(),
         drain,
         coverage: tested as f64 / (ranks * (ranks - 1) / 2) as f64,
         members: fabric.members.clone(),
         rails,
     };
+    let original = Original {
+        sweep: &sweep,
+        transport: &fabric.transport,
+        size: scope.plan.size as u64,
+    };
+    let with_evidence = |(fault, path)| Fault {
+        evidence: dossier::evidence(&fabric, &original, &fault, path),
+        ..fault
+    };
+    sweep.faults = faults.into_iter().map(with_evidence).collect();
     (fabric, sweep)
 }
 

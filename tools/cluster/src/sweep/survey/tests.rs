@@ -5,6 +5,7 @@ use crate::ports::Port;
 use crate::sweep::pair::Reading;
 use kernel_sim::transport::Traffic;
 use kernel_sim::transport::inventory::Counter::{Errors, Retries};
+use kernel_sim::transport::inventory::{Pcie, PcieLink};
 use measure::record::sweep::{Fault, Mark, Member};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -88,6 +89,7 @@ impl Cluster {
         };
         let mut scope = Scope::default();
         (scope.rounds, scope.retests, scope.demands.tolerance) = (usize::MAX, 1000, 0.2);
+        scope.plan.size = 65536;
         scope.plan.duration = Some(Duration::from_millis(100));
         Self {
             members: (0..nodes).map(member).collect(),
@@ -114,7 +116,12 @@ impl Cluster {
         let marks = sweep.rails.iter().flat_map(|rail| {
             (rail.bandwidth.values()).map(|(from, to, _)| rail.mark(from, to).unwrap())
         });
-        let unmapped = [Symptom::Missing, Symptom::Errors, Symptom::Mismatch];
+        let unmapped = [
+            Symptom::Missing,
+            Symptom::Errors,
+            Symptom::Mismatch,
+            Symptom::Pcie,
+        ];
         let is_mapped = |it: &Fault| !unmapped.contains(&it.symptom);
         let has_mark = marks.max().is_some_and(Mark::is_fault);
         assert_eq!(has_mark, sweep.faults.iter().any(is_mapped));
@@ -440,4 +447,118 @@ fn a_wrong_mtu_a_host_that_left_and_ports_that_are_mostly_down_are_faults() {
     }
     let expected = [0, 1, 2].map(|node| format!("port a of n{node} Missing"));
     assert_eq!(cluster.faults(&healthy), expected.join(", "));
+}
+
+#[test]
+fn a_narrow_pcie_link_is_blamed_instead_of_its_paths() {
+    let mut cluster = Cluster::new(8, &["a"]);
+    let mut faults = |[now, best]: [u8; 2], share: f32| {
+        let [now, best] = [now, best].map(|lanes| PcieLink {
+            lanes,
+            gigatransfers: 8.0,
+        });
+        cluster.port(3).identity.pcie = Some(Pcie { now, best });
+        let faults = cluster.faults(&|path, _| [if touches(path, 3) { share } else { 1.0 }, 1.0]);
+        (
+            faults,
+            cluster
+                .notes
+                .contains("best PCIe link is slower than its port"),
+        )
+    };
+    // Eight such lanes carry about half of the port's 100 Gb/s.
+    assert_eq!(faults([8, 16], 0.52), ("port a of n3 Pcie".into(), false));
+    assert_eq!(
+        faults([8, 16], 0.2).0,
+        "node n3 Bandwidth, port a of n3 Pcie"
+    );
+    assert_eq!(faults([8, 8], 0.52), (String::new(), true));
+    assert_eq!(faults([16, 32], 1.0), (String::new(), false));
+    // The traffic proves that this link is not the real one, so it excuses nothing.
+    assert_eq!(faults([1, 16], 1.0).0, "");
+    assert_eq!(faults([1, 16], 0.5).0, "node n3 Bandwidth");
+}
+
+#[test]
+fn a_port_without_error_counters_is_noted_and_an_unsupported_one_is_no_fault() {
+    let mut cluster = Cluster::new(3, &["a", "efa"]);
+    for inventory in &mut cluster.before {
+        inventory.ports[0].counters = [("symbol_error".into(), (Errors(16), 0))].into();
+        inventory.ports[1].problem = Some("efa has no RC".into());
+        inventory.ports[1].is_unsupported = true;
+    }
+    assert_eq!(cluster.faults(&healthy), "");
+    assert_eq!(cluster.notes, "not tested: efa has no RC");
+    cluster.port(1).counters = [("packet_seq_err".into(), (Retries, 0))].into();
+    cluster.port(2).identity.net_device = Some("hidden0".into());
+    cluster.faults(&healthy);
+    assert!(
+        cluster
+            .notes
+            .ends_with("could pass: port a of n1, port a of n2")
+    );
+}
+
+#[test]
+fn a_fault_has_its_hardware_its_counters_and_commands_in_which_names_stay_text() {
+    let mut cluster = Cluster::new(3, &["mlx5_0:2"]);
+    cluster.members[1].name = "-n'1 $(x)".into();
+    let settings = [
+        ("link", "Ethernet"),
+        ("gid_index", "3"),
+        ("traffic_class", "106"),
+        ("service_level", "0"),
+    ];
+    cluster.port(1).settings = settings.map(|(name, it)| (name.into(), it.into())).into();
+    cluster.port(1).identity.guid = Some("0x1".into());
+    let counters = |count| {
+        [
+            ("out_of_sequence".into(), (Retries, count)),
+            ("symbol_error".into(), (Errors(16), 1)),
+        ]
+    };
+    cluster.port(1).counters = counters(9).into();
+    cluster.after = cluster.before.clone();
+    cluster.port(1).counters = counters(2).into();
+    let sweep = cluster.sweep(&|path, _| match (path.from, path.to) {
+        (0, 1) => [0.5, 1.0],
+        (2, 1) => [0.44, 1.0],
+        _ => [1.0; 2],
+    });
+    let fault = sweep
+        .faults
+        .iter()
+        .find(|it| it.culprit == Culprit::Node)
+        .unwrap();
+    let [blamed, other] = &fault.evidence.ports[..] else {
+        panic!("{fault:?}")
+    };
+    assert_eq!(
+        (blamed.identity.guid.as_deref(), &*other.host),
+        (Some("0x1"), "n0")
+    );
+    assert_eq!(blamed.rose, [("out_of_sequence".into(), 7)].into());
+    assert_eq!(sweep.drain, [blamed.host.as_str()]);
+
+    let test = "write_bw -s 65536 -t 16 -D 10 --report_gbits -d mlx5_0 -i 2";
+    let commands = fault.evidence.commands.iter();
+    let lines = commands.map(|it| format!("{}: {}", it.host, it.line.replace(test, "TEST")));
+    assert_eq!(
+        lines.collect_vec(),
+        [
+            r#"-n'1 $(x): devmpi TEST -x 3 --tclass 106"#,
+            r#"n0: devmpi TEST -- "-n'1 "'$(x)'"#,
+            r#"-n'1 $(x): ib_TEST -x 3 --tclass 106"#,
+            r#"n0: ib_TEST -- "-n'1 "'$(x)'"#,
+        ]
+    );
+}
+
+#[test]
+fn every_blamed_host_is_drained_even_if_its_fault_is_not_listed() {
+    let mut cluster = Cluster::new(450, &["a"]);
+    cluster.scope.rounds = 1;
+    (0..450).for_each(|node| cluster.port(node).mtu = Some(if node < 210 { 1024 } else { 4096 }));
+    let sweep = cluster.sweep(&healthy);
+    assert_eq!((sweep.faults.len(), sweep.drain.len()), (MAX_FAULTS, 210));
 }
