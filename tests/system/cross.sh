@@ -1,6 +1,6 @@
 #!/bin/bash
 # Static builds for other processors under qemu-user, alone and in jobs with this machine's.
-# Arguments choose among powerpc, powerpc64 and aarch64.
+# Arguments choose among powerpc, powerpc64 and aarch64. With powerpc64 comes its form without AltiVec.
 . "$(dirname "$0")/lib.sh"
 
 declare -A emulators=([powerpc]=qemu-ppc [powerpc64]=qemu-ppc64 [aarch64]=qemu-aarch64)
@@ -37,6 +37,17 @@ mixed_job() {
     expect_status 0 "${job[@]}" --size 101 --send 4 1000
 }
 
+# run_tools EMULATOR... DEVMPI: the static build's sweep and perftest family.
+run_tools() {
+    expect_status 1 "$@" sweep --torus 3x3 --size 4K --fault dead-link=4-5
+    expect_in stdout '^fault: +link 4-5, \(1,1\) x\+: unreachable'
+    for tool in write_bw send_lat; do
+        expect_status 0 devmpi run -n 2 "$@" $tool --transport shm -s 4096 -n 20
+        expect_in stdout '^ 4096 +20 '
+    done
+    expect_status 0 devmpi run -n 2 "$@" sweep --transport tcp --duration 0.01 --tolerance 99
+}
+
 check "a static testring needs no root, shared library or /dev/shm, and says that it has no verbs"
 mkdir -p bare/proc bare/dev
 touch bare/dev/{u,}random
@@ -53,13 +64,17 @@ for processor; do
     emulator=${emulators[$processor]}
 
     check "$processor: testring"
-    cp "$("$root/tools/static-build" "$target")" "$processor"
+    built=$("$root/tools/static-build" "$target")
+    cp "$built" "$processor"
     for transport in shm tcp; do
         DEVMPI_EMULATOR=$emulator expect_status 0 "$emulator" "$processor" --transport $transport --check 4 8
         expect_checked_run $transport
     done
     expect_status 0 "$emulator" "$processor" --transport torus --torus 4x2x2 --check 4 8
     expect_in stdout simulated
+
+    check "$processor: devmpi"
+    run_tools "$emulator" "${built%/*}/devmpi"
 
     check "$processor: one rank of a job with this machine's, over tcp"
     mixed_job tcp "$emulator $processor" bare/testring
@@ -75,6 +90,17 @@ for processor; do
     [[ $processor == powerpc ]] || repeats+=(--skip a_slot_moves_more_than_4_gib)
     DEVMPI_TRANSPORT=tcp "${tests[@]}" --test driver -- "${repeats[@]}"
 done
+
+if [[ -e powerpc64 ]]; then
+    check "a processor without AltiVec runs only the form that was built for it"
+    power5=(env QEMU_CPU=power5+ DEVMPI_EMULATOR=qemu-ppc64 qemu-ppc64)
+    expect_status failure "${power5[@]}" powerpc64 --check 4 8
+    expect_in stderr "Illegal instruction"
+    built=$("$root/tools/static-build" --no-altivec powerpc64-unknown-linux-gnu)
+    expect_status 0 "${power5[@]}" "$built" --check 4 8
+    expect_checked_run shm
+    run_tools "${power5[@]}" "${built%/*}/devmpi"
+fi
 
 if [[ -e powerpc && -e powerpc64 ]]; then
     check "a 32-bit and a 64-bit rank share memory"
