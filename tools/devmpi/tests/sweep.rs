@@ -1,7 +1,7 @@
 //! `devmpi sweep` on the torus model, and among real ranks on this node.
 
 use measure::record::Record;
-use measure::record::sweep::Sweep;
+use measure::record::sweep::{Mark, Sweep};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
@@ -83,6 +83,42 @@ fn a_slow_link_of_the_torus_is_named_wherever_it_is() {
             fault.text
         );
     }
+}
+
+#[test]
+fn a_dead_or_lossy_link_is_named_by_its_coordinates_and_direction() {
+    // All pairs are tested on the first, and only neighbours on the others.
+    for torus in ["4x4", "4x4 --model adaptive=1", "4x33"] {
+        for (fault, start) in [
+            ("dead-link=5-6", "link 5-6, (1,1) x+: unreachable on "),
+            ("dead-link=5-1", "link 5-1, (1,1) y-: unreachable on "),
+            ("lossy-link=6-5:50", "link 6-5, (2,1) x-: loss 2."),
+        ] {
+            assert_one_fault(&format!("--torus {torus} --size 4K --fault {fault}"), start);
+        }
+    }
+}
+
+#[test]
+fn a_large_torus_has_each_link_tested_and_stored_once() {
+    let options = "--torus 8x8x8 --size 4K --fault dead-link=73-74 --fault dead-node=300";
+    let (_, sweep) = record(1, options);
+    let faults = Vec::from_iter(
+        sweep
+            .faults
+            .iter()
+            .map(|it| it.text.split(": ").next().unwrap()),
+    );
+    assert_eq!(faults, ["node 300", "link 73-74, (1,1,1) x+"]);
+    assert!(sweep.faults[1].text.contains("; dropped_packets rose by "));
+    let rail = &sweep.rails[0];
+    assert_eq!(rail.bandwidth.values().count(), 6 * 512);
+    // Its neighbours are 9, 65, 72, 74, 81 and 137.
+    assert_eq!(rail.marks[73], "...X..");
+    assert_eq!(
+        [72, 74, 75].map(|to| rail.mark(73, to)),
+        [Some(Mark::Good), Some(Mark::Failed), None]
+    );
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub mod help;
 pub mod history;
 pub mod host;
 pub mod json;
+mod matrix;
 pub mod metric;
 pub mod model;
 pub mod network;

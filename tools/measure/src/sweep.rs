@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+pub use crate::matrix::Matrix;
 use kernel_sim::transport::Traffic;
 use kernel_sim::transport::inventory::Identity;
 use serde::{Deserialize, Serialize};
@@ -71,8 +72,8 @@ pub struct Rail {
     pub bandwidth: Matrix,
     /// Half a typical round trip, in nanoseconds. The sender is the rank that started it.
     pub latency: Matrix,
-    /// The judgement of each path: a row for each sender, with a [`Mark::letter`] for each receiver
-    /// or a space where there was no test. Older records have none.
+    /// The judgement of each path: a row for each sender, with a [`Mark::letter`] for each cell of
+    /// `bandwidth`, or a space where there was no test. Older records have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<String>,
     /// The paths that stalled or needed a retransmission.
@@ -83,15 +84,16 @@ pub struct Rail {
 impl Rail {
     /// The judgement of the path from rank `from` to rank `to`.
     pub fn mark(&self, from: usize, to: usize) -> Option<Mark> {
-        let letter = char::from(*self.marks.get(from)?.as_bytes().get(to)?);
+        let position = self.bandwidth.position(from, to)?;
+        let letter = char::from(*self.marks.get(from)?.as_bytes().get(position)?);
         Mark::ALL.into_iter().find(|mark| mark.letter() == letter)
     }
 
     /// Gives each tested path among that many `ranks` the `mark` of its sender and receiver.
     pub fn set_marks(&mut self, ranks: usize, mark: impl Fn(usize, usize) -> Mark) {
         let letter =
-            |from, to| (self.bandwidth.get(from, to)).map_or(' ', |_| mark(from, to).letter());
-        let row = |from| String::from_iter((0..ranks).map(|to| letter(from, to)));
+            |from, (to, value): (_, Option<_>)| value.map_or(' ', |_| mark(from, to).letter());
+        let row = |from| String::from_iter(self.bandwidth.row(from).map(|it| letter(from, it)));
         self.marks = (0..ranks).map(row).collect();
     }
 }
@@ -178,35 +180,6 @@ pub struct Port {
     pub settings: BTreeMap<String, String>,
 }
 
-/// A value for each directed pair: a row for each sender, a column for each receiver.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Matrix(Vec<Vec<Option<f32>>>);
-
-impl Matrix {
-    /// A matrix of that many ranks, with nothing measured.
-    pub fn new(ranks: usize) -> Matrix {
-        Matrix(vec![vec![None; ranks]; ranks])
-    }
-
-    /// The value from rank `from` to rank `to`; `None` if there is none, or no such rank.
-    pub fn get(&self, from: usize, to: usize) -> Option<f64> {
-        self.0.get(from)?.get(to)?.map(f64::from)
-    }
-
-    /// Sets a value. Both ranks must be within the matrix.
-    pub fn set(&mut self, from: usize, to: usize, value: Option<f64>) {
-        self.0[from][to] = value.map(|value| value as f32);
-    }
-
-    /// Every value, after its sender and its receiver.
-    pub fn values(&self) -> impl Iterator<Item = (usize, usize, f64)> {
-        self.0.iter().enumerate().flat_map(|(from, row)| {
-            let cells = row.iter().enumerate();
-            cells.filter_map(move |(to, value)| Some((from, to, f64::from((*value)?))))
-        })
-    }
-}
-
 /// One thing that is wrong.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
@@ -277,7 +250,7 @@ pub enum Culprit {
     Node,
     /// One of a node's several ports.
     Port,
-    /// A wire between two routers, where routes are known: on the torus.
+    /// A wire between two routers, in a network that describes them.
     Link,
     /// The path between two nodes, both ways.
     Pair,

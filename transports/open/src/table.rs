@@ -5,6 +5,8 @@ use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{self, Adapter};
 use kernel_sim::transport::Transport;
 use kernel_sim::transport::inventory::{Inventory, NetworkPort};
+use kernel_sim::transport::topology::Route;
+use kernel_sim::transport::torus;
 use std::io;
 use std::net::IpAddr;
 
@@ -41,6 +43,8 @@ pub struct Row {
     pub locate: Option<Locate>,
     /// Its ports, for `sweep` and `doctor`. Without this, each node has one that always works.
     pub ports: Option<Ports>,
+    /// The route between two of the routers that its ports' inventory describes, for `sweep`.
+    pub route: Option<Route>,
 }
 
 /// How to list a transport's ports, and to use one of them.
@@ -75,6 +79,7 @@ pub const TABLE: &[Row] = &[
         adapter: None,
         locate: None,
         ports: None,
+        route: None,
     },
     Row {
         name: "verbs",
@@ -87,6 +92,7 @@ pub const TABLE: &[Row] = &[
             list: verbs::inventory,
             select: verbs::select,
         }),
+        route: None,
     },
     Row {
         name: "tcp",
@@ -99,6 +105,7 @@ pub const TABLE: &[Row] = &[
             list: tcp::inventory,
             select: |options, name| options.interface = Some(name.into()),
         }),
+        route: None,
     },
     Row {
         name: "torus",
@@ -111,6 +118,7 @@ pub const TABLE: &[Row] = &[
         adapter: None,
         locate: None,
         ports: None,
+        route: Some(torus::route),
     },
 ];
 

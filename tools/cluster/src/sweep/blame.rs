@@ -4,6 +4,7 @@
 //! next, and what no shared part explains is put down to its own pair.
 
 use super::fabric::{Fabric, Path};
+use super::topology::Link;
 use itertools::Itertools;
 use measure::metric::Metric;
 use measure::record::sweep::{Culprit, Symptom};
@@ -112,12 +113,14 @@ impl<'a> Parts<'a> {
                     (ways.iter()).for_each(|&way| part(Culprit::Switch, [switch; 2], way));
                 }
             }
-            if let Some(shape) = self.fabric.shape {
-                // A round trip takes the way back as well.
-                let back = shape.route(to, from).filter(|_| !is_directed);
-                for link in shape.route(from, to).chain(back) {
-                    part(Culprit::Link, [link.from, link.to], Way::All);
-                }
+            // A round trip takes the way back as well.
+            let back = self
+                .fabric
+                .route([to, from])
+                .iter()
+                .filter(|_| !is_directed);
+            for &link in self.fabric.route([from, to]).iter().chain(back) {
+                part(Culprit::Link, link, Way::All);
             }
         }
     }
@@ -214,7 +217,9 @@ impl<'a> Parts<'a> {
             let mut best = suspects.remove(&part).expect("it was just found");
             best.bad.retain(|&index| !is_explained[index as usize]);
             let paths = Vec::from_iter(best.bad.iter().map(|&index| bad[index as usize]));
-            if paths.iter().map(|&it| self.pair_of(it).1).all_equal() {
+            // One pair can show a bad link, but damaged data may come from either of its nodes.
+            let needs_pairs = part.culprit != Culprit::Link || self.symptom == Symptom::Corrupt;
+            if needs_pairs && paths.iter().map(|&it| self.pair_of(it).1).all_equal() {
                 continue;
             }
             let is_rival = |(other, it): &(&Part, &Suspect)| {
@@ -263,7 +268,11 @@ impl Part {
         }
     }
 
-    fn name(&self, fabric: &Fabric) -> String {
+    pub fn link(&self) -> Option<Link> {
+        (self.culprit == Culprit::Link).then_some(self.at)
+    }
+
+    pub fn name(&self, fabric: &Fabric) -> String {
         let at = self.at.map(|rank| rank as usize);
         let [one, other] = at.map(|rank| &fabric.members[rank].name);
         let group = fabric.members[at[0]].group.as_deref().unwrap_or_default();
@@ -272,7 +281,7 @@ impl Part {
             Culprit::Switch => format!("switch {group}"),
             Culprit::Node => fabric.place(at[0], None),
             Culprit::Port => fabric.place(at[0], self.rail),
-            Culprit::Link => format!("link {one} -> {other}"),
+            Culprit::Link => fabric.link_name(self.at),
             Culprit::Pair => format!("pair {one} <-> {other}"),
             Culprit::Direction => format!("direction {one} -> {other}"),
         };
@@ -299,8 +308,14 @@ impl Finding {
         self.paths.iter().map(|path| path.pair()).collect()
     }
 
-    pub fn name(&self, fabric: &Fabric) -> String {
-        let parts = [&self.part].into_iter().chain(&self.rivals);
-        parts.map(|part| part.name(fabric)).join(" or ")
+    /// The part and its rivals; or only those of them that have a second `witness`, if any has.
+    pub fn culprits(&self, witness: impl Fn(&Part) -> bool) -> Vec<Part> {
+        let parts = [self.part].into_iter().chain(self.rivals.iter().copied());
+        let (witnessed, others): (Vec<_>, _) = parts.partition(witness);
+        if witnessed.is_empty() {
+            others
+        } else {
+            witnessed
+        }
     }
 }

@@ -14,7 +14,7 @@ pub fn evidence(
 ) -> Evidence {
     let sweep = original.sweep;
     // The model has no hardware.
-    let (Some(&rank), None) = (fault.ranks.first(), fabric.shape) else {
+    let (Some(&rank), false) = (fault.ranks.first(), fabric.is_modelled) else {
         return Evidence::default();
     };
     let rank = rank as usize;

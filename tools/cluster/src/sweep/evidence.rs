@@ -49,9 +49,13 @@ pub struct Evidence<'a> {
 
 impl<'a> Evidence<'a> {
     pub fn new(fabric: &'a Fabric) -> Self {
+        let matrix = match fabric.tests_only_neighbours() {
+            true => Matrix::sparse,
+            false => Matrix::new,
+        };
         let rail = |_| Rail {
-            bandwidth: Matrix::new(fabric.members.len()),
-            latency: Matrix::new(fabric.members.len()),
+            bandwidth: matrix(fabric.members.len()),
+            latency: matrix(fabric.members.len()),
             ..Rail::default()
         };
         Self {

@@ -1,15 +1,17 @@
 //! What there is to test: the ranks and their ports. Also the faults that need no traffic to show.
 
+use super::schedule::{self, Step};
+use super::topology::{Link, Topology};
 use crate::nodes;
 use crate::ports::{self, Port};
 use itertools::Itertools;
 use kernel_sim::transport::inventory::{Counter, Inventory};
-use kernel_sim::transport::torus::Shape;
 use measure::record::sweep::{self, Culprit, Fault, Member, Sweep, Symptom};
 use measure::record::{Rank, Settings};
 use measure::units;
 use measure::words::{count, list};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The most ports that one note names.
 const MAX_LISTED: usize = 4;
@@ -55,8 +57,9 @@ pub struct Fabric {
     pub rails: Vec<Vec<Option<Port>>>,
     /// The ports that cannot be used, each with the first rank of its node.
     pub unusable: Vec<(usize, Port)>,
-    /// The torus, whose routes are known.
-    pub shape: Option<Shape>,
+    /// Whether it is the torus model, whose tests never vary.
+    pub is_modelled: bool,
+    pub topology: Option<Arc<Topology>>,
     pub faults: Vec<Fault>,
     pub notes: Vec<String>,
 }
@@ -64,9 +67,11 @@ pub struct Fabric {
 impl Fabric {
     pub fn new(transport: &str, members: Vec<Member>, inventories: &[Inventory]) -> Self {
         let firsts = nodes::firsts(&members);
+        let route = transports::named(transport).ok().and_then(|row| row.route);
         let mut fabric = Self {
             transport: transport.into(),
             slurm_names: members.iter().map(|it| it.host().into()).collect(),
+            topology: Topology::new(&members, inventories, route).map(Arc::new),
             members,
             ..Self::default()
         };
@@ -261,6 +266,58 @@ impl Fabric {
             Some(port) => format!("port {} of {node}", port.name),
             None => format!("node {node}"),
         }
+    }
+
+    /// Whether each link is tested alone, and no pair that is further apart.
+    pub fn tests_only_neighbours(&self) -> bool {
+        self.topology
+            .as_ref()
+            .is_some_and(|it| it.tests_only_neighbours())
+    }
+
+    pub fn rounds(&self) -> Vec<Step> {
+        match self
+            .topology
+            .as_ref()
+            .filter(|it| it.tests_only_neighbours())
+        {
+            Some(topology) => topology
+                .neighbour_rounds()
+                .into_iter()
+                .map(Step::Pairs)
+                .collect(),
+            None => schedule::rounds(self.members.len()),
+        }
+    }
+
+    /// The links from one node to another, as far as they are known.
+    pub fn route(&self, nodes: [u32; 2]) -> &[Link] {
+        self.topology.as_ref().map_or(&[], |it| it.route(nodes))
+    }
+
+    /// A link in words. Outside the model, they include its hosts.
+    pub fn link_name(&self, link: Link) -> String {
+        let name = self.topology.as_ref().expect("it has links").name(link);
+        let [from, to] = link.map(|rank| self.members[rank as usize].host());
+        match self.is_modelled {
+            true => name,
+            false => format!("{name}, from {from} to {to}"),
+        }
+    }
+
+    /// The links whose counters of errors have risen by `now`, and by how much.
+    pub fn link_alarms(&self, now: &[Inventory]) -> BTreeMap<Link, String> {
+        let changes = self.topology.iter().flat_map(|it| it.changes(now));
+        let alarms = changes.filter_map(|(link, [before, after])| {
+            let mut risen = before.counters.iter().filter_map(|(name, &(kind, count))| {
+                Some(format!(
+                    "{name} {}",
+                    alarm(kind, count, after.counters.get(name)?.1)?
+                ))
+            });
+            Some((link, risen.join(", "))).filter(|it| !it.1.is_empty())
+        });
+        alarms.collect()
     }
 
     pub fn rail_name(&self, rail: usize) -> &str {

@@ -6,13 +6,14 @@ use super::fabric::{Fabric, Path};
 use super::flapping::{self, Suspect};
 use super::limits::{self, Limits};
 use super::pair::Reading;
+use super::topology::Link;
 use itertools::Itertools;
 use kernel_sim::transport::Traffic;
 use measure::metric::Metric;
 use measure::record::sweep::{Culprit, Fault, Mark, PathCounts, Rail, Symptom};
 use measure::units;
 use measure::words::count;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The smallest share of packets whose loss is a fault, and the fewest packets.
 const LOSS_SHARE: f64 = 0.001;
@@ -221,17 +222,42 @@ impl<'a> Judgement<'a> {
         paths[paths.len() / 2]
     }
 
-    /// Each fault, with a path that shows it.
-    pub fn faults(&self) -> impl Iterator<Item = (Fault, Option<Path>)> {
-        let fault = |it: &Finding| Fault {
-            culprit: it.part.culprit,
-            ranks: it.part.ranks(self.fabric),
-            rail: it.part.rail,
-            symptom: it.symptom,
-            text: format!("{}: {}", it.name(self.fabric), self.describe(it)),
-            evidence: Default::default(),
-        };
-        (self.findings.iter()).map(move |it| (fault(it), Some(self.typical_path(it))))
+    /// Each fault, with a path that shows it. The links' `alarms` tell which direction of a wire
+    /// broke a round trip, and are faults of their own where no test failed.
+    pub fn faults(&self, alarms: &BTreeMap<Link, String>) -> Vec<(Fault, Option<Path>)> {
+        let (mut faults, mut unexplained) = (Vec::new(), alarms.clone());
+        for finding in &self.findings {
+            let culprits =
+                finding.culprits(|it| it.link().is_some_and(|it| alarms.contains_key(&it)));
+            let name = culprits.iter().map(|it| it.name(self.fabric)).join(" or ");
+            let risen = culprits
+                .iter()
+                .filter_map(|it| unexplained.remove(&it.link()?));
+            let fault = Fault {
+                culprit: finding.part.culprit,
+                ranks: culprits[0].ranks(self.fabric),
+                rail: finding.part.rail,
+                symptom: finding.symptom,
+                text: format!(
+                    "{name}: {}",
+                    [self.describe(finding)].into_iter().chain(risen).join("; ")
+                ),
+                evidence: Default::default(),
+            };
+            faults.push((fault, Some(self.typical_path(finding))));
+        }
+        for (link, alarm) in unexplained {
+            let fault = Fault {
+                culprit: Culprit::Link,
+                ranks: link.into(),
+                rail: None,
+                symptom: Symptom::Errors,
+                text: format!("{}: {alarm}: check its cable", self.fabric.link_name(link)),
+                evidence: Default::default(),
+            };
+            faults.push((fault, None));
+        }
+        faults
     }
 
     fn describe(&self, finding: &Finding) -> String {
@@ -295,11 +321,11 @@ impl<'a> Judgement<'a> {
                 let name = parts.assign(suspect.node, suspect.pairs.clone());
                 notes.push(format!(
                     "{} was bad in {dips} of {tests} tests alone, too few to call it flapping",
-                    name.name(self.fabric)
+                    name.part.name(self.fabric)
                 ));
             }
         }
-        if self.evidence.lacks_counts && self.fabric.shape.is_none() {
+        if self.evidence.lacks_counts {
             notes.push("loss was not counted: a port has no counters that devmpi knows".into());
         }
         notes

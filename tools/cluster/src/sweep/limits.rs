@@ -92,9 +92,9 @@ type Class<'a> = (Metric, usize, [&'a str; 2], u32);
 fn class(fabric: &Fabric, metric: Metric, path: Path) -> Option<Class<'_>> {
     let mut models = fabric.ends(path).map(|port| port.chip());
     models.sort_unstable();
-    let distance = match (metric, fabric.shape) {
+    let distance = match (metric, &fabric.topology) {
         (Metric::Bandwidth, _) => 0,
-        (_, Some(shape)) => shape.hops(path.from as u32, path.to as u32),
+        (_, Some(topology)) => topology.route(fabric.nodes(path)).len() as u32,
         _ => (fabric.members[path.from].group != fabric.members[path.to].group).into(),
     };
     (fabric.crosses_link(path)).then_some((metric, path.rail, models, distance))
@@ -171,7 +171,7 @@ impl<'a> Limits<'a> {
         let (history, names) = (self.scope.history.as_ref()?, &self.port_names[path.rail]);
         // A port's median says nothing about shared memory, nor about the longest way round a torus.
         let is_like_median = self.fabric.crosses_link(path)
-            && (metric == Metric::Bandwidth || self.fabric.shape.is_none());
+            && (metric == Metric::Bandwidth || self.fabric.topology.is_none());
         is_like_median.then(|| history.usual(metric, &names[path.from], &names[path.to]))?
     }
 

@@ -22,6 +22,7 @@ mod report;
 mod retest;
 mod schedule;
 mod survey;
+mod topology;
 mod unfinished;
 
 use crate::Result;
@@ -208,14 +209,14 @@ impl Options {
             assigned.map_err(|problem| format!("--groups {file:?}: {problem}"))?;
         }
         let ports = Vec::from_iter(fabric.rails.iter().flatten().flatten());
-        let retests = match fabric.shape {
-            Some(_) => usize::MAX,
-            None => USUAL_RETESTS.max(RETESTS_PER_PORT * ports.len()),
+        let retests = match fabric.is_modelled {
+            true => usize::MAX,
+            false => USUAL_RETESTS.max(RETESTS_PER_PORT * ports.len()),
         };
         let mut scope = Scope {
             plan: Plan {
                 size: self.size,
-                duration: fabric.shape.is_none().then_some(self.duration),
+                duration: (!fabric.is_modelled).then_some(self.duration),
                 sleeps: fabric.is_oversubscribed,
                 is_emulated: ports.iter().any(|it| it.is_emulated),
                 seed: self.model.seed.unwrap_or(0),
@@ -243,7 +244,7 @@ impl Options {
         let conditions = Conditions {
             transport: fabric.transport.clone(),
             size: Some(self.size as u64),
-            simulated: fabric.shape.is_some() || plan.is_emulated,
+            simulated: fabric.is_modelled || plan.is_emulated,
         };
         let history = History::read(directory, &conditions)?;
         fabric.notes.push(match history.nights() {
@@ -272,8 +273,10 @@ impl Options {
         let network = self.network.options()?;
         let all_ports = network.card.is_none() && network.interface.is_none();
         fabric.compare_with(&sweep, all_ports);
-        let rounds = schedule::rounds(fabric.members.len()).len() as f64;
-        let coverage = self.sample.map_or(1.0, |it| it as f64 / rounds);
+        let (ranks, rounds) = (fabric.members.len(), fabric.rounds().into_iter());
+        let sampled = rounds.take(self.sample.unwrap_or(usize::MAX));
+        let pairs: usize = sampled.map(|round| round.pairs(ranks).len()).sum();
+        let coverage = pairs as f64 / (ranks * (ranks - 1) / 2) as f64;
         let has_fewer_ports = !all_ports && fabric.rails.len() < sweep.rails.len();
         if self.json.saves_to_baseline && (has_fewer_ports || coverage + 1e-9 < sweep.coverage) {
             return Err("this sweep tests less, and may not replace it: change --json".into());

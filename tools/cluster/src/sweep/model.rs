@@ -2,13 +2,15 @@
 
 use super::fabric::Fabric;
 use super::pair::{self, Measurement, Outcome, Plan};
-use super::schedule::{Batch, Step};
+use super::schedule::Batch;
 use super::survey::Tester;
+use super::topology::MAX_FOR_ALL_PAIRS;
 use crate::Result;
 use crate::ports::Port;
+use itertools::Itertools;
 use kernel_sim::queue_pair::{Adapter, Software};
 use kernel_sim::transport::inventory::Inventory;
-use kernel_sim::transport::torus;
+use kernel_sim::transport::torus::{self, Torus};
 use measure::clock::{Clock, VirtualTime};
 use measure::record::Transport;
 use measure::record::sweep::Member;
@@ -16,12 +18,16 @@ use measure::{End, connect};
 use std::rc::Rc;
 
 const USUAL_SHAPE: &str = "4x4";
-/// Each node keeps up to five descriptors open, of the usual 1,024.
-const MAX_NODES: u32 = 128;
+/// Blue Gene/P's largest machine had 73,728.
+const MAX_NODES: u32 = 1 << 17;
 
 pub struct Model {
-    adapters: Vec<Software>,
+    /// Each node's, but for those in a test.
+    adapters: Vec<Option<Software>>,
+    torus: Torus,
     time: Rc<VirtualTime>,
+    /// How many pairs of a step are simulated side by side.
+    pairs_at_once: usize,
 }
 
 impl Model {
@@ -33,7 +39,7 @@ impl Model {
             return Err(format!("a sweep simulates at most {MAX_NODES} nodes, not {nodes}").into());
         }
         // Each end has a source and a sink, with two checked messages in each.
-        let needed = 4 * size as u64 * u64::from(nodes);
+        let needed = 4 * size as u64 * u64::from(nodes).min(MAX_FOR_ALL_PAIRS as u64);
         if needed > measure::host::available_memory() {
             let needed = needed >> 20;
             return Err(format!("{needed} MiB is not available: lower the shape or --size").into());
@@ -50,42 +56,59 @@ impl Model {
             node,
             group: None,
         };
-        let rate = options.parameters().payload_rate();
-        let inventory = Inventory {
-            ports: vec![Port::named(torus::NAME, Some(rate))],
+        let port = Port::named(torus::NAME, Some(options.parameters().payload_rate()));
+        let inventory = |node| Inventory {
+            ports: vec![port.clone()],
+            router: Some(torus.router(node)),
             ..Inventory::default()
         };
         let members = (0..nodes).map(member).collect();
         let fabric = Fabric {
-            shape: Some(shape),
+            is_modelled: true,
             settings,
-            ..Fabric::new(torus::NAME, members, &vec![inventory; nodes as usize])
+            ..Fabric::new(
+                torus::NAME,
+                members,
+                &Vec::from_iter((0..nodes).map(inventory)),
+            )
         };
-        let time = VirtualTime::new(torus);
-        Ok((Self { adapters, time }, fabric))
+        let model = Self {
+            adapters: adapters.into_iter().map(Some).collect(),
+            time: VirtualTime::new(torus.clone()),
+            torus,
+            // Neighbours share no link, and one pair after another stays in the cache.
+            pairs_at_once: if fabric.tests_only_neighbours() {
+                1
+            } else {
+                usize::MAX
+            },
+        };
+        Ok((model, fabric))
     }
 
-    fn step(&mut self, batch: &Batch, step: &Step) -> Result<Vec<Outcome>> {
-        let mut channels = Vec::from_iter(self.adapters.iter().map(|_| None));
+    fn test_together(&mut self, pairs: &[[usize; 2]], plan: Plan) -> Result<Vec<Outcome>> {
         let mut ends = Vec::new();
-        for (rank, adapter) in self.adapters.iter_mut().enumerate() {
-            let Some(partner) = batch.partner(step, rank) else {
-                continue;
-            };
-            if rank < partner {
-                [channels[rank], channels[partner]] = connect::channel_pair()?.map(Some);
+        for &[lower, higher] in pairs {
+            let directions = [[lower, higher], [higher, lower]];
+            for ([rank, partner], channel) in directions.into_iter().zip(connect::channel_pair()?) {
+                let clock = Clock::Virtual(self.time.clone());
+                let mut end = End::new(pair::side(rank, partner), clock, channel);
+                let mut adapter = self.adapters[rank].take().expect("the pairs are disjoint");
+                let test = async move {
+                    let result = test(&mut end, &mut adapter, partner, plan).await;
+                    let outcome = Outcome(partner, rank, pair::conclude(&mut end, result).await);
+                    (outcome, adapter)
+                };
+                ends.push(([rank as u32, partner as u32], test));
             }
-            let channel = channels[rank].take().expect("the lower rank made it");
-            let clock = Clock::Virtual(self.time.clone());
-            let mut end = End::new(pair::side(rank, partner), clock, channel);
-            let test = async move {
-                let result = test(&mut end, adapter, partner, batch.plan).await;
-                Outcome(partner, rank, pair::conclude(&mut end, result).await)
-            };
-            ends.push(([rank as u32, partner as u32], test));
         }
-        let mut outcomes = Vec::from_iter(self.time.run(ends).map(|(_, outcome)| outcome));
-        outcomes.sort_by_key(|outcome| outcome.1);
+        let mut outcomes = Vec::new();
+        for (rank, (outcome, mut adapter)) in self.time.run(ends).sorted_by_key(|it| it.0) {
+            // This frees its buffers. The outcome has told of any failure.
+            _ = adapter.turn_to(outcome.0 as u32);
+            self.adapters[rank as usize] = Some(adapter);
+            outcomes.push(outcome);
+        }
         Ok(outcomes)
     }
 }
@@ -100,14 +123,22 @@ impl Tester for Model {
     fn run(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
         for step in &batch.steps {
-            outcomes.extend(self.step(batch, step)?);
+            let mut pairs = step.pairs(self.adapters.len());
+            pairs.retain(|pair| pair.iter().all(|&rank| batch.seats[rank].is_some()));
+            for pairs in pairs.chunks(self.pairs_at_once) {
+                outcomes.extend(self.test_together(pairs, batch.plan)?);
+            }
             stepped();
         }
         Ok(outcomes)
     }
 
-    /// The model's ports have no counters.
+    /// Only the model's links have counters.
     fn inventories(&mut self) -> Result<Vec<Inventory>> {
-        Ok(Vec::new())
+        let inventory = |node| Inventory {
+            router: Some(self.torus.router(node)),
+            ..Inventory::default()
+        };
+        Ok((0..self.adapters.len() as u32).map(inventory).collect())
     }
 }

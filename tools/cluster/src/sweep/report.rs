@@ -28,10 +28,14 @@ pub fn record(fabric: Fabric, plan: &Plan, sweep: Sweep) -> Record {
         let point = |median| Point::new(size as u64).with(metric.name(), median, metric.unit());
         record.points.extend(median.map(point));
     }
-    let (is_modelled, is_emulated) = (fabric.shape.is_some(), plan.is_emulated);
+    let (is_modelled, is_emulated) = (fabric.is_modelled, plan.is_emulated);
     let node_count = nodes::firsts(&fabric.members).len();
     let remarks = [
         (is_modelled, "simulated: these results come from a model"),
+        (
+            fabric.tests_only_neighbours(),
+            "only neighbours were tested, so each result is one link's",
+        ),
         (
             is_emulated,
             "emulated: the card is software, and its results are no card's",

@@ -130,7 +130,9 @@ impl Retests {
     /// Repeats the rounds in which a pair was bad that has recovered since.
     fn replay(&mut self, judgement: &Judgement) -> (Stage, Steps) {
         let ranks = judgement.fabric.members.len();
-        let rounds = judgement.recovered.iter();
+        // Neighbours share no link, so their company cannot have mattered.
+        let rounds =
+            (judgement.recovered.iter()).filter(|_| !judgement.fabric.tests_only_neighbours());
         let rounds = rounds.map(|it| (it.rail, schedule::round_of(it.from, it.to, ranks)));
         let steps = (rounds.filter(|&round| self.replayed.insert(round))).map(|(rail, round)| {
             let mut pairs = Step::Round(round).pairs(ranks);

@@ -7,12 +7,12 @@ use super::judgement::Judgement;
 use super::limits::{Limits, Scope};
 use super::pair::{Outcome, Plan};
 use super::retest::{Retests, Steps};
-use super::schedule::{self, Batch};
+use super::schedule::Batch;
 use crate::{Result, nodes};
 use itertools::Itertools;
 use kernel_sim::transport::inventory::Inventory;
 use measure::progress::Progress;
-use measure::record::sweep::{Culprit, Fault, Sweep, Symptom, UNFINISHED};
+use measure::record::sweep::{Culprit, Fault, Rail, Sweep, Symptom, UNFINISHED};
 use measure::reproduce::Original;
 use measure::words::count;
 use std::time::{Duration, Instant};
@@ -58,7 +58,7 @@ pub fn run(
         keep_at: Instant::now(),
         evidence: Evidence::new(fabric),
     };
-    let rounds = schedule::rounds(fabric.members.len()).into_iter();
+    let rounds = fabric.rounds().into_iter();
     let steps = (0..fabric.rails.len()).cartesian_product(rounds.take(scope.rounds));
     survey.perform(Stage::Round, steps.collect())?;
 
@@ -165,9 +165,17 @@ fn conclude(
     }
     judgement.limits.bottlenecks.blame(&mut fabric);
     fabric.notes.extend(judgement.notes());
-    let has_value = |a, b| rails.iter().any(|it| it.bandwidth.get(a, b).is_some());
-    let is_tested = |&(a, b): &_| has_value(a, b) || has_value(b, a);
-    let tested = (0..ranks).tuple_combinations().filter(is_tested).count();
+    let has_value = |rails: &[Rail], a, b| rails.iter().any(|it| it.bandwidth.get(a, b).is_some());
+    // Each pair counts once: for its first rail, and there for the direction that rises if it can.
+    let pairs_of = |(index, rail): (usize, &Rail)| {
+        let is_first = |&(a, b, _): &_| {
+            !has_value(&rails[..index], a, b)
+                && !has_value(&rails[..index], b, a)
+                && (a < b || rail.bandwidth.get(b, a).is_none())
+        };
+        rail.bandwidth.values().filter(is_first).count()
+    };
+    let tested: usize = rails.iter().enumerate().map(pairs_of).sum();
     if tested == 0 && fabric.faults.is_empty() && judgement.findings.is_empty() {
         let text = "cluster: no two nodes have matching ports, so nothing was tested".into();
         fabric.blame(Culprit::Cluster, 0, None, Symptom::Missing, text);
@@ -175,7 +183,8 @@ fn conclude(
     let without_paths = std::mem::take(&mut fabric.faults)
         .into_iter()
         .map(|it| (it, None));
-    let mut faults = Vec::from_iter(without_paths.chain(judgement.faults()));
+    let mut faults =
+        Vec::from_iter(without_paths.chain(judgement.faults(&fabric.link_alarms(now))));
     faults.sort_by_key(|(fault, _)| (fault.culprit, fault.symptom));
     // Until the sweep has finished, a suspect may not have been retested.
     let drain = match faults.iter().any(|(fault, _)| fault.text == UNFINISHED) {

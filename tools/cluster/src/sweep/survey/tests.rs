@@ -562,3 +562,37 @@ fn every_blamed_host_is_drained_even_if_its_fault_is_not_listed() {
     let sweep = cluster.sweep(&healthy);
     assert_eq!((sweep.faults.len(), sweep.drain.len()), (MAX_FAULTS, 210));
 }
+
+/// A line of routers, as a transport other than the model would describe it.
+#[test]
+fn a_link_is_blamed_on_any_network_that_describes_its_routers() {
+    use kernel_sim::transport::topology::{Link, Router};
+    let router = |place: u32, errors| {
+        let link = |(direction, to): (&str, u32)| Link {
+            direction: direction.into(),
+            to: vec![to],
+            counters: [("bad_crc".into(), (Errors(32), errors))].into(),
+        };
+        Router {
+            coordinates: vec![place],
+            links: [("up", place + 1), ("down", place - 1)].map(link).into(),
+            ..Router::default()
+        }
+    };
+    let mut cluster = Cluster::new(8, &["hsn0"]);
+    for (inventory, place) in cluster.before.iter_mut().zip(10..) {
+        inventory.router = Some(router(place, 0));
+    }
+    cluster.after = cluster.before.clone();
+    cluster.after[7].router = Some(router(17, 3));
+    let faults = cluster.faults(|path, _| {
+        if (path.from, path.to) == (3, 2) {
+            [0.5, 1.0]
+        } else {
+            [1.0; 2]
+        }
+    });
+    let expected =
+        "link 3-2, (13) down, from n3 to n2 Bandwidth, link 7-6, (17) down, from n7 to n6 Errors";
+    assert_eq!(faults, expected);
+}
