@@ -57,6 +57,35 @@ pub fn accessible(addresses: Range<usize>, is_written: bool) -> Option<usize> {
     Some((end?.min(wanted.end) - wanted.start) as usize)
 }
 
+/// The mappings that hold `addresses`, from the first's start to the last's end, if all of them are
+/// private memory with no file behind it.
+pub fn anonymous_around(addresses: Range<usize>) -> Option<Range<usize>> {
+    let maps = above_stdio(|| File::open("/proc/thread-self/maps")).ok()?;
+    let mut lines = BufReader::new(&maps).split(b'\n').map_while(Result::ok);
+    let mut anonymous_at = |address: u64| {
+        let (mapping, inode) = match query(&maps, address) {
+            Ok(it) => (it.start..it.end, it.inode),
+            Err(_) => (lines.by_ref().filter_map(|it| range_and_inode(&it)))
+                .find(|it| it.0.end > address)?,
+        };
+        // Shared memory has an inode even if it has no name.
+        (mapping.contains(&address) && inode == 0).then_some(mapping)
+    };
+    let mut all = anonymous_at(addresses.start as u64)?;
+    while all.end < addresses.end as u64 {
+        all.end = anonymous_at(all.end)?.end;
+    }
+    Some(all.start as usize..all.end as usize)
+}
+
+fn range_and_inode(line: &[u8]) -> Option<(Range<u64>, u64)> {
+    let line = String::from_utf8_lossy(line);
+    let mut words = line.split(' ');
+    let (start, end) = words.next()?.split_once('-')?;
+    let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).ok());
+    Some((start?..end?, words.nth(3)?.parse().ok()?))
+}
+
 /// Where the run of mappings that begins at `wanted` and allows what is `needed` ends.
 fn end_by_query(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
     let mut end = wanted.start;

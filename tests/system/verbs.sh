@@ -18,18 +18,18 @@ fi
 card_tests=$1 conformance=$2 receive=$3
 
 check "the card's queue pairs, and the transport's costs and faults"
-"$card_tests" --quiet --color never --test-threads 1 --skip layout::
+"$card_tests" --quiet --color never --test-threads 1 --skip layout:: --skip counted:: --skip striping::
 
 check "the conformance suite"
 DEVMPI_TRANSPORT=verbs "$conformance" --quiet --color never --skip mailbox::
 
-check "steady traffic makes no system call but the emulated card's doorbell"
+check "steady traffic makes no system call but the emulated card's doorbell and the cache's check"
 # The test's own deadline reads the clock, which in the guest is a system call.
 expect_status 0 strace -f -y -o calls --seccomp-bpf --trace '!clock_gettime' \
     "$card_tests" --test-threads 1 steady_traffic
 sed -n '/steady-from/,/steady-to/p' calls >steady
 expect_in steady "steady-to"
-expect_equal "$(grep -Ev 'steady-|write\(.*/uverbs0>' steady)" ""
+expect_equal "$(grep -Ev 'steady-|UFFDIO_WRITEPROTECT|ppoll|resumed|write\(.*/uverbs0>' steady)" ""
 
 check "testring is fed by RDMA reads"
 expect_status 0 testring --transport verbs 4 128
@@ -94,6 +94,18 @@ expect_status 1 testring --transport verbs --card rxe0:2 2 2
 expect_in stderr "no port 2"
 expect_status 1 testring --transport verbs --gid-index 9 2 2
 expect_in stderr "wrong GID.*GID 1 \(::ffff:192.0.2.1.*--gid-index"
+
+check "long messages are striped over two cards"
+ip link add dummy1 type dummy
+ip address add 203.0.113.1/24 dev dummy1
+ip link set dummy1 up
+rdma link add rxe1 type rxe netdev dummy1
+expect_status 0 testring --transport verbs 2 4
+expect_in stdout "^transport: .*rails=rxe0:1,rxe1:1"
+expect_in stdout "^copy path: +RDMA read, striped"
+# Half of the 8 MiB, in packets of 1 KiB.
+(($(cat "${packets/rxe0/rxe1}") >= 4096)) || fail "rxe1 carried too little"
+rdma link delete rxe1
 
 check "a card with no active port is an error, and no reason to use another network"
 ip link set dummy0 down

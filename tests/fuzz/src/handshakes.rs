@@ -195,11 +195,11 @@ pub fn addresses(input: &[u8]) -> bool {
 }
 
 pub fn verbs_seeds() -> Vec<Vec<u8>> {
-    let hello = r#"{"control":"control","number":17,"first_packet":99,"port":{
+    let hello = r#"{"control":"control","receives":16,"rails":[{"number":17,"first_packet":99,"port":{
         "lid":7,"partition_key":65535,"mtu":1024,"reads":16,"message":1073741824,"needs_route_header":false,"gids":[
         {"kind":"Ipv4","index":1,"value":"::ffff:192.0.2.1"},
-        {"kind":"InfiniBand","index":0,"value":"fe80::1"}]}}"#;
-    texts(&[&format!("\0\x02\0{hello}")])
+        {"kind":"InfiniBand","index":0,"value":"fe80::1"}]}}]}"#;
+    texts(&[&format!("\0\x03\0{hello}")])
 }
 
 /// A message on the control connection: a byte for each word of its header, and then its bytes.
@@ -211,7 +211,7 @@ pub fn verbs(input: &[u8]) -> bool {
     notes.received(1, header.map(u32::from), bytes);
     match notes.0.pop_front().expect("each message is a note").1 {
         PeerEvent::Hello(hello) => {
-            let (port, mut other) = (&hello.port, hello.port.clone());
+            let (port, mut other) = (&hello.rails[0].port, hello.rails[0].port.clone());
             other.gids.drain(..other.gids.len() / 2);
             drop(port.agree(&other));
             true

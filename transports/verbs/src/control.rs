@@ -4,7 +4,8 @@
 //! No message travels here, or a short run could measure this network for the card's. Only a rank
 //! that closes before the handshake has ended sends its last message here.
 
-use super::address::Address;
+use super::credit::FIRST_WINDOW;
+use super::rail::Introduction;
 use super::{Error, Result};
 use kernel_sim::Rank;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
@@ -13,7 +14,7 @@ use std::collections::VecDeque;
 use tcp::Tcp;
 
 /// Of the control messages and of the frames.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// A header is `[kind, version, 0]`. This kind has a [`Hello`], as JSON.
 pub const HELLO: u32 = 0;
 /// Our queue pair takes packets.
@@ -29,9 +30,18 @@ const MAX_POLLS: usize = 64;
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub control: String,
-    pub port: Address,
-    pub number: u32,
-    pub first_packet: u32,
+    /// The peer's first credit.
+    pub receives: u16,
+    /// Our queue pair on each rail.
+    pub rails: Vec<Introduction>,
+}
+
+impl Hello {
+    fn is_possible(&self) -> bool {
+        let is_possible = |it: &Introduction| it.port.is_possible(&[it.number]);
+        let has_rails = !self.rails.is_empty() && self.rails.iter().all(is_possible);
+        has_rails && u32::from(self.receives) >= FIRST_WINDOW
+    }
 }
 
 /// A peer's control message, or a failure of our own with that peer.
@@ -75,7 +85,7 @@ impl Completions for PeerEvents {
     fn received(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
         let event = match header {
             [HELLO, VERSION, _] => (serde_json::from_slice(bytes).ok())
-                .filter(|it: &Hello| it.port.is_possible(&[it.number]))
+                .filter(Hello::is_possible)
                 .map(PeerEvent::Hello),
             [HELLO, version, _] => Some(PeerEvent::Failed(Error(format!(
                 "the two ranks speak versions {VERSION} and {version} of the verbs protocol: run \

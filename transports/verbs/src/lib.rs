@@ -24,11 +24,22 @@ mod counters;
 mod inventory;
 mod traffic;
 
+// Registering the transport's buffers.
+mod cache;
+mod registry;
+mod unmapping;
+
 // The transport.
+mod blocks;
 #[doc(hidden)] // For the fuzzer.
 pub mod control;
+mod credit;
+mod frame;
 mod link;
+mod links;
 mod outbox;
+mod rail;
+mod reads;
 mod transfers;
 mod transport;
 
@@ -42,11 +53,15 @@ use kernel_sim::queue_pair::Error;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The most bytes after a frame's head.
+/// The most bytes after the head of a frame in a shared receive.
 const BODY: usize = 8 << 10;
+/// The longest message that is sent without an offer, and the longest body of a frame in a block.
+const MESSAGE_BYTES: usize = 64 << 10;
+/// A pull of at least this many bytes is striped over the rails.
+const STRIPED_BYTES: usize = 256 << 10;
 /// The most ports that a rank uses at once.
 const MAX_RAILS: usize = 4;
 /// Frames start on cache lines.
 const LINE: usize = 64;
-/// Room for any frame.
+/// The size of a shared receive.
 const SLOT: usize = BODY + LINE;

@@ -5,15 +5,12 @@
 use super::abi::*;
 use super::device::Device;
 use super::library::Handle;
-use super::{BODY, Error, Result};
-use kernel_sim::memory::{Buffer, Extent, Kind, Source, locate};
+use super::{Error, Result};
+use kernel_sim::descriptor::above_stdio;
+use kernel_sim::memory::{Buffer, Kind, Source};
 use kernel_sim::queue_pair::{Access, Region};
-use kernel_sim::transport::Transfer;
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
-
-/// Ordinary memory shorter than this is cheaper to copy than to register and release.
-const WORTH_REGISTERING: usize = 512 << 10;
+use nix::sys::resource::{Resource, getrlimit};
+use std::sync::Arc;
 
 /// A byte of a peer's registered memory.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +28,7 @@ impl Remote {
     }
 }
 
-struct Registration {
+pub struct Registration {
     region: Handle<ibv_mr>,
     _device: Arc<Device>,
 }
@@ -39,7 +36,12 @@ struct Registration {
 impl Registration {
     /// # Safety
     /// The bytes may be read, and written if `access` allows, whenever work names them.
-    unsafe fn new(device: &Arc<Device>, start: *mut u8, len: usize, access: u32) -> Result<Self> {
+    pub unsafe fn new(
+        device: &Arc<Device>,
+        start: *mut u8,
+        len: usize,
+        access: u32,
+    ) -> Result<Self> {
         let library = device.library;
         // SAFETY: the caller vouches for the bytes, and the domain outlives the region.
         let region = unsafe {
@@ -53,7 +55,7 @@ impl Registration {
     }
 
     #[inline]
-    fn span(&self, bytes: Source) -> ibv_sge {
+    pub fn span(&self, bytes: Source) -> ibv_sge {
         ibv_sge {
             addr: bytes.as_ptr().expose_provenance() as u64,
             length: bytes.len().try_into().expect("no card moves 4 GiB at once"),
@@ -62,7 +64,7 @@ impl Registration {
         }
     }
 
-    fn remote(&self, start: *const u8) -> Remote {
+    pub fn remote(&self, start: *const u8) -> Remote {
         Remote {
             address: start.expose_provenance() as u64,
             // SAFETY: the region is live.
@@ -124,11 +126,13 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    pub fn new(device: &Arc<Device>, len: usize) -> Result<Self> {
+    /// `access` is what a peer may do. Only a completion may tell us that bytes have come.
+    pub fn new(device: &Arc<Device>, len: usize, access: u32) -> Result<Self> {
         // Device memory is shared, so a fork cannot take its pages from under the card.
         let failure = |error| Error(format!("cannot allocate memory: {error}"));
         let mut buffer = Buffer::new(Kind::Device, len).map_err(failure)?;
-        let (start, access) = (buffer.sink().as_ptr(), IBV_ACCESS_LOCAL_WRITE);
+        let start = buffer.sink().as_ptr();
+        let access = access | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING;
         // SAFETY: we keep the buffer, and whoever posts work that writes to it lends no slice.
         let registration = unsafe { Registration::new(device, start, len, access)? };
         Ok(Self {
@@ -139,12 +143,21 @@ impl Pinned {
 
     #[inline]
     pub fn span(&self, offset: usize, len: usize) -> ibv_sge {
-        self.registration.span(self.source().part(offset, len))
+        self.registration
+            .span(self.buffer.source().part(offset, len))
     }
 
+    pub fn remote(&self) -> Remote {
+        self.registration.remote(self.buffer.source().as_ptr())
+    }
+
+    /// # Safety
+    /// The card does not write to these bytes while they are lent.
     #[inline]
-    pub fn source(&self) -> Source<'_> {
-        self.buffer.source()
+    pub unsafe fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        let start = self.buffer.source().part(offset, len).as_ptr();
+        // SAFETY: they are inside the buffer, and the caller promises the rest.
+        unsafe { std::slice::from_raw_parts(start, len) }
     }
 
     #[inline]
@@ -155,108 +168,15 @@ impl Pinned {
     }
 }
 
-/// Why a transfer's bytes are not registered. Its offer has this number in place of an address.
-#[derive(Clone, Copy, Debug)]
-pub enum Unregistered {
-    /// They are chunks, or cheaper or safer to copy.
-    ByChoice = 0,
-    /// The kernel or the card refused.
-    Refused = 1,
-}
-
-type Attempt = Result<Arc<Registration>, Unregistered>;
-
-/// A transfer, with its bytes registered if they can and should be.
-pub struct Held {
-    registration: Attempt,
-    transfer: Transfer,
-}
-
-impl Held {
-    pub fn len(&self) -> u64 {
-        self.transfer.len
-    }
-
-    /// Where a peer's card finds the bytes.
-    pub fn remote(&self) -> Result<Remote, Unregistered> {
-        let registration = self.registration.as_ref().map_err(|&why| why)?;
-        Ok(registration.remote(self.bytes().as_ptr()))
-    }
-
-    /// Panics unless the bytes are registered.
-    pub fn span(&self, offset: usize, len: usize) -> ibv_sge {
-        let registration = self.registration.as_ref().expect("it is registered");
-        registration.span(self.bytes().part(offset, len))
-    }
-
-    fn bytes(&self) -> Source<'_> {
-        self.transfer.payload.source().expect("it is registered")
-    }
-
-    /// Gives the transfer back, once no work names it or its queue pair is destroyed.
-    pub fn release(self) -> Transfer {
-        self.transfer
-    }
-}
-
-/// Registers transfers: device memory once, and ordinary memory each time, because the program may
-/// have freed it and mapped other pages at its address.
-pub struct Registry {
-    /// By the extent's own address, which the weak reference keeps from being reused.
-    extents: BTreeMap<usize, (Attempt, Weak<Extent>)>,
-    device: Arc<Device>,
-}
-
-impl Registry {
-    pub fn new(device: Arc<Device>) -> Self {
-        let extents = BTreeMap::new();
-        Self { extents, device }
-    }
-
-    /// `access` is what a source or a sink needs.
-    pub fn hold(&mut self, transfer: Transfer, access: u32) -> Held {
-        let bytes = transfer.payload.source();
-        let bytes = bytes.map_or(Source::from(&[]), |all| all.part(0, transfer.len as usize));
-        // What fits in one frame never pins a page, however many such offers wait.
-        let is_long = bytes.len() > BODY;
-        let registration = match is_long.then(|| locate(bytes)).flatten() {
-            Some(extent) => self.once(&extent),
-            None if bytes.len() < WORTH_REGISTERING || !self.device.survives_fork => {
-                Err(Unregistered::ByChoice)
-            }
-            None => self.register(bytes.as_ptr().cast_mut(), bytes.len(), access),
-        };
-        Held {
-            registration,
-            transfer,
-        }
-    }
-
-    fn once(&mut self, extent: &Arc<Extent>) -> Attempt {
-        let key = Arc::as_ptr(extent).addr();
-        if let Some((known, _)) = self.extents.get(&key) {
-            return known.clone();
-        }
-        let access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
-        let register = |this: &Self| this.register(extent.start().as_ptr(), extent.size(), access);
-        let attempt = register(self).or_else(|_| {
-            self.sweep();
-            register(self)
-        });
-        (self.extents).insert(key, (attempt.clone(), Arc::downgrade(extent)));
-        attempt
-    }
-
-    fn register(&self, start: *mut u8, len: usize, access: u32) -> Attempt {
-        // SAFETY: work names these bytes only through a `Held`, which owns them meanwhile.
-        let registration = unsafe { Registration::new(&self.device, start, len, access) };
-        registration
-            .map(Arc::new)
-            .map_err(|_| Unregistered::Refused)
-    }
-
-    /// Unpins the device memory that has been freed.
-    pub fn sweep(&mut self) {
-        (self.extents).retain(|_, (_, extent)| extent.strong_count() > 0);
+/// How much memory this process may lock.
+pub fn lockable_bytes() -> usize {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    // Containers often have this capability and a tiny limit, which the kernel then ignores.
+    let status = above_stdio(|| std::fs::read_to_string("/proc/self/status")).unwrap_or_default();
+    let capabilities = status.lines().find_map(|it| it.strip_prefix("CapEff:"));
+    let capabilities = capabilities.and_then(|it| u64::from_str_radix(it.trim(), 16).ok());
+    match getrlimit(Resource::RLIMIT_MEMLOCK) {
+        _ if capabilities.is_some_and(|it| it & CAP_IPC_LOCK != 0) => usize::MAX,
+        limits => limits.map_or(0, |(limit, _)| limit.try_into().unwrap_or(usize::MAX)),
     }
 }

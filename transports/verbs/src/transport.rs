@@ -3,21 +3,27 @@
 #![allow(unsafe_code)]
 
 use super::abi::ibv_wc;
+use super::blocks::Supply;
 use super::completion::CompletionQueue;
 use super::control::{Control, FAILED, LAST, PeerEvent, READY, broken_protocol, to_json};
 use super::device::Event;
+use super::frame::kind;
 use super::link::{DEPTH, Link, work};
-use super::memory::Registry;
-use super::outbox::kind;
-use super::pool::{Pool, RECEIVES};
+use super::links::Links;
+use super::memory::lockable_bytes;
+use super::pool::Pool;
+use super::rail::Rail;
+use super::reads::READS;
+use super::registry::Registry;
 use super::site::Site;
-use super::{BODY, Error, Result};
+use super::{Error, MESSAGE_BYTES, Result, choice};
 use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
-use kernel_sim::{PeerMap, Rank, wait};
+use kernel_sim::{Rank, wait};
 use nix::sys::epoll::{EpollEvent, EpollFlags};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -26,37 +32,15 @@ use tcp::{Tcp, closing};
 
 /// The completion queue starts with room for at most this many links, and grows.
 const FIRST_LINKS: u32 = 128;
+/// Only this many links have queue pairs on the further rails.
+const STRIPING_LINKS: u32 = 64;
+/// This many peers get a full window of credit before they have shown a need for it.
+const FAVOURED_LINKS: u32 = 4;
 const RETRY: Duration = Duration::from_millis(1);
 /// The longest wait for a stopped queue pair to give back its receives. Some cards never say.
 const FLUSH_TIME: Duration = Duration::from_millis(20);
 
-#[derive(Default)]
-struct Links {
-    /// Empty if the link could not be made, or has been torn down.
-    all: PeerMap<Option<Link>>,
-    /// The peer of each queue pair's number.
-    peers: BTreeMap<u32, Rank>,
-    /// Those that may have something to send.
-    active: Vec<Rank>,
-}
-
-impl Links {
-    #[inline]
-    fn get(&mut self, peer: Rank) -> Option<&mut Link> {
-        self.all.get_mut(peer)?.as_mut()
-    }
-
-    #[inline]
-    fn activate(&mut self, peer: Rank) -> Option<&mut Link> {
-        let link = self.all.get_mut(peer)?.as_mut()?;
-        if !std::mem::replace(&mut link.is_active, true) {
-            self.active.push(peer);
-        }
-        Some(link)
-    }
-}
-
-/// The transport over a verbs card.
+/// The transport over verbs cards.
 pub struct Verbs {
     rank: Rank,
     /// First, so that a peer hears that we close before its card finds us gone.
@@ -64,25 +48,31 @@ pub struct Verbs {
     /// Before the pool, which their queue pairs use.
     links: Links,
     pool: Pool,
-    queue: Arc<CompletionQueue>,
-    /// Completions that are polled, and how many of them have been taken.
+    rails: Vec<Rail>,
+    /// The first rail's completions that are polled, and how many of them have been taken.
     entries: Vec<ibv_wc>,
     taken: usize,
+    /// Those of a further rail.
+    further_entries: Vec<ibv_wc>,
     registry: Registry,
-    site: Site,
+    supply: Supply,
+    /// Holds a message that is to be cut into frames, while it is made.
+    scratch: Vec<u8>,
     /// The peers whose loss has been reported.
     lost: BTreeSet<Rank>,
     /// Why the card is of no more use.
     broken: Option<Error>,
     epoll: kernel_sim::descriptor::Epoll,
     is_armed: bool,
+    /// Whether the caller has asked about frames that may have no completion on its way.
+    awaits_delivery: Cell<bool>,
     peer_timeout: Duration,
 }
 
 /// A queue for the first links of a job of `size`, or for all if the card cannot enlarge one.
-fn completion_queue(site: &Site, size: u32) -> Result<Arc<CompletionQueue>> {
+fn completion_queue(site: &Site, pool: &Pool, size: u32) -> Result<Arc<CompletionQueue>> {
     let with_room_for = |links: u32| {
-        let entries = links.saturating_mul(DEPTH).saturating_add(RECEIVES);
+        let entries = links.saturating_mul(DEPTH).saturating_add(pool.capacity());
         CompletionQueue::new(&site.device, entries.min(site.device.attributes.max_cqe))
     };
     let can_grow = |probe: Arc<CompletionQueue>| probe.reserve(probe.capacity() + 1).is_ok();
@@ -92,33 +82,55 @@ fn completion_queue(site: &Site, size: u32) -> Result<Arc<CompletionQueue>> {
     }
 }
 
+/// The rails that `options` choose, and a pool of at most `max_bytes` on the first.
+fn open_rails(options: &Options, size: u32, max_bytes: usize) -> Result<(Vec<Rail>, Pool)> {
+    let sites = choice::rails(options)?;
+    let pool = Pool::new(&sites[0].device, max_bytes)?;
+    let rail = |(index, site): (usize, Site)| {
+        let queue = match index {
+            0 => completion_queue(&site, &pool, size)?,
+            _ => CompletionQueue::new(&site.device, STRIPING_LINKS * u32::from(READS))?,
+        };
+        Ok(Rail { queue, site })
+    };
+    let rails = Result::from_iter(sites.into_iter().enumerate().map(rail))?;
+    Ok((rails, pool))
+}
+
 impl Verbs {
-    /// Opens the port that `options` choose, and starts to listen as rank `rank` of `size`.
+    /// Opens the ports that `options` choose, and starts to listen as rank `rank` of `size`.
     pub fn new(rank: Rank, size: u32, options: &Options) -> io::Result<Self> {
-        let site = super::choice::rails(options)
-            .map_err(io::Error::other)?
-            .remove(0);
-        let queue = completion_queue(&site, size).map_err(io::Error::other)?;
+        // The pool, the blocks and the cache could each do with less, so each has only a share.
+        let share = lockable_bytes() / 4;
+        let (rails, pool) = open_rails(options, size, share).map_err(io::Error::other)?;
         let tcp = Tcp::new(rank, size, options)?;
         let epoll = kernel_sim::descriptor::epoll()?;
-        let ours = [queue.as_fd(), site.device.as_fd()];
+        let ours = (rails.iter()).flat_map(|it| [it.queue.as_fd(), it.site.device.as_fd()]);
         for descriptor in tcp.descriptor().into_iter().chain(ours) {
-            epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+            // Two ports of one card share its events.
+            match epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0)) {
+                Ok(()) | Err(nix::Error::EEXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
+        let cards = Vec::from_iter(rails.iter().map(|it| it.site.device.clone()));
         Ok(Self {
             rank,
             links: Links::default(),
-            pool: Pool::new(&site.device).map_err(io::Error::other)?,
-            queue,
+            pool,
+            rails,
             entries: Vec::new(),
             taken: 0,
-            registry: Registry::new(site.device.clone()),
-            site,
+            further_entries: Vec::new(),
+            supply: Supply::new(cards[0].clone(), share),
+            registry: Registry::new(cards, share),
+            scratch: Vec::new(),
             control: Control::new(tcp),
             lost: BTreeSet::new(),
             broken: None,
             epoll,
             is_armed: false,
+            awaits_delivery: Cell::new(false),
             peer_timeout: options.peer_timeout,
         })
     }
@@ -126,20 +138,30 @@ impl Verbs {
     fn make_link(&mut self, peer: Rank) -> Result<()> {
         self.broken.clone().map_or(Ok(()), Err)?;
         let links = self.links.peers.len() as u32 + 1;
-        self.queue.reserve(RECEIVES + links * DEPTH)?;
-        let link = Link::new(peer, &self.site, &self.queue, &self.pool, self.peer_timeout)?;
-        link.say_hello(&self.site, &mut self.control);
+        (self.rails[0].queue).reserve(self.pool.capacity() + links * DEPTH)?;
+        // A lost peer's completions may still be in a further rail's queue.
+        let ever = links + self.lost.len() as u32;
+        let rails = if ever <= STRIPING_LINKS {
+            &self.rails
+        } else {
+            &self.rails[..1]
+        };
+        let is_favoured = links <= FAVOURED_LINKS;
+        let mut link = Link::new(peer, rails, &mut self.pool, is_favoured, self.peer_timeout)?;
+        self.pool.refill()?;
+        link.say_hello(rails, &mut self.control);
         self.links.peers.insert(link.pair().number(), peer);
         *self.links.all.get_or_insert_with(peer, || None) = Some(link);
         Ok(())
     }
 
-    /// Takes a batch of completions, or fewer if `completions` asks. Returns how many.
+    /// Takes a batch of the first rail's completions, or fewer if `completions` asks. Returns how
+    /// many.
     #[inline]
     fn take_entries(&mut self, completions: &mut dyn Completions) -> usize {
         if self.taken == self.entries.len() {
             self.taken = 0;
-            if let Err(error) = self.queue.poll(&mut self.entries) {
+            if let Err(error) = self.rails[0].queue.poll(&mut self.entries) {
                 self.fail_all(error);
             }
         }
@@ -148,8 +170,8 @@ impl Verbs {
             self.taken += 1;
             let (kind, detail) = (entry.wr_id >> 32, entry.wr_id as u32);
             // SAFETY: only the pool posts with such an id, and `taken` has passed this entry.
-            let frame = (kind == work::RECEIVE).then(|| unsafe { self.pool.take(entry) });
-            let peer = match frame {
+            let slot = (kind == work::RECEIVE).then(|| unsafe { self.pool.take(entry) });
+            let peer = match slot {
                 Some(_) => self.links.peers.get(&entry.qp_num).copied(),
                 None => Some(detail),
             };
@@ -157,11 +179,11 @@ impl Verbs {
             else {
                 continue;
             };
-            let result = self.queue.outcome(entry).and_then(|()| {
-                match frame {
-                    Some(frame) => wants_more = link.take(frame, completions)?,
-                    // SAFETY: the id names this link, and `taken` has passed this entry.
-                    None => unsafe { link.completed(kind) },
+            // SAFETY: the entry is a success of this link's, and `taken` has passed it.
+            let result = self.rails[0].queue.outcome(entry).and_then(|()| unsafe {
+                match slot {
+                    Some(slot) => wants_more = link.take(entry, slot, completions)?,
+                    None => link.completed(0, kind),
                 }
                 Ok(())
             });
@@ -170,9 +192,36 @@ impl Verbs {
         self.taken - before
     }
 
+    /// Takes a batch of completions from each further rail, and returns whether there were any.
+    #[inline]
+    fn take_further_entries(&mut self) -> bool {
+        let mut has_any = false;
+        for rail in 1..self.rails.len() {
+            if let Err(error) = self.rails[rail].queue.poll(&mut self.further_entries) {
+                self.fail_all(error);
+            }
+            for entry in &self.further_entries {
+                has_any = true;
+                let (kind, peer) = (entry.wr_id >> 32, entry.wr_id as u32);
+                match (
+                    self.links.activate(peer),
+                    self.rails[rail].queue.outcome(entry),
+                ) {
+                    // SAFETY: the entry is a success of this link's, and the next poll replaces it.
+                    (Some(link), Ok(())) => unsafe { link.completed(rail, kind) },
+                    (Some(_), failure) if kind != work::PROBE => {
+                        self.control.events.check(peer, failure)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        has_any
+    }
+
     /// Takes every completion that was waiting when this was called.
     fn drain(&mut self, completions: &mut dyn Completions) {
-        let mut most = self.queue.capacity() as usize + self.entries.len();
+        let mut most = self.rails[0].queue.capacity() as usize + self.entries.len();
         while let taken @ 1.. = self.take_entries(completions)
             && taken < most
         {
@@ -191,7 +240,19 @@ impl Verbs {
     /// A queue pair with no work of its own fails without a completion, so only these tell.
     #[cold]
     fn take_card_events(&mut self) {
-        while let Some(event) = self.site.device.next_event() {
+        let first = self.rails[0].site.device.clone();
+        // A further rail has only our own work, whose completions report on its queue pairs.
+        for rail in 1..self.rails.len() {
+            let card = self.rails[rail].site.device.clone();
+            while !Arc::ptr_eq(&card, &first)
+                && let Some(event) = card.next_event()
+            {
+                if let Event::Broken(why) = event {
+                    self.fail_all(why);
+                }
+            }
+        }
+        while let Some(event) = first.next_event() {
             match event {
                 Event::Broken(why) => self.fail_all(why),
                 Event::Failed(number, why) => {
@@ -220,11 +281,25 @@ impl Verbs {
     #[cold]
     fn tend(&mut self) -> bool {
         self.registry.sweep();
+        if self.awaits_delivery.take() {
+            self.ask_for_completions();
+        }
         self.take_card_events();
         // An event disarms the queue, so it must end the sleep that was announced.
-        let woken = self.is_armed && self.queue.take_events();
+        let take_events = |woken, rail: &Rail| rail.queue.take_events() | woken;
+        let woken = self.is_armed && self.rails.iter().fold(false, take_events);
         self.is_armed &= !woken;
         self.control.poll() | woken
+    }
+
+    /// Posts all frames, and sees to it that completions say when they have arrived.
+    fn ask_for_completions(&mut self) {
+        for link in self.links.all.values_mut().flatten() {
+            if link.is_open() {
+                link.outbox.ask_for_completion();
+                link.post(&mut self.control.events);
+            }
+        }
     }
 
     /// Acts on the peers' events. The card's completions are older, and losses come last.
@@ -241,7 +316,7 @@ impl Verbs {
             match (event, self.links.activate(peer)) {
                 (PeerEvent::Failed(Error(why)), _) => losses.push((true, peer, why)),
                 (PeerEvent::Lost(why), _) => losses.push((false, peer, why)),
-                (PeerEvent::Hello(hello), Some(link)) => match link.answer(&self.site, &hello) {
+                (PeerEvent::Hello(hello), Some(link)) => match link.answer(&self.rails, &hello) {
                     Ok(()) => self.control.send(peer, READY, []),
                     failure => self.control.events.check(peer, failure),
                 },
@@ -277,17 +352,20 @@ impl Verbs {
         }
         if let Some(link) = self.links.all.get_or_insert_with(peer, || None).take() {
             self.links.peers.remove(&link.pair().number());
-            link.tear_down(completions);
+            link.tear_down(&mut self.pool, &mut self.supply, completions);
         }
     }
 
     /// Lets the active links send what they can. Returns whether a pull ended.
     #[inline]
     fn advance(&mut self, completions: &mut dyn Completions) -> bool {
+        // Frames carry credit, so the receives that it stands for are posted first.
+        (self.links).for_each_active(|link| link.widen_window(&mut self.pool));
+        self.refill();
         let mut ended = false;
         for peer in self.links.active.drain(..) {
             if let Some(Some(link)) = self.links.all.get_mut(peer) {
-                ended |= link.advance(&mut self.control.events, completions);
+                ended |= link.advance(&mut self.supply, &mut self.control.events, completions);
                 link.is_active = false;
             }
         }
@@ -312,15 +390,9 @@ impl Verbs {
                 _ => {}
             }
         }
-        let links = self
-            .links
-            .all
-            .iter()
-            .filter(|it| !self.lost.contains(&it.0));
-        let frames =
-            links.filter_map(|(peer, it)| Some((peer, it.as_ref()?.outbox.unacknowledged())));
+        let frames = (self.links.unacknowledged()).filter(|it| !self.lost.contains(&it.0));
         let events = self.control.unsent().map(|peer| (peer, 1));
-        frames.chain(events).filter(|it| it.1 > 0).collect()
+        frames.chain(events).collect()
     }
 }
 
@@ -349,7 +421,7 @@ impl Transport for Verbs {
     }
 
     fn send_limit(&self) -> usize {
-        BODY
+        MESSAGE_BYTES
     }
 
     fn send(&mut self, peer: Rank, header: Header, bytes: &[u8]) -> bool {
@@ -359,7 +431,30 @@ impl Transport for Verbs {
     fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
         self.links
             .activate(peer)
-            .is_some_and(|link| link.is_open() && link.outbox.push(kind::MESSAGE, header, bytes))
+            .is_some_and(|link| link.is_open() && link.outbox.push_message(header, bytes))
+    }
+
+    fn send_with(
+        &mut self,
+        peer: Rank,
+        header: Header,
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        let Some(Link { outbox, .. }) = self.links.activate(peer).filter(|it| it.is_open()) else {
+            return false;
+        };
+        if len > outbox.longest_body() {
+            self.scratch.resize(len, 0);
+            fill(&mut self.scratch);
+            return outbox.push_message(header, self.scratch[..].into());
+        }
+        let has_room = outbox.has_room_for(len);
+        if has_room {
+            fill(outbox.body(len));
+            outbox.seal(kind::MESSAGE, header, len);
+        }
+        has_room
     }
 
     fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
@@ -371,7 +466,7 @@ impl Transport for Verbs {
 
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
         let link = self.links.activate(peer).expect("the peer is not lost");
-        link.pull(&mut self.registry, offer, sink);
+        link.pull(&mut self.registry, &mut self.supply, offer, sink);
     }
 
     fn say_last(&mut self, header: Header) -> bool {
@@ -382,7 +477,7 @@ impl Transport for Verbs {
             .map(|it| it.0);
         for peer in BTreeSet::from_iter(connecting.chain(self.links.peers.values().copied())) {
             match self.links.activate(peer).filter(|link| link.is_open()) {
-                Some(link) => link.outbox.push_last(kind::MESSAGE, header),
+                Some(link) => link.outbox.push_last(header),
                 None => self.control.send(peer, LAST, to_json(&header)),
             }
         }
@@ -394,28 +489,30 @@ impl Transport for Verbs {
     }
 
     fn flush(&mut self) {
-        for &peer in &self.links.active {
-            if let Some(Some(link)) = self.links.all.get_mut(peer) {
-                link.post(&mut self.control.events);
-            }
-        }
+        (self.links).for_each_active(|link| link.post(&mut self.control.events));
+    }
+
+    fn has_undelivered(&self) -> bool {
+        let has_any = self.links.unacknowledged().next().is_some();
+        self.awaits_delivery.set(has_any);
+        has_any
     }
 
     fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
         let mut busy = tend && self.tend();
         busy |= self.take_entries(completions) > 0;
+        busy |= self.take_further_entries();
         if !self.control.events.0.is_empty() {
             self.take_peer_events(completions);
             busy = true;
         }
-        busy |= self.advance(completions);
-        self.refill();
-        busy
+        self.advance(completions) | busy
     }
 
     fn arm(&mut self) -> Option<Duration> {
         self.is_armed = true;
-        let retry = self.queue.arm().err().map(|_| RETRY);
+        let retry = self.rails.iter().try_for_each(|it| it.queue.arm());
+        let retry = retry.err().map(|_| RETRY);
         let news = (!self.control.events.0.is_empty()).then_some(Duration::ZERO);
         [retry, news, self.control.tcp.arm()]
             .into_iter()
@@ -430,7 +527,12 @@ impl Transport for Verbs {
     fn settings(&self) -> Vec<(&'static str, String)> {
         let mut links = self.links.all.iter();
         let agreed = links.find_map(|(_, link)| link.as_ref()?.gid);
-        [self.site.settings(agreed), self.control.tcp.settings()].concat()
+        let mut settings = self.rails[0].site.settings(agreed);
+        if self.rails.len() > 1 {
+            let names = Vec::from_iter(self.rails.iter().map(|it| it.site.to_string()));
+            settings.push(("rails", names.join(",")));
+        }
+        [settings, self.control.tcp.settings()].concat()
     }
 }
 
@@ -453,12 +555,7 @@ impl Drop for Verbs {
     /// A card delivers only while its queue pair lives. So this waits until each peer's card has
     /// taken all our frames, or the peer is lost.
     fn drop(&mut self) {
-        for link in self.links.all.values_mut().flatten() {
-            if link.is_open() {
-                link.outbox.close();
-                link.post(&mut self.control.events);
-            }
-        }
+        self.ask_for_completions();
         closing::linger(self.rank, self.peer_timeout, || self.deliver());
     }
 }

@@ -47,8 +47,8 @@ fn a_peer_that_computes_is_not_lost_before_or_after_the_handshake() {
         Two::connected(impatient()),
     );
     let (start, mut sent) = (Instant::now(), [0, 0]);
-    // The connected sender uses up the peer's receives, and its card is told to wait.
-    while sent[1] < 300 || start.elapsed() < IMPATIENT + Duration::from_secs(2) {
+    // The connected sender uses up its credit.
+    while sent[1] < 100 || start.elapsed() < IMPATIENT + Duration::from_secs(2) {
         for (two, sent) in [&mut early, &mut late].into_iter().zip(&mut sent) {
             *sent += usize::from(two.ends[0].send(1, HEADER, b""));
             assert_eq!(two.poll(0).loss, None);
@@ -89,23 +89,17 @@ fn nothing_is_accepted_until_the_card_can_carry_them() {
 }
 
 #[test]
-fn a_drop_waits_until_the_card_has_carried_what_found_no_receive() {
+fn a_rank_that_has_used_all_its_credit_can_close_while_its_peer_computes() {
     let mut two = Two::connected(options());
-    (0..350)
-        .for_each(|_| until(|| two.ends[0].send(1, HEADER, &[7; 8]) || two.poll(0).messages > 0));
-    let more = (0..)
+    let sent = (0..)
         .take_while(|_| two.ends[0].send(1, HEADER, &[7; 8]))
         .count();
-    assert!(two.ends[0].say_last(HEADER));
+    assert!(sent > 64 && two.ends[0].say_last(HEADER));
     let [sender, mut receiver] = two.ends;
-    let dropping = std::thread::spawn(|| drop(sender));
-    std::thread::sleep(Duration::from_secs(1));
-    assert!(!dropping.is_finished());
+    drop(sender);
     let heard = &mut two.heard[1];
-    // It does not look at TCP.
-    until(|| receiver.poll(false, heard) && heard.messages == 350 + more + 1);
-    dropping.join().unwrap();
     until(|| receiver.poll(true, heard) && heard.loss.is_some());
+    assert_eq!(heard.messages, sent + 1);
 }
 
 #[test]
@@ -124,7 +118,7 @@ fn last_words_reach_a_peer_whose_hello_was_never_answered() {
 }
 
 #[test]
-fn an_end_that_chose_no_gid_follows_the_one_that_did() {
+fn on_soft_roce_an_end_that_chose_no_gid_follows_the_one_that_did() {
     let mut two = Two::with([with_gid(Some(0)), with_gid(None)]);
     assert_eq!(gid_index(&two.ends[1]), "1");
     assert_eq!(
@@ -139,7 +133,7 @@ fn an_end_that_chose_no_gid_follows_the_one_that_did() {
 }
 
 #[test]
-fn gids_of_different_kinds_are_named_at_both_ends() {
+fn on_soft_roce_gids_of_different_kinds_are_named_at_both_ends() {
     let mut two = Two::with([with_gid(Some(0)), with_gid(Some(1))]);
     two.until(|two| two.heard.iter().all(|heard| heard.loss.is_some()));
     for words in ["wrong GID", "link-local", "IPv4", "--gid-index"] {
@@ -183,14 +177,21 @@ impl Mock {
         let mut tcp = Tcp::new(0, 2, &options()).unwrap();
         tcp.connect(1, &real.address());
         let (mut card, region) = (Card::open(&options()).unwrap(), Region::new(4096).unwrap());
-        let address = card.open(&Settings::default(), &[(region.clone(), Access::Local)]);
+        let settings = Settings {
+            mtu: card.limits().mtu,
+            ..Settings::default()
+        };
+        let address = card.open(&settings, &[(region.clone(), Access::Local)]);
         let address = address.unwrap();
         let address: Value = serde_json::from_str(&address[address.find('{').unwrap()..]).unwrap();
         let hello = json!({
             "control": tcp.address(),
-            "port": address["port"],
-            "number": address["numbers"][0],
-            "first_packet": address["nonce"],
+            "receives": 16,
+            "rails": [{
+                "port": address["port"],
+                "number": address["numbers"][0],
+                "first_packet": address["nonce"],
+            }],
         });
         let (heard, bodies) = Default::default();
         Self {
@@ -207,9 +208,10 @@ impl Mock {
     /// After the handshake.
     fn ready() -> Self {
         let mut mock = Self::new();
-        mock.say([0, 2, 0], &mock.hello.clone());
+        mock.say([0, 3, 0], &mock.hello.clone());
         mock.until(|mock| mock.bodies.0.len() == 2);
         let hello: Value = serde_json::from_slice(&mock.bodies.0[0]).unwrap();
+        let hello = &hello["rails"][0];
         let address = json!({
             "port": hello["port"],
             "nonce": hello["first_packet"],
@@ -254,6 +256,7 @@ impl Mock {
 
 const OFFER: u32 = 1;
 const CHUNK: u32 = 4;
+const PART: u32 = 7;
 
 fn frame(words: [u32; 4]) -> Vec<u8> {
     words.map(u32::to_le_bytes).concat()
@@ -263,12 +266,12 @@ fn frame(words: [u32; 4]) -> Vec<u8> {
 fn another_version_is_refused_with_the_remedy() {
     let mut mock = Mock::new();
     mock.say([0, 99, 0], "");
-    mock.is_lost_for("versions 2 and 99 of the verbs protocol: run the same build");
+    mock.is_lost_for("versions 3 and 99 of the verbs protocol: run the same build");
 }
 
 #[test]
 fn frames_that_name_nothing_lose_the_peer() {
-    let frames = [1, 2, 3, 4, 5, 7].map(|kind| frame([kind, 5, 8, 0]));
+    let frames = [1, 2, 3, 4, 5, 9].map(|kind| frame([kind, 5, 8, 0]));
     for frame in frames.into_iter().chain([vec![0; 15]]) {
         let mut mock = Mock::ready();
         mock.post(&frame);
@@ -279,15 +282,11 @@ fn frames_that_name_nothing_lose_the_peer() {
 #[test]
 fn a_second_hello_or_a_chunk_of_the_wrong_length_loses_the_peer() {
     let mut mock = Mock::ready();
-    mock.say([0, 2, 0], &mock.hello.clone());
+    mock.say([0, 3, 0], &mock.hello.clone());
     mock.is_lost_for("protocol was broken");
     for len in [0, 7, 101] {
         let mut mock = Mock::ready();
-        mock.post(
-            &[[OFFER, 0, 0, 0], [100, 0, 0, 0], [0; 4]]
-                .map(frame)
-                .concat(),
-        );
+        mock.post(&[frame([OFFER, 0, 0, 0]), frame([100, 0, 0, 0]), vec![0; 24]].concat());
         mock.until(|mock| !mock.heard.offers.is_empty());
         let sink = transfer(filled(Kind::Malloc, 100, 0));
         mock.real.pull(0, mock.heard.offers[0], sink);
@@ -295,6 +294,13 @@ fn a_second_hello_or_a_chunk_of_the_wrong_length_loses_the_peer() {
         mock.post(&[frame([CHUNK, 0, 0, 0]), vec![0; len]].concat());
         mock.is_lost_for("protocol was broken");
     }
+}
+
+#[test]
+fn a_message_in_parts_may_not_pass_the_send_limit() {
+    let mut mock = Mock::ready();
+    (0..17).for_each(|_| mock.post(&[frame([PART, 0, 0, 0]), vec![0; 4000]].concat()));
+    mock.is_lost_for("protocol was broken");
 }
 
 /// Gives the card its address back, whatever happens.
@@ -320,7 +326,7 @@ impl Drop for Cut {
 
 /// TCP goes over loopback, so only the card can notice.
 #[test]
-fn a_cut_link_fails_the_transfers_at_both_ends() {
+fn on_soft_roce_a_cut_link_fails_the_transfers_at_both_ends() {
     let mut two = Two::connected(impatient());
     two.offer(filled(Kind::Device, 1 << 20, 1));
     two.pull(filled(Kind::Device, 1 << 20, 0));
@@ -334,7 +340,7 @@ fn a_cut_link_fails_the_transfers_at_both_ends() {
 
 /// A queue is sized for its job, up to a point. Here it must grow past a job of two.
 #[test]
-fn the_completion_queue_grows_with_the_links() {
+fn on_soft_roce_the_completion_queue_grows_with_the_links() {
     let entries = || {
         let queues = Command::new("rdma")
             .args(["resource", "show", "cq"])

@@ -7,18 +7,20 @@ use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use std::time::{Duration, Instant};
 
+pub type Outcome = Result<Path, TransferError>;
+
 pub const HEADER: Header = [1, 2, 3];
 /// Too long for one frame.
 pub const READ_BYTES: usize = 9000;
-pub const READ: Result<Path, TransferError> = Ok("RDMA read");
-pub const STAGED: Result<Path, TransferError> = Ok("staged sends");
+pub const READ: Outcome = Ok("RDMA read");
+pub const STAGED: Outcome = Ok("staged sends");
 
 /// What a rank has been told.
 #[derive(Default)]
 pub struct Heard {
     pub messages: usize,
     pub offers: Vec<Offer>,
-    pub ended: Vec<(Transfer, Result<Path, TransferError>)>,
+    pub ended: Vec<(Transfer, Outcome)>,
     pub loss: Option<String>,
 }
 
@@ -128,13 +130,13 @@ impl Two {
         });
     }
 
-    pub fn pull(&mut self, sink: Buffer) {
+    pub fn pull(&mut self, sink: impl Into<Payload>) {
         self.until(|two| !two.heard[1].offers.is_empty());
         self.ends[1].pull(0, self.heard[1].offers.pop().unwrap(), transfer(sink));
     }
 
     /// Waits for a transfer, and returns its source and sink, and what the receiver says of it.
-    pub fn finish(&mut self) -> ([Buffer; 2], Result<Path, TransferError>) {
+    pub fn finish(&mut self) -> ([Buffer; 2], Outcome) {
         self.until(|two| two.heard.iter().all(|heard| !heard.ended.is_empty()));
         let ended = self
             .heard
@@ -150,8 +152,8 @@ impl Two {
     pub fn carry(
         &mut self,
         source: impl Into<Payload>,
-        sink: Buffer,
-    ) -> ([Buffer; 2], Result<Path, TransferError>) {
+        sink: impl Into<Payload>,
+    ) -> ([Buffer; 2], Outcome) {
         self.offer(source);
         self.pull(sink);
         self.finish()
