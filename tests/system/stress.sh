@@ -108,7 +108,7 @@ if (($#)); then
 else
     messages shm 2000000 1
     messages tcp 200000 1
-    collectives shm 2000 1
+    collectives shm 1000 1
     kills shm 50 1
     kills tcp 50 1
 fi

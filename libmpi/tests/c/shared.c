@@ -122,7 +122,10 @@ static void broadcast_and_compute(void) {
     for (int i = 0; i < 12; i++) {
         MPI_Request request;
         int value = rank + i;
+        /* The root starts before it can have heard from any rank. */
+        if (rank) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
         MPI_Ibcast(&value, 1, MPI_INT, 0, WORLD, &request);
+        for (int r = 1; rank == 0 && r < ranks; r++) MPI_Send(NULL, 0, MPI_INT, r, 0, WORLD);
         for (int r = 1; rank == 0 && r < ranks; r++) sigwait(&signals, &signal_number);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         EQUAL(value, i);
