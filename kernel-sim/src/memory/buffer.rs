@@ -31,10 +31,22 @@ unsafe impl Send for Owner {}
 // SAFETY: a shared owner offers no access at all.
 unsafe impl Sync for Owner {}
 
+impl Owner {
+    pub(super) fn calloc(len: usize) -> io::Result<(NonNull<u8>, Arc<Self>)> {
+        // Atomics need 8, which on some processors is more than a `u64` does.
+        let layout = Layout::from_size_align(len.max(1), 8);
+        let layout = layout.map_err(|_| io::ErrorKind::OutOfMemory)?;
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { alloc_zeroed(layout) });
+        let start = start.ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok((start, Arc::new(Self::Malloc(start, layout))))
+    }
+}
+
 impl Drop for Owner {
     fn drop(&mut self) {
         if let Self::Malloc(start, layout) = *self {
-            // SAFETY: allocated in `Buffer::new` with this layout, and no buffer is left.
+            // SAFETY: allocated in `calloc` with this layout, and no buffer is left.
             unsafe { dealloc(start.as_ptr(), layout) }
         }
     }
@@ -64,12 +76,8 @@ impl Buffer {
             let (start, owner) = (extent.start(), Some(Arc::new(Owner::Device(extent))));
             return Ok(Self { start, len, owner });
         }
-        let layout = Layout::from_size_align(len.max(1), align_of::<u64>());
-        let layout = layout.map_err(|_| io::ErrorKind::OutOfMemory)?;
-        // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc_zeroed(layout) });
-        let start = start.ok_or(io::ErrorKind::OutOfMemory)?;
-        let owner = Some(Arc::new(Owner::Malloc(start, layout)));
+        let (start, owner) = Owner::calloc(len)?;
+        let owner = Some(owner);
         Ok(Self { start, len, owner })
     }
 

@@ -41,6 +41,12 @@ impl SharedBytes {
         Ok(Self { start, len, owner })
     }
 
+    /// Allocates `len` zero bytes of ordinary memory, which no other process can map.
+    pub fn private(len: usize) -> io::Result<Self> {
+        let (start, owner) = Owner::calloc(len)?;
+        Ok(Self { start, len, owner })
+    }
+
     /// Maps the whole of a [`sealed_memfd`](super::sealed_memfd).
     pub fn map(file: &File) -> io::Result<Self> {
         let mapping = Mapping::new(file)?;

@@ -24,6 +24,7 @@ pub mod model;
 pub mod network;
 pub mod output;
 pub mod pinning;
+pub mod pipe;
 pub mod plot;
 pub mod progress;
 pub mod rate;

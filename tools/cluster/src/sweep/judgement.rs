@@ -262,7 +262,7 @@ impl<'a> Judgement<'a> {
 
     fn describe(&self, finding: &Finding) -> String {
         let Finding { symptom, paths, .. } = finding;
-        let extent = match finding.part.is_narrow() {
+        let extent = match finding.part.is_narrow() || finding.tested == 1 {
             true => String::new(),
             false => format!(" on {} of {} paths", paths.len(), finding.tested),
         };

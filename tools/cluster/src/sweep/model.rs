@@ -11,10 +11,11 @@ use itertools::Itertools;
 use kernel_sim::queue_pair::{Adapter, Software};
 use kernel_sim::transport::inventory::Inventory;
 use kernel_sim::transport::torus::{self, Torus};
+use measure::End;
 use measure::clock::{Clock, VirtualTime};
+use measure::pipe::Pipe;
 use measure::record::Transport;
 use measure::record::sweep::Member;
-use measure::{End, connect};
 use std::rc::Rc;
 
 const USUAL_SHAPE: &str = "4x4";
@@ -86,11 +87,11 @@ impl Model {
         Ok((model, fabric))
     }
 
-    fn test_together(&mut self, pairs: &[[usize; 2]], plan: Plan) -> Result<Vec<Outcome>> {
+    fn test_together(&mut self, pairs: &[[usize; 2]], plan: Plan) -> Vec<Outcome> {
         let mut ends = Vec::new();
         for &[lower, higher] in pairs {
             let directions = [[lower, higher], [higher, lower]];
-            for ([rank, partner], channel) in directions.into_iter().zip(connect::channel_pair()?) {
+            for ([rank, partner], channel) in directions.into_iter().zip(Pipe::pair()) {
                 let clock = Clock::Virtual(self.time.clone());
                 let mut end = End::new(pair::side(rank, partner), clock, channel);
                 let mut adapter = self.adapters[rank].take().expect("the pairs are disjoint");
@@ -109,7 +110,7 @@ impl Model {
             self.adapters[rank as usize] = Some(adapter);
             outcomes.push(outcome);
         }
-        Ok(outcomes)
+        outcomes
     }
 }
 
@@ -126,7 +127,7 @@ impl Tester for Model {
             let mut pairs = step.pairs(self.adapters.len());
             pairs.retain(|pair| pair.iter().all(|&rank| batch.seats[rank].is_some()));
             for pairs in pairs.chunks(self.pairs_at_once) {
-                outcomes.extend(self.test_together(pairs, batch.plan)?);
+                outcomes.extend(self.test_together(pairs, batch.plan));
             }
             stepped();
         }
