@@ -585,7 +585,7 @@ fn a_link_is_blamed_on_any_network_that_describes_its_routers() {
     }
     cluster.after = cluster.before.clone();
     cluster.after[7].router = Some(router(17, 3));
-    let faults = cluster.faults(|path, _| {
+    let faults = cluster.faults(&|path, _| {
         if (path.from, path.to) == (3, 2) {
             [0.5, 1.0]
         } else {
