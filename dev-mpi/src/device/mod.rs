@@ -98,6 +98,10 @@ impl<S: Slots> Device<S> {
         mut is_interrupted: impl FnMut() -> bool,
     ) -> Result<(), CommandError> {
         let mut running = self.start(command)?;
+        // Short messages are mostly done by now, and need none of the loop's preparations.
+        if command == Command::Go && self.in_flight == 0 {
+            return self.finish();
+        }
         let (mut idle, mut steps) = (Idle::default(), 0u32);
         loop {
             let should_look = match self.step(&mut running) {
@@ -162,15 +166,26 @@ impl<S: Slots> Device<S> {
         let busy = !self.is_over(running) && self.endpoint.progress();
         self.collect();
         if self.is_over(running) {
-            self.endpoint.flush();
-            let published = self.slots.publish().map_err(CommandError::from);
-            return Step::Finished(published.and(self.failure.take().map_or(Ok(()), Err)));
+            return Step::Finished(self.finish());
         }
         let lost = Some(self.endpoint.counters().lost);
         if !busy && std::mem::replace(&mut running.settled_at, lost) != lost {
             return self.settle(running.command);
         }
         if busy { Step::Busy } else { Step::Idle }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self) -> Result<(), CommandError> {
+        self.endpoint.flush();
+        let published = self.slots.publish().map_err(CommandError::from);
+        match self.failure {
+            None => published,
+            Some(failure) => {
+                self.failure = None;
+                published.and(Err(failure))
+            }
+        }
     }
 
     #[inline]
@@ -202,21 +217,22 @@ impl<S: Slots> Device<S> {
     /// whose messages come at once are spared the start.
     #[inline(always)]
     fn start_slots(&mut self, will_wait: bool) {
-        let count = self.flights.len();
-        let mut receives = count..0;
-        for index in 0..count {
-            self.start_slot(index, |order| {
-                if !order.is_send {
-                    receives = receives.start.min(index)..index + 1;
-                }
-                order.is_send
-            });
+        let (mut receives, mut index) = (MAX_SLOTS..0, 0);
+        while index < self.flights.len() {
+            match self.armed(index) {
+                Some(order) if order.is_send => self.start_slot(index, order),
+                Some(_) => receives = receives.start.min(index)..index + 1,
+                None => {}
+            }
+            index += 1;
         }
         if will_wait && !receives.is_empty() && self.slots.peek(receives.start, 0).is_some() {
             receives.start = self.receive_directly(receives.clone());
         }
         for index in receives {
-            self.start_slot(index, |order| !order.is_send);
+            if let Some(order) = self.armed(index).filter(|order| !order.is_send) {
+                self.start_slot(index, order);
+            }
         }
     }
 
@@ -225,34 +241,33 @@ impl<S: Slots> Device<S> {
     #[inline(always)]
     fn receive_directly(&mut self, mut indices: Range<usize>) -> usize {
         self.endpoint.receive_directly(|envelope, bytes| {
+            let mut index = indices.start;
             let order = loop {
-                match (
-                    self.flights.get(indices.start)?,
-                    self.slots.order(indices.start),
-                ) {
+                match (self.flights.get(index)?, self.slots.order(index)) {
                     (None, Some(order)) if !order.is_send => break order,
-                    _ => indices.start += 1,
+                    _ => index += 1,
                 }
             };
-            let into = self.slots.peek(indices.start, order.len)?;
+            let into = self.slots.peek(index, order.len)?;
             let outcome = Outcome::of_copy(order.envelope, into, envelope, bytes)?;
-            self.slots.complete(indices.start, outcome, None);
+            self.slots.complete(index, outcome, None);
             self.completed += 1;
-            indices.start += 1;
+            indices.start = index + 1;
             Some(!indices.is_empty())
         });
         indices.start
     }
 
-    /// Starts a slot if it is armed and `is_wanted`.
+    /// What a slot asks for, if it is armed.
     #[inline(always)]
-    fn start_slot(&mut self, index: usize, is_wanted: impl FnOnce(&Order) -> bool) {
-        let (None, Some(order)) = (&self.flights[index], self.slots.order(index)) else {
-            return;
-        };
-        if !is_wanted(&order) {
-            return;
-        }
+    fn armed(&self, index: usize) -> Option<Order> {
+        self.flights[index]
+            .is_none()
+            .then(|| self.slots.order(index))?
+    }
+
+    #[inline(always)]
+    fn start_slot(&mut self, index: usize, order: Order) {
         let (envelope, len) = (order.envelope, order.len);
         let outcome = |status, bytes| Outcome {
             status,

@@ -121,7 +121,9 @@ impl Ring {
     #[inline]
     pub fn submit(&mut self, index: usize) {
         self.slot_mut(index).done = 0;
-        self.start_slot(index, |_| true);
+        if let Some(order) = self.armed(index) {
+            self.start_slot(index, order);
+        }
     }
 
     /// `'g'`: starts every armed slot, and returns when all are done.
