@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod addresses;
+mod biased;
 pub mod descriptors;
 mod environment;
 mod open;

@@ -13,8 +13,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// A signal ends a sleep at once. This bounds the wait for one that came just before the sleep, and
+/// for another thread that wants the open.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+
 /// How long a wait for a slow reader lasts before a line on standard error explains it.
 const SILENT_WAIT: Duration = Duration::from_secs(10);
+const WAKE: Wake = Wake {
+    on: None,
+    after: Some(LONGEST_SLEEP),
+};
 /// The longest command.
 const MAX_COMMAND_BYTES: usize = size_of::<[u64; 3]>();
 
@@ -74,13 +82,11 @@ impl Open {
     /// # Safety
     /// Every address is checked when it is first seen: `words`, a ring and each buffer. Those that
     /// were good then must still be. The program leaves a buffer alone while its slot is in flight.
-    #[inline]
     pub unsafe fn write(
         &mut self,
         words: *const u8,
         len: usize,
-        wake: Wake,
-        is_interrupted: impl FnMut() -> bool,
+        is_interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<(), Errno> {
         let device = self.device.as_mut().expect("it is open");
         // As for any file, an empty write never reaches the driver.
@@ -96,13 +102,21 @@ impl Open {
         }
         // SAFETY: they were readable when they were first seen, and the caller vouches for the rest.
         let bytes = unsafe { std::slice::from_raw_parts(words, len) };
+        // The usual command gets a copy of the device's code with nothing else in it.
+        if bytes == usize::from(b'g').to_ne_bytes() && self.readiness.is_none() {
+            let result = device.run(Command::Go, WAKE, is_interrupted);
+            return result.map_err(|error| self.fail(bytes, error));
+        }
+        self.run(bytes, is_interrupted)
+    }
+
+    #[inline(never)]
+    fn run(&mut self, bytes: &[u8], is_interrupted: &mut dyn FnMut() -> bool) -> nix::Result<()> {
+        let device = self.device.as_mut().expect("it is open");
         if self.readiness.is_some() {
             Readiness::before_command(device);
         }
-        let result = Command::parse(bytes).and_then(
-            #[inline(always)]
-            |command| device.run(command, wake, is_interrupted),
-        );
+        let result = Command::parse(bytes).and_then(|it| device.run(it, WAKE, is_interrupted));
         let updated = (self.readiness.as_mut()).map_or(Ok(()), |it| it.update(device));
         result.map_err(|error| self.fail(bytes, error)).and(updated)
     }

@@ -1,19 +1,16 @@
 //! The opens of `mpi`, each shared by its descriptors and by every thread.
 
 use super::Open;
-use super::process::{PerProcess, lock, put_off_cancel};
+use super::biased::{BiasedLock, Guard};
+use super::process::{PerProcess, put_off_cancel};
 use crate::files::{Files, MAX_OPENS_PER_USER};
-use kernel_sim::wait::{self, Wake};
+use kernel_sim::wait;
 use nix::errno::Errno;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-
-/// A signal ends a sleep at once. This bounds the wait for one that came just before the sleep, and
-/// for another thread's visit.
-const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 static PLACES: PerProcess<Places> = PerProcess::new();
 
@@ -31,13 +28,13 @@ impl Default for Places {
 #[repr(align(64))]
 pub struct Place {
     /// Locked during a command.
-    open: Mutex<Option<Box<Open>>>,
+    open: BiasedLock<Option<Box<Open>>>,
     descriptors: AtomicUsize,
     /// Threads that need the lock for a moment. A command that waits lets them in.
     visitors: AtomicUsize,
 }
 
-type Locked<'a> = MutexGuard<'a, Option<Box<Open>>>;
+type Locked<'a> = Guard<'a, Option<Box<Open>>>;
 
 /// The place of the open with this number.
 #[inline]
@@ -63,7 +60,7 @@ pub(super) fn leave_behind() {
 pub(super) fn open(files: Arc<Files>) -> nix::Result<u8> {
     let open = Box::new(Open::new(files)?);
     for (place, number) in PLACES.get().0.iter().zip(0..) {
-        if let Ok(mut room) = place.open.try_lock()
+        if let Some(mut room) = place.open.try_lock()
             && room.is_none()
         {
             place.descriptors.store(1, SeqCst);
@@ -76,7 +73,7 @@ pub(super) fn open(files: Arc<Files>) -> nix::Result<u8> {
 
 /// Brings `status` up to date. An open that is in a command does so itself before a long wait.
 pub(super) fn report() {
-    for mut open in places().filter_map(|place| place.open.try_lock().ok()) {
+    for mut open in places().filter_map(|place| place.open.try_lock()) {
         open.iter_mut().for_each(|open| open.report());
     }
 }
@@ -92,7 +89,7 @@ pub fn finish(files: &Files, status: i32, patience: Duration) {
     let (_until_the_end, has_failed) = (put_off_cancel(), status & 0xff != 0);
     for place in places() {
         place.visitors.fetch_add(1, SeqCst);
-        let open = wait::retry(patience, || place.open.try_lock().ok());
+        let open = wait::retry(patience, || place.open.try_lock());
         match open.and_then(|mut open| open.take()) {
             Some(open) if has_failed => open.abandon(),
             open => drop(open),
@@ -117,35 +114,59 @@ impl Place {
         may_be_cancelled: impl Fn() -> bool,
         must_return: impl Fn() -> bool,
     ) -> nix::Result<()> {
-        let mut open = lock(&self.open);
-        let result = loop {
-            let _until_the_end = may_be_cancelled().then(put_off_cancel);
-            let device = open.as_mut().ok_or(Errno::EBADF)?;
-            let (on, after, mut returns) = (None, Some(LONGEST_SLEEP), false);
-            let is_interrupted = || {
-                returns = must_return();
-                returns || self.has_visitors()
-            };
-            // SAFETY: as the caller promises.
-            match unsafe { device.write(from, len, Wake { on, after }, is_interrupted) } {
-                Err(Errno::EINTR) if !returns => open = self.let_visitors_in(open),
-                result => break result,
-            }
-        };
-        self.close_if_unused(&mut open);
-        result
+        let mut open = self.open.lock();
+        let _until_the_end = may_be_cancelled().then(put_off_cancel);
+        // SAFETY: as the caller promises.
+        let attempt = |open: &mut Locked| unsafe { self.attempt(open, from, len, &must_return) };
+        match attempt(&mut open) {
+            Some(result) => result,
+            None => self.resume(open, attempt),
+        }
     }
 
-    /// As in the kernel, the command keeps the device open if its last descriptor is closed.
+    /// Gives `None` if the command has stopped for a visitor.
+    #[inline(always)]
+    unsafe fn attempt(
+        &self,
+        open: &mut Locked,
+        from: *const u8,
+        len: usize,
+        must_return: impl Fn() -> bool,
+    ) -> Option<nix::Result<()>> {
+        let Some(open) = open.as_mut() else {
+            return Some(Err(Errno::EBADF));
+        };
+        let mut returns = false;
+        let is_interrupted = &mut || {
+            returns = must_return();
+            returns || self.has_visitors()
+        };
+        // SAFETY: as the caller promises.
+        let result = unsafe { open.write(from, len, is_interrupted) };
+        (result != Err(Errno::EINTR) || returns).then_some(result)
+    }
+
+    /// Lets the visitors in, and repeats the command. As in the kernel, it keeps the device open
+    /// even if the last descriptor is closed.
     #[cold]
-    fn let_visitors_in<'a>(&'a self, open: Locked<'a>) -> Locked<'a> {
+    fn resume<'a>(
+        &'a self,
+        mut open: Locked<'a>,
+        attempt: impl Fn(&mut Locked) -> Option<nix::Result<()>>,
+    ) -> nix::Result<()> {
         let _until_the_end = put_off_cancel();
         self.add_descriptor();
+        let result = loop {
+            drop(open);
+            wait::retry(Duration::MAX, || (!self.has_visitors()).then_some(()));
+            open = self.open.lock();
+            if let Some(result) = attempt(&mut open) {
+                break result;
+            }
+        };
         drop(open);
-        wait::retry(Duration::MAX, || (!self.has_visitors()).then_some(()));
-        let open = lock(&self.open);
-        self.descriptors.fetch_sub(1, SeqCst);
-        open
+        self.remove_descriptor();
+        result
     }
 
     fn has_visitors(&self) -> bool {
@@ -156,9 +177,11 @@ impl Place {
     pub fn visit<T>(&self, work: impl FnOnce(&mut Open) -> T) -> nix::Result<T> {
         let _until_the_end = put_off_cancel();
         self.visitors.fetch_add(1, SeqCst);
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         let result = open.as_deref_mut().map(work).ok_or(Errno::EBADF);
-        self.close_if_unused(&mut open);
+        if self.descriptors.load(SeqCst) == 0 {
+            *open = None;
+        }
         self.visitors.fetch_sub(1, SeqCst);
         result
     }
@@ -175,19 +198,6 @@ impl Place {
     pub(super) fn remove_descriptor(&self) {
         if self.descriptors.fetch_sub(1, SeqCst) == 1 {
             _ = self.visit(|_| ());
-        }
-    }
-
-    #[inline(always)]
-    fn close_if_unused(&self, open: &mut Locked) {
-        #[cold]
-        fn close(open: &mut Option<Box<Open>>) {
-            let _until_the_end = put_off_cancel();
-            *open = None;
-        }
-
-        if self.descriptors.load(Relaxed) == 0 {
-            close(open);
         }
     }
 }

@@ -38,16 +38,15 @@ impl<T: Default + Sync> PerProcess<T> {
     /// The value.
     #[inline]
     pub fn get(&self) -> &'static T {
-        self.if_made().unwrap_or_else(|| {
-            // If another thread is first, ours is a small leak.
-            let _ = (self.0).compare_exchange(
-                null_mut(),
-                Box::into_raw(Box::default()),
-                AcqRel,
-                Acquire,
-            );
-            self.if_made().expect("one of us made it")
-        })
+        self.if_made().unwrap_or_else(|| self.make())
+    }
+
+    #[cold]
+    fn make(&self) -> &'static T {
+        // If another thread is first, ours is a small leak.
+        let ours = Box::into_raw(Box::default());
+        _ = self.0.compare_exchange(null_mut(), ours, AcqRel, Acquire);
+        self.if_made().expect("one of us made it")
     }
 
     /// For a forked child.

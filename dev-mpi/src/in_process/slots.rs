@@ -4,6 +4,7 @@ use super::{Addresses, USER};
 use crate::files::{Files, Inspect, Traffic};
 use crate::{Chunks, Endpoint, Fault, Order, Outcome, Payload, Slot, Slots, Status};
 use kernel_sim::memory::{CallerBytes, MIN_DEVICE_BYTES, SharedBytes, Sink, Source};
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
@@ -13,7 +14,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub type FindWindow = fn(Range<usize>) -> Option<SharedBytes>;
 
 /// The address and length of a slot's last good buffer: for a send, and for a receive.
-type Checked = [[usize; 2]; 2];
+type Checked = [(NonZeroUsize, usize); 2];
+
+/// Any address is good for no bytes.
+const UNCHECKED: Checked = [(NonZeroUsize::MIN, 0); 2];
 
 /// The caller's ring, read and written in place. [`Open::write`](super::Open::write) has the
 /// caller's promise that an address which was good stays so, and only it runs commands.
@@ -68,30 +72,37 @@ impl CallerSlots {
         unsafe { AtomicU32::from_ptr(&raw mut (*self.slot(index)).done) }
     }
 
-    /// The address of a slot's buffer, and how many of its first `len` bytes are usable.
+    /// The address of a slot's buffer, and how many of its first `len` bytes are usable. A null
+    /// buffer is good only if it is empty, and is then given another address.
     #[inline(always)]
-    fn buffer(&mut self, index: usize, len: usize, is_written: bool) -> (usize, usize) {
+    fn buffer(
+        &mut self,
+        index: usize,
+        len: usize,
+        is_written: bool,
+    ) -> Option<(NonNull<u8>, usize)> {
         // SAFETY: as in `done`.
         let address = unsafe { (*self.slot(index)).userdata };
         let checked = &mut self.checked[index][usize::from(is_written)];
-        if address == checked[0] && len <= checked[1] {
-            return (address, len);
+        if address == checked.0.get() && len <= checked.1 {
+            return Some((NonNull::with_exposed_provenance(checked.0), len));
         }
         std::hint::cold_path();
-        let usable = self.addresses.usable(address, len, is_written);
+        let Some(address) = NonZeroUsize::new(address) else {
+            return (len == 0).then_some((NonNull::dangling(), 0));
+        };
+        let usable = self.addresses.usable(address.get(), len, is_written);
         if usable == len {
-            *checked = [address, len];
+            *checked = (address, len);
         }
-        (address, usable)
+        Some((NonNull::with_exposed_provenance(address), usable))
     }
 
     /// The first `len` bytes of a slot's buffer, if all are usable.
     #[inline(always)]
     fn whole_buffer(&mut self, index: usize, len: u64, is_written: bool) -> Option<NonNull<[u8]>> {
         let len = len.try_into().ok()?;
-        let (address, usable) = self.buffer(index, len, is_written);
-        let start = NonNull::new(with_exposed_provenance_mut(address));
-        let start = start.unwrap_or(NonNull::dangling());
+        let (start, usable) = self.buffer(index, len, is_written)?;
         (usable == len).then_some(NonNull::slice_from_raw_parts(start, len))
     }
 }
@@ -105,7 +116,7 @@ impl Slots for CallerSlots {
             }
         }
         self.ring = address;
-        self.checked.resize(count, Checked::default());
+        self.checked.resize(count, UNCHECKED);
         Ok(())
     }
 
@@ -138,14 +149,13 @@ impl Slots for CallerSlots {
     #[inline(always)]
     fn lend(&mut self, index: usize, order: Order) -> Result<Payload, Fault> {
         let len = order.len.try_into().or(Err(Fault))?;
-        let (address, usable) = self.buffer(index, len, !order.is_send);
+        let (start, usable) = self.buffer(index, len, !order.is_send).ok_or(Fault)?;
+        let address = start.addr().get();
         let end = address.checked_add(len).ok_or(Fault)?;
         // SAFETY: they are usable, and the program leaves them alone until the slot is done.
-        let bytes = unsafe { CallerBytes::new(with_exposed_provenance_mut(address), usable) };
+        let bytes = unsafe { CallerBytes::new(start.as_ptr(), usable) };
         if usable < len {
-            return (address != 0)
-                .then(|| Box::new(CutShort(bytes)).into())
-                .ok_or(Fault);
+            return Ok(Box::new(CutShort(bytes)).into());
         }
         let find = self.window.filter(|_| len >= MIN_DEVICE_BYTES);
         Ok(match find.and_then(|find| find(address..end)) {
@@ -155,7 +165,12 @@ impl Slots for CallerSlots {
     }
 
     #[inline(always)]
-    fn complete(&mut self, index: usize, outcome: Outcome, _: Option<Payload>) {
+    fn complete(&mut self, index: usize, outcome: Outcome, lent: Option<Payload>) {
+        // Most slots have none, and then no drop is compiled in.
+        match lent {
+            Some(payload) => drop(payload),
+            none => std::mem::forget(none),
+        }
         let (slot, mut results) = (self.slot(index), Slot::default());
         results.complete(outcome);
         // SAFETY: as in `done`.
