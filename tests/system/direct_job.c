@@ -10,7 +10,7 @@
 enum { PEER = 1, MICROSECONDS = 20000 };
 
 static sigjmp_buf escape;
-static atomic_int signals, value, has_returned;
+static atomic_int signals, value, is_armed, has_returned;
 
 static void ask(void)
 {
@@ -74,6 +74,13 @@ static void a_handler_may_jump_out_of_a_command(void)
 
 static void *go(void *descriptor)
 {
+    static char landed;
+    /* After this many commands the open's lock is biased to this thread. */
+    for (int i = 0; i < 1100; i++)
+        CHECK(command('p') == 0);
+    ring[2] = send_to(0, 5, "x", 1);
+    ring[3] = receive(0, 5, &landed, 1);
+    is_armed = 1;
     intptr_t result = devmpi_command(*(int *)descriptor, 'g') == 0 ? 0 : errno;
     has_returned = 1;
     return (void *)result;
@@ -83,11 +90,9 @@ static void *go(void *descriptor)
 static pthread_t block_a_thread(int *descriptor)
 {
     pthread_t thread;
-    static char landed;
-    ring[2] = send_to(0, 5, "x", 1);
-    ring[3] = receive(0, 5, &landed, 1);
+    is_armed = 0;
     CHECK(pthread_create(&thread, NULL, go, descriptor) == 0);
-    while (!__atomic_load_n(&ring[3].done, __ATOMIC_ACQUIRE))
+    while (!is_armed || !__atomic_load_n(&ring[3].done, __ATOMIC_ACQUIRE))
         usleep(1000);
     return thread;
 }

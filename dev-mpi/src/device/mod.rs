@@ -217,7 +217,7 @@ impl<S: Slots> Device<S> {
     /// whose messages come at once are spared the start.
     #[inline(always)]
     fn start_slots(&mut self, will_wait: bool) {
-        let (mut receives, mut index) = (MAX_SLOTS..0, 0);
+        let (mut receives, mut index) = (self.flights.len()..0, 0);
         while index < self.flights.len() {
             match self.armed(index) {
                 Some(order) if order.is_send => self.start_slot(index, order),
