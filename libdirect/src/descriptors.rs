@@ -42,6 +42,9 @@ fn close_around(
     mut close: impl FnMut(c_uint, c_uint) -> c_int,
 ) -> c_int {
     let inside = || table::entries().filter(|it| (first..=last).contains(&(it.0 as c_uint)));
+    // Once a number is free another thread may get it, so its entry goes first.
+    let closed = inside().filter(|it| is_at_once && it.1.file != File::Kept);
+    closed.for_each(|it| files::forget(it.0));
     let kept = inside()
         .filter(|it| it.1.file == File::Kept)
         .map(|it| u64::from(it.0 as c_uint));
@@ -49,22 +52,19 @@ fn close_around(
         (start >= end || close(start as c_uint, (end - 1) as c_uint) == 0).then_some(end + 1)
     };
     let mut ends = kept.chain([u64::from(last) + 1]);
-    if between_feeds(|| ends.try_fold(first.into(), close_up_to)).is_none() {
-        return -1;
-    }
-    let closed = inside().filter(|it| is_at_once && it.1.file != File::Kept);
-    closed.for_each(|it| files::forget(it.0));
-    0
+    between_feeds(|| ends.try_fold(first.into(), close_up_to)).map_or(-1, |_| 0)
 }
 
 fn close_range(
     first: c_uint,
     last: c_uint,
     flags: c_uint,
-    close: impl FnMut(c_uint, c_uint) -> c_int,
+    mut close: impl FnMut(c_uint, c_uint) -> c_int,
 ) -> Option<c_int> {
     let is_at_once = flags & libc::CLOSE_RANGE_CLOEXEC == 0;
-    (first <= last).then(|| close_around(first, last, is_at_once, close))
+    // A range that holds no descriptor shows whether the kernel takes the call.
+    (first <= last && close(c_uint::MAX, c_uint::MAX) == 0)
+        .then(|| close_around(first, last, is_at_once, close))
 }
 
 fn close(descriptor: c_int, call: impl FnOnce() -> c_int) -> Option<c_int> {
