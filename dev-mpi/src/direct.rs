@@ -88,9 +88,9 @@ impl Launch {
         let member = match job {
             None => Peers::feeds(options.clone(), Opener::InProcess).map(|_| None)?,
             Some(job) => {
-                let role = is_fed.then(|| find_role(job, 0, &format!("{:?}", settings.feed)));
+                let role = is_fed.then(|| find_role(job, &format!("{:?}", settings.feed)));
                 Some(Member {
-                    socket: Inherited::new(job.socket().ok_or("--direct needs a PMI-1 launcher")?)?,
+                    socket: Inherited::new(job.socket()?)?,
                     rank: job.rank(),
                     size: job.size(),
                     role: role.transpose().map_err(OpenError::from)?,
@@ -173,7 +173,7 @@ impl Launch {
     /// After a program that succeeded, waits for its last turn to end. Then it stands in for the
     /// rank until every program has ended: a partner is fed, and other peers find it gone.
     pub fn finish(&self, job: &Job) -> Result<(), Box<dyn Error>> {
-        let socket = job.socket().expect("`new` has seen it");
+        let socket = job.socket()?;
         loop {
             let files = self.files()?;
             match self.take_turn(&files, socket, false)? {

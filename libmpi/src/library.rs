@@ -121,8 +121,8 @@ fn open(node: u64) -> std::result::Result<(Option<Job>, Endpoint), Box<dyn std::
             Endpoint::new(transports::group(1, &options)?.remove(0)),
         )),
         Err(JobError::ForeignLauncher(launcher)) => Err(format!(
-            "started by {launcher}, which offers no PMI-1 connection: use srun --mpi=pmi2, \
-             MPICH's mpiexec or devmpi run"
+            "started by {launcher}, which offers neither PMI-1 nor PMIx: use srun --mpi=pmi2 or \
+             --mpi=pmix, mpirun, mpiexec or devmpi run"
         ))?,
         Err(error) => Err(error)?,
     }

@@ -67,7 +67,8 @@ fn refuse_contradictions(path: &Path, options: &Options) -> Result<(), Failure> 
     }
     // A launcher around `devmpi exec` is the server's, but one inside it has left its connection.
     let is_set = |name| std::env::var_os(name).is_some();
-    let is_servers = is_set("DEVMPI_RANK") && !is_set("PMI_FD") && !is_set("PMI_PORT");
+    let has_connection = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"].map(is_set);
+    let is_servers = is_set("DEVMPI_RANK") && !has_connection.contains(&true);
     if is_set("DEVMPI_LOCAL") || is_servers {
         return Ok(());
     }

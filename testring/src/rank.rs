@@ -19,7 +19,7 @@ pub fn run(
     options: &Options,
     plan: &Plan,
 ) -> Result<Option<Report>, Failure> {
-    let role = find_role(job, reporter, &format!("{plan:?}"))?;
+    let role = find_role(job, &format!("{plan:?}"))?;
     let (number_on_node, ranks_on_node) = role.on_node;
     plan.check_memory(ranks_on_node as u64);
     // Nobody takes memory before all have looked at what is free.

@@ -80,7 +80,7 @@ impl Peers {
             (None, _) => Self::feeds(options, opener),
             (Some(job), None) => Ok(Self::job(Endpoint::new(transports::join(job, &options)?))),
             (Some(job), Some(plan)) => {
-                let role = find_role(job, 0, &format!("{plan:?}"))?;
+                let role = find_role(job, &format!("{plan:?}"))?;
                 let ports = transports::join_crosswise(job, role.partner, &options)?;
                 Self::partner(role.partner, role.partner_is_on_node, ports, plan, opener)
             }

@@ -12,7 +12,7 @@ use fuser::{
     FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, InitFlags, KernelConfig,
     LockOwner, OpenAccMode, OpenFlags, PollEvents, PollFlags, PollNotifier, ReplyAttr, ReplyData,
     ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyPoll, ReplyWrite, Request, RequestId,
-    WriteFlags,
+    Version, WriteFlags,
 };
 use portable_atomic::{AtomicU64, Ordering::Relaxed};
 use std::ffi::OsStr;
@@ -24,6 +24,14 @@ use std::{io, thread};
 const FIRST_FILE: u64 = INodeNo::ROOT.0 + 1;
 /// Each open file holds some of the server's memory.
 const MAX_FILES_PER_USER: usize = 1024;
+
+/// The version of the FUSE protocol that added `FOPEN_NOFLUSH`, which [`OPEN_FLAGS`] needs.
+const NO_FLUSH_SINCE: Version = Version(7, 35);
+
+/// The kernel's FUSE is older than [`NO_FLUSH_SINCE`].
+#[derive(Debug, thiserror::Error)]
+#[error("the kernel's FUSE is too old")]
+pub(super) struct OldKernel;
 
 pub(super) struct Files<D> {
     pub driver: Arc<D>,
@@ -140,6 +148,10 @@ impl<D: Driver> Files<D> {
 impl<D: Driver> Filesystem for Files<D> {
     /// Asynchronous direct I/O is left off: a writer must stay blocked until it is answered.
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        // The protocol's version also tells of a feature that a distribution has backported.
+        if config.kernel_abi() < NO_FLUSH_SINCE {
+            return Err(io::Error::other(OldKernel));
+        }
         // A shell's `>` truncates. Each is refused only by a kernel that lacks it.
         let _ = config.add_capabilities(InitFlags::FUSE_ATOMIC_O_TRUNC);
         let _ = config.add_capabilities(InitFlags::FUSE_PASSTHROUGH);

@@ -1,6 +1,6 @@
 //! Mounting, unmounting, and clearing what a killed server left.
 
-use super::files::Files;
+use super::files::{Files, OldKernel};
 use super::handles::Shared;
 use super::{Access, Driver};
 use fuser::{Config, MountOption, Session, SessionACL};
@@ -34,6 +34,12 @@ pub enum MountError {
     /// `/proc` would describe other processes than the kernel's requests name.
     #[error("/proc is missing or belongs to another pid namespace: mount this one's")]
     Proc,
+    /// Closing the device in a child would wait for its parent's blocked command.
+    #[error(
+        "the mounted device needs Linux 5.16 or later; \
+         devmpi exec --direct, libdevmpi and testring run on this kernel"
+    )]
+    OldKernel,
     /// The kernel or its helper refused.
     #[error(
         "cannot mount through FUSE: {0}: that needs access to /dev/fuse, and root or fusermount3; \
@@ -130,7 +136,10 @@ impl Mount {
             serial: 0.into(),
         };
         let session = crate::descriptor::above_stdio(|| Session::new(files, &directory, &config));
-        let session = session.map_err(MountError::Fuse)?;
+        let session = session.map_err(|error| match error.downcast() {
+            Ok(OldKernel) => MountError::OldKernel,
+            Err(error) => MountError::Fuse(error),
+        })?;
         let served = shared.clone();
         let serve = move || {
             // However it ends, clients have an error and nothing is left to serve.

@@ -11,16 +11,21 @@ const FIRST_SLURM_SHELL_STEP: u32 = 0xffff_fff0;
 /// Where other launchers put their number of tasks. `mpirun` comes first, since it may itself use
 /// `srun` to reach the nodes. `SLURM_NTASKS` is absent: it describes the allocation, not a launch.
 const TASK_COUNTS: [(&str, &str); 3] = [
-    ("OMPI_COMM_WORLD_SIZE", "Open MPI's mpirun"),
-    ("SLURM_STEP_NUM_TASKS", "srun without pmi2"),
+    ("OMPI_COMM_WORLD_SIZE", "an Open MPI without PMIx"),
+    ("SLURM_STEP_NUM_TASKS", "srun without pmi2 or pmix"),
     ("PMI_SIZE", "an unknown launcher"),
 ];
 
 /// What marks the launchers that do not tell their number of tasks, which may be several.
-const UNCOUNTED: [(&str, &str); 2] = [
-    ("PMIX_RANK", "a PMIx launcher"),
+const UNCOUNTED: [(&str, &str); 4] = [
     ("PALS_RANKID", "Cray PALS"),
+    ("ALPS_APP_PE", "Cray ALPS"),
+    ("PMI_RANK", "an unknown launcher"),
+    ("PMIX_RANK", "an unknown launcher"),
 ];
+
+/// How the name of a job begins whose PMIx server is Slurm's.
+const SLURM_NAMESPACE: &str = "slurm.pmix.";
 
 /// Holds the task's number for a program whose launcher's variables have been taken from it.
 pub const TASK_VARIABLE: &str = "DEVMPI_TASK";
@@ -37,18 +42,35 @@ pub fn turn() -> Option<(u32, u32)> {
 }
 
 /// Where launchers put a task's number, the innermost first.
-const TASK_NUMBERS: [&str; 6] = [
+const TASK_NUMBERS: [&str; 7] = [
     "PMI_RANK",
     "PMI_ID",
     "OMPI_COMM_WORLD_RANK",
     "PMIX_RANK",
     "PALS_RANKID",
+    "ALPS_APP_PE",
     "SLURM_PROCID",
 ];
 
 /// This process's number, if a launcher of any kind has started it as one of several tasks.
 pub fn task_among_several() -> Option<u32> {
     task(|name| std::env::var(name).ok())
+}
+
+/// Whether this process is rank 0, or in no job. It does not join the job.
+pub fn is_first_rank() -> bool {
+    let name = if offers_pmix() {
+        "PMIX_RANK"
+    } else {
+        "PMI_RANK"
+    };
+    std::env::var(name).map_or(true, |rank| rank == "0")
+}
+
+/// Whether this process would join its job through PMIx.
+pub fn offers_pmix() -> bool {
+    let launcher = Launcher::detect(|name| std::env::var(name).ok());
+    matches!(launcher, Ok(Some(Launcher::Pmix)))
 }
 
 fn task(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
@@ -60,11 +82,12 @@ fn task(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
     names.find_map(|name| number(&variable, name).ok())
 }
 
-/// How to reach a launcher that speaks PMI-1.
+/// How to reach the launcher: by PMI-1 in one of two ways, or by PMIx.
 #[derive(Debug, PartialEq)]
 pub enum Launcher {
     Descriptor { fd: RawFd, rank: u32, size: u32 },
     Port { address: String, id: u32 },
+    Pmix,
 }
 
 impl Launcher {
@@ -83,13 +106,21 @@ impl Launcher {
         }
         let in_slurm_shell =
             number(&variable, "SLURM_STEP_ID").is_ok_and(|id: u32| id >= FIRST_SLURM_SHELL_STEP);
+        let namespace = variable("PMIX_NAMESPACE").filter(|_| variable("PMIX_RANK").is_some());
+        // Another PMIx launcher may have used `srun` to start its daemons.
+        let is_slurms = !in_slurm_shell
+            && (namespace.as_ref()).is_none_or(|name| name.starts_with(SLURM_NAMESPACE));
         for (name, launcher) in TASK_COUNTS {
-            if variable(name).is_some() && !(in_slurm_shell && name.starts_with("SLURM")) {
+            if variable(name).is_some() && (is_slurms || !name.starts_with("SLURM")) {
                 return match number::<u32>(&variable, name)? {
                     0 | 1 => Ok(None),
+                    _ if namespace.is_some() => Ok(Some(Launcher::Pmix)),
                     _ => Err(JobError::ForeignLauncher(launcher)),
                 };
             }
+        }
+        if namespace.is_some() {
+            return Ok(Some(Launcher::Pmix));
         }
         match UNCOUNTED.iter().find(|(name, _)| variable(name).is_some()) {
             Some((_, launcher)) => Err(JobError::ForeignLauncher(launcher)),
@@ -155,14 +186,34 @@ mod tests {
         for (environment, launcher) in [
             ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2", "srun without"),
             ("OMPI_COMM_WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1", "Open MPI"),
-            ("PMIX_RANK=0", "PMIx"),
+            ("PMIX_RANK=0", "unknown"),
             ("PALS_RANKID=1", "PALS"),
+            ("PALS_RANKID=1 PMI_RANK=1", "PALS"),
+            ("ALPS_APP_PE=0", "ALPS"),
+            ("PMI_RANK=1", "unknown"),
             ("PMI_SIZE=2 PMI_RANK=0", "unknown"),
         ] {
             let message = detect(environment).unwrap_err().to_string();
             for part in [launcher, "--mpi=pmi2", "--local"] {
                 assert!(message.contains(part), "{message}");
             }
+        }
+    }
+
+    #[test]
+    fn pmix_is_used_unless_its_own_launcher_started_one_task() {
+        for (job, others, is_joined) in [
+            ("7", "", true),
+            ("7", "OMPI_COMM_WORLD_SIZE=2", true),
+            ("7", "OMPI_COMM_WORLD_SIZE=1", false),
+            ("7", "PALS_RANKID=0 PMI_RANK=0", true),
+            ("7", "SLURM_STEP_NUM_TASKS=1", true),
+            ("slurm.pmix.7.0", "SLURM_STEP_NUM_TASKS=2", true),
+            ("slurm.pmix.7.0", "SLURM_STEP_NUM_TASKS=1", false),
+        ] {
+            let found = detect(&format!("PMIX_RANK=0 PMIX_NAMESPACE={job} {others}"));
+            let expected = is_joined.then_some(Launcher::Pmix);
+            assert_eq!(found.unwrap(), expected, "{job} {others}");
         }
     }
 

@@ -1,7 +1,8 @@
 //! Jobs: how ranks are started and find each other.
 //!
 //! A rank holds a [`Job`], which is a front for its launcher's [`Startup`] protocol. Our own launcher
-//! starts each rank with [`spawn`] and answers them with [`serve`].
+//! starts each rank with [`spawn`] and answers them with [`serve`], or on several nodes through a
+//! [`rendezvous`].
 //!
 //! ```
 //! use kernel_sim::job::{self, Job};
@@ -21,7 +22,10 @@
 mod environment;
 pub mod pairing;
 mod pmi1;
+mod pmix;
 mod process;
+pub mod rendezvous;
+mod round;
 mod startup;
 
 use crate::Rank;
@@ -29,15 +33,20 @@ use environment::Launcher;
 use pmi1::client::{Client, Connection};
 use serde::{Serialize, de::DeserializeOwned};
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::process::Command;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{fs, io};
 
-pub use environment::{LAUNCH_VARIABLE, TASK_VARIABLE, task_among_several};
-pub use pmi1::server::{Event, Server, serve};
-pub use process::{become_reaper, expect_children, spawn, tether, this_program};
+pub use environment::{
+    LAUNCH_VARIABLE, TASK_VARIABLE, is_first_rank, offers_pmix, task_among_several,
+};
+pub use pmi1::server::{Server, serve};
+pub use pmi1::store::Event;
+pub use process::{become_reaper, expect_children, spawn, spawn_among, tether, this_program};
+pub use round::{Reports, Round};
 pub use startup::{JobError, Key, Startup};
 
 /// This rank's connection to its launcher: a store of values that all ranks share, and a fence.
@@ -49,6 +58,8 @@ pub struct Job {
     startup: Arc<dyn Startup>,
     rank: Rank,
     size: u32,
+    /// Stands in for a connection that other processes cannot inherit.
+    relay: Arc<OnceLock<UnixStream>>,
 }
 
 impl Job {
@@ -58,6 +69,7 @@ impl Job {
             startup,
             rank,
             size,
+            relay: Arc::default(),
         };
         (rank < size)
             .then_some(job)
@@ -82,6 +94,10 @@ impl Job {
                     let (connection, rank, size) = Connection::connect(&address, id)?;
                     Job::new(Client::join(connection, None)?, rank, size)?
                 }
+                Some(Launcher::Pmix) => {
+                    let (client, rank, size) = pmix::Client::join()?;
+                    Job::new(client, rank, size)?
+                }
             });
         }
         Ok(joined.clone())
@@ -92,9 +108,21 @@ impl Job {
         Job::new(Client::join(Connection::new(socket)?, None)?, rank, size)
     }
 
-    /// The connection to the launcher, to hand to processes that [take turns](Self::in_turn).
-    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
-        self.startup.socket()
+    /// A PMI-1 connection to the launcher, to hand to processes that [take turns](Self::in_turn).
+    /// Under another protocol, a thread of this process relays their requests.
+    pub fn socket(&self) -> io::Result<BorrowedFd<'_>> {
+        if let Some(socket) = (self.startup.socket()).or(self.relay.get().map(AsFd::as_fd)) {
+            return Ok(socket);
+        }
+        let relay = pmi1::relay::start(self.startup.clone())?;
+        Ok(self.relay.get_or_init(|| relay).as_fd())
+    }
+
+    /// Has `command` start as this rank, on the [socket](Self::socket).
+    pub fn lend_to(&self, command: &mut Command) -> io::Result<()> {
+        let socket = self.socket()?.try_clone_to_owned()?;
+        process::hand_over(command, socket, self.rank, self.size);
+        Ok(())
     }
 
     /// Goes on as `rank` of `size` on the [socket](Self::socket) of a job that waits meanwhile, and
@@ -146,6 +174,12 @@ impl Job {
     /// launcher ends the process.
     pub fn fence(&self) -> Result<(), JobError> {
         self.startup.fence()
+    }
+
+    /// As [`fence`](Self::fence), but it need not make values visible, which under PMIx sends
+    /// every value to every node.
+    pub fn barrier(&self) -> Result<(), JobError> {
+        self.startup.barrier()
     }
 
     /// Publishes this rank's `value` as JSON, if it has one, waits in a fence, and reads the values

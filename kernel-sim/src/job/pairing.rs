@@ -1,9 +1,12 @@
 //! Pairing up the ranks of a job, across nodes where that is possible.
 
-use super::{Job, JobError, node_id};
+use super::pmi1::wire;
+use super::{Job, JobError, Reports, Round, node_id};
 use crate::Rank;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// One rank's part in the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,32 +30,63 @@ pub enum PairingError {
     /// The job has an odd number of ranks.
     #[error("{0} ranks cannot pair up: start an even number")]
     Odd(u32),
-    /// This rank's plan differs from rank 0's.
-    #[error("ranks 0 and {0} were started with different options")]
-    Disagree(usize),
+    /// Two ranks have different plans, or cannot understand each other.
+    #[error("{0}")]
+    Disagree(String),
 }
 
-/// Pairs the job's ranks, which must all call this once with the same `plan`. Only `root` does
-/// work that grows with the job.
-pub fn find_role(job: &Job, root: Rank, plan: &str) -> Result<Role, PairingError> {
+/// What some consecutive ranks report.
+#[derive(Serialize, Deserialize)]
+struct Group {
+    plan: String,
+    /// For each run of ranks on one node: its length, and a hash of the node's name.
+    runs: Vec<(usize, u64)>,
+}
+
+/// Pairs the job's ranks, which must all call this once with the same `plan`.
+pub fn find_role(job: &Job, plan: &str) -> Result<Role, PairingError> {
     if !job.size().is_multiple_of(2) {
         return Err(PairingError::Odd(job.size()));
     }
-    let ranks = job.gather("node", root, &(node_id(), plan.to_owned()))?;
-    let (nodes, plans): (Vec<_>, Vec<_>) = ranks.into_iter().unzip();
-    if let Some(rank) = plans.iter().position(|other| *other != plans[0]) {
-        return Err(PairingError::Disagree(rank));
+    let node = BuildHasherDefault::<DefaultHasher>::new().hash_one(node_id());
+    let (plan, runs) = (plan.to_owned(), vec![(1, node)]);
+    let report = serde_json::to_string(&Group { plan, runs }).map_err(JobError::from)?;
+    let mapping = Round("node").agree(job, Ok(report), |it| merge(it, job.size()))?;
+    let mapping = mapping.map_err(PairingError::Disagree)?;
+    let nodes = wire::node_map(&mapping, job.size()).ok_or(JobError::Protocol(mapping))?;
+    Ok(pair_up(&nodes)[job.rank() as usize])
+}
+
+/// Makes one [`Group`] of several. Every rank reads the summary of all `size` ranks, so that one is
+/// a PMI mapping, which stays short in a large job.
+fn merge(reports: Reports, size: u32) -> Result<String, String> {
+    let foreign = |error| JobError::Foreign(error).to_string();
+    let (mut common, mut nodes) = (None, Vec::new());
+    for (rank, report) in reports {
+        let Group { plan, runs } = serde_json::from_str(report).map_err(foreign)?;
+        if *common.get_or_insert_with(|| plan.clone()) != plan {
+            let first = reports[0].0;
+            return Err(format!(
+                "ranks {first} and {rank} were started with different options"
+            ));
+        }
+        for (ranks, node) in runs {
+            nodes.extend(std::iter::repeat_n(node, ranks));
+        }
     }
-    for (rank, role) in pair_up(&nodes).iter().enumerate() {
-        let role = serde_json::to_vec(role).map_err(JobError::from)?;
-        job.publish(&format!("role{rank}"), &role)?;
+    if nodes.len() < size as usize {
+        let runs = nodes.into_iter().dedup_with_count().collect();
+        let plan = common.unwrap_or_default();
+        return serde_json::to_string(&Group { plan, runs }).map_err(foreign);
     }
-    Ok(job.exchange(&format!("role{}", job.rank()), None, root..root + 1)?[0])
+    let numbers: HashMap<_, _> = nodes.iter().unique().zip(0..).collect();
+    let nodes = Vec::from_iter(nodes.iter().map(|node| numbers[node]));
+    Ok(wire::mapping(&nodes))
 }
 
 /// Pairs an even number of ranks, given each one's node, with as many pairs across nodes as
 /// there can be.
-fn pair_up(nodes: &[String]) -> Vec<Role> {
+fn pair_up(nodes: &[u32]) -> Vec<Role> {
     let by_node = (0..nodes.len()).into_group_map_by(|&rank| &nodes[rank]);
     let groups = Vec::from_iter(by_node.into_values().sorted());
     let mut roles = vec![Role::default(); nodes.len()];
@@ -85,7 +119,7 @@ fn as_many_pairs_as_possible_cross_nodes() {
         ("baaaac", 2),
         ("aaaa", 4),
     ] {
-        let nodes: Vec<_> = layout.chars().map(String::from).collect();
+        let nodes: Vec<_> = layout.chars().map(u32::from).collect();
         let roles = pair_up(&nodes);
         for (rank, role) in roles.iter().enumerate() {
             let partner = &roles[role.partner as usize];

@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -11,7 +12,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::unistd::{Pid, getpid, getppid};
 
 use super::JobError;
@@ -29,25 +30,51 @@ pub fn this_program() -> io::Result<Command> {
 }
 
 /// Starts `command` as `rank` of a job of `size` on this node. The socket is for [`serve`](super::serve).
-pub fn spawn(mut command: Command, rank: u32, size: u32) -> io::Result<(Child, UnixStream)> {
+pub fn spawn(command: Command, rank: u32, size: u32) -> io::Result<(Child, UnixStream)> {
+    spawn_among(command, rank, &(0..size), size)
+}
+
+/// As [`spawn`], in a job of which this node has only the ranks `local`.
+pub fn spawn_among(
+    mut command: Command,
+    rank: u32,
+    local: &Range<u32>,
+    size: u32,
+) -> io::Result<(Child, UnixStream)> {
     let (launcher_end, rank_end) = UnixStream::pair()?;
     command
-        .env("PMI_FD", rank_end.as_raw_fd().to_string())
-        .env("PMI_RANK", rank.to_string())
-        .env("PMI_SIZE", size.to_string())
-        .env("MPI_LOCALRANKID", rank.to_string())
-        .env("MPI_LOCALNRANKS", size.to_string())
+        .env("MPI_LOCALRANKID", (rank - local.start).to_string())
+        .env("MPI_LOCALNRANKS", local.len().to_string())
         .env_remove(super::LAUNCH_VARIABLE)
         .env_remove(super::TASK_VARIABLE)
         .env_remove("PMI_PORT");
     // Our copy of the rank's end closes with `command`, so that the rank's exit is seen.
+    hand_over(&mut command, rank_end.into(), rank, size);
+    Ok((command.spawn()?, launcher_end))
+}
+
+/// Has `command` start as `rank` of `size`, with `socket` as its connection to the launcher.
+pub(super) fn hand_over(command: &mut Command, socket: OwnedFd, rank: u32, size: u32) {
+    command
+        .env("PMI_FD", socket.as_raw_fd().to_string())
+        .env("PMI_RANK", rank.to_string())
+        .env("PMI_SIZE", size.to_string());
     let keep_open = move || {
-        fcntl(&rank_end, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        fcntl(&socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
         Ok(())
     };
     // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(keep_open) };
-    Ok((command.spawn()?, launcher_end))
+}
+
+/// Runs `start` with all signals blocked, so that the threads which it starts never take one that
+/// the program waits for.
+pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    let valid = "the mask and the operation are valid";
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = start();
+    before.and_then(|mask| mask.thread_set_mask()).expect(valid);
+    started
 }
 
 /// Has `command` start with no signal blocked, on `cpus` if any are given, and be killed when the

@@ -12,6 +12,11 @@ pub trait Startup: fmt::Debug + Send + Sync {
     /// Waits for every rank, and makes what they have put visible.
     fn fence(&self) -> Result<(), JobError>;
 
+    /// Waits for every rank. What they have put may stay where it is.
+    fn barrier(&self) -> Result<(), JobError> {
+        self.fence()
+    }
+
     /// Reads a value. It does not wait for a missing one.
     fn get(&self, key: Key) -> Result<Vec<u8>, JobError>;
 
@@ -24,7 +29,7 @@ pub trait Startup: fmt::Debug + Send + Sync {
     /// Asks that the job end, even while another thread waits in a call.
     fn abort(&self, status: i32);
 
-    /// The connection, if other processes can [take turns](super::Job::in_turn) on it.
+    /// The connection, if it speaks PMI-1, so that other processes can inherit it.
     fn socket(&self) -> Option<BorrowedFd<'_>> {
         None
     }
@@ -45,10 +50,13 @@ pub struct Key<'a> {
 pub enum JobError {
     /// Several tasks were started, and each would take itself for the only one.
     #[error(
-        "started by {0}, which offers no PMI-1 connection: use srun --mpi=pmi2, MPICH's mpiexec \
-         or devmpi run, or --local to test each node by itself"
+        "started by {0}, which offers neither PMI-1 nor PMIx: use srun --mpi=pmi2 or --mpi=pmix, \
+         mpirun, mpiexec or devmpi run, or --local to test each node by itself"
     )]
     ForeignLauncher(&'static str),
+    /// The launcher speaks PMIx, and its library cannot be loaded.
+    #[error("started by a PMIx launcher, but {0}; or use srun --mpi=pmi2 or devmpi run")]
+    NoPmix(String),
     /// One of the launcher's variables cannot be used.
     #[error("the launcher's variable {name} {problem}")]
     Variable {

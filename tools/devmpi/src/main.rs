@@ -25,7 +25,7 @@ struct Options {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Start a job on this machine
+    /// Start a job on this machine, or this machine's part of one
     Run(run::Options),
     /// Mount the device's files in a directory, until a signal comes
     Serve(mounted::serve::Options),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Child};
 use std::{env, fs};
 
-use kernel_sim::job;
+use kernel_sim::job::{self, Job};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
@@ -66,13 +66,17 @@ pub fn go_on() -> io::Result<()> {
 /// exit status.
 fn run_all(count: u32, file: Option<&PathBuf>, is_baseline: bool) -> Result<i32, Box<dyn Error>> {
     // The other ranks write no file, and their nodes may not have its directory.
-    let is_first_rank = env::var("PMI_RANK").map_or(true, |rank| rank == "0");
+    let is_first_rank = job::is_first_rank();
     if let Some(file) = file.filter(|_| is_first_rank) {
         store::check(file, Format::Record).unwrap_or_else(|problem| cli::refuse(problem));
     }
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
     job::expect_children()?;
     signals.thread_block()?;
+    // The runs cannot inherit a PMIx connection, so we hold it for them. If that fails, each run
+    // that needs the job says why.
+    let pmix = job::offers_pmix().then(|| Job::from_environment().ok()?);
+    let pmix = pmix.flatten();
     let directory = tempfile::tempdir()?;
     let (mut records, mut status, mut outcome) = (String::new(), 0, Outcome::Complete);
     for number in 1..=count {
@@ -84,6 +88,7 @@ fn run_all(count: u32, file: Option<&PathBuf>, is_baseline: bool) -> Result<i32,
         command.arg0(arguments.next().unwrap_or_default());
         command.args(arguments).env(RECORD_VARIABLE, &record);
         command.env(job::LAUNCH_VARIABLE, format!("{number}/{count}"));
+        pmix.iter().try_for_each(|job| job.lend_to(&mut command))?;
         job::tether(&mut command, None);
         let last = wait(command.spawn()?, &signals)?;
         status = last.max(status);
@@ -98,6 +103,10 @@ fn run_all(count: u32, file: Option<&PathBuf>, is_baseline: bool) -> Result<i32,
             outcome = Outcome::Partial;
             break;
         }
+    }
+    if let Some(job) = pmix.filter(|_| status == 0) {
+        // The last run has done this already, unless it ignored the job.
+        let _ = job.finalize();
     }
     if is_baseline && status != 0 && outcome == Outcome::Complete {
         outcome = Outcome::Failed;

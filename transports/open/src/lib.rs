@@ -3,7 +3,6 @@
 //! No other crate names a transport's crate. A new network is a crate beside this one, and a row
 //! of the table.
 
-mod agreement;
 mod error;
 mod start;
 mod table;

@@ -1,9 +1,8 @@
 //! Opening ports: which transports a rank starts, and how it learns its peers' addresses.
 
-use crate::agreement::{Reports, Round};
 use crate::error::OpenError;
 use crate::table::{Row, Scope, TABLE, named};
-use kernel_sim::job::{self, Job};
+use kernel_sim::job::{self, Job, Reports, Round};
 use kernel_sim::open::Options;
 use kernel_sim::transport::Transport;
 use kernel_sim::{Port, Rank};
@@ -85,6 +84,7 @@ fn start_in(
     let asked = options.transport.as_deref().unwrap_or("any");
     let place = format!("{VERSION} {asked} {}", job::node_id());
     let place = PLACES.agree(job, Ok(place), common_place)?;
+    let place = place.map_err(OpenError::Refused)?;
     let options = match place.ends_with(SEVERAL_NODES) {
         true => options.clone(),
         false => within_node(options),
@@ -98,7 +98,8 @@ fn start_in(
         Err(error) => Err(error.to_string()),
     };
     let verdict = CARDS.agree(job, cards, |_| Ok(String::new()));
-    started.and_then(|started| verdict.map(|_| started))
+    let started = started?;
+    verdict?.map(|_| started).map_err(OpenError::Refused)
 }
 
 /// The place of all these ranks, or why they cannot work together.

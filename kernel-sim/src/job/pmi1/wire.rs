@@ -1,5 +1,8 @@
 //! PMI-1's lines: `cmd=NAME field=value …`, each ended by a newline.
 
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use std::fmt::Display;
 use std::io::{self, BufRead, Read, Write};
 use std::os::unix::net::UnixStream;
 
@@ -10,7 +13,7 @@ pub const MAX_LINE: usize = 4096;
 pub const MAPPING_KEY: &str = "PMI_process_mapping";
 
 /// One request or answer, without its newline.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Line(String);
 
 impl Line {
@@ -62,6 +65,35 @@ pub fn send(mut socket: &UnixStream, line: &str) -> io::Result<()> {
     socket.write_all(format!("{line}\n").as_bytes())
 }
 
+/// The answer `name`, which tells of success or of the reason for a failure.
+pub fn result(name: &str, outcome: Result<(), impl Display>) -> String {
+    match outcome.map_err(|why| why.to_string().replace(char::is_whitespace, "_")) {
+        Ok(()) => format!("cmd={name} rc=0"),
+        Err(why) => format!("cmd={name} rc=-1 msg={why}"),
+    }
+}
+
+/// The answer to a `get`.
+pub fn get_result(value: Option<&String>) -> String {
+    match value {
+        Some(value) => format!("cmd=get_result rc=0 value={value}"),
+        None => "cmd=get_result rc=-1 msg=key_not_found value=unknown".to_owned(),
+    }
+}
+
+/// The inverse of [`node_map`]. Nodes in a row that have as many ranks share one block.
+pub fn mapping(nodes: &[u32]) -> String {
+    let blocks = (nodes.iter().dedup_with_count()).map(|(ranks, &node)| (node, 1, ranks));
+    let blocks = blocks.coalesce(|block @ (first, nodes, ranks), next| {
+        match next == (first + nodes, 1, ranks) {
+            true => Ok((first, nodes + 1, ranks)),
+            false => Err((block, next)),
+        }
+    });
+    let mut blocks = blocks.map(|(first, nodes, ranks)| format!("({first},{nodes},{ranks})"));
+    format!("(vector,{})", blocks.join(","))
+}
+
 /// Each rank's node, from a mapping such as `(vector,(0,2,4),(2,1,3))`. A block holds its first
 /// node, its number of nodes and the ranks on each. The blocks repeat until all ranks are placed.
 pub fn node_map(mapping: &str, size: u32) -> Option<Vec<u32>> {
@@ -95,4 +127,16 @@ pub fn decode(word: &str) -> Option<Vec<u8>> {
     let (length, digits) = word.split_once(':')?;
     let value = hex::decode(digits).ok()?;
     (length.parse() == Ok(value.len())).then_some(value)
+}
+
+#[test]
+fn a_mapping_is_short_and_gives_its_nodes_back() {
+    for (nodes, text) in [
+        (&[0, 0, 0][..], "(vector,(0,1,3))"),
+        (&[0, 0, 1, 1, 2, 2, 3], "(vector,(0,3,2),(3,1,1))"),
+        (&[0, 1, 2, 0, 1], "(vector,(0,3,1),(0,2,1))"),
+    ] {
+        assert_eq!(mapping(nodes), text);
+        assert_eq!(node_map(text, nodes.len() as u32).unwrap(), nodes);
+    }
 }

@@ -26,7 +26,14 @@ use std::sync::Arc;
 const DIRECT_LIBRARY: &str = "libdevmpi_direct.so";
 
 /// The launcher's connection, which is the server's and not the program's.
-const LAUNCHER_VARIABLES: [&str; 5] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE"];
+const LAUNCHER_VARIABLES: [&str; 6] = [
+    "PMI_FD",
+    "PMI_PORT",
+    "PMI_ID",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMIX_NAMESPACE",
+];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -132,7 +139,7 @@ fn find_job(options: &Options) -> Option<Job> {
     };
     match (&job, options.feed) {
         (None, true) => {
-            cli::refuse("--feed needs a job: start it with srun, mpiexec or devmpi run")
+            cli::refuse("--feed needs a job: start it with srun, mpirun, mpiexec or devmpi run")
         }
         (Some(_), false) if options.device.size.is_some() => {
             cli::refuse("--size is the feed's, and a job has one only with --feed or --local")

@@ -1,9 +1,10 @@
-//! `devmpi run`: starts a job on this machine.
+//! `devmpi run`: starts a job on this machine, or this machine's part of one.
 //!
 //! It is two processes. The one that the user started only relays signals and the exit status. Its
 //! child, the supervisor, starts the ranks, and outlives even a `SIGKILL` of the first to end them.
 
 mod family;
+mod join;
 pub mod signals;
 mod supervisor;
 
@@ -12,16 +13,15 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::{env, io, process};
 
+use kernel_sim::job::rendezvous::{MAX_NODE_RANKS as MAX_RANKS, Verdict};
 use nix::unistd::Pid;
 
 use crate::Outcome;
 use signals::Signals;
 
-const MAX_RANKS: u32 = 1024;
-
 #[derive(clap::Args)]
 pub struct Options {
-    /// How many ranks to start, at most 1024
+    /// How many ranks to start on this machine, at most 1024
     #[arg(short = 'n', long, value_name = "N", value_parser = rank_count)]
     ranks: u32,
 
@@ -44,6 +44,9 @@ pub struct Options {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    cluster: join::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -83,11 +86,21 @@ fn relay(signals: &Signals) -> Outcome {
     Ok(ExitCode::from(signals.relay_to(supervisor)?))
 }
 
+/// Why `program` did not start, and a shell's exit status for that.
+fn start_failure(program: &OsStr, error: io::Error) -> Verdict {
+    let is_missing = error.kind() == io::ErrorKind::NotFound;
+    Verdict {
+        status: if is_missing { 127 } else { 126 },
+        why: Some(format!("cannot run {program:?}: {error}")),
+        rank: None,
+    }
+}
+
 /// Says why `program` did not start, and gives a shell's exit status for that.
 pub fn cannot_run(program: &OsStr, error: io::Error) -> ExitCode {
-    measure::output::complain(format_args!("cannot run {program:?}: {error}"));
-    let is_missing = error.kind() == io::ErrorKind::NotFound;
-    ExitCode::from(if is_missing { 127 } else { 126 })
+    let Verdict { status, why, .. } = start_failure(program, error);
+    why.iter().for_each(measure::output::complain);
+    ExitCode::from(status)
 }
 
 /// The exit status as a shell gives it: 128 plus the signal for a killed process.

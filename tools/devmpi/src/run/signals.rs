@@ -1,12 +1,29 @@
 //! The signals that a job's ranks should get in our place.
 
 use nix::libc::SI_KERNEL;
-use nix::sys::signal::Signal::{self, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use nix::sys::signal::{SigSet, kill};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal::{
+    self, SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+};
+use nix::sys::signal::{SigSet, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getppid};
 use std::process::Child;
 
 const PASSED_ON: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+
+/// Runs `wait` while there is no rank to take a signal, so that one which would end the ranks
+/// ends this process instead. So does the death of `parent`.
+pub fn without_ranks<T>(parent: Pid, wait: impl FnOnce() -> T) -> nix::Result<T> {
+    let fatal = SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM]);
+    set_pdeathsig(SIGKILL)?;
+    if getppid() != parent {
+        raise(SIGKILL)?;
+    }
+    fatal.thread_unblock()?;
+    let result = wait();
+    fatal.thread_block().map(|()| result)
+}
 
 pub struct Signals(SignalFd);
 

@@ -244,7 +244,7 @@ impl<'a> Connector<'a> {
         if side == Side::Client {
             prepare(side);
         }
-        let role = find_role(job, 0, "").map_err(Error::local)?;
+        let role = find_role(job, "").map_err(Error::local)?;
         let channel = PortChannel::join(job, &self.network, role.partner_is_on_node)?;
         let session = self.session(side, Clock::Real, channel, role.partner_is_on_node);
         let result = clock::run(run_end(test, session));

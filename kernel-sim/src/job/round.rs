@@ -1,11 +1,10 @@
-//! How a job's ranks learn that all of them are ready, or why one is not.
+//! A reduction over a job's ranks, in which no rank reads from all the others.
 
-use crate::error::OpenError;
-use kernel_sim::Rank;
-use kernel_sim::job::{Job, JobError};
+use super::{Job, JobError};
+use crate::Rank;
 
 /// The most reports that a rank reads between two fences. The test below needs several levels.
-const GROUP: u32 = if cfg!(test) { 3 } else { 256 };
+const GROUP: u32 = if cfg!(test) { 3 } else { 32 };
 
 /// Ranks with their reports, or with the summaries of the groups that they lead.
 pub type Reports<'a> = &'a [(Rank, String)];
@@ -18,13 +17,14 @@ pub type Reports<'a> = &'a [(Rank, String)];
 pub struct Round(pub &'static str);
 
 impl Round {
-    /// Gives every rank what `sum_up` makes of all the reports, or the first failure.
+    /// Gives every rank what `sum_up` makes of all the reports, or the first failure. The outer
+    /// error is the launcher's.
     pub fn agree(
         self,
         job: &Job,
         report: Result<String, String>,
         sum_up: impl Fn(Reports) -> Result<String, String>,
-    ) -> Result<String, OpenError> {
+    ) -> Result<Result<String, String>, JobError> {
         // A summary is of the `span` ranks from `first`, which writes it.
         let summary = |first: Rank, span: u32| match span >= job.size() {
             true => format!("{}-all", self.0),
@@ -49,7 +49,7 @@ impl Round {
             job.fence()?;
             span = wider;
         }
-        read(0, span).map_err(OpenError::Refused)
+        Ok(read(0, span))
     }
 
     /// What `rank` reported.
@@ -77,7 +77,7 @@ fn no_rank_reads_more_than_a_group_at_once_and_every_report_counts() {
     for size in [1, 3, 4, 9, 11] {
         let pairs = (0..size).map(|_| UnixStream::pair().unwrap());
         let (served, own): (Vec<_>, Vec<_>) = pairs.unzip();
-        kernel_sim::job::serve(served, |_| {}).unwrap();
+        super::serve(served, |_| {}).unwrap();
         let join = |reports: Reports| {
             assert!(reports.len() <= 3);
             Ok(String::from_iter(reports.iter().map(|it| it.1.as_str())))
@@ -85,14 +85,10 @@ fn no_rank_reads_more_than_a_group_at_once_and_every_report_counts() {
         let take_part = |socket, rank| {
             let job = Job::over(socket, rank, size).unwrap();
             let all = Round("a").agree(&job, Ok(format!("{rank:x}")), join);
-            assert_eq!(all.unwrap(), "0123456789a"[..size as usize]);
+            assert_eq!(all.unwrap().unwrap(), "0123456789a"[..size as usize]);
             let report = (rank + 1 < size).then(String::new).ok_or("no".into());
-            let failure = Round("b").agree(&job, report, join).unwrap_err();
-            assert!(
-                failure
-                    .to_string()
-                    .ends_with(&format!("start: rank {}: no", size - 1))
-            );
+            let failure = Round("b").agree(&job, report, join).unwrap();
+            assert_eq!(failure, Err(format!("rank {}: no", size - 1)));
         };
         std::thread::scope(|scope| {
             for (socket, rank) in own.into_iter().zip(0..) {
