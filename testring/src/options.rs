@@ -106,7 +106,7 @@ impl Options {
 
     /// Whether this is rank 0, or no launcher started it.
     pub fn is_first_rank(&self) -> bool {
-        std::env::var("PMI_RANK").map_or(true, |rank| rank == "0")
+        kernel_sim::job::is_first_rank()
     }
 
     /// Whether standard output is for people.

@@ -66,6 +66,15 @@ need_packages() {
     ) >"$scratch/apt.log" 2>&1 || fail "cannot install ${missing[*]}: $(tail "$scratch/apt.log")"
 }
 
+# need_conda DIRECTORY SPECIFICATION...: installs conda-forge's packages in $CARGO_TARGET_DIR/DIRECTORY.
+need_conda() {
+    local prefix=$CARGO_TARGET_DIR/$1
+    [[ ! -e $prefix/complete ]] || return 0
+    rm -rf "$prefix"
+    micromamba create -qy -p "$prefix" -c conda-forge "${@:2}" >/dev/null || fail "cannot install ${*:2}"
+    touch "$prefix/complete"
+}
+
 # need_mpi4py: installs mpi4py and NumPy for $mpi4py_python.
 mpi4py_python=$CARGO_TARGET_DIR/mpi4py-venv/bin/python
 need_mpi4py() {
@@ -156,11 +165,13 @@ eventually() {
     done
 }
 
-# start_slurm: starts a one-node cluster, inside `isolate`. It needs slurm-wlm and munge.
+# start_slurm [NODE...]: starts a cluster of this one node, or of nodes that `add_nodes` has made,
+# inside `isolate`. It needs slurm-wlm and munge.
 start_slurm() {
     [[ ${SYSTEM_TEST_ISOLATED-} ]] || fail "start_slurm comes after isolate"
-    local state=$scratch/slurm
-    mkdir -p "$state"/{controller,node}
+    local state=$scratch/slurm address=127.0.0.1 nodes="localhost NodeAddr=127.0.0.1" node
+    ((!$#)) || address=10.0.0.254 nodes=$(IFS=, && echo "$*")
+    mkdir -p "$state/controller"
     # Slurm resolves no name on a host whose only address is 127.0.0.1.
     ip address add 127.0.0.2/8 dev lo
     mungekey --create --keyfile "$state/munge.key"
@@ -169,25 +180,29 @@ start_slurm() {
     export SLURM_CONF=$state/slurm.conf
     cat >"$SLURM_CONF" <<END
 ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
+SlurmctldHost=localhost($address)
 AuthInfo=socket=$state/munge
 StateSaveLocation=$state/controller
-SlurmdSpoolDir=$state/node
+SlurmdSpoolDir=$state/%n
 SlurmctldPidFile=$state/controller.pid
-SlurmdPidFile=$state/node.pid
+SlurmdPidFile=$state/%n.pid
 SlurmctldLogFile=$state/controller.log
-SlurmdLogFile=$state/node.log
+SlurmdLogFile=$state/%n.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=8
-PartitionName=all Nodes=localhost Default=YES
+NodeName=$nodes CPUs=8
+PartitionName=all Nodes=ALL Default=YES
 END
     slurmctld
-    slurmd
-    eventually sh -c 'sinfo --noheader --format %t | grep -qx idle'
+    (($#)) || slurmd
+    for node in "$@"; do
+        "$scratch/remote" -x "$node" slurmd
+    done
+    # shellcheck disable=SC2016
+    eventually sh -c 'test "$(sinfo --noheader --format %t)" = idle'
 }
 
 # add_nodes NAME...: makes nodes, inside `isolate`, and $scratch/remote, which stands in for ssh to them.

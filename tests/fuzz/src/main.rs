@@ -10,6 +10,7 @@ mod files;
 mod frames;
 mod handshakes;
 mod pmi;
+mod rendezvous;
 mod script;
 mod session;
 
@@ -45,6 +46,8 @@ const TARGETS: &[Target] = &[
     target("session", session::serve, session::record),
     target("pmi-client", pmi::client, pmi::client_seeds),
     target("pmi-server", pmi::server, pmi::server_seeds),
+    target("join-hub", rendezvous::hub, rendezvous::hub_seeds),
+    target("join-node", rendezvous::node, rendezvous::node_seeds),
     target("results", files::results, files::result_seeds),
     target("options", files::options, files::option_seeds),
 ];

@@ -11,7 +11,7 @@ const WELCOME: &str = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=job\n\
                        cmd=maxes keylen_max=64 vallen_max=34\n";
 
 /// The other end of a socket that has said `bytes` and no more.
-fn having_said(bytes: &[u8]) -> [UnixStream; 2] {
+pub fn having_said(bytes: &[u8]) -> [UnixStream; 2] {
     let (mut ours, theirs) = UnixStream::pair().unwrap();
     ours.write_all(bytes).unwrap();
     ours.shutdown(Shutdown::Write).unwrap();

@@ -13,5 +13,5 @@ mod message;
 mod node;
 
 pub use hub::Hub;
-pub use message::{Hello, MAX_NODE_RANKS, MAX_NODES, Place, Verdict, check_name};
+pub use message::{Hello, MAX_NODE_RANKS, MAX_NODES, Place, VERSION, Verdict, check_name};
 pub use node::{JoinError, News, Node, Uplink};

@@ -1,13 +1,14 @@
-//! A sweep among a job's ranks. Rank 0 leads, and hands out batches through the launcher, which
-//! reaches every rank however bad the network under test is.
+//! A sweep among a job's ranks. Rank 0 leads, and hands out batches.
 
+use super::control::Control;
 use super::fabric::Fabric;
 use super::pair::{self, Outcome, Plan};
 use super::schedule::Batch;
 use super::survey::Tester;
 use crate::Result;
 use crate::nodes::{self, Placement};
-use kernel_sim::job::Job;
+use itertools::Itertools;
+use kernel_sim::job::{self, Job, Round};
 use kernel_sim::open::Options;
 use kernel_sim::transport::inventory::Inventory;
 use measure::End;
@@ -16,7 +17,7 @@ use measure::connect::{PortChannel, Session};
 use measure::network::{control_transport, default_transport};
 use measure::output::complain;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -39,35 +40,39 @@ pub struct Worker {
     row: &'static Row,
     is_one_node: bool,
     channel: PortChannel,
-    /// Counts commands and steps, to make keys and conversations unique.
+    control: Control,
+    /// Counts steps, to make conversations unique.
     serial: u32,
 }
 
 impl Worker {
     /// Every rank calls this. Rank 0 also learns what there is to test.
     pub fn join(job: Job, mut network: Options) -> Result<(Self, Option<Fabric>)> {
-        let ranks = job.gather("placement", 0, &Placement::this(job.rank()))?;
-        let (members, is_root) = (nodes::members(&ranks), job.rank() == 0);
-        let is_one_node = nodes::firsts(&members).len() == 1;
+        // Rank 0 has a socket for each rank, and the channel two for each that it has connected to.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let (placement, is_root) = (Placement::this(job.rank()), job.rank() == 0);
+        let is_one_node = is_one_node(&job)?;
+        let mut control = Control::open(&job, &network, is_one_node)?;
+        // A rank without a connection has not waited for rank 0.
+        job.barrier()?;
+        let ranks = control.gather(placement)?;
         let usual = default_transport(&network, is_one_node);
         let transport = network.transport.take().unwrap_or(usual.into());
-        let choice = is_root.then_some((transport, is_one_node));
-        let (transport, is_one_node) = job.exchange("transport", choice.as_ref(), 0..1)?.remove(0);
+        let transport = control.broadcast(is_root.then_some(transport))?;
         let row = transports::named(&transport)?;
         network.transport = Some(transport);
         if is_one_node {
             network.interface.get_or_insert("lo".into());
         }
 
-        // The control channel keeps two sockets for each rank that it has connected to.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         // A node that lacks the interface is a fault to report, so the job must still start.
-        let mut control = network.clone();
-        let inventory = transports::named(control_transport(is_one_node))?.inventory(&control);
-        control.interface.take_if(|_| inventory.problem.is_some());
-        let worker = Self {
-            channel: PortChannel::join(&job, &control, is_one_node)?,
+        let mut usable = network.clone();
+        let inventory = transports::named(control_transport(is_one_node))?.inventory(&usable);
+        usable.interface.take_if(|_| inventory.problem.is_some());
+        let mut worker = Self {
+            channel: PortChannel::join(&job, &usable, is_one_node)?,
+            control,
             job,
             network,
             row,
@@ -78,8 +83,8 @@ impl Worker {
         let fabric = is_root.then(|| Fabric {
             is_oversubscribed: !nodes::oversubscribed(&ranks).is_empty(),
             slurm_names: nodes::slurm_names(&ranks),
-            placements: ranks.into_iter().map(|it| it.rank).collect(),
-            ..Fabric::new(row.name, members, &inventories)
+            placements: ranks.iter().map(|it| it.rank.clone()).collect(),
+            ..Fabric::new(row.name, nodes::members(&ranks), &inventories)
         });
         Ok((worker, fabric))
     }
@@ -104,15 +109,21 @@ impl Worker {
 
     /// Rank 0 gives the next command, and the others get it.
     fn command(&mut self, command: Option<Command>) -> Result<Command> {
-        self.serial += 1;
-        let name = format!("command-{}", self.serial);
-        Ok(self.job.exchange(&name, command.as_ref(), 0..1)?.remove(0))
+        // Rank 0 may take any time to decide.
+        self.job.barrier()?;
+        let _watch = self.watch(self.network.peer_timeout * 3, None)?;
+        self.control.broadcast(command)
     }
 
-    fn list_ports(&self) -> Result<Vec<Inventory>> {
-        let name = format!("ports-{}", self.serial);
-        let ports = self.row.inventory(&self.network);
-        Ok(self.job.gather(&name, 0, &ports)?)
+    /// Gives rank 0 every rank's `value`.
+    fn gather<T: Serialize + DeserializeOwned>(&mut self, value: T) -> Result<Vec<T>> {
+        self.job.barrier()?;
+        let _watch = self.watch(self.network.peer_timeout * 3, None)?;
+        self.control.gather(value)
+    }
+
+    fn list_ports(&mut self) -> Result<Vec<Inventory>> {
+        self.gather(self.row.inventory(&self.network))
     }
 
     fn run_batch(&mut self, batch: &Batch, stepped: &mut dyn FnMut()) -> Result<Vec<Outcome>> {
@@ -136,12 +147,10 @@ impl Worker {
             // A live rank needs at most one deadline for its test and one to close. The rank whose
             // partner was silent speaks first, as it has a name to give.
             let _watch = self.watch(deadline * if silent.is_some() { 3 } else { 5 }, silent)?;
-            self.job.fence()?;
+            self.job.barrier()?;
             stepped();
         }
-        let name = format!("outcomes-{}", self.serial);
-        let outcomes = self.job.gather(&name, 0, &outcomes)?;
-        Ok(outcomes.into_iter().flatten().collect())
+        Ok(self.gather(outcomes)?.into_iter().flatten().collect())
     }
 
     fn deadline(&self, plan: &Plan) -> Duration {
@@ -199,9 +208,20 @@ impl Tester for Worker {
     }
 }
 
+fn is_one_node(job: &Job) -> Result<bool> {
+    let node = Round("sweep-node").agree(job, Ok(job::node_id()), |reports| {
+        let mut nodes = reports.iter().map(|it| it.1.clone());
+        Ok(nodes.all_equal_value().unwrap_or_default())
+    });
+    Ok(!node??.is_empty())
+}
+
 /// Each pair has a connection of its own, so that no failure outlasts its test.
 async fn test(session: &mut Session, plan: &Plan) -> pair::Measurement {
     session.handshake().await?;
     let (mut adapter, limits) = session.adapter(|_| {}).await?;
     plan.test(&mut session.end, adapter.as_mut(), limits).await
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,7 @@
 //! [`blame`], and each [`retest`] follows from it.
 
 mod blame;
+mod control;
 mod dossier;
 mod evidence;
 mod fabric;
@@ -52,7 +53,8 @@ const MAX_SIZE: usize = 64 << 20;
 /// time costs nothing, so it has no such limit.
 const USUAL_RETESTS: usize = 1000;
 const RETESTS_PER_PORT: usize = 24;
-const LAUNCHERS: &str = "start it with srun --mpi=pmi2, MPICH's mpiexec or devmpi run";
+const LAUNCHERS: &str =
+    "start it with srun --mpi=pmi2 or --mpi=pmix, mpirun, mpiexec or devmpi run";
 
 /// `sweep`'s command line.
 #[derive(clap::Args)]
@@ -131,7 +133,7 @@ fn run(mut options: Options) -> Result<bool> {
     options.json.start_runs(false);
     let job = match Job::from_environment() {
         Err(JobError::ForeignLauncher(launcher)) => refuse(format_args!(
-            "started by {launcher}, which offers no PMI-1 connection: {LAUNCHERS}"
+            "started by {launcher}, which offers neither PMI-1 nor PMIx: {LAUNCHERS}"
         )),
         job => job?,
     };

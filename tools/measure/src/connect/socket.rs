@@ -179,10 +179,15 @@ impl Acceptor {
         })
     }
 
+    /// Whether a greeting is under way.
+    pub fn is_greeting(&self) -> bool {
+        !self.greetings.is_empty()
+    }
+
     /// Waits for at most `limit_ms`, and gives the greetings that have ended, which may be none.
     pub fn poll(&mut self, limit_ms: Option<u8>) -> Vec<Greeted> {
         let mut watched = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-        let limit_ms = (!self.greetings.is_empty()).then_some(1).or(limit_ms);
+        let limit_ms = self.is_greeting().then_some(1).or(limit_ms);
         let _accept_tells = poll(&mut watched, limit_ms);
         if let Ok((stream, from)) = self.listener.accept()
             && self.greetings.len() < MAX_CLIENTS
