@@ -28,7 +28,8 @@ fn take_part() -> Result<ExitCode, Box<dyn Error>> {
     job.fence()?;
     let next = (rank + 1) % size;
     assert_eq!(job.get(&format!("greeting-{next}"))?, greeting(next));
-    assert!(matches!(job.get("unsaid"), Err(JobError::MissingKey(_))));
+    let unsaid = job.get_from(rank, "unsaid");
+    assert!(matches!(unsaid, Err(JobError::MissingKey(_))));
 
     println!("rank {rank} of {size}");
     job.finalize()?;

@@ -40,9 +40,9 @@ fn every_structure_and_constant_is_as_pmix_h_has_it() {
     }
     constants!("({}) == {}":
         PMIX_MAX_NSLEN PMIX_MAX_KEYLEN PMIX_SUCCESS PMIX_ERR_NOT_FOUND PMIX_RANK_UNDEF
-        PMIX_RANK_WILDCARD PMIX_GLOBAL PMIX_BOOL PMIX_UINT32 PMIX_BYTE_OBJECT);
+        PMIX_RANK_WILDCARD PMIX_GLOBAL PMIX_BOOL PMIX_INT PMIX_UINT32 PMIX_BYTE_OBJECT);
     constants!("__builtin_strcmp({}, {:?}) == 0":
-        PMIX_COLLECT_DATA PMIX_IMMEDIATE PMIX_JOB_SIZE PMIX_NODEID);
+        PMIX_COLLECT_DATA PMIX_IMMEDIATE PMIX_TIMEOUT PMIX_JOB_SIZE PMIX_NODEID);
     claims.push("sizeof(pmix_scope_t) == 1 && sizeof(pmix_status_t) == sizeof(int)".into());
 
     let lines = (claims.iter()).map(|claim| format!("_Static_assert({claim}, {claim:?});\n"));

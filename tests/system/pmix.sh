@@ -10,6 +10,7 @@ if [[ ! ${SYSTEM_TEST_ISOLATED-} ]]; then
     (cd "$root" && cargo test --quiet --workspace --test pmix_layout)
 fi
 isolate
+time_limit=60
 add_nodes node1 node2
 devmpi cc -o sum "$root/tests/system/launchers.c"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 DEVMPI_TRANSPORT=tcp

@@ -153,19 +153,21 @@ impl Job {
         self.startup.put(Key { owner, name }, value)
     }
 
-    /// What `owner` published before the last fence. It does not wait for a missing value.
+    /// What `owner` published before the last fence. A missing value is an error, which under PMIx
+    /// may take 30 s.
     pub fn get_from(&self, owner: Rank, name: &str) -> Result<Vec<u8>, JobError> {
         let owner = Some(owner);
         self.startup.get(Key { owner, name })
     }
 
     /// As [`publish`](Self::publish), for a name of up to 56 characters that only one rank of the
-    /// job uses. Its readers need not know which, but a launcher may have to search for it.
+    /// job uses. Its readers need not know which, but PMIx must: end the name in `-RANK`, unless
+    /// rank 0 puts it.
     pub fn put(&self, name: &str, value: &[u8]) -> Result<(), JobError> {
         self.startup.put(Key { owner: None, name }, value)
     }
 
-    /// What some rank [put](Self::put) before the last fence. It does not wait for a missing value.
+    /// What some rank [put](Self::put) before the last fence.
     pub fn get(&self, name: &str) -> Result<Vec<u8>, JobError> {
         self.startup.get(Key { owner: None, name })
     }
@@ -214,7 +216,7 @@ impl Job {
     }
 
     /// Leaves the job and closes the connection for every clone. Call it once before a successful
-    /// exit: `mpiexec` takes an exit without it for a crash.
+    /// exit: `mpiexec` takes an exit without it for a crash. Under PMIx it waits for the other ranks.
     pub fn finalize(&self) -> Result<(), JobError> {
         self.startup.finalize()
     }

@@ -17,7 +17,7 @@ pub trait Startup: fmt::Debug + Send + Sync {
         self.fence()
     }
 
-    /// Reads a value. It does not wait for a missing one.
+    /// Reads a value. A missing one is an error.
     fn get(&self, key: Key) -> Result<Vec<u8>, JobError>;
 
     /// The launcher's number for the host of each of `size` ranks, if it tells.

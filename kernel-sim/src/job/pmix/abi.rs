@@ -15,11 +15,13 @@ pub const PMIX_RANK_WILDCARD: u32 = u32::MAX - 1;
 pub const PMIX_GLOBAL: u8 = 3;
 
 pub const PMIX_BOOL: u16 = 1;
+pub const PMIX_INT: u16 = 6;
 pub const PMIX_UINT32: u16 = 14;
 pub const PMIX_BYTE_OBJECT: u16 = 27;
 
 pub const PMIX_COLLECT_DATA: &CStr = c"pmix.collect";
 pub const PMIX_IMMEDIATE: &CStr = c"pmix.immediate";
+pub const PMIX_TIMEOUT: &CStr = c"pmix.timeout";
 pub const PMIX_JOB_SIZE: &CStr = c"pmix.job.size";
 pub const PMIX_NODEID: &CStr = c"pmix.nodeid";
 
@@ -40,6 +42,7 @@ pub struct pmix_byte_object_t {
 #[repr(C)]
 pub union Data {
     pub flag: bool,
+    pub integer: c_int,
     pub uint32: u32,
     pub bo: pmix_byte_object_t,
     /// The largest member, and the one with the strictest alignment.

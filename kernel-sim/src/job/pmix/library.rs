@@ -69,15 +69,10 @@ pub enum Value {
     Number(u32),
 }
 
-/// A directive that is set to true.
-fn directive(name: &CStr) -> pmix_info_t {
+fn directive(name: &CStr, r#type: u16, data: Data) -> pmix_info_t {
     let mut key = [0; PMIX_MAX_KEYLEN + 1];
     key[..name.count_bytes()].copy_from_slice(name.to_bytes());
-    let value = pmix_value_t {
-        r#type: PMIX_BOOL,
-        data: Data { flag: true },
-    };
-    let flags = 0;
+    let (flags, value) = (0, pmix_value_t { r#type, data });
     pmix_info_t { key, flags, value }
 }
 
@@ -130,21 +125,33 @@ impl Library {
         self.check("put", unsafe { (self.commit)() })
     }
 
-    /// Waits for all ranks. If it `collects`, each node gets what they have committed.
+    /// Waits for all ranks. If it `collects`, it asks that each node get what they have committed.
     pub fn fence(&self, collects: bool) -> Result<(), JobError> {
-        let collect = directive(PMIX_COLLECT_DATA);
+        let collect = directive(PMIX_COLLECT_DATA, PMIX_BOOL, Data { flag: true });
         let info = if collects { &collect } else { ptr::null() };
         // SAFETY: no names stand for the whole job, and `info` has as many entries as we say.
         let status = unsafe { (self.fence)(ptr::null(), 0, info, collects.into()) };
         self.check("fence", status)
     }
 
-    /// Gives `None` for a value that this node does not have, or that has another type.
-    pub fn get(&self, owner: &pmix_proc_t, key: &CStr) -> Result<Option<Value>, JobError> {
-        let (immediate, mut found) = (directive(PMIX_IMMEDIATE), ptr::null_mut());
+    /// Looks only on this node, unless it may take some `seconds` to ask the owner's. Gives `None`
+    /// for a value that is missing, or has another type.
+    pub fn get(
+        &self,
+        owner: &pmix_proc_t,
+        key: &CStr,
+        seconds: Option<c_int>,
+    ) -> Result<Option<Value>, JobError> {
+        let info = match seconds {
+            None => directive(PMIX_IMMEDIATE, PMIX_BOOL, Data { flag: true }),
+            Some(integer) => directive(PMIX_TIMEOUT, PMIX_INT, Data { integer }),
+        };
+        let mut found = ptr::null_mut();
         // SAFETY: it reads one name, one string and one directive, and writes one pointer.
-        match unsafe { (self.get)(owner, key.as_ptr(), &immediate, 1, &mut found) } {
-            PMIX_ERR_NOT_FOUND => return Ok(None),
+        match unsafe { (self.get)(owner, key.as_ptr(), &info, 1, &mut found) } {
+            PMIX_SUCCESS => {}
+            // A wait that runs out has no status of its own under Open MPI 5.
+            status if status == PMIX_ERR_NOT_FOUND || seconds.is_some() => return Ok(None),
             status => self.check("get", status)?,
         }
         // SAFETY: the value is ours, and its type says which member is set. It and its bytes come

@@ -9,12 +9,14 @@ use crate::Rank;
 use crate::descriptor::above_stdio;
 use abi::*;
 use library::{Library, Value};
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_int};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::{io, process};
 
 /// Begins each of our keys, since those that begin with `pmix` are reserved.
 const PREFIX: &str = "devmpi.";
+/// How long the launcher gets to bring a value from another node.
+const FETCH_SECONDS: c_int = 30;
 
 #[derive(derive_more::Debug)]
 pub struct Client {
@@ -22,6 +24,7 @@ pub struct Client {
     library: Library,
     #[debug(skip)]
     this: pmix_proc_t,
+    size: u32,
     /// A forked child lacks the library's thread, so its calls would never return.
     pid: u32,
     /// Each call holds it for reading, so that finalizing frees nothing under one.
@@ -33,14 +36,16 @@ impl Client {
     pub fn join() -> Result<(Arc<Self>, Rank, u32), JobError> {
         let library = Library::load()?;
         let this = without_signals(|| above_stdio(|| library.init()))?;
-        let client = Self {
+        let mut client = Self {
             library,
             this,
+            size: 0,
             pid: process::id(),
             is_finalized: RwLock::new(false),
         };
         let size = client.number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)?;
         let size = size.ok_or_else(|| JobError::Protocol("PMIx has no job size".into()))?;
+        client.size = size;
         Ok((Arc::new(client), this.rank, size))
     }
 
@@ -52,13 +57,9 @@ impl Client {
             .ok_or_else(|| io::Error::other("connection closed").into())
     }
 
-    fn look_up(&self, rank: Rank, key: &CStr) -> Result<Option<Value>, JobError> {
-        let _open = self.hold()?;
-        self.library.get(&pmix_proc_t { rank, ..self.this }, key)
-    }
-
     fn number(&self, rank: Rank, key: &CStr) -> Result<Option<u32>, JobError> {
-        Ok(match self.look_up(rank, key)? {
+        let (_open, owner) = (self.hold()?, pmix_proc_t { rank, ..self.this });
+        Ok(match self.library.get(&owner, key, None)? {
             Some(Value::Number(number)) => Some(number),
             _ => None,
         })
@@ -70,6 +71,12 @@ fn key_text(key: Key) -> Result<CString, JobError> {
     let text = CString::new(format!("{PREFIX}{}", key.name)).ok();
     (text.filter(|it| it.count_bytes() <= PMIX_MAX_KEYLEN))
         .ok_or_else(|| JobError::BadKey(key.name.to_owned()))
+}
+
+/// PMIx finds a value by its owner. Ours that have none end in `-RANK` or `-RANK.PART`, or are rank 0's.
+fn likely_owner(name: &str) -> Rank {
+    let last = name.rsplit('-').next().and_then(|it| it.split('.').next());
+    last.and_then(|it| it.parse().ok()).unwrap_or(0)
 }
 
 impl Startup for Client {
@@ -91,13 +98,23 @@ impl Startup for Client {
     }
 
     fn get(&self, key: Key) -> Result<Vec<u8>, JobError> {
-        match self.look_up(key.owner.unwrap_or(PMIX_RANK_UNDEF), &key_text(key)?)? {
-            Some(Value::Bytes(mut value)) => {
+        let (_open, text) = (self.hold()?, key_text(key)?);
+        let likely = key
+            .owner
+            .unwrap_or(likely_owner(key.name).min(self.size - 1));
+        // After a fence PMIx 5.0.8 may still lack other nodes' values, and an immediate get
+        // does not ask for them.
+        let fetch = (likely != self.this.rank).then_some((likely, Some(FETCH_SECONDS)));
+        let others = (0..self.size).filter(|_| key.owner.is_none());
+        let tries = [(likely, None)].into_iter().chain(fetch);
+        for (rank, seconds) in tries.chain(others.map(|rank| (rank, None))) {
+            let owner = pmix_proc_t { rank, ..self.this };
+            if let Some(Value::Bytes(mut value)) = self.library.get(&owner, &text, seconds)? {
                 value.pop();
-                Ok(value)
+                return Ok(value);
             }
-            _ => Err(JobError::MissingKey(key.to_string())),
         }
+        Err(JobError::MissingKey(key.to_string()))
     }
 
     fn node_map(&self, size: u32) -> Result<Option<Vec<u32>>, JobError> {
@@ -106,7 +123,8 @@ impl Startup for Client {
     }
 
     fn finalize(&self) -> Result<(), JobError> {
-        drop(self.hold()?);
+        // Under PMIx 5.0, a get never returns if it has to ask for the value of a rank that has ended.
+        self.barrier()?;
         let is_finalized = self.is_finalized.write();
         let mut is_finalized = is_finalized.unwrap_or_else(PoisonError::into_inner);
         match std::mem::replace(&mut *is_finalized, true) {
