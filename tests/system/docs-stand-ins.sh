@@ -23,6 +23,18 @@ mpiexec() {
     mpiexec.mpich -launcher ssh -launcher-exec "$scratch/remote" -iface eth0 "$@"
 }
 
+# pdsh -w NODE,NODE WORDS...
+pdsh() {
+    local node started=()
+    for node in ${2//,/ }; do
+        DEVMPI_TRANSPORT=tcp "$scratch/remote" -x "$node" "${@:3}" &
+        started+=($!)
+    done
+    for node in "${started[@]}"; do
+        wait "$node" || return
+    done
+}
+
 # Cargo finds the packages and targets, and builds nothing. What it would run is built already.
 cargo() {
     case $1 in

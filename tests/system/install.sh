@@ -1,8 +1,12 @@
 #!/bin/bash
 # cargo install, cargo package and the archive, from a copy of the tree and as an ordinary user.
 . "$(dirname "$0")/lib.sh"
-need_packages gcc libc6-dev gcc-i686-linux-gnu libc6-dev-i386-cross git pkgconf man-db zsh fish util-linux
+need_packages gcc libc6-dev gcc-i686-linux-gnu libc6-dev-i386-cross git pkgconf man-db zsh fish util-linux binutils
 ((EUID == 0)) || fail "this test needs root"
+
+# conda-forge's libgcc_s, unlike the system's, runs on an old glibc.
+need_conda libgcc --no-deps libgcc
+old_libgcc=$CARGO_TARGET_DIR/libgcc/lib
 
 # Cargo takes a packaged version never to change, so an earlier run's directories would hide today's code.
 mkdir cargo source
@@ -53,9 +57,36 @@ archive=$(source/tools/archive)
 prefix="$scratch/some where"
 mkdir "$prefix"
 tar --extract --file "$archive" --strip-components 1 --directory "$prefix"
+mv target/sysroot-2.28/*/sysroot rhel8
 rm -rf source target cargo installed
 expect_equal "$(find "$prefix" -xtype l -o ! -type l \( ! -perm -o+r -o -perm /go+w \))" ""
 expect_main_job
+
+check "no program or library in it needs more than RHEL 8 has"
+binaries=0
+while read -r file; do
+    readelf --file-header "$file" 2>/dev/null | grep -q 'Type: *DYN' || continue
+    ((++binaries))
+    versions=$(readelf --version-info --wide "$file" | grep -oP 'Name: \K\S+_\S+(?= +Flags)')
+    for newest in GLIBC_2.28 GCC_7.0.0; do
+        needed=$({ grep "^${newest%_*}_" <<<"$versions" || true; echo $newest; } | sort --version-sort | tail -1)
+        [[ $needed == "$newest" ]] || fail "$file needs $needed"
+    done
+    # A symbol that the old glibc lacks would have no version at all.
+    missing=$(LD_TRACE_LOADED_OBJECTS=1 LD_WARN=1 LD_BIND_NOW=1 rhel8/lib64/ld-2.28.so \
+        --library-path "rhel8/lib64:$old_libgcc" "$file" 2>&1 | grep -E 'undefined|not found' || true)
+    expect_equal "$missing" ""
+done < <(find "$prefix" -type f)
+((binaries >= 6)) || fail "only $binaries programs and libraries were found"
+old=("$scratch/rhel8/lib64/ld-2.28.so" --library-path "$scratch/rhel8/lib64:$old_libgcc")
+expect_status 0 "$prefix/bin/devmpi" run -n 2 "${old[@]}" "$prefix/bin/testring" --check 4 8
+expect_in stdout '^nring 4 niter 8 '
+# It has verbs, which fails only for want of the card.
+expect_status 1 "${old[@]}" "$prefix/bin/devmpi" write_bw --local --card no_such_card
+! grep 'static build' stderr || fail "the archive has no verbs"
+cc --sysroot "$scratch/rhel8" -B rhel8/usr/lib64 -Wl,--allow-shlib-undefined -I "$prefix/include/devmpi" \
+    "$root/dev-mpi/examples/library.c" "$prefix/lib/devmpi/libdevmpi.a" -pthread -ldl -lm -lrt -o static
+expect_status 0 "${old[@]}" ./static
 
 check "MPI programs are built by devmpi cc and by pkg-config, and find the library by themselves"
 # shellcheck disable=SC2016

@@ -49,5 +49,12 @@ for alone in "srun -n 1" "salloc -n 2" "sbatch -n 2 --wait --output stdout --ope
     expect_in stdout "not in a job"
 done
 
+check "Cray's launchers, whose tasks would each run alone, are refused"
+for variables in PALS_RANKID=1 "PALS_RANKID=1 PMI_RANK=1" PMI_RANK=1 ALPS_APP_PE=1; do
+    # shellcheck disable=SC2086
+    expect_status 1 env $variables job_neighbours
+    expect_in stderr "offers neither PMI-1 nor PMIx"
+done
+
 check "devmpi run inside an allocation"
 expect_three_ranks salloc -n 2 devmpi run

@@ -171,7 +171,9 @@ start_slurm() {
     [[ ${SYSTEM_TEST_ISOLATED-} ]] || fail "start_slurm comes after isolate"
     local state=$scratch/slurm address=127.0.0.1 nodes="localhost NodeAddr=127.0.0.1" node
     ((!$#)) || address=10.0.0.254 nodes=$(IFS=, && echo "$*")
-    mkdir -p "$state/controller"
+    for node in controller "${@:-localhost}"; do
+        mkdir -p "$state/$node"
+    done
     # Slurm resolves no name on a host whose only address is 127.0.0.1.
     ip address add 127.0.0.2/8 dev lo
     mungekey --create --keyfile "$state/munge.key"
@@ -184,6 +186,7 @@ SlurmctldHost=localhost($address)
 AuthInfo=socket=$state/munge
 StateSaveLocation=$state/controller
 SlurmdSpoolDir=$state/%n
+TmpFS=$state/%n
 SlurmctldPidFile=$state/controller.pid
 SlurmdPidFile=$state/%n.pid
 SlurmctldLogFile=$state/controller.log
@@ -199,7 +202,8 @@ END
     slurmctld
     (($#)) || slurmd
     for node in "$@"; do
-        "$scratch/remote" -x "$node" slurmd
+        # It needs the cgroups under our /sys, which `ip netns exec` would hide.
+        nsenter --net="/run/netns/$node" unshare --uts sh -c "hostname $node && slurmd"
     done
     # shellcheck disable=SC2016
     eventually sh -c 'test "$(sinfo --noheader --format %t)" = idle'

@@ -97,6 +97,8 @@ refused 4 'tag' ./tag
 row 'Ranks of `devmpi run`'
 refused 2 '1024' devmpi run -n 1025 true
 refused 1 'ulimit -n' prlimit --nofile=100 devmpi run -n 37 true
+row 'A job of `devmpi run --join`'
+refused 2 'at most 4096 nodes' devmpi run --nodes 4097 --join 127.0.0.1:7000 -n 1 true
 row "A rank's peers on its node"
 passes "$shm" a_peer_past_the_limit_is_lost_with_the_reason
 row 'The store of `devmpi run`'

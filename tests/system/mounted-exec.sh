@@ -170,3 +170,11 @@ expect_status 0 "${as_nobody[@]}" ./devmpi run -n 2 ./devmpi exec ./job64 exchan
 expect_status 0 "${as_nobody[@]}" ./devmpi exec ./testring 4 8
 expect_in stdout '^memory: +malloc'
 expect_status 2 "${as_nobody[@]}" ./devmpi exec ./testring --buffers device
+
+check "a kernel whose FUSE lacks FOPEN_NOFLUSH is refused, with the remedy"
+cc -shared -fPIC "$root/tests/system/mounted_old_kernel.c" -o "$scratch/old_kernel.so"
+old_kernel=(env LD_PRELOAD="$scratch/old_kernel.so")
+expect_status 1 "${old_kernel[@]}" FUSE_MINOR=34 devmpi exec true
+expect_in "$scratch/stderr" 'needs Linux 5.16 or later; devmpi exec --direct'
+expect_status 0 "${old_kernel[@]}" FUSE_MINOR=34 devmpi exec --direct true
+expect_status 0 "${old_kernel[@]}" FUSE_MINOR=35 devmpi exec cat /dev/devmpi/status

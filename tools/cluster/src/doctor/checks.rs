@@ -156,16 +156,12 @@ fn clock() -> Finding {
 }
 
 fn launcher(job: &Result<Option<Job>, JobError>) -> Finding {
-    let known = ["srun --mpi=pmi2", "mpiexec.hydra"].into_iter();
+    let known = ["srun --mpi=pmi2", "mpiexec.hydra", "mpirun"].into_iter();
     let mut found = known.filter(|it| it.split(' ').next().is_some_and(is_on_path));
     let text = match (job, found.join(" or ").as_str()) {
         (Err(error), _) => return Level::Fail.of("launcher", error.to_string()),
-        (Ok(Some(job)), _) => format!("started {} over PMI-1", count(job.size() as _, "rank")),
-        (Ok(None), "") => {
-            let text = "only devmpi run, for this node: to span nodes, install Slurm or \
-                        MPICH's mpiexec (Open MPI's mpirun will not do)";
-            return Level::Warn.of("launcher", text);
-        }
+        (Ok(Some(job)), _) => format!("started {}", count(job.size() as _, "rank")),
+        (Ok(None), "") => "devmpi run for this node; devmpi run --join for several".into(),
         (Ok(None), found) => format!("devmpi run for this node; {found} for several"),
     };
     Level::Ok.of("launcher", text)
