@@ -15,8 +15,8 @@ pub struct Pipe {
 impl Pipe {
     /// Both ends.
     pub fn pair() -> [Self; 2] {
-        let queues: [Rc<_>; 2] = Default::default();
-        [0, 1].map(|end| Self {
+        let queues: [Rc<RefCell<_>>; 2] = Default::default();
+        [0, 1].map(|end: usize| Self {
             incoming: queues[end].clone(),
             outgoing: queues[1 - end].clone(),
         })
