@@ -24,6 +24,12 @@ def latency(tool: str, test: str, target: str, limits: dict[str, str]) -> Row:
     return Row(f"{tool} 8 B", MILLIONS, ours, ucx(test, 8, TRIPS), target, limits)
 
 
+def atomics(operation: str, test: str) -> Row:
+    count = SIZES[8][1]
+    ours = f"devmpi atomic_bw --local -A {operation} -n {count} --output=message_rate"
+    return Row(f"atomic_bw {operation}", MILLIONS, ours, ucx(test, 8, count), "1 ×")
+
+
 def netpipe(size: int) -> Row:
     """The peers' buffers are ordinary memory, so ours are too."""
     options = f"-start {size} -end {size} -reps 1 -buffers malloc -out /dev/null"
@@ -35,6 +41,9 @@ STREAMS = {"send_bw": "tag_bw", "write_bw": "ucp_put_bw", "read_bw": "ucp_get"}
 QUEUE_PAIR_ROWS = [
     latency("send_lat", "tag_lat", "0.83 × limit", LINE),
     latency("write_lat", "ucp_put_lat", "1 ×", LINE),
+    latency("atomic_lat", "ucp_fadd", "1 ×", {}),
+    atomics("FETCH_AND_ADD", "ucp_fadd"),
+    atomics("CMP_AND_SWAP", "ucp_cswap"),
     *(bandwidth(tool, test, size) for tool, test in STREAMS.items() for size in SIZES),
     *map(netpipe, SIZES),
 ]

@@ -1,9 +1,12 @@
 #!/bin/bash
 # Our perftest family and dtest on a verbs card, beside Debian's perftest on the same card.
+# Inside the guest, the argument `quick` runs only a few cases with a stock peer.
 # shellcheck source=tests/system/lib.sh
 . "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/system/perftest-lib.sh
+. "$root/tests/system/perftest-lib.sh"
 
-if [[ ${1-} != in-guest ]]; then
+if (($# == 0)); then
     need_packages perftest
     build
     GUEST_SECONDS=1500 "$root/tests/system/guest" \
@@ -11,41 +14,12 @@ if [[ ${1-} != in-guest ]]; then
     exit
 fi
 
-host=192.0.2.1
-mkdir ours
-for name in ib_{send,write,read}_{bw,lat} dtest; do
-    ln -s "$bin/devmpi" "ours/$name"
-done
+link_our_tools
 
-# serve COMMAND...: starts a server, and waits until it listens on port 18515.
-serve() {
-    timeout --kill-after 5 $time_limit "$@" >server 2>&1 </dev/null &
-    eventually grep -qi ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6
-}
-
-# both COMMAND...: runs it as the server and as the client.
-both() {
-    serve "$@"
-    expect_status 0 "$@" $host
-    wait $! || fail "the server failed: $(cat server)"
-}
-
-# persist COMMAND...: gives a step that involves the stock perftest five short tries. On a loaded
-# host it may stall, or fail to find the emulated processor's frequency.
-persist() {
-    local try
-    for try in {1..5}; do
-        if (
-            trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
-            time_limit=$((10 * try))
-            "$@"
-        ) 2>problem; then
-            return
-        fi
-        check "try $try went wrong: $(sed 's/^FAILED: //' problem)"
-    done
-    fail "no try succeeded: $*"
-}
+with_stock ib_write_bw -n 20 -s 4096 -b -q 2
+with_stock ib_send_lat -n 20 -c UD -R
+with_stock ib_atomic_lat -n 20 -z
+[[ $1 != quick ]] || exit 0
 
 # parse FILE COLUMN: the one parser. The size, the iterations and that column of the last row.
 parse() {
@@ -88,7 +62,7 @@ while read -r test; do
     check "$test"
     # shellcheck disable=SC2086
     both ours/$test -n 20
-    expect_in stdout "Transport type : verbs"
+    expect_in stdout "Transport type : IB"
     expect_in stdout "emulated"
 done <<END
 ib_send_bw --check -b -q 2 -l 4 -I 64 -s 64 -d rxe0 -i 1 -x 1
@@ -102,6 +76,8 @@ ib_write_lat -c UC
 ib_write_lat --check -e -s 5000
 ib_read_bw --check -b -o 2
 ib_read_lat --check -e -z
+ib_atomic_bw -A CMP_AND_SWAP -b -q 2 -R
+ib_atomic_lat
 END
 
 check "dtest"
@@ -109,23 +85,6 @@ serve ours/dtest -s
 expect_status 0 ours/dtest -h $host -P ofa-v2-rxe0-1u -D -a -b 4096 -B 10
 wait $!
 expect_status 0 ours/dtest --local -P rxe0 -b 16K -B 20 --check
-
-stock_serves() {
-    serve ib_send_bw
-    expect_status 1 ours/ib_send_bw $host
-    expect_in stderr "stock perftest: both ends"
-}
-
-stock_calls() {
-    serve ours/ib_send_bw
-    expect_status failure ib_send_bw $host
-    wait $! && fail "the server passed"
-    expect_in server "stock perftest: both ends"
-}
-
-check "a stock perftest at either end is told apart"
-persist stock_serves
-persist stock_calls
 
 for verb in send write read; do
     agree "ib_${verb}_bw" 4 tail -s 8192 -n 400

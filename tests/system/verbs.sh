@@ -3,7 +3,7 @@
 . "$(dirname "$0")/lib.sh"
 
 if (($# == 0)); then
-    need_packages gcc libibverbs-dev procps strace util-linux
+    need_packages gcc libibverbs-dev librdmacm-dev perftest procps strace util-linux
     build
     card_tests=$(build_test devmpi-verbs verbs)
     check "our bindings agree with verbs.h"
@@ -30,6 +30,9 @@ expect_status 0 strace -f -y -o calls --seccomp-bpf --trace '!clock_gettime' \
 sed -n '/steady-from/,/steady-to/p' calls >steady
 expect_in steady "steady-to"
 expect_equal "$(grep -Ev 'steady-|UFFDIO_WRITEPROTECT|ppoll|resumed|write\(.*/uverbs0>' steady)" ""
+
+check "a stock perftest can be the other end"
+"$root/tests/system/perftest_verbs.sh" quick
 
 check "testring is fed by RDMA reads"
 expect_status 0 testring --transport verbs 4 128

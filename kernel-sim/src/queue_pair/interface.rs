@@ -3,6 +3,7 @@
 use crate::memory::SharedBytes;
 use crate::rma::{Completion, Error, Operation, Receive, Work};
 use crate::transport::{Access, Traffic};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -41,6 +42,48 @@ pub struct Limits {
     pub reads: u8,
 }
 
+impl Limits {
+    /// What both can do.
+    pub fn min(self, other: Self) -> Self {
+        Self {
+            mtu: self.mtu.min(other.mtu),
+            message: self.message.min(other.message),
+            depth: self.depth.min(other.depth),
+            reads: self.reads.min(other.reads),
+        }
+    }
+}
+
+/// A card's queue pair and one of its regions, in the terms that any verbs program needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Endpoint {
+    /// The port's LID.
+    pub lid: u16,
+    /// Its GID, if packets must name it.
+    pub gid: Option<Ipv6Addr>,
+    /// The QPN.
+    pub number: u32,
+    /// The PSN of the first packet that it sends.
+    pub first_packet: u32,
+    /// The reads and atomics that it serves at once.
+    pub reads: u8,
+    /// The region's remote key.
+    pub key: u32,
+    /// The region's address.
+    pub address: u64,
+}
+
+/// Where rdma_cm connects two ends' queue pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rendezvous {
+    /// The address of the end that listens.
+    pub server: SocketAddr,
+    /// The address of the end that calls. Calls from any other are rejected.
+    pub client: IpAddr,
+    /// Whether this end listens.
+    pub listens: bool,
+}
+
 /// How to make a set of queue pairs. Both ends must agree on the first five.
 #[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Settings {
@@ -66,6 +109,17 @@ pub struct Settings {
     pub receive_depth: u32,
     /// Sends and writes of at most this many bytes are posted inline. None: the adapter's choice.
     pub inline: Option<u32>,
+    /// A card's choice is this, or less if it cannot do as much.
+    #[default(220)]
+    pub preferred_inline: u32,
+    /// Whether all take their receives from one shared receive queue (SRQ). Only on a card.
+    pub shares_receives: bool,
+    /// Whether regions are paged on demand (ODP), and not pinned. Only on a card.
+    pub pages_on_demand: bool,
+    /// Whether to pass over a card's IPv4 GIDs.
+    pub avoids_ipv4: bool,
+    /// Where rdma_cm connects them, if it does. Only on a card.
+    pub rendezvous: Option<Rendezvous>,
     /// RC retransmits after 4.096 µs × 2 to this power.
     #[default(14)]
     pub timeout: u8,
@@ -163,6 +217,23 @@ pub trait Adapter: Send {
 
     /// Joins the queue pairs to those at the peer's `address`, which may be junk.
     fn connect(&mut self, address: &str) -> Result<(), Error>;
+
+    /// Connects through rdma_cm, between [`open`](Self::open) and [`connect`](Self::connect), once
+    /// both ends are open. Alone among the methods, it waits for the peer.
+    fn rendezvous(&mut self) -> Result<(), Error> {
+        Error::refuse(format!("{} has no rdma_cm", self.name()))
+    }
+
+    /// A card's open queue pairs, each with the start of the given region. Software has none.
+    fn endpoints(&self, _region: u8) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
+    /// As [`connect`](Self::connect), to any verbs program. On each queue pair, every region of the
+    /// peer's is the one in its endpoint.
+    fn connect_endpoints(&mut self, _theirs: &[Endpoint]) -> Result<(), Error> {
+        Error::refuse(format!("{} is not a card", self.name()))
+    }
 
     /// Posts a batch with one doorbell. It is an error to overfill the queue, to name bytes
     /// outside our regions, or to ask for what the service lacks. Work that names bytes which the

@@ -4,10 +4,12 @@
 //! and [`Software`] over any transport. Both pass the [`conformance`] suite.
 
 pub mod conformance;
+mod dual_port;
 mod interface;
 mod software;
 
 pub use crate::rma::{Completion, Error, Finished, Operation, Place, Receive, Work};
 pub use crate::transport::Access;
-pub use interface::{Adapter, Limits, Region, Service, Settings, UD_HEADER};
+pub use dual_port::DualPort;
+pub use interface::{Adapter, Endpoint, Limits, Region, Rendezvous, Service, Settings, UD_HEADER};
 pub use software::Software;

@@ -124,6 +124,16 @@ impl Adapter for Software {
                 "the inline size is {size}, and {name} takes 0 to {most}"
             ));
         }
+        for (is_wanted, feature) in [
+            (settings.shares_receives, "shared receive queue"),
+            (settings.pages_on_demand, "on-demand paging"),
+            (settings.avoids_ipv4, "IPv6 GID"),
+            (settings.rendezvous.is_some(), "rdma_cm"),
+        ] {
+            if is_wanted {
+                return Error::refuse(format!("{name} has no {feature}: that needs a card"));
+            }
+        }
         self.settings = settings.clone();
         let mut address = format!("{}{}", self.terms(), self.reopen(settings.count));
         for (region, access) in regions {
@@ -155,7 +165,8 @@ impl Adapter for Software {
             Operation::Send => self.post_one(pair, work),
             Operation::Write(_) => self.post_one(pair, work),
             Operation::Read(_) => self.post_one(pair, work),
-            _ => self.post_each(pair, batch),
+            Operation::Atomic(..) => self.post_one(pair, work),
+            Operation::WriteImmediate(..) => self.post_each(pair, batch),
         }
     }
 

@@ -13,6 +13,7 @@ mod pmi;
 mod rendezvous;
 mod script;
 mod session;
+mod stock;
 
 use std::backtrace::Backtrace;
 use std::sync::OnceLock;
@@ -44,6 +45,7 @@ const TARGETS: &[Target] = &[
     ),
     target("verbs-control", handshakes::verbs, handshakes::verbs_seeds),
     target("session", session::serve, session::record),
+    target("stock", stock::run, stock::seeds),
     target("pmi-client", pmi::client, pmi::client_seeds),
     target("pmi-server", pmi::server, pmi::server_seeds),
     target("join-hub", rendezvous::hub, rendezvous::hub_seeds),

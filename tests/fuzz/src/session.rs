@@ -10,10 +10,11 @@ const PORT: u16 = 18515;
 /// With a key, no stranger can end a server.
 const KEY: &[u8] = b"the key of the fuzzer's servers";
 /// Each tool, with the options of its server and of a short test.
-const TOOLS: [(&str, &str, &str); 5] = [
+const TOOLS: [(&str, &str, &str); 6] = [
     ("send_bw", "", "-n 5 -s 64 -c UD --check"),
     ("write_lat", "", "-n 5"),
     ("read_bw", "", "-n 5 -q 2 -b"),
+    ("atomic_bw", "", "-n 5 -A CMP_AND_SWAP --rate_limit 1"),
     ("dtest", "-s", "-D -b 64 -B 2 -h"),
     (
         "netpipe",
@@ -85,7 +86,8 @@ pub fn serve(input: &[u8]) -> bool {
     // The server may hang up at any time.
     let _ = (stranger.write_all(junk), stranger.shutdown(Shutdown::Write));
     let _ = stranger.read_to_end(&mut Vec::new());
-    let mut client = measure::connect::socket::connect(HOST, PORT, KEY).unwrap();
+    let mut client = TcpStream::connect((HOST, PORT)).unwrap();
+    measure::connect::socket::greet(&client, measure::Side::Client, KEY).unwrap();
     client.set_nonblocking(false).unwrap();
     let _ = (client.write_all(lines), client.shutdown(Shutdown::Write));
     let _ = client.read_to_end(&mut answers);

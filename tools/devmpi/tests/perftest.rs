@@ -253,13 +253,14 @@ fn every_tool_can_be_run_repeatedly() {
 }
 
 #[test]
-fn any_size_below_a_limit_fails_the_run() {
+fn a_run_fails_unless_some_size_reaches_each_limit() {
     let sweep = |limit: &str| run(&format!("send_bw {MODEL} -c UD -a -n 100 {limit}"));
-    sweep("-w 1 -y 0.1").passed();
-    let slow = sweep("--report_gbits -w 1");
-    slow.failed(1, &["at 2 bytes", "--limit_bw 1"]);
+    // Only the long sizes have this bandwidth, and only the short ones this rate.
+    sweep("--report_gbits -w 1 -y 0.3").passed();
+    let slow = sweep("--report_gbits -w 8.1");
+    slow.failed(1, &["no size reached --limit_bw 8.1"]);
     assert_eq!(slow.rows().len(), 12);
-    sweep("-y 0.3").failed(1, &["at 4096 bytes", "--limit_msgrate"]);
+    sweep("-w 1 -y 1000").failed(1, &["--limit_msgrate"]);
 }
 
 #[test]
@@ -280,9 +281,12 @@ fn what_cannot_be_done_is_refused_by_name() {
         ("read_bw -c UC", "UC has no reads"),
         ("write_lat -c UD", "UD has no writes"),
         ("write_bw -g", "--mcg"),
-        ("send_bw -c XRC", "XRC"),
-        ("send_bw --use-srq", "--use-srq"),
-        ("send_bw -O", "-O"),
+        ("atomic_bw -c UC", "UC has no atomics"),
+        ("atomic_lat -s 16", "8 bytes"),
+        ("send_bw -A CMP_AND_SWAP", "--atomic_type"),
+        ("write_bw --use-srq", "--use-srq"),
+        ("send_lat -O", "--dualport"),
+        ("send_bw --burst_size 4", "--rate_limit"),
         ("send_lat -b", "--bidirectional"),
         ("send_lat -H -D 1", "-H"),
         ("send_lat --output bandwidth", "--output"),

@@ -28,7 +28,7 @@ fn listening(options: &str) -> (Running, String) {
 
 #[test]
 fn the_server_follows_the_clients_plan_and_prints_the_same_rows() {
-    let client = "write_bw --transport tcp -c UC -s 3K -n 30 -q 2 -R";
+    let client = "write_bw --transport tcp -c UC -s 3K -n 30 -q 2";
     let [client, server] = pair("write_bw -t 7 -m 512", client).map(Ended::passed);
     assert_eq!(client.rows()[0][..2], [3072.0, 60.0]);
     assert_eq!(client.rows(), server.rows());
@@ -80,22 +80,53 @@ fn a_client_waits_for_a_server_that_starts_later() {
     server.finish().passed();
 }
 
+/// Runs our `client` against a server that answers with `version`, and then says nothing.
+fn call_stock_server(client: &str, version: &[u8; 16]) -> Ended {
+    let address = address();
+    let listener = TcpListener::bind((&*address, 18515)).unwrap();
+    let client = start(&format!("{client} {address}"));
+    let (mut server, _) = listener.accept().unwrap();
+    let mut ours = [0; 16];
+    server.read_exact(&mut ours).unwrap();
+    // Stock reads a number from the front, takes none below 5.70, and from 6.28 sends more.
+    let number: f64 = str::from_utf8(&ours[..4]).unwrap().parse().unwrap();
+    assert!((5.70..6.28).contains(&number) && ours[15] == 0);
+    server.write_all(version).unwrap();
+    client.finish()
+}
+
 #[test]
-fn a_stock_perftest_is_told_apart_at_either_end() {
-    let (server, address) = listening("");
+fn what_a_stock_perftest_cannot_do_is_refused_at_either_end() {
+    let (server, address) = listening("--transport tcp");
     let mut stock_client = TcpStream::connect((&*address, 18515)).unwrap();
     stock_client.write_all(STOCK_VERSION).unwrap();
-    server.finish().failed(1, &["stock perftest", "both ends"]);
+    let no_tcp = ["stock perftest 6.06", "--transport tcp"];
+    server.finish().failed(1, &no_tcp);
 
-    let address = perftest_support::address();
+    for (client, words) in [
+        (TCP, &no_tcp[..]),
+        ("dtest -h", &["stock perftest 6.06", "no such test"]),
+        (
+            "DEVMPI_KEY=open-sesame-seed send_bw",
+            &["cannot prove a key"],
+        ),
+        ("send_bw --peer-timeout 2", &["nothing came for 2 s"]),
+    ] {
+        call_stock_server(client, STOCK_VERSION).failed(1, words);
+    }
+    let too_old = b"5.60\0\0\0\0\0\0\0\0\0\0\0\0";
+    call_stock_server("send_bw", too_old).failed(1, &["5.60", "5.70"]);
+    call_stock_server("send_bw", b"devmpi measure 2").failed(1, &["another version"]);
+    call_stock_server("send_bw", b"SSH-2.0-OpenSSH_").failed(1, &["did not greet"]);
+}
+
+#[test]
+fn a_client_calls_from_its_source_address() {
+    let [address, source] = [(); 2].map(|()| address());
     let listener = TcpListener::bind((&*address, 18515)).unwrap();
-    let client = start(&format!("{TCP} {address}"));
-    let (mut stock_server, _) = listener.accept().unwrap();
-    stock_server.read_exact(&mut [0; 16]).unwrap();
-    stock_server.write_all(STOCK_VERSION).unwrap();
-    client.finish().failed(1, &["stock perftest", "both ends"]);
-    // A listener that says nothing at all.
-    run(&format!("{TCP} {address}")).failed(1, &["both ends"]);
+    let _client = start(&format!("{TCP} --bind_source_ip {source} {address}"));
+    assert_eq!(listener.accept().unwrap().1.ip().to_string(), source);
+    run(&format!("{TCP} --ipv6-addr {address}")).failed(1, &["IP version"]);
 }
 
 #[test]
@@ -121,11 +152,11 @@ fn only_the_holder_of_the_key_is_served_and_other_callers_disturb_nothing() {
 fn a_caller_without_the_key_gets_nothing_to_try_guesses_on() {
     let (_server, address) = listening("DEVMPI_KEY=open-sesame-seed");
     let mut caller = TcpStream::connect((&*address, 18515)).unwrap();
-    let mut greeting = [0; 16];
-    caller.read_exact(&mut greeting).unwrap();
-    caller
-        .write_all(&[&greeting[..], &[7; 16 + 32]].concat())
-        .unwrap();
+    let greeting = b"6.20 devmpi v3\0\0";
+    (caller.write_all(&[&greeting[..], &[7; 16 + 32]].concat())).unwrap();
+    let mut theirs = [0; 16];
+    caller.read_exact(&mut theirs).unwrap();
+    assert_eq!(&theirs, greeting);
     let mut challenge_and_proof = [0; 16 + 32];
     caller.read_exact(&mut challenge_and_proof).unwrap();
     assert_eq!(challenge_and_proof[16..], [0; 32]);

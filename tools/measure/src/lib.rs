@@ -32,6 +32,7 @@ pub mod record;
 pub mod repeat;
 pub mod reproduce;
 mod side;
+pub mod stock;
 pub mod store;
 pub mod times;
 pub mod trial;

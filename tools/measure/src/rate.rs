@@ -155,6 +155,8 @@ pub struct Meter {
     shortest: Span,
     interval_start: Span,
     worst: Option<Span>,
+    /// Whether intervals are measured in messages alone.
+    is_windowed: bool,
 }
 
 impl Meter {
@@ -176,7 +178,14 @@ impl Meter {
             ),
             interval_start: first,
             worst: None,
+            is_windowed: false,
         }
+    }
+
+    /// Makes each interval this many messages, whatever time they take.
+    pub fn with_window(mut self, messages: u64) -> Meter {
+        (self.shortest, self.is_windowed) = (Span::new(messages, 1), true);
+        self
     }
 
     /// By time `at`, `count` messages in all have completed.
@@ -200,7 +209,9 @@ impl Meter {
 
     /// The flow of a stream that is over. If its link died, the rest of its time counts as well.
     pub fn finish(&mut self) -> Flow {
-        self.shortest.messages = 0;
+        if !self.is_windowed {
+            self.shortest.messages = 0;
+        }
         self.completed(self.count, self.at.max(self.stops_at.unwrap_or(0)));
         Flow {
             span: self.averaged[0].to(self.averaged[1]),

@@ -5,6 +5,7 @@ use kernel_sim::queue_pair::{
     Access, Adapter, Completion, Error as AdapterError, Limits, Operation, Receive, Region,
     Service, Settings, Software, Work,
 };
+use kernel_sim::transport::AtomicOp;
 use kernel_sim::transport::torus::Torus;
 use measure::check::Kind;
 use measure::clock::{Clock, VirtualTime};
@@ -405,4 +406,28 @@ fn a_read_that_fetches_nothing_does_not_pass_on_old_bytes() {
     };
     assert_eq!((damage.series.from, damage.iteration), (Side::Server, 7));
     assert!(matches!(damage.kind, Kind::Stale(Some(_))), "{damage}");
+}
+
+#[test]
+fn an_atomic_that_returns_a_wrong_value_fails_the_trial() {
+    // The word moves on by two, or not at all, and the next atomic on it finds that out.
+    let spoil: Meddler = |_, number, work| {
+        if let (7, Operation::Atomic(_, change)) = (number, &mut work.operation) {
+            *change = match change {
+                AtomicOp::FetchAdd(_) => AtomicOp::FetchAdd(2),
+                AtomicOp::CompareSwap(..) => AtomicOp::CompareSwap(0, 0),
+            };
+        }
+    };
+    for verb in [Verb::FetchAdd, Verb::CompareSwap] {
+        let stream = trial(verb, Shape::Stream, Service::Rc, 8, 300);
+        assert_eq!(flow(&stream, HONEST).span.messages, 300);
+        let error = flows(&stream, spoil).remove(0).unwrap_err().to_string();
+        assert!(error.starts_with("atomic 71 on queue pair 0"), "{error}");
+
+        let ping_pong = trial(verb, Shape::PingPong, Service::Rc, 8, 20);
+        assert_eq!(latency(&ping_pong, HONEST).unwrap().legs, 1);
+        let error = latency(&ping_pong, spoil).unwrap_err().to_string();
+        assert!(error.starts_with("atomic 8 on queue pair 0"), "{error}");
+    }
 }

@@ -26,6 +26,10 @@ pub enum Command {
     ReadBw(Box<family::Options>),
     /// Measure the latency of reads, like ib_read_lat
     ReadLat(Box<family::Options>),
+    /// Measure the rate of atomics, like ib_atomic_bw
+    AtomicBw(Box<family::Options>),
+    /// Measure the latency of atomics, like ib_atomic_lat
+    AtomicLat(Box<family::Options>),
     /// Time writes, reads and messages, or check their every byte, like DAPL's dtest
     Dtest(Box<dtest::Options>),
     /// Sweep message sizes through the driver, like NetPIPE
@@ -41,12 +45,15 @@ pub fn main(command: Command) -> Result<ExitCode, Box<dyn std::error::Error>> {
         Command::WriteLat(options) => family::main(Verb::Write, Shape::PingPong, *options),
         Command::ReadBw(options) => family::main(Verb::Read, Shape::Stream, *options),
         Command::ReadLat(options) => family::main(Verb::Read, Shape::PingPong, *options),
+        Command::AtomicBw(options) => family::main(Verb::FetchAdd, Shape::Stream, *options),
+        Command::AtomicLat(options) => family::main(Verb::FetchAdd, Shape::PingPong, *options),
         Command::Dtest(options) => dtest::main(*options),
         Command::Netpipe(options) => netpipe::main(*options),
     }?)
 }
 
 /// This process's arguments, with the subcommand put in if it was started through a tool's link.
+/// Refuses the tests and options of perftest's that devmpi lacks.
 pub fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     let program = measure::output::program();
@@ -54,13 +61,19 @@ pub fn arguments() -> Vec<OsString> {
         "netmpi" | "NPmpi" => "netpipe",
         other => other.strip_prefix("ib_").unwrap_or(other),
     };
+    family::refuse_test(tool);
     if <Command as clap::Subcommand>::has_subcommand(tool) {
         arguments.insert(1, tool.into());
     }
-    if let [_, tool, options @ ..] = &mut arguments[..]
-        && tool == "netpipe"
-    {
-        options.iter_mut().for_each(netpipe::double_the_dash);
+    let tool = arguments
+        .get(1)
+        .map(|it| it.to_string_lossy().into_owned())
+        .unwrap_or_default();
+    family::refuse_test(&tool);
+    if tool == "netpipe" {
+        arguments[2..].iter_mut().for_each(netpipe::double_the_dash);
+    } else if tool != "dtest" && <Command as clap::Subcommand>::has_subcommand(&tool) {
+        family::refuse_options(&arguments[1..]);
     }
     arguments
 }

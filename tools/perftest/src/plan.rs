@@ -16,21 +16,25 @@ fn text_of(value: &Value) -> String {
 
 /// Gives both ends the client's plan, `with_defaults`, and notes it in the record. Each option
 /// that the server was `given` must agree with it, but a `tuning` field that the client left open
-/// is taken from the server.
+/// is taken from the server. A stock perftest sends no plan, so with one each end follows its own.
 pub async fn agree<P: Clone + clap::Args + Serialize + DeserializeOwned>(
     session: &mut Session,
     given: &P,
     with_defaults: impl FnOnce(P) -> P,
     tuning: &[&str],
 ) -> Result<P> {
-    let ours = match session.end.side {
-        measure::Side::Client => with_defaults(given.clone()),
-        measure::Side::Server => given.clone(),
+    let is_alone = session.end.stock.is_some();
+    let ours = match is_alone || session.end.side == measure::Side::Client {
+        true => with_defaults(given.clone()),
+        false => given.clone(),
     };
     let Ok(Value::Object(ours)) = serde_json::to_value(ours) else {
         unreachable!("a plan is a struct of options")
     };
-    let [mut agreed, mut servers]: [Map<_, _>; 2] = session.end.exchange_both(ours).await?;
+    let [mut agreed, mut servers]: [Map<_, _>; 2] = match is_alone {
+        true => [ours, Map::new()],
+        false => session.end.exchange_both(ours).await?,
+    };
     for argument in P::augment_args(clap::Command::new("plan")).get_arguments() {
         let field = argument.get_id().as_str();
         let (dashes, name) = match argument.get_long() {

@@ -87,7 +87,7 @@ pub const TABLE: &[Row] = &[
         is_default: |options| verbs::has_card() || options.card.is_some(),
         start: |rank, size, options| Ok(Box::new(verbs::Verbs::new(rank, size, options)?)),
         adapter: Some(|options| Ok(Box::new(verbs::Card::open(options)?))),
-        locate: Some(verbs::card_for),
+        locate: Some(verbs::stream::locate),
         ports: Some(Ports {
             list: verbs::inventory,
             select: verbs::select,

@@ -1,4 +1,5 @@
-//! The structures and constants of `<infiniband/verbs.h>` that we use, under their C names.
+//! The structures and constants of `<infiniband/verbs.h>` and `<rdma/rdma_cma.h>` that we use, under
+//! their C names.
 //!
 //! `tests/verbs/layout.rs` has a C compiler check each against the installed header. A field that
 //! begins with an underscore stands for some that we never touch.
@@ -62,10 +63,26 @@ pub struct Datagram {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct Atomic {
+    pub remote_addr: u64,
+    pub compare_add: u64,
+    pub swap: u64,
+    pub rkey: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub union EventParameters {
+    pub conn: rdma_conn_param,
+    pub ud: rdma_ud_param,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub union Target {
     pub rdma: Rdma,
     pub ud: Datagram,
-    _atomic: [u64; 4],
+    pub atomic: Atomic,
 }
 
 #[repr(C)]
@@ -148,13 +165,29 @@ structures! {
         qp_num: u32, src_qp: u32, wc_flags: u32, pkey_index: u16, slid: u16, sl: u8,
         dlid_path_bits: u8,
     }
+    whole rdma_event_channel { fd: c_int }
+    whole rdma_addr { src_storage: [u8; 128], dst_storage: [u8; 128], _gids_and_key: [u64; 5] }
+    whole rdma_route { addr: rdma_addr, path_rec: Opaque, num_paths: c_int }
+    prefix rdma_cm_id {
+        verbs: *mut ibv_context, _owners: [Opaque; 3], route: rdma_route, ps: u32, port_num: u8,
+    }
+    whole rdma_conn_param {
+        private_data: Opaque, private_data_len: u8, responder_resources: u8, initiator_depth: u8,
+        flow_control: u8, retry_count: u8, rnr_retry_count: u8, srq: u8, qp_num: u32,
+    }
+    whole rdma_ud_param {
+        private_data: Opaque, private_data_len: u8, ah_attr: ibv_ah_attr, qp_num: u32, qkey: u32,
+    }
+    whole rdma_cm_event {
+        id: *mut rdma_cm_id, listen_id: Opaque, event: u32, status: c_int, param: EventParameters,
+    }
 }
 
 constants! {
     IBV_PORT_DOWN = 1, IBV_PORT_ACTIVE = 4, IBV_LINK_LAYER_ETHERNET = 2, IBV_QPF_GRH_REQUIRED = 1,
     IBV_MTU_256 = 1, IBV_GID_TYPE_ROCE_V2 = 2, IBV_TRANSPORT_IWARP = 1, IBV_FORK_UNNEEDED = 2,
     IBV_ACCESS_LOCAL_WRITE = 1, IBV_ACCESS_REMOTE_WRITE = 2, IBV_ACCESS_REMOTE_READ = 4,
-    IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
+    IBV_ACCESS_REMOTE_ATOMIC = 8, IBV_ACCESS_ON_DEMAND = 1 << 6, IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
     IBV_QPT_RC = 2, IBV_QPT_UC = 3, IBV_QPT_UD = 4,
     IBV_QPS_INIT = 1, IBV_QPS_RTR = 2, IBV_QPS_RTS = 3, IBV_QPS_ERR = 6,
     IBV_QP_STATE = 1, IBV_QP_ACCESS_FLAGS = 1 << 3, IBV_QP_PKEY_INDEX = 1 << 4,
@@ -163,10 +196,16 @@ constants! {
     IBV_QP_RQ_PSN = 1 << 12, IBV_QP_MAX_QP_RD_ATOMIC = 1 << 13, IBV_QP_MIN_RNR_TIMER = 1 << 15,
     IBV_QP_SQ_PSN = 1 << 16, IBV_QP_MAX_DEST_RD_ATOMIC = 1 << 17, IBV_QP_DEST_QPN = 1 << 20,
     IBV_WR_RDMA_WRITE = 0, IBV_WR_RDMA_WRITE_WITH_IMM = 1, IBV_WR_SEND = 2, IBV_WR_RDMA_READ = 4,
+    IBV_WR_SEND_WITH_IMM = 3, IBV_WR_ATOMIC_CMP_AND_SWP = 5, IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+    IBV_ATOMIC_NONE = 0,
     IBV_SEND_SIGNALED = 2, IBV_SEND_INLINE = 8,
     IBV_WC_SUCCESS = 0, IBV_WC_LOC_LEN_ERR = 1, IBV_WC_RETRY_EXC_ERR = 12,
     IBV_WC_RECV = 1 << 7, IBV_WC_WITH_IMM = 2,
     IBV_EVENT_CQ_ERR = 0, IBV_EVENT_QP_FATAL = 1, IBV_EVENT_QP_REQ_ERR = 2,
     IBV_EVENT_QP_ACCESS_ERR = 3, IBV_EVENT_DEVICE_FATAL = 8, IBV_EVENT_SRQ_ERR = 14,
     IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+    RDMA_PS_TCP = 0x106, RDMA_PS_UDP = 0x111, RDMA_OPTION_ID = 0, RDMA_OPTION_ID_TOS = 0,
+    RDMA_CM_EVENT_ADDR_RESOLVED = 0, RDMA_CM_EVENT_ROUTE_RESOLVED = 2,
+    RDMA_CM_EVENT_CONNECT_REQUEST = 4, RDMA_CM_EVENT_CONNECT_RESPONSE = 5,
+    RDMA_CM_EVENT_ESTABLISHED = 9, RDMA_CM_EVENT_MULTICAST_JOIN = 12,
 }

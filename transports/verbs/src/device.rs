@@ -151,6 +151,14 @@ impl Device {
         unsafe { &(*self.context.raw()).ops }
     }
 
+    /// The access flag for atomics, if the card has them.
+    pub fn atomic_access(&self) -> u32 {
+        match self.attributes.atomic_cap {
+            IBV_ATOMIC_NONE => 0,
+            _ => IBV_ACCESS_REMOTE_ATOMIC,
+        }
+    }
+
     pub fn port(&self, port: u8) -> Result<ibv_port_attr> {
         let mut state = zeroed!(ibv_port_attr);
         // SAFETY: the context is live.
@@ -181,7 +189,9 @@ impl Device {
             (status, Ipv6Addr::from(entry.gid.raw))
         };
         // An unassigned InfiniBand entry has the subnet's prefix and no GUID.
-        (status == 0 && gid.to_bits() as u64 != 0).then_some((gid, entry))
+        // An iWARP one has only a MAC address, at its front.
+        let is_assigned = gid.to_bits() as u64 != 0 || self.is_iwarp && !gid.is_unspecified();
+        (status == 0 && is_assigned).then_some((gid, entry))
     }
 }
 

@@ -12,6 +12,7 @@ mod library;
 mod memory;
 mod pair;
 mod pool;
+mod rdma_cm;
 
 // Where we are, and the way to a peer.
 mod address;
@@ -22,6 +23,7 @@ mod site;
 mod card;
 mod counters;
 mod inventory;
+pub mod stream;
 mod traffic;
 
 // Registering the transport's buffers.

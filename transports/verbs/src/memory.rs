@@ -80,24 +80,17 @@ pub struct Exposed {
 }
 
 impl Exposed {
-    pub fn new(
-        device: &Arc<Device>,
-        region: Region,
-        access: Access,
-        is_relaxed: bool,
-    ) -> Result<Self> {
-        let ordering = if is_relaxed {
-            IBV_ACCESS_RELAXED_ORDERING
-        } else {
-            0
-        };
+    /// `manner` has the flags that say how the card reaches it.
+    pub fn new(device: &Arc<Device>, region: Region, access: Access, manner: u32) -> Result<Self> {
         let access = IBV_ACCESS_LOCAL_WRITE
-            | ordering
+            | manner
             | match access {
                 Access::Local => 0,
                 Access::Read => IBV_ACCESS_REMOTE_READ,
                 Access::Write => IBV_ACCESS_REMOTE_WRITE,
-                Access::All => IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+                Access::All => {
+                    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | device.atomic_access()
+                }
             };
         let start = region.sink().as_ptr();
         // SAFETY: a region may change at any time, and we keep it.

@@ -48,7 +48,7 @@ impl RailPair {
             ..Settings::default()
         };
         Ok(Self {
-            pair: QueuePair::new(&rail.queue, pool, &rail.site, &settings)?,
+            pair: QueuePair::new(&rail.queue, pool.map(|it| &it.queue), &rail.site, &settings)?,
             settings,
             first_packet: random()?,
         })

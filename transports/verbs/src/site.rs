@@ -132,6 +132,15 @@ pub struct Route {
     pub first_packets: [u32; 2],
 }
 
+impl Route {
+    /// All of the way.
+    pub fn to_peer(&self) -> ibv_ah_attr {
+        let mut vector = self.vector;
+        vector.grh.dgid.raw = self.gid.octets();
+        vector
+    }
+}
+
 /// An active port, set up as the user's options ask.
 #[derive(Display)]
 #[display("{}:{port}", device.name)]
@@ -203,7 +212,7 @@ impl Site {
         Ok(())
     }
 
-    fn traffic_class(&self, kind: GidKind) -> u8 {
+    pub fn traffic_class(&self, kind: GidKind) -> u8 {
         self.traffic_class.unwrap_or(match kind {
             GidKind::InfiniBand | GidKind::RoceV1 => 0,
             _ => self.roce_traffic_class,

@@ -2,12 +2,13 @@
 //!
 //! Each way makes a control channel and a [`Session`] on it, and runs the same [`Test`].
 
+mod link;
 mod port_channel;
 mod session;
 pub mod socket;
 
 pub use port_channel::PortChannel;
-pub use session::Session;
+pub use session::{RdmaCm, Session};
 
 use crate::cli::{self, refuse};
 use crate::clock::{self, Clock, VirtualTime};
@@ -17,12 +18,15 @@ use crate::network::{self, Network};
 use crate::output::complain;
 use crate::pinning;
 use crate::side::Side;
+use crate::stock;
 use kernel_sim::job::Job;
 use kernel_sim::job::pairing::find_role;
 use kernel_sim::open;
+use kernel_sim::queue_pair::Rendezvous;
 use kernel_sim::transport::torus::{self, Fault, Parameters, Torus};
+use link::{Link, Listeners, Terms};
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -79,8 +83,14 @@ pub struct Connector<'a> {
     pub host: Option<&'a str>,
     /// Whether this must be a server, even under a launcher.
     pub serves: bool,
-    /// Whether to choose the card by the route to the other end.
-    pub by_route: bool,
+    /// What goes through rdma_cm.
+    pub rdma_cm: RdmaCm,
+    /// Whether perftest has this tool, so that a stock one may be the other end.
+    pub is_perftest: bool,
+    /// The address to listen on or to call from.
+    pub source: Option<IpAddr>,
+    /// Whether a client may use only its server's IPv6 addresses.
+    pub needs_ipv6: bool,
     /// Whether the tool uses the driver, which takes the best transport, and not queue pairs.
     pub uses_driver: bool,
     /// What a server prints once it can accept its client.
@@ -117,7 +127,10 @@ impl<'a> Connector<'a> {
             network: options.network.options().unwrap_or_else(|it| refuse(it)),
             host: None,
             serves: false,
-            by_route: false,
+            rdma_cm: RdmaCm::Unused,
+            is_perftest: false,
+            source: None,
+            needs_ipv6: false,
             uses_driver: false,
             waiting: None,
         }
@@ -142,8 +155,8 @@ impl<'a> Connector<'a> {
             _ => Job::from_environment().map_err(Error::local)?,
         };
         match job.as_ref().map(|job| (job, job.size())) {
-            Some((_, 2)) if self.by_route => {
-                refuse("--rdma_cm goes by the route to a host, and ranks name none: use --ib-dev")
+            Some((_, 2)) if self.rdma_cm != RdmaCm::Unused || self.source.is_some() => {
+                refuse("-R, -z and --bind_source_ip need a server and a client, and not ranks")
             }
             Some((job, 2)) => return self.as_rank(prepare, test, job),
             // A launcher is also a common way to start one server.
@@ -183,26 +196,39 @@ impl<'a> Connector<'a> {
         if is_one_node && session.end.clock.is_real() {
             session.pinning = pinning::pin(side as usize, 2);
         }
-        (session.end.reports, session.by_route) = (side == Side::Client, self.by_route);
+        (session.end.reports, session.rdma_cm) = (side == Side::Client, self.rdma_cm);
         session
     }
 
     /// Neither end is pinned to one core: several pairs are often run side by side.
     fn by_socket(&self, side: Side, test: &impl Test) -> Result<()> {
-        let Options { bind, port, .. } = *self.options;
-        let key = socket::key(self.options.key_file.as_deref()).unwrap_or_else(|it| refuse(it));
-        let stream = match self.host {
-            Some(host) => socket::connect(host, port, &key)?,
+        let terms = Terms {
+            port: self.options.port,
+            local: self.options.bind.or(self.source),
+            key: socket::key(self.options.key_file.as_deref()).unwrap_or_else(|it| refuse(it)),
+            needs_ipv6: self.needs_ipv6,
+            is_perftest: self.is_perftest,
+            needs_rdma_cm: self.rdma_cm != RdmaCm::Unused,
+            peer_timeout: self.network.peer_timeout,
+        };
+        let link = match self.host {
+            Some(host) => Link::connect(host, &terms)?,
             None => {
-                let listener = socket::listen(bind, port)?;
+                let listeners = Listeners::new(&terms)?;
                 self.waiting.iter().for_each(|line| crate::say!("{line}"));
-                socket::accept(listener, &key)?
+                listeners.accept()?
             }
         };
-        let address = stream.local_addr().map_err(Error::local)?;
-        socket::limit_silence(&stream, self.network.peer_timeout).map_err(Error::local)?;
-        let mut session = self.session(side, Clock::Real, stream, false);
-        session.address = Some(address.ip().to_canonical());
+        let mut session = self.session(side, Clock::Real, link.channel, false);
+        let [client, server] = side.arrange(link.addresses[0], link.addresses[1]);
+        session.ends = Some(Rendezvous {
+            server: SocketAddr::new(server, terms.port),
+            client,
+            listens: side == Side::Server,
+        });
+        session.exchanges_by_rdma_cm = link.is_rdma_cm;
+        let peer = |version| stock::Peer::new(version, link.is_rdma_cm, terms.peer_timeout);
+        session.end.stock = link.stock.map(peer);
         if side == Side::Server {
             (session.end.reports, session.end.memory_limit) = (true, self.options.max_memory);
         }

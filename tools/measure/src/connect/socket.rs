@@ -6,26 +6,28 @@
 //! Whoever has a proof can guess the key offline. So keys must be long, and the server sends its
 //! proof only to a client that has sent a good one.
 
+use crate::end::Channel;
 use crate::error::{Error, Result, forbid};
-use crate::output::complain;
 use crate::side::Side;
 use hmac_sha256::HMAC;
 use kernel_sim::wait;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// As long as the version that a stock perftest sends first, so that it answers with its own.
-const GREETING: &[u8; 16] = b"devmpi measure 2";
-const GREETING_TIME: Duration = Duration::from_millis(1800);
+/// A stock perftest takes this for our version, and answers with its own. From 6.28 it would go on to
+/// send a structure that depends on how it was built. Our own version follows the `v`.
+const GREETING: &[u8; 16] = b"6.20 devmpi v3\0\0";
+/// A stock `ib_write_bw` is silent for its first second.
+const GREETING_TIME: Duration = Duration::from_secs(5);
 /// How long a client waits for its server to start.
-const CONNECT_TIME: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// How many clients are greeted at once.
 const MAX_CLIENTS: usize = 64;
 /// All the nodes of a job may connect at once.
@@ -36,11 +38,13 @@ const SHORTEST_KEY: usize = 16;
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages describe them")]
 pub enum Mismatch {
-    #[error("is a stock perftest: both ends must be devmpi's")]
-    Stock,
+    #[error("is a stock perftest {0}, which has no such test")]
+    Stock(String),
+    #[error("is a stock perftest, which cannot prove a key: unset --key-file and DEVMPI_KEY")]
+    Keyless,
     #[error("is another version of devmpi: run the same at both ends")]
     Version,
-    #[error("did not greet us as devmpi does: both ends must be devmpi's")]
+    #[error("did not greet us as devmpi or perftest does")]
     Unknown(#[from] io::Error),
     #[error("has another key: give both ends the same --key-file or DEVMPI_KEY")]
     Key,
@@ -64,7 +68,7 @@ pub fn key(file: Option<&Path>) -> Result<Vec<u8>> {
 }
 
 /// Fails unless all the bytes come by the `deadline`. The stream must not block.
-fn read<const N: usize>(stream: &TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
+fn read<const N: usize>(stream: &mut impl Channel, deadline: Instant) -> io::Result<[u8; N]> {
     let (mut rest, mut bytes) = (stream.take(N as u64), Vec::new());
     let whole = || match rest.read_to_end(&mut bytes) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => None,
@@ -76,16 +80,36 @@ fn read<const N: usize>(stream: &TcpStream, deadline: Instant) -> io::Result<[u8
 
 /// Greets the other end, and proves the key to it. The stream is left non-blocking.
 pub fn greet(mut stream: &TcpStream, side: Side, key: &[u8]) -> Result<(), Mismatch> {
-    let deadline = Instant::now() + GREETING_TIME;
+    prepare(stream)?;
+    greet_over(&mut stream, side, key)
+}
+
+/// Makes a connection fit to be a control channel.
+pub(super) fn prepare(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    // The few bytes that we write always have room.
-    stream.set_nonblocking(true)?;
-    stream.write_all(GREETING)?;
-    match read::<16>(stream, deadline)? {
-        theirs if theirs == *GREETING => {}
-        theirs if theirs[..15] == GREETING[..15] => return Err(Mismatch::Version),
-        [b'0'..=b'9', b'.', ..] => return Err(Mismatch::Stock),
-        _ => return Err(Mismatch::Unknown(ErrorKind::InvalidData.into())),
+    stream.set_nonblocking(true)
+}
+
+/// The few bytes that this writes always have room. The client speaks first, as iWARP requires.
+pub(super) fn greet_over(
+    stream: &mut impl Channel,
+    side: Side,
+    key: &[u8],
+) -> Result<(), Mismatch> {
+    let deadline = Instant::now() + GREETING_TIME;
+    if side == Side::Client {
+        stream.write_all(GREETING)?;
+    }
+    let theirs = read::<16>(stream, deadline)?;
+    if side == Side::Server {
+        stream.write_all(GREETING)?;
+    }
+    if theirs != *GREETING {
+        return Err(match crate::stock::version(&theirs) {
+            Some(version) => Mismatch::Stock(version),
+            None if theirs.windows(6).any(|it| it == b"devmpi") => Mismatch::Version,
+            None => Mismatch::Unknown(ErrorKind::InvalidData.into()),
+        });
     }
     let mut ours = [0; 16];
     getrandom::fill(&mut ours).map_err(io::Error::from)?;
@@ -113,30 +137,24 @@ pub fn limit_silence(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
 
 /// Makes one attempt to connect, of a few seconds at most.
 pub fn connect_once(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect_timeout(&address, CONNECT_TIME / 2)?;
+    connect_from(None, address)
+}
+
+pub(super) fn connect_from(source: Option<IpAddr>, address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if let Some(source) = source {
+        let unusable = |error| io::Error::other(format!("cannot use {source} here: {error}"));
+        socket
+            .bind(&SocketAddr::new(source, 0).into())
+            .map_err(unusable)?;
+    }
+    socket.connect_timeout(&address.into(), CONNECT_TIME / 2)?;
+    let stream = TcpStream::from(socket);
     // On one host, the kernel may give the client the very port that it connects to.
     match stream.local_addr()? == address {
         true => Err(ErrorKind::ConnectionRefused.into()),
         false => Ok(stream),
     }
-}
-
-/// Connects to a server, which may start a little later.
-pub fn connect(host: &str, port: u16, key: &[u8]) -> Result<TcpStream> {
-    let addresses = (host, port).to_socket_addrs();
-    let addresses =
-        addresses.map_err(|error| Error::Local(format!("cannot find {host}: {error}")))?;
-    let mut addresses = Vec::from_iter(addresses).into_iter().cycle();
-    let mut failure = io::Error::other("it has no address");
-    let attempt = || {
-        let address = addresses.next()?;
-        let stream = connect_once(address).map_err(|error| failure = error);
-        Some((stream.ok()?, address))
-    };
-    let (stream, address) = wait::retry(CONNECT_TIME, attempt)
-        .ok_or_else(|| Error::Local(format!("cannot connect to {host} port {port}: {failure}")))?;
-    let greeted = greet(&stream, Side::Client, key).map(|()| stream);
-    greeted.map_err(|it| Error::Local(format!("the server at {address} {it}")))
 }
 
 /// Listens on one address, or on all of IPv6 and IPv4.
@@ -161,63 +179,75 @@ pub fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
 /// A client's address, and its connection if it has the key.
 pub type Greeted = (IpAddr, Result<TcpStream, Mismatch>);
 
-/// Greets a listener's clients side by side, so that a silent one delays nobody.
+/// A client's address, its connection, and how its greeting ended.
+type Caller<S> = (IpAddr, S, Result<(), Mismatch>);
+
+/// Greets clients side by side, so that a silent one delays nobody.
+pub(super) struct Greetings<S> {
+    key: Vec<u8>,
+    threads: Vec<JoinHandle<Caller<S>>>,
+}
+
+impl<S: Channel + Send + 'static> Greetings<S> {
+    pub fn new(key: &[u8]) -> Self {
+        let (key, threads) = (key.to_vec(), Vec::new());
+        Self { key, threads }
+    }
+
+    pub fn start(&mut self, from: IpAddr, mut stream: S) {
+        if self.threads.len() < MAX_CLIENTS {
+            let key = self.key.clone();
+            self.threads.push(thread::spawn(move || {
+                let greeting = greet_over(&mut stream, Side::Server, &key);
+                (from, stream, greeting)
+            }));
+        }
+    }
+
+    pub fn ended(&mut self) -> Vec<Caller<S>> {
+        let ended = self.threads.extract_if(.., |it| it.is_finished());
+        Vec::from_iter(ended.map(|it| it.join().expect("a greeting does not panic")))
+    }
+}
+
+/// Accepts and greets a listener's clients.
 pub struct Acceptor {
     listener: TcpListener,
-    key: Vec<u8>,
-    greetings: Vec<JoinHandle<Greeted>>,
+    greetings: Greetings<TcpStream>,
 }
 
 impl Acceptor {
     /// Admits the clients that have `key`.
     pub fn new(listener: TcpListener, key: &[u8]) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
+        let greetings = Greetings::new(key);
         Ok(Self {
             listener,
-            key: key.to_vec(),
-            greetings: Vec::new(),
+            greetings,
         })
     }
 
     /// Whether a greeting is under way.
     pub fn is_greeting(&self) -> bool {
-        !self.greetings.is_empty()
+        !self.greetings.threads.is_empty()
     }
 
     /// Waits for at most `limit_ms`, and gives the greetings that have ended, which may be none.
     pub fn poll(&mut self, limit_ms: Option<u8>) -> Vec<Greeted> {
+        let callers = self.poll_streams(limit_ms).into_iter();
+        Vec::from_iter(callers.map(|(from, stream, greeting)| (from, greeting.map(|()| stream))))
+    }
+
+    /// As [`poll`](Self::poll), with the connections of those that failed too.
+    pub(super) fn poll_streams(&mut self, limit_ms: Option<u8>) -> Vec<Caller<TcpStream>> {
         let mut watched = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
         let limit_ms = self.is_greeting().then_some(1).or(limit_ms);
         let _accept_tells = poll(&mut watched, limit_ms);
         if let Ok((stream, from)) = self.listener.accept()
-            && self.greetings.len() < MAX_CLIENTS
+            && prepare(&stream).is_ok()
         {
-            let (key, from) = (self.key.clone(), from.ip().to_canonical());
-            let greeting = move || (from, greet(&stream, Side::Server, &key).map(|()| stream));
-            self.greetings.push(thread::spawn(greeting));
+            self.greetings.start(from.ip().to_canonical(), stream);
         }
-        let ended = self.greetings.extract_if(.., |it| it.is_finished());
-        Vec::from_iter(ended.map(|it| it.join().expect("a greeting does not panic")))
-    }
-}
-
-/// Waits for a client that has the key. Other clients are reported and closed.
-/// Where no key is needed, an incompatible client ends the wait, or its script would hang.
-pub fn accept(listener: TcpListener, key: &[u8]) -> Result<TcpStream> {
-    let mut acceptor = Acceptor::new(listener, key).map_err(Error::local)?;
-    loop {
-        for (from, greeted) in acceptor.poll(None) {
-            let mismatch = match greeted {
-                Ok(stream) => return Ok(stream),
-                Err(mismatch) => mismatch,
-            };
-            let problem = format!("the client at {from} {mismatch}");
-            match mismatch {
-                Mismatch::Stock | Mismatch::Version if key.is_empty() => {
-                    return Err(Error::Local(problem));
-                }
-                _ => complain(problem),
-            }
-        }
+        self.greetings.ended()
     }
 }

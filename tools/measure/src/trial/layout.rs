@@ -6,6 +6,8 @@ use crate::side::Side;
 use kernel_sim::queue_pair::{Place, Service, UD_HEADER};
 
 const PAGE: usize = 4096;
+/// A stream of atomics takes this many words in turn, a cache line apart.
+const WORDS: usize = 64;
 /// A checked stream has about this much in each region.
 const CHECKED_BYTES: usize = 32 << 20;
 /// About what an entry of a queue costs, in a card's driver or in software.
@@ -20,6 +22,12 @@ pub struct Layout {
     stride: usize,
     /// Places in a ring: a power of two.
     pub places: u64,
+    /// The first places, on which atomics work: a power of two.
+    pub words: u64,
+    /// From one queue pair's ring to the next.
+    pair_bytes: u64,
+    /// The room in a receive.
+    pub receive_len: usize,
     pairs: u32,
 }
 
@@ -31,6 +39,10 @@ impl Layout {
         let stride = (header + trial.size).next_multiple_of(64);
         let places = match (trial.seed, trial.shape) {
             (None, Shape::PingPong) => 1,
+            // Each result stays until it has been checked.
+            _ if trial.verb.is_atomic() => {
+                WORDS.max(settings.send_depth.next_power_of_two() as usize)
+            }
             // Cards are slower on one address over and over.
             (None, Shape::Stream) => (PAGE / stride).max(1),
             // An unreliable message must find a receive while the last is still being checked.
@@ -59,12 +71,29 @@ impl Layout {
             header,
             stride,
             places: places.into(),
+            words: u64::from(places).min(WORDS as u64),
+            pair_bytes: stride as u64 * u64::from(places),
+            receive_len: header + trial.size,
             pairs: settings.count,
         }
     }
 
+    /// Adds room for a stock perftest, whose short messages cycle through `cycle_bytes`.
+    pub fn widen(&mut self, cycle_bytes: usize) {
+        self.pair_bytes += cycle_bytes as u64;
+    }
+
+    /// The layout of a smaller size, in regions that have been [widened](Self::widen).
+    pub fn refit(self, trial: &mut Trial) -> Self {
+        Self {
+            pair_bytes: self.pair_bytes,
+            receive_len: self.receive_len,
+            ..Self::fit(trial)
+        }
+    }
+
     pub fn region_bytes(self) -> u64 {
-        self.stride as u64 * self.places * u64::from(self.pairs)
+        self.pair_bytes * u64::from(self.pairs)
     }
 
     /// The most that the trial allocates at one end, which may `keep` samples though it only replies.
@@ -93,7 +122,8 @@ impl Layout {
 
     #[inline]
     fn place(self, region: u8, pair: u32, number: u64) -> Place {
-        let offset = self.index(pair, number) * self.stride;
+        let ring = (u64::from(pair) * self.pair_bytes) as usize;
+        let offset = ring + self.index(0, number) * self.stride;
         Place { region, offset }
     }
 

@@ -11,7 +11,7 @@ mod stream;
 
 pub use crate::rate::{Flow, Length};
 pub use ping_pong::Latency;
-pub use queues::Queues;
+pub use queues::{Queues, Step};
 
 use crate::progress::Progress;
 use crate::rate::Meter;
@@ -35,6 +35,39 @@ pub enum Verb {
     Write,
     /// Reads.
     Read,
+    /// Atomic fetch-and-adds of 8 bytes.
+    FetchAdd,
+    /// Atomic compare-and-swaps of 8 bytes.
+    CompareSwap,
+}
+
+impl Verb {
+    /// Whether it is one of the atomics.
+    #[inline]
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::FetchAdd | Self::CompareSwap)
+    }
+
+    /// Whether its completion brings bytes from the other end, which takes no part.
+    #[inline]
+    pub fn fetches(self) -> bool {
+        self == Self::Read || self.is_atomic()
+    }
+}
+
+/// A limit on a stream's rate.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// The time for each message on one queue pair.
+    pub ns_each: f64,
+    /// The most messages that leave together.
+    pub burst: u32,
+}
+
+impl Pace {
+    fn ns_for(self, messages: u64) -> u64 {
+        (self.ns_each * messages as f64).ceil() as u64
+    }
 }
 
 /// The kind of test.
@@ -71,6 +104,14 @@ pub struct Trial {
     pub warm_up: bool,
     /// With a seed, every byte is checked, inside the timing.
     pub seed: Option<u64>,
+    /// A limit on the rate.
+    pub pace: Option<Pace>,
+    /// The messages in each interval, of which a stream reports the worst. None: intervals of time.
+    pub window: Option<u64>,
+    /// Whether the buffers are in huge pages.
+    pub huge_pages: bool,
+    /// Whether the other end is a stock perftest, which only posts and polls. [`Queues::open`] sets it.
+    pub is_with_stock: bool,
 }
 
 impl Trial {
@@ -100,6 +141,10 @@ impl Trial {
             events: false,
             warm_up: false,
             seed: None,
+            pace: None,
+            window: None,
+            huge_pages: false,
+            is_with_stock: false,
         }
     }
 
@@ -107,9 +152,14 @@ impl Trial {
         self.initiators[side as usize]
     }
 
+    /// Whether both sides initiate.
+    pub fn is_duplex(&self) -> bool {
+        self.initiators == [true; 2]
+    }
+
     /// Whether `side` posts the verb, also if only in reply.
     fn posts(&self, side: Side) -> bool {
-        self.initiates(side) || self.shape == Shape::PingPong && self.verb != Verb::Read
+        self.initiates(side) || self.shape == Shape::PingPong && !self.verb.fetches()
     }
 
     /// How many times each message arrives: with multicast, once on each queue pair.
@@ -135,7 +185,8 @@ impl Trial {
     fn completes_receives(&self) -> bool {
         match (self.verb, self.shape) {
             (Verb::Send, _) => true,
-            (Verb::Read, _) => false,
+            (Verb::Read | Verb::FetchAdd | Verb::CompareSwap, _) => false,
+            (Verb::Write, _) if self.is_with_stock => false,
             (Verb::Write, Shape::Stream) => self.seed.is_some() || !self.is_reliable(),
             (Verb::Write, Shape::PingPong) => self.seed.is_some() || self.events,
         }
@@ -149,8 +200,13 @@ impl Trial {
     /// Untimed messages first: by default just enough to connect and to touch a transport's pages.
     /// A check has none, so that it misses no message and numbers them as they are timed.
     fn warm_up(&self) -> Option<Length> {
+        let is_noticed =
+            self.verb == Verb::Send || self.posts(Side::Client) == self.posts(Side::Server);
         let count = match (self.seed, self.shape, self.length) {
+            // It would count them.
+            _ if self.is_with_stock && is_noticed => return None,
             _ if self.warm_up => 1000,
+            _ if self.pace.is_some() => return None,
             (Some(_), ..) => return None,
             // On a path that loses packets, a count of round trips could outlast the trial.
             (_, Shape::PingPong, Length::Time { total, .. }) => {
@@ -164,7 +220,8 @@ impl Trial {
 
     fn meter(&self, start: u64, length: Length) -> Meter {
         let bunch = u64::from(self.settings.count) * u64::from(self.signal_every);
-        Meter::new(start, length, bunch)
+        let meter = Meter::new(start, length, bunch);
+        self.window.into_iter().fold(meter, Meter::with_window)
     }
 
     fn progress(&self, is_shown: bool) -> Progress {

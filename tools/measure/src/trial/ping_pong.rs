@@ -1,7 +1,7 @@
 //! The latency loop.
 
 use super::queues::Counts;
-use super::{Length, MAX_LOST_IN_A_ROW, Queues, Verb};
+use super::{Length, MAX_LOST_IN_A_ROW, Queues};
 use crate::clock::Stopwatch;
 use crate::error::{Error, Result};
 use crate::record::{Point, Unit};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// What a ping-pong found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Latency {
-    /// Halves of round trips, or whole reads.
+    /// Halves of round trips, or whole reads and atomics.
     pub distribution: Distribution,
     /// How many such times make an exchange: 2, or 1.
     pub legs: u64,
@@ -60,10 +60,10 @@ impl Pings<'_> {
     /// Runs exchanges until it is time to rest. Returns whether that was the last.
     #[inline(never)]
     fn run(&mut self, queues: &mut Queues) -> Result<bool> {
-        let is_read = queues.trial.verb == Verb::Read;
+        let fetches = queues.trial.verb.fetches();
         let is_answered = |counts: &Counts| {
             counts.posted
-                == if is_read {
+                == if fetches {
                     counts.finished
                 } else {
                     counts.received
@@ -73,6 +73,11 @@ impl Pings<'_> {
             if self.next(queues, true)? {
                 return Ok(true);
             }
+        }
+        if queues.trial.is_with_stock {
+            // It would not count a second try, and it stops by its own clock, perhaps before ours.
+            let elapsed = self.watch.between(self.start, self.watch.read());
+            return Ok(elapsed > self.length.bounds().1);
         }
         let may_be_lost = !queues.trial.is_reliable() && queues.room(0) > 0;
         let waited = || self.watch.between(self.posted_at, self.watch.read());
@@ -132,25 +137,17 @@ impl Queues<'_> {
         });
         let watch = Stopwatch::new(&self.end.clock);
         self.ready().await?;
-        let mut ours = None;
-        if initiates {
-            ours = Some(self.ping(length, &watch, &mut samples).await?);
-        } else {
-            let (mut kept, mut replied_at) = (keep.then_some(&mut samples), None);
-            let mut note = || {
-                if let Some(samples) = &mut kept
-                    && let now = watch.read()
-                    && let Some(last) = replied_at.replace(now)
-                {
-                    samples.record(watch.between(last, now));
-                }
-            };
-            while self.end.try_receive::<()>()?.is_none() {
-                self.pong(&mut note)?;
-                self.rest().await?;
+        let ours = match initiates {
+            true => Some(self.ping(length, &watch, &mut samples).await?),
+            false => {
+                self.reply(length, &watch, keep.then_some(&mut samples))
+                    .await?
             }
-        }
-        let theirs = self.conclude(&ours).await?;
+        };
+        let theirs = match self.trial.is_with_stock {
+            true => None,
+            false => self.conclude(&ours).await?,
+        };
         let latency = ours.or(theirs);
         let mut latency = latency.ok_or_else(|| Error::local("neither end began the ping-pong"))?;
         if let Times::Every(samples) = samples {
@@ -159,12 +156,58 @@ impl Queues<'_> {
         Ok(latency)
     }
 
-    async fn ping(
+    /// Replies until the initiator is done. A stock perftest does not say so, nor give its
+    /// metrics, so then this returns those of our own `samples`.
+    async fn reply(
         &mut self,
         length: Length,
         watch: &Stopwatch,
+        mut samples: Option<&mut Times>,
+    ) -> Result<Option<Latency>> {
+        let ((count, ns), [opens, closes]) = (length.bounds(), length.counted());
+        let (mut first_at, mut replied_at, mut replies) = (None, None, 0);
+        loop {
+            self.pong(|| {
+                let Some(samples) = &mut samples else { return };
+                let now = watch.read();
+                let first = *first_at.get_or_insert(now);
+                replies += 1;
+                if let Some(last) = replied_at.replace(now)
+                    && (opens..closes).contains(&watch.between(first, last))
+                    && replies <= count
+                {
+                    samples.record(watch.between(last, now));
+                }
+            })?;
+            let is_late = |first| watch.between(first, watch.read()) > ns;
+            if self.trial.is_with_stock && (replies >= count || first_at.is_some_and(is_late)) {
+                let distribution = samples.and_then(|it| it.distribution());
+                return self.latency(distribution, replies, 0).map(Some);
+            } else if self.end.try_receive::<()>()?.is_some() {
+                return Ok(None);
+            }
+            self.rest().await?;
+        }
+    }
+
+    async fn ping(
+        &mut self,
+        mut length: Length,
+        watch: &Stopwatch,
         samples: &mut Times,
     ) -> Result<Latency> {
+        let mut untimed = 0;
+        if self.trial.is_with_stock && !self.trial.verb.fetches() {
+            // It measures its processor's clock rate before its first reply.
+            self.post_one()?;
+            while !self.spin_until(|counts| counts.received > 0)? {
+                self.rest().await?;
+            }
+            untimed = 1;
+            if let Length::Count(count) = &mut length {
+                *count = count.saturating_sub(1).max(1);
+            }
+        }
         let start = watch.read();
         self.post_one()?;
         let mut pings = Pings {
@@ -183,13 +226,13 @@ impl Queues<'_> {
             self.rest().await?;
         }
         self.end.send(&());
-        let (sent, lost, is_dead) = (
-            pings.sent,
-            pings.lost,
-            pings.lost_in_a_row == MAX_LOST_IN_A_ROW,
-        );
-        let distribution = samples.distribution().filter(|_| !is_dead);
-        let legs = if self.trial.verb == Verb::Read { 1 } else { 2 };
+        let (sent, lost) = (untimed + pings.sent, pings.lost);
+        let is_dead = pings.lost_in_a_row == MAX_LOST_IN_A_ROW;
+        self.latency(samples.distribution().filter(|_| !is_dead), sent, lost)
+    }
+
+    fn latency(&self, distribution: Option<Distribution>, sent: u64, lost: u64) -> Result<Latency> {
+        let legs = if self.trial.verb.fetches() { 1 } else { 2 };
         Ok(Latency {
             distribution: distribution.ok_or(Error::Lost(lost, sent))?.divided(legs),
             legs,

@@ -3,6 +3,9 @@
 //! The clock stops when the data has reached the other side. On RC a completion says so, and the
 //! sender keeps the time. On UC and UD only the receiver knows, so it keeps the time: it sends an
 //! empty start message, and stops at the last arrival. Either way the time includes one round trip.
+//!
+//! A stock perftest sends nothing but the data. So with one, the sender always keeps the time, and
+//! the receiver of sends also keeps its own, from the first arrival.
 
 use super::{LOST_AFTER_NS, Length, Queues, Trial, Verb};
 use crate::clock::Clock;
@@ -25,34 +28,53 @@ struct Done {
 struct Sender {
     /// Messages still to post on each queue pair.
     left: Vec<u64>,
+    /// With a pace, the time up to which each queue pair has used its rate.
+    paced_until: Vec<u64>,
     posted: u64,
     meter: Meter,
 }
 
 impl Sender {
     fn new(queues: &Queues, length: Length) -> Self {
-        let trial = &queues.trial;
+        let (trial, now) = (&queues.trial, queues.end.clock.now());
+        let pairs = (trial.settings.count / trial.copies()) as usize;
         Self {
-            left: vec![length.bounds().0; (trial.settings.count / trial.copies()) as usize],
+            left: vec![length.bounds().0; pairs],
+            paced_until: vec![now; pairs],
             posted: 0,
-            meter: trial.meter(queues.end.clock.now(), length),
+            meter: trial.meter(now, length),
         }
     }
 
     /// The time of the last completion is taken for that of the posts, to save reading the clock.
     fn fill_queues(&mut self, queues: &mut Queues) -> Result<()> {
-        let (before, batch, now) = (self.posted, u64::from(queues.trial.batch), self.meter.at);
+        let (before, batch, pace) = (
+            self.posted,
+            u64::from(queues.trial.batch),
+            queues.trial.pace,
+        );
+        let now = pace.map_or(self.meter.at, |_| queues.end.clock.now());
         for (pair, left) in (0..).zip(&mut self.left) {
             if self.meter.stops_at.is_some_and(|stop| now >= stop) {
                 // One more, signalled, so that all before it complete.
                 *left = (*left).min(1);
             }
-            let room = queues.room(pair);
+            let burst = pace.map_or(u64::MAX, |it| batch.max(it.burst.into()));
+            let room = queues.room(pair).min(burst);
             let count = if *left <= room {
                 *left
             } else {
                 room - room % batch
             };
+            if let Some(pace) = pace {
+                let until = &mut self.paced_until[pair as usize];
+                let due = until.saturating_add(pace.ns_for(count));
+                if now < due {
+                    continue;
+                }
+                // After a stall it makes up for one burst, and no more.
+                *until = due.max(now.saturating_sub(pace.ns_for(burst)));
+            }
             (*left, self.posted) = (*left - count, self.posted + count);
             queues.post(pair, count, *left == 0)?;
         }
@@ -68,11 +90,17 @@ impl Sender {
             self.meter.completed(finished, queues.end.clock.now());
             queues.progress.set(queues.counts[0].finished);
             queues.end.poll_every(POLL_EVERY_NS, self.meter.at)?;
-        } else if self.posted > 0 {
+        } else if self.posted > 0 && queues.trial.pace.is_none() {
             return Ok(None);
         }
         self.fill_queues(queues)?;
-        Ok((finished == self.posted).then(|| self.meter.finish()))
+        let is_done = finished == self.posted && self.left.iter().all(|&left| left == 0);
+        Ok(is_done.then(|| self.meter.finish()))
+    }
+
+    /// Whether its time has long been up. A stock perftest then posts no more receives.
+    fn is_overdue(&self, now: u64) -> bool {
+        (self.meter.stops_at).is_some_and(|stop| now > stop + LOST_AFTER_NS)
     }
 }
 
@@ -108,6 +136,34 @@ impl Receiver {
             self.drained = arrived;
             meter.peak.posted(arrived + self.receives, meter.at);
         }
+    }
+
+    /// Whether a stock perftest has sent the last of `count` messages that will come, after a poll.
+    fn has_all(&self, count: u64, busy: bool, queues: &Queues) -> bool {
+        let (meter, now) = (&self.meter, queues.end.clock.now());
+        let is_silent = !busy && now - meter.at > queues.trial.loss_timeout_ns();
+        meter.count >= count
+            || meter.count > 0 && meter.stops_at.is_some_and(|stop| now >= stop)
+            || is_silent && queues.end.has_stock_spoken()
+    }
+
+    /// What became of the messages of a stock perftest, which was to send `count`.
+    fn flow_from_stock(mut self, count: u64, trial: &Trial) -> Result<Flow> {
+        let flow = self.meter.finish();
+        let sent = self.meter.stops_at.map_or(count, |_| flow.sent);
+        let lost = sent.saturating_sub(flow.sent);
+        if lost > 0 && trial.is_reliable() {
+            let problem = format!("only {} of {sent} messages were sent", flow.sent);
+            return Err(Error::Transport(problem));
+        }
+        // The first poll finds messages that took no time, as far as we know.
+        let peak = None;
+        Ok(Flow {
+            peak,
+            sent,
+            lost,
+            ..flow
+        })
     }
 
     /// What became of the messages of a sender that is `done`.
@@ -197,28 +253,38 @@ impl Queues<'_> {
 
         let start = clock.now();
         let mut receiver = None;
-        if receives && !is_reliable {
+        let is_with_stock = self.trial.is_with_stock;
+        let has_start = !is_reliable && !is_with_stock;
+        if receives && has_start {
             self.send_start()?;
             receiver = Some(Receiver::new(&self.trial, start, length));
         }
-        let (mut sender, mut waited_ns) = (None, 0);
+        let counts_stocks = is_with_stock && receives && completes_receives;
+        let stocks_count = length
+            .bounds()
+            .0
+            .saturating_mul(self.trial.settings.count.into());
+        let (mut sender, mut outgoing, mut waited_ns) = (None, None, 0);
         let mut is_done = !sends;
         if is_done {
             self.end.send(&Done::default());
         }
         let mut theirs: Option<(Done, u64)> = None;
         let theirs = loop {
-            if !is_done && sender.is_none() && (is_reliable || self.may_start || waited_ns > 0) {
+            if !is_done && sender.is_none() && (!has_start || self.may_start || waited_ns > 0) {
                 sender = Some(Sender::new(self, length));
             }
             if let Some(active) = &mut sender
                 && let Some(flow) = active.advance(self.finished - finished_before, self)?
             {
                 self.end.send(&Done { flow, waited_ns });
-                (sender, is_done) = (None, true);
+                (sender, outgoing, is_done) = (None, Some(flow), true);
             }
             if theirs.is_none() {
                 theirs = self.end.try_receive()?.map(|done| (done, clock.now()));
+            }
+            if counts_stocks && self.arrived == arrived_before {
+                receiver = Some(Receiver::new(&self.trial, clock.now(), length));
             }
             let busy = self.poll()?;
             let arrived = self.arrived - arrived_before;
@@ -238,9 +304,22 @@ impl Queues<'_> {
                     break theirs;
                 }
             }
+            if is_with_stock && is_done {
+                let has_all = |it: &Receiver| it.has_all(stocks_count, busy, self);
+                if receiver.as_ref().is_none_or(has_all) {
+                    let incoming = receiver.map(|it| it.flow_from_stock(stocks_count, &self.trial));
+                    return Ok(side.arrange(outgoing, incoming.transpose()?));
+                }
+            }
             if !busy && self.must_rest() {
                 self.rest().await?;
                 let waited = clock.now() - start;
+                let is_stuck = |it: &mut Sender| {
+                    is_with_stock && completes_receives && it.is_overdue(start + waited)
+                };
+                if let Some(mut stuck) = sender.take_if(is_stuck) {
+                    (outgoing, is_done) = (Some(stuck.meter.finish()), true);
+                }
                 if !is_done && sender.is_none() && waited > LOST_AFTER_NS {
                     waited_ns = waited;
                 }

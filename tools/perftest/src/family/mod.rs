@@ -1,18 +1,24 @@
-//! The perftest family: `send_bw`, `send_lat`, `write_bw`, `write_lat`, `read_bw` and `read_lat`.
+//! The perftest family: the bandwidth and the latency of sends, writes, reads and atomics.
 
+mod cpu;
+mod heading;
+mod lacking;
 mod options;
 mod plan;
 mod report;
 
+pub use lacking::{refuse_options, refuse_test};
 pub use options::Options;
 
-use kernel_sim::queue_pair::{Adapter, Limits};
+use cpu::CpuTimes;
+use heading::Connection;
+use kernel_sim::queue_pair::{Adapter, Limits, Service};
 use measure::cli::refuse;
-use measure::connect::{Connector, Session};
+use measure::connect::{Connector, RdmaCm, Session};
 use measure::output::{complain, reader_gone};
-use measure::record::{Point, Transport};
+use measure::record::{Point, Record, Transport};
 use measure::store::Outcome;
-use measure::trial::{Queues, Shape, Trial, Verb};
+use measure::trial::{Queues, Shape, Step, Trial, Verb};
 use measure::{Result, Side, forbid};
 use options::Metric;
 use plan::{Plan, TUNING};
@@ -29,7 +35,7 @@ struct Family<'a> {
 }
 
 pub fn main(verb: Verb, shape: Shape, mut options: Options) -> Result<ExitCode> {
-    let prefix = ["send", "write", "read"][verb as usize];
+    let prefix = ["send", "write", "read", "atomic"][verb as usize];
     let name = format!("{prefix}_{}", ["bw", "lat"][shape as usize]);
     let plan = options.plan.clone().with_defaults(verb, shape);
     let valid = plan.validate(verb, shape);
@@ -38,7 +44,13 @@ pub fn main(verb: Verb, shape: Shape, mut options: Options) -> Result<ExitCode> 
     options.results.start_runs(options.connect.local);
     let (options, results) = (&options, &options.results);
     let mut connector = Connector::new(&name, &options.connect);
-    (connector.host, connector.by_route) = (options.host.as_deref(), options.rdma_cm);
+    (connector.host, connector.is_perftest) = (options.host.as_deref(), true);
+    (connector.source, connector.needs_ipv6) = (options.source, options.ipv6_address);
+    connector.rdma_cm = match (options.rdma_cm, options.comm_rdma_cm) {
+        (true, _) => RdmaCm::All,
+        (false, true) => RdmaCm::Control,
+        (false, false) => RdmaCm::Unused,
+    };
     connector.network.card_port = options.ib_port.or(connector.network.card_port);
     let prints_report = results.json.prints_text() && options.report.output.is_none();
     connector.waiting = prints_report.then(|| report::WAITING.into());
@@ -86,15 +98,36 @@ impl Family<'_> {
             limits.mtu = limits.mtu.min(options.mtu.unwrap_or(u32::MAX));
             limits.reads = limits.reads.min(options.outs.unwrap_or(u8::MAX));
         };
+        let rendezvous = session.rendezvous();
+        if rendezvous.is_some() {
+            forbid(
+                plan.dualport,
+                "--dualport cannot go with -R, which takes one route",
+            )?;
+            forbid(
+                plan.service() == Service::Uc,
+                "rdma_cm does not connect UC queue pairs: use -z, not -R",
+            )?;
+        }
+        session.is_dual_port = plan.dualport;
         let (adapter, limits) = session.adapter(lower).await?;
         let end = &mut session.end;
-        let partition = (options.pkey_index).or(end.exchange(&options.pkey_index).await?);
+        let partition = match end.stock {
+            Some(_) => options.pkey_index,
+            None => (options.pkey_index).or(end.exchange(&options.pkey_index).await?),
+        };
         let mut trials = plan.trials(self.verb, self.shape, limits)?;
         for trial in &mut trials {
-            trial.settings.partition = partition;
+            (trial.settings.partition, trial.settings.rendezvous) = (partition, rendezvous);
+            if end.stock.is_some() {
+                plan.fit_to_stock(trial, limits);
+            }
         }
         if end.reports {
             options.plan.warn();
+            if options.report.cpu_util && plan.duration.is_none() {
+                complain("--cpu_util has no effect without --duration");
+            }
             let (Limits { mtu, reads, .. }, most) = (limits, "the most that both ends allow");
             if options.mtu > Some(mtu) {
                 complain(format!("the MTU is {mtu}, {most}"));
@@ -111,49 +144,73 @@ impl Family<'_> {
         Ok((adapter, trials))
     }
 
-    /// Measures one row. Only an end that reports has a `table`, and gets a point.
+    /// Prints the heading, once the first queue pairs are connected.
+    async fn begin(
+        &self,
+        queues: &mut Queues<'_>,
+        mut connection: Connection,
+        record: &mut Record,
+        table: &mut Table<'_>,
+    ) -> Result<()> {
+        connection.endpoints = queues.both_endpoints().await?;
+        record.transport = Transport::new(&record.transport.name, queues.adapter.settings());
+        table.heading(&queues.trial, record, &connection);
+        Ok(())
+    }
+
+    /// Measures one size. With a stock perftest it has a `step`, and may give this end no row.
+    /// Only an end that reports has a `table`, and gets a point.
     async fn row(
         &self,
         queues: &mut Queues<'_>,
         plan: &Plan,
+        step: Option<Step>,
         table: Option<&mut Table<'_>>,
     ) -> Result<Option<Point>> {
-        if self.shape == Shape::PingPong {
-            let keep = table.is_some() && self.options.report.lists_samples();
-            let latency = queues.ping_pong(keep).await?;
-            return Ok(table.map(|table| table.latency(&queues.trial, latency)));
+        let watches_cpu = self.options.report.cpu_util && plan.duration.is_some();
+        let before = watches_cpu.then(CpuTimes::now).transpose()?;
+        let keep = table.is_some() && self.options.report.lists_samples();
+        let (latency, stream) = match (self.shape, step) {
+            (Shape::PingPong, None) => (Some(queues.ping_pong(keep).await?), None),
+            (Shape::PingPong, Some(_)) => (queues.ping_pong_with_stock().await?, None),
+            (Shape::Stream, None) => (None, Some((queues.trial.size, queues.stream().await?))),
+            (Shape::Stream, Some(step)) => (None, queues.stream_with_stock(step).await?),
+        };
+        let Some(table) = table else {
+            return Ok(None);
+        };
+        if let Some(before) = before {
+            table.cpu_utilisation = Some(CpuTimes::now()?.utilisation_since(before));
         }
-        let mut flows = queues.stream().await?;
+        let Some((size, mut flows)) = stream else {
+            return Ok(latency.map(|latency| table.latency(&queues.trial, latency)));
+        };
         for flow in flows.iter_mut().flatten().filter(|_| plan.no_peak) {
             flow.peak = None;
         }
-        Ok(table.map(|table| table.bandwidth(queues.trial.size, flows)))
+        Ok(Some(table.bandwidth(size, flows)))
     }
 
     async fn measure(&self, session: &mut Session, table: &mut Table<'_>) -> Result<()> {
-        let Self {
-            verb,
-            shape,
-            options,
-        } = self;
-        let with_defaults = |plan: Plan| plan.with_defaults(*verb, *shape);
+        let (verb, shape, options) = (self.verb, self.shape, self.options);
+        let with_defaults = |plan: Plan| plan.with_defaults(verb, shape);
         let plan = crate::plan::agree(session, &options.plan, with_defaults, TUNING).await?;
-        plan.validate(*verb, *shape)?;
-        validate_report(options, *shape, &plan)?;
+        plan.validate(verb, shape)?;
+        validate_report(options, shape, &plan)?;
+        if session.end.stock.is_some() {
+            return self.measure_with_stock(session, &plan, table).await;
+        }
         let (mut adapter, trials) = self.open(session, &plan).await?;
+        let mut connection = Some(connection(session));
         let (record, side, reports) = (&mut session.record, session.end.side, session.end.reports);
-        for (index, trial) in trials.into_iter().enumerate() {
+        for trial in trials {
             let mut queues = Queues::open(&mut session.end, &mut *adapter, trial).await?;
-            if index == 0 {
-                record.transport =
-                    Transport::new(&record.transport.name, queues.adapter.settings());
-                table.heading(&queues, record);
+            if let Some(connection) = connection.take() {
+                self.begin(&mut queues, connection, record, table).await?;
             }
             loop {
-                let point = self
-                    .row(&mut queues, &plan, reports.then_some(table))
-                    .await?;
-                record.points.extend(point);
+                let point = self.row(&mut queues, &plan, None, reports.then_some(table));
+                record.points.extend(point.await?);
                 let stops = reader_gone();
                 if !plan.run_infinitely || queues.conclude(&stops).await? || stops {
                     break;
@@ -169,5 +226,56 @@ impl Family<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn measure_with_stock(
+        &self,
+        session: &mut Session,
+        plan: &Plan,
+        table: &mut Table<'_>,
+    ) -> Result<()> {
+        let (verb, shape) = (self.verb, self.shape);
+        plan.validate_for_stock(verb, shape, session.end.side, session.exchanges_by_rdma_cm)?;
+        let (mut adapter, trials) = self.open(session, plan).await?;
+        let needs_credits = (verb, shape) == (Verb::Send, Shape::Stream)
+            && session.record.transport.settings.contains_key("iwarp");
+        forbid(
+            needs_credits,
+            "send_bw on iWARP cannot work with a stock perftest",
+        )?;
+        let mut largest = trials.last().expect("a plan has a size").clone();
+        if largest.settings.rendezvous.is_some() && largest.settings.service == Service::Rc {
+            // It uses the route's MTU whatever was agreed, and the two ends must not differ.
+            let mtu = adapter.limits().mtu;
+            let ignored =
+                "--mtu with -R cannot work with a stock perftest, which takes the route's";
+            forbid(self.options.mtu.is_some_and(|it| it < mtu), ignored)?;
+            largest.settings.mtu = mtu;
+        }
+        let (connection, record) = (connection(session), &mut session.record);
+        let mut queues = Queues::open(&mut session.end, &mut *adapter, largest).await?;
+        queues.resize(&trials[0]);
+        self.begin(&mut queues, connection, record, table).await?;
+        for (number, trial) in (1..).zip(&trials) {
+            let step = Step {
+                is_sweep: plan.all,
+                is_last: number == trials.len(),
+                unit: self.options.report.bandwidth_unit(),
+                has_peak: !plan.no_peak,
+            };
+            queues.resize(trial);
+            record
+                .points
+                .extend(self.row(&mut queues, plan, Some(step), Some(table)).await?);
+        }
+        queues.part_from_stock()
+    }
+}
+
+fn connection(session: &Session) -> Connection {
+    Connection {
+        stock: session.end.stock.as_ref().map(|it| it.version.clone()),
+        exchanges_by_rdma_cm: session.exchanges_by_rdma_cm,
+        endpoints: Default::default(),
     }
 }

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use measure::cli::{self, amount};
 use measure::connect;
 use measure::store::Format;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -45,10 +46,27 @@ pub struct Options {
     #[arg(long = "pkey_index", value_name = "N", value_parser = cli::number::<u16>)]
     pub pkey_index: Option<u16>,
 
-    /// Choose the card and GID by the route to the other end
-    #[arg(short = 'R', long = "rdma_cm", visible_short_alias = 'z')]
-    #[arg(visible_alias = "com_rdma_cm", conflicts_with = "local")]
+    /// Connect the queue pairs and exchange the parameters through rdma_cm
+    #[arg(short = 'R', long = "rdma_cm", conflicts_with = "local")]
     pub rdma_cm: bool,
+
+    /// Exchange only the parameters through rdma_cm
+    #[arg(
+        short = 'z',
+        long = "comm_rdma_cm",
+        alias = "com_rdma_cm",
+        conflicts_with = "local"
+    )]
+    pub comm_rdma_cm: bool,
+
+    /// This end's address: the server listens there, and the client calls from there
+    #[arg(long = "bind_source_ip", alias = "source_ip", value_name = "ADDRESS")]
+    #[arg(conflicts_with_all = ["local", "bind"])]
+    pub source: Option<IpAddr>,
+
+    /// Reach the server by an IPv6 address only
+    #[arg(long = "ipv6-addr")]
+    pub ipv6_address: bool,
 
     /// Accepted for perftest's sake: there is no warning to silence
     #[arg(short = 'F', long = "CPU-freq")]
@@ -82,22 +100,26 @@ pub struct Report {
     pub cycles: bool,
 
     /// Print every latency sample, sorted
-    #[arg(short = 'H', long = "report-histogram")]
+    #[arg(short = 'H', long = "report-histogram", alias = "report-histogrm")]
     pub sorted: bool,
 
     /// Print every latency sample, in order
     #[arg(short = 'U', long = "report-unsorted")]
     pub unsorted: bool,
 
+    /// With -D, add a column for how busy this node's processors were
+    #[arg(long = "cpu_util")]
+    pub cpu_util: bool,
+
     /// Print only this average, one line a size
     #[arg(long, value_name = "METRIC")]
     pub output: Option<Metric>,
 
-    /// Fail if any size's bandwidth is below this, in the report's unit
+    /// Fail unless some size's bandwidth reaches this, in the report's unit
     #[arg(short = 'w', long = "limit_bw", value_name = "VALUE", value_parser = amount)]
     pub limit_bw: Option<f64>,
 
-    /// Fail if any size's message rate is below this many millions a second
+    /// Fail unless some size's message rate reaches this many millions a second
     #[arg(short = 'y', long = "limit_msgrate", value_name = "VALUE", value_parser = amount)]
     pub limit_msgrate: Option<f64>,
 
@@ -122,6 +144,11 @@ impl Report {
     pub fn json_file(&self) -> Option<(PathBuf, Format)> {
         let default = self.out_json.then(|| "perftest_out.json".into());
         (self.out_json_file.clone().or(default)).zip(Some(Format::PerftestJson))
+    }
+
+    /// The bytes a second that count as 1.
+    pub fn bandwidth_unit(&self) -> f64 {
+        [f64::from(1 << 20), 1e9 / 8.0][usize::from(self.gbits)]
     }
 
     pub fn lists_samples(&self) -> bool {

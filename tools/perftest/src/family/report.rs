@@ -1,15 +1,14 @@
 //! perftest's report and its JSON file, to the column: scripts cut them up by position.
 
+use super::heading::{Connection, Heading, RULE};
 use super::options::{Metric, Report};
 use measure::output::{self, complain};
 use measure::record::{Point, Record, Unit};
-use measure::trial::{Flow, Latency, Length, Queues, Shape, Trial, Verb};
+use measure::trial::{Flow, Latency, Length, Shape, Trial};
 use measure::{Error, Result, Side};
 use serde_json::{Map, Value, json};
 use std::fmt::Arguments;
 
-const RULE: &str =
-    "---------------------------------------------------------------------------------------";
 pub const WAITING: &str = "
 ************************************
 * Waiting for client to connect... *
@@ -24,8 +23,12 @@ pub struct Table<'a> {
     columns: String,
     test_info: Map<String, Value>,
     pub results: Vec<Value>,
-    /// The first metric that fell below its limit.
-    shortfall: Option<String>,
+    /// The highest bandwidth and the highest message rate so far.
+    best: Option<[f64; 2]>,
+    /// Whether there is a column for the worst interval.
+    has_minimum: bool,
+    /// The next row's percentage of busy processor time, if it has that column.
+    pub cpu_utilisation: Option<f64>,
 }
 
 /// What a nanosecond is in the unit of latency: microseconds, or the CPU's cycles.
@@ -39,17 +42,6 @@ pub fn time_scale(options: &Report) -> Result<f64> {
     mhz.map(|mhz| mhz / 1e3).map_err(|_| Error::local(unknown))
 }
 
-fn title(trial: &Trial) -> String {
-    let parts = [
-        Some(["Send", "RDMA_Write", "RDMA_Read"][trial.verb as usize]),
-        (trial.initiators == [true; 2]).then_some("Bidirectional"),
-        (trial.batch > 1).then_some("Post List"),
-        trial.settings.multicast.then_some("Multicast"),
-        Some(["BW Test", "Latency Test"][trial.shape as usize]),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
-}
-
 impl<'a> Table<'a> {
     pub fn new(options: &'a Report, side: Side, is_printed: bool) -> Result<Self> {
         Ok(Self {
@@ -60,7 +52,9 @@ impl<'a> Table<'a> {
             columns: String::new(),
             test_info: Map::new(),
             results: Vec::new(),
-            shortfall: None,
+            best: None,
+            has_minimum: false,
+            cpu_utilisation: None,
         })
     }
 
@@ -78,71 +72,27 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// A field of the heading, which `test_info` gets too.
-    fn field(&mut self, label: &str, width: usize, value: impl ToString) -> String {
-        let (key, value) = (label.replace([' ', '-'], "_"), value.to_string());
-        let typed = value.parse::<u64>().map_or(json!(value), Value::from);
-        self.test_info.insert(key, typed);
-        format!("{label:width$}: {value}")
-    }
-
-    /// A line of the heading with two fields.
-    fn two_fields(&mut self, labels: [&str; 2], left: impl ToString, right: &str) {
-        let left = self.field(labels[0], 16, left);
-        let right = self.field(labels[1], 15, right);
-        self.line(format_args!(" {left}\t\t{right}"));
-    }
-
-    /// A line of the heading with one field, if that has a value.
-    fn one_field(&mut self, label: &str, value: Option<impl ToString>, unit: &str) {
-        if let Some(field) = value.map(|value| self.field(label, 16, value)) {
-            self.line(format_args!(" {field}{unit}"));
-        }
-    }
-
-    pub fn heading(&mut self, queues: &Queues, record: &Record) {
-        let (trial, transport) = (&queues.trial, &record.transport);
-        let (settings, title) = (&trial.settings, title(trial));
-        let setting = |name: &str| transport.settings.get(name).map(String::as_str);
-        let (is_send, is_read) = (trial.verb == Verb::Send, trial.verb == Verb::Read);
-        self.field("test", 0, title.replace(' ', "_"));
-        self.line(format_args!("{RULE}\n                    {title}"));
-        let device = setting("card").or(setting("interface")).unwrap_or("none");
-        self.two_fields(["Dual-port", "Device"], "OFF", device);
-        self.two_fields(
-            ["Number of qps", "Transport type"],
-            settings.count,
-            &transport.name,
-        );
-        self.two_fields(["Connection type", "Using SRQ"], settings.service, "OFF");
-        self.one_field("TX depth", Some(settings.send_depth), "");
-        self.one_field("RX depth", is_send.then_some(settings.receive_depth), "");
-        self.one_field("Post List", (trial.batch > 1).then_some(trial.batch), "");
-        let moderation = (trial.shape == Shape::Stream).then_some(trial.signal_every);
-        self.one_field("CQ Moderation", moderation, "");
-        self.one_field("Mtu", Some(settings.mtu), "[B]");
-        self.one_field("Link type", setting("link"), "");
-        self.one_field("GID index", setting("gid_index"), "");
-        let inline = setting("inline").filter(|_| !is_read);
-        self.one_field("Max inline data", inline, "[B]");
-        self.one_field("Outstand reads", is_read.then_some(settings.reads), "");
-        self.one_field("Data check seed", trial.seed, "");
+    pub fn heading(&mut self, trial: &Trial, record: &Record, connection: &Connection) {
         let cycles = (self.time_scale * 1e3) as u32;
-        self.one_field("Cycles a usec", self.options.cycles.then_some(cycles), "");
-        for note in &record.notes {
-            self.line(format_args!(" Note            : {note}"));
+        let heading = Heading::new(trial, record, connection, self.options, cycles);
+        self.has_minimum = trial.window.is_some();
+        (self.test_info, self.columns) = (heading.test_info, self.columns(trial));
+        if self.has_minimum {
+            self.columns += &format!("       BW min[{}]", self.rate_unit());
         }
-        let [ours, theirs] = queues.addresses.each_ref().map(|it| {
-            it.split(" {")
-                .take(1)
-                .flat_map(str::escape_debug)
-                .collect::<String>()
-        });
-        self.line(format_args!(
-            "{RULE}\n local address: {ours:.120}\n remote address: {theirs:.120}"
-        ));
-        self.columns = self.columns(trial);
-        self.line(format_args!("{RULE}\n{}", self.columns));
+        if self.options.cpu_util && matches!(trial.length, Length::Time { .. }) {
+            self.columns += "    CPU_Util[%]";
+        }
+        let lines = heading.lines.join("\n");
+        self.line(format_args!("{lines}\n{RULE}\n{}", self.columns));
+    }
+
+    /// Prints a row, with the columns that any may have.
+    fn row(&self, text: Arguments) {
+        match self.cpu_utilisation {
+            Some(percent) => self.line(format_args!("{text}\t    {percent:<3.2}")),
+            None => self.line(text),
+        }
     }
 
     fn time_unit(&self) -> &'static str {
@@ -172,11 +122,17 @@ impl<'a> Table<'a> {
 
     /// Bytes a second, in the report's unit.
     fn in_unit(&self, bandwidth: f64) -> f64 {
-        bandwidth / [f64::from(1 << 20), 1e9 / 8.0][usize::from(self.options.gbits)]
+        bandwidth / self.options.bandwidth_unit()
     }
 
     fn bandwidth_of(&self, point: &Point, name: &str) -> Option<f64> {
         Some(self.in_unit(point.value(name, Unit::BytesPerSecond)?))
+    }
+
+    /// A run that is shorter than one window has only its average.
+    fn minimum(&self, point: &Point) -> f64 {
+        let worst = self.bandwidth_of(point, "bandwidth_worst");
+        (worst.or(self.bandwidth_of(point, "bandwidth"))).unwrap_or(0.0)
     }
 
     /// Prints the row for the sum of `flows`. Returns its iterations, peak, average and rate.
@@ -186,8 +142,12 @@ impl<'a> Table<'a> {
             .map(|name| self.bandwidth_of(&point, name).unwrap_or(0.0));
         let count = flows.iter().map(|it| it.span.messages).fold(0, u64::max);
         let rate = flows.iter().map(|flow| flow.span.rate()).sum::<f64>() / 1e6;
-        self.line(format_args!(
-            " {size:<7}    {count:<10}       {peak:<7.2}            {average:<7.2}\t\t   {rate:<7.6}"
+        let minimum = match self.has_minimum {
+            true => format!("\t\t  {:<7.2}", self.minimum(&point)),
+            false => String::new(),
+        };
+        self.row(format_args!(
+            " {size:<7}    {count:<10}       {peak:<7.2}            {average:<7.2}\t\t   {rate:<7.6}{minimum}"
         ));
         (count, [peak, average, rate])
     }
@@ -208,21 +168,17 @@ impl<'a> Table<'a> {
                 self.bandwidth_row(size, &[flows[side as usize]]);
             }
         }
-        for (option, limit, value) in [
-            ("--limit_bw", self.options.limit_bw, average),
-            ("--limit_msgrate", self.options.limit_msgrate, rate),
-        ] {
-            if let Some(limit) = limit.filter(|&limit| value < limit) {
-                let problem = format!("at {size} bytes, {value:.6} is below {option} {limit}");
-                self.shortfall.get_or_insert(problem);
-            }
-        }
+        let best = self.best.get_or_insert_default();
+        *best = [best[0].max(average), best[1].max(rate)];
         let (lost, sent) = flows.iter().fold((0, 0), |sum, it| {
             (it.lost.saturating_add(sum.0), it.sent.saturating_add(sum.1))
         });
         let mut metrics = json!({ "BW_peak": peak, "BW_average": average, "MsgRate": rate });
         if let Some(worst) = self.bandwidth_of(&point, "bandwidth_worst") {
             metrics["BW_worst"] = worst.into();
+        }
+        if self.has_minimum {
+            metrics["BW_min"] = self.minimum(&point).into();
         }
         for (from, flow) in Side::BOTH.into_iter().zip(by_side) {
             if let Some(stall) = flow.and_then(|flow| self.stall(size, from, flow)) {
@@ -236,7 +192,7 @@ impl<'a> Table<'a> {
     /// Describes a worst interval of under half the average. That goes to standard error, because
     /// scripts read the table's last column and its last lines.
     fn stall(&self, size: usize, from: Side, flow: Flow) -> Option<String> {
-        let (worst, unit) = (flow.worst?, self.rate_unit());
+        let (worst, unit) = (flow.worst.filter(|_| !self.has_minimum)?, self.rate_unit());
         let share = worst.rate() / flow.span.rate() * 100.0;
         let (seconds, rate) = (
             worst.ns as f64 / 1e9,
@@ -254,7 +210,12 @@ impl<'a> Table<'a> {
         let at = |percent| times.percentile(percent).unwrap_or_default();
         let [min, max, typical, p99, p999] =
             [times.min_ns, times.max_ns, at(50.0), at(99.0), at(99.9)].map(|ns| ns as f64 * scale);
-        let (size, count) = (trial.size, times.count);
+        let size = trial.size;
+        let count = match trial.length {
+            // The first exchange with a stock perftest has no sample, there or here.
+            Length::Count(_) if trial.is_with_stock => latency.sent,
+            _ => times.count,
+        };
         let (mean, stdev) = (times.mean_ns * scale, times.stdev_ns * scale);
         let tps = 1e9 / (times.mean_ns * latency.legs as f64);
         if self.options.unsorted {
@@ -267,10 +228,10 @@ impl<'a> Table<'a> {
         let range = format!("{min:<7.2}        {max:<7.2}      {typical:<7.2}");
         let tail = format!("{p99:<7.2} \t\t{p999:<7.2}");
         match trial.length {
-            Length::Count(_) => self.line(format_args!(
+            Length::Count(_) => self.row(format_args!(
                 " {size:<7} {count}          {range}  \t       {mean:<7.2}     \t{stdev:<7.2}\t\t{tail}"
             )),
-            Length::Time { .. } => self.line(format_args!(
+            Length::Time { .. } => self.row(format_args!(
                 " {size:<7}       {count}            {mean:<7.2}        {tps:<7.2}     {range}\t\t{tail}"
             )),
         }
@@ -299,6 +260,9 @@ impl<'a> Table<'a> {
         metrics["MsgSize"] = size.into();
         metrics["n_iterations"] = count.into();
         metrics["lost"] = lost.into();
+        if let Some(percent) = self.cpu_utilisation {
+            metrics["CPU_util"] = percent.into();
+        }
         self.results.push(metrics);
     }
 
@@ -312,9 +276,20 @@ impl<'a> Table<'a> {
         format!("{report:#}\n")
     }
 
-    /// Ends the report, and fails if a metric fell below its limit.
+    /// Ends the report, and fails if no size reached a limit.
     pub fn close(self) -> Result<()> {
         self.line(format_args!("{RULE}"));
-        self.shortfall.map_or(Ok(()), |it| Err(Error::Local(it)))
+        let limits = [
+            ("--limit_bw", self.options.limit_bw),
+            ("--limit_msgrate", self.options.limit_msgrate),
+        ];
+        for ((option, limit), best) in limits.into_iter().zip(self.best.into_iter().flatten()) {
+            if let Some(limit) = limit.filter(|&limit| best < limit) {
+                return Err(Error::Local(format!(
+                    "no size reached {option} {limit}: the best was {best:.6}"
+                )));
+            }
+        }
+        Ok(())
     }
 }

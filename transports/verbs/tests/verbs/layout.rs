@@ -16,6 +16,13 @@ fn every_structure_and_constant_is_as_verbs_h_has_it() {
     let target = offset_of!(abi::ibv_send_wr, wr);
     let in_unions = [
         ("wr.rdma.remote_addr", offset_of!(abi::Rdma, remote_addr), 8),
+        (
+            "wr.atomic.compare_add",
+            offset_of!(abi::Atomic, compare_add),
+            8,
+        ),
+        ("wr.atomic.swap", offset_of!(abi::Atomic, swap), 8),
+        ("wr.atomic.rkey", offset_of!(abi::Atomic, rkey), 4),
         ("wr.rdma.rkey", offset_of!(abi::Rdma, rkey), 4),
         (
             "wr.ud.ah",
@@ -54,6 +61,6 @@ fn every_structure_and_constant_is_as_verbs_h_has_it() {
     let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
     std::fs::write(&source, lines.collect::<String>()).unwrap();
     let mut compiler = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    compiler.args(["-fsyntax-only", "-include", "infiniband/verbs.h"]);
+    compiler.args(["-fsyntax-only", "-include", "rdma/rdma_cma.h"]);
     assert!(compiler.arg(source.path()).status().unwrap().success());
 }

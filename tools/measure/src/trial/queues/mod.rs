@@ -1,7 +1,12 @@
 //! One end's queue pairs and buffers for a trial: posting and polling.
 
+mod atomics;
 mod checking;
+mod memory;
+mod stock;
 mod waiting;
+
+pub use stock::Step;
 
 use super::layout::Layout;
 use super::{Shape, Trial, Verb};
@@ -10,9 +15,11 @@ use crate::end::End;
 use crate::error::{Error, Result, forbid};
 use crate::progress::Progress;
 use kernel_sim::queue_pair::{
-    Access, Adapter, Completion, Finished, Operation, Place, Receive, Region, Settings, Work,
+    Access, Adapter, Completion, Endpoint, Finished, Operation, Place, Receive, Region, Settings,
+    Work,
 };
 use kernel_sim::wait::Idle;
+use memory::{allocate, touch};
 
 /// One queue pair's counts of messages, since it was opened.
 #[derive(Clone, Default)]
@@ -31,12 +38,16 @@ pub struct Queues<'a> {
     pub adapter: &'a mut dyn Adapter,
     /// The trial, with its depths as they were fitted to a check.
     pub trial: Trial,
-    /// The address of our queue pairs, and of the other end's.
-    pub addresses: [String; 2],
+    /// A stock perftest's queue pairs.
+    stock_endpoints: Vec<Endpoint>,
+    /// How many messages had come and gone when a wait for a stock perftest last looked, and since when.
+    last_progress: (u64, u64),
     pub(super) layout: Layout,
     source: Region,
     sink: Region,
     checker: Checker,
+    /// What each word of the other end's holds for the next atomic. Stock's begin unknown.
+    words: Vec<Option<u64>>,
     pub(super) counts: Vec<Counts>,
     /// Totals over the queue pairs.
     pub(super) finished: u64,
@@ -61,19 +72,6 @@ pub struct Queues<'a> {
     sleep: Idle,
 }
 
-fn allocate(size: u64) -> Result<Region> {
-    let region = Region::new(size as usize);
-    region.map_err(|it| Error::Local(format!("cannot allocate {size} bytes: {it}")))
-}
-
-/// Brings in all of a region's pages.
-fn touch(region: &Region, byte: u8) {
-    let page = [byte; 4096];
-    for offset in (0..region.size()).step_by(page.len()) {
-        region.write(offset, &page[..page.len().min(region.size() - offset)]);
-    }
-}
-
 impl<'a> Queues<'a> {
     /// Makes the buffers and queue pairs, and joins them to the other end's.
     pub async fn open(
@@ -84,47 +82,54 @@ impl<'a> Queues<'a> {
         let (name, longest) = (adapter.name(), adapter.limits().message);
         let too_long = format_args!("a message on {name} is at most {longest} bytes");
         forbid(trial.size > longest, too_long)?;
-        let layout = Layout::fit(&mut trial);
+        trial.is_with_stock = end.stock.is_some();
+        // Atomics are always checked, in their own way.
+        trial.seed = trial.seed.filter(|_| !trial.verb.is_atomic());
+        trial.settings.relaxed_ordering &= !trial.polls_buffer();
+        let mut layout = Layout::fit(&mut trial);
+        layout.widen(end.stock.as_ref().map_or(0, |it| it.cycle_bytes));
         end.check_memory(layout.memory(&trial, end.side, false))?;
         let too_large = "the buffers of all queue pairs together must be under 2 GiB";
         forbid(layout.region_bytes() >= 1 << 31, too_large)?;
 
-        let source = allocate(layout.region_bytes())?;
-        let sink = allocate(layout.region_bytes())?;
+        let source = allocate(layout.region_bytes(), trial.huge_pages)?;
+        let sink = allocate(layout.region_bytes(), trial.huge_pages)?;
         let is_target = trial.posts(end.side.other());
-        let access = |verb, access| match is_target && trial.verb == verb {
-            true => access,
-            false => Access::Local,
+        let [source_access, sink_access] = match trial.verb {
+            Verb::Write if is_target => [Access::Local, Access::Write],
+            Verb::Read if is_target => [Access::Read, Access::Local],
+            Verb::FetchAdd | Verb::CompareSwap if is_target => [Access::All, Access::Local],
+            _ => [Access::Local; 2],
         };
-        let regions = [
-            (source.clone(), access(Verb::Read, Access::Read)),
-            (sink.clone(), access(Verb::Write, Access::Write)),
-        ];
+        let regions = [(source.clone(), source_access), (sink.clone(), sink_access)];
         // One more, for the start message.
         let settings = Settings {
             send_depth: trial.settings.send_depth + u32::from(!trial.is_reliable()),
-            relaxed_ordering: trial.settings.relaxed_ordering && !trial.polls_buffer(),
             ..trial.settings
         };
         let ours = adapter.open(&settings, &regions)?;
         // Only now has the last trial's memory been given back.
-        touch(&source, 0x5a);
+        touch(&source, atomics::FIRST_BYTE);
         touch(&sink, 0);
-        let theirs = end.exchange(&ours).await?;
-        adapter.connect(&theirs)?;
 
         let completes_receives = trial.completes_receives();
         let is_sure = completes_receives && trial.is_reliable() || trial.seed.is_some();
-        let has_counter = trial.shape == Shape::PingPong && trial.verb != Verb::Read && !is_sure;
+        // A stock perftest numbers only its writes.
+        let is_sure = is_sure || completes_receives && trial.is_with_stock;
+        let has_counter = trial.shape == Shape::PingPong && !trial.verb.fetches() && !is_sure;
+        let words = layout.words as usize * settings.count as usize;
+        let first_value = (!trial.is_with_stock).then_some(atomics::FIRST_VALUE);
         let has_immediate = completes_receives && trial.verb == Verb::Write;
         let mut queues = Self {
             end,
             adapter,
-            addresses: [ours, theirs],
+            stock_endpoints: Vec::new(),
+            last_progress: (u64::MAX, 0),
             layout,
             source,
             sink,
             checker: Checker::default(),
+            words: vec![first_value; if trial.verb.is_atomic() { words } else { 0 }],
             counts: vec![Counts::default(); settings.count as usize],
             finished: 0,
             arrived: 0,
@@ -132,7 +137,7 @@ impl<'a> Queues<'a> {
             progress: Progress::hidden(),
             completes_receives,
             has_counter,
-            is_plain: !has_immediate && trial.seed.is_none(),
+            is_plain: !has_immediate && trial.seed.is_none() && trial.verb != Verb::CompareSwap,
             works: Vec::with_capacity((layout.places * u64::from(settings.count)) as usize),
             batch: Vec::with_capacity(trial.batch as usize),
             completions: Vec::new(),
@@ -141,16 +146,65 @@ impl<'a> Queues<'a> {
             sleep: Idle::sleepy(),
             trial,
         };
-        queues.prepare().map(|()| queues)
+        match queues.trial.is_with_stock {
+            true => queues.connect_to_stock()?,
+            false => queues.connect(ours).await?,
+        }
+        queues.make_works();
+        queues.queue_first_receives().map(|()| queues)
     }
 
-    fn prepare(&mut self) -> Result<()> {
+    async fn connect(&mut self, ours: String) -> Result<()> {
+        let theirs = self.end.exchange(&ours).await?;
+        if self.trial.settings.rendezvous.is_some() {
+            self.adapter.rendezvous()?;
+            // No receive may be posted before a datagram that belongs to connecting has come.
+            self.end.exchange(&()).await?;
+        }
+        Ok(self.adapter.connect(&theirs)?)
+    }
+
+    /// Our queue pairs on a card, each with the part of the region that the other end's work names.
+    fn endpoints(&self) -> Vec<Endpoint> {
+        let place = |pair| match self.trial.verb {
+            Verb::Write => self.layout.sink(pair, 0),
+            _ => self.layout.source(pair, 0),
+        };
+        let mut endpoints = self.adapter.endpoints(place(0).region);
+        for (pair, endpoint) in (0..).zip(&mut endpoints) {
+            endpoint.address += place(pair).offset as u64;
+        }
+        endpoints
+    }
+
+    /// Our queue pairs and the other end's, for a report. Both ends must ask. Software has none.
+    pub async fn both_endpoints(&mut self) -> Result<[Vec<Endpoint>; 2]> {
+        let ours = self.endpoints();
+        if self.trial.is_with_stock {
+            return Ok([ours, self.stock_endpoints.clone()]);
+        }
+        let lines = Vec::from_iter(ours.iter().map(crate::stock::encode_text));
+        let lines = self.end.exchange(&lines).await?;
+        let theirs = lines
+            .iter()
+            .map(|it| crate::stock::decode_text(it.as_bytes()));
+        Ok([ours, theirs.flatten().collect()])
+    }
+
+    fn queue_first_receives(&mut self) -> Result<()> {
         let is_target = self.trial.posts(self.end.side.other());
         let receives = self.completes_receives && (is_target || !self.trial.is_reliable());
         for pair in 0..self.trial.settings.count {
             for number in (0..self.trial.settings.receive_depth).take_while(|_| receives) {
                 self.queue_receive(pair, self.layout.sink(pair, number.into()).offset)?;
             }
+        }
+        Ok(())
+    }
+
+    fn make_works(&mut self) {
+        self.works.clear();
+        for pair in 0..self.trial.settings.count {
             for number in 0..self.layout.places {
                 self.works.push(self.work(pair, number));
                 if self.trial.verb == Verb::Read {
@@ -158,7 +212,6 @@ impl<'a> Queues<'a> {
                 }
             }
         }
-        Ok(())
     }
 
     /// The work that carries message `number`.
@@ -175,6 +228,7 @@ impl<'a> Queues<'a> {
                 let theirs = layout.source(pair, fetched_by(number, layout.places));
                 (Operation::Read(theirs), sink)
             }
+            Verb::FetchAdd | Verb::CompareSwap => (self.atomic(pair, number), sink),
         };
         Work {
             id: number + 1,
@@ -188,10 +242,15 @@ impl<'a> Queues<'a> {
     /// Gives message `number` the bytes and the work that are its own.
     #[inline(never)]
     fn prepare_message(&mut self, pair: u32, number: u64) {
+        let (index, next) = (self.layout.index(pair, number), self.change(number));
+        if let Operation::Atomic(_, change) = &mut self.works[index].operation {
+            *change = next;
+            return;
+        }
         if self.trial.verb != Verb::Read {
             self.fill(pair, number);
         }
-        self.works[self.layout.index(pair, number)] = self.work(pair, number);
+        self.works[index] = self.work(pair, number);
     }
 
     /// How many more messages `pair` can take.
@@ -283,7 +342,7 @@ impl<'a> Queues<'a> {
                 offset,
                 ..self.layout.sink(0, 0)
             },
-            len: self.layout.header + self.trial.size,
+            len: self.layout.receive_len,
         };
         self.unposted.push(receive);
         Ok(())
@@ -327,6 +386,7 @@ impl<'a> Queues<'a> {
             counts.finished = numbers.end;
             return match (self.trial.verb, self.trial.seed) {
                 (Verb::Read, Some(_)) => self.check_reads(pair, numbers),
+                (Verb::FetchAdd | Verb::CompareSwap, _) => self.check_atomics(pair, numbers),
                 _ => Ok(()),
             };
         };
@@ -338,7 +398,8 @@ impl<'a> Queues<'a> {
             match self.trial.seed {
                 Some(_) => self.check_arrival(pair, start, len, immediate)?,
                 None if self.has_counter => _ = self.read_counter(start),
-                None => counts.received += 1,
+                None if len == self.trial.size => counts.received += 1,
+                None => return Err(wrong_size(len, self.trial.size)),
             }
         }
         self.queue_receive(pair, id as usize)
@@ -358,4 +419,9 @@ impl<'a> Queues<'a> {
         counts.received += ahead as u64;
         ahead > 0
     }
+}
+
+#[cold]
+fn wrong_size(len: usize, size: usize) -> Error {
+    Error::Transport(format!("a message has {len} bytes, and not {size}"))
 }

@@ -39,10 +39,16 @@ impl Queues<'_> {
 
     /// Yields, or with events first announces a sleep and on the next call sleeps.
     pub(in crate::trial) async fn rest(&mut self) -> Result<()> {
+        if self.trial.is_with_stock {
+            self.watch_stock()?;
+        }
         if !self.trial.events || !self.end.clock.is_real() {
             return self.end.rest().await;
         }
-        let (mut sleep, after) = (std::mem::take(&mut self.sleep), Some(LONGEST_SLEEP));
+        // No event says that a paced sender's next burst is due.
+        let gap = (self.trial.pace).map_or(u64::MAX, |it| it.ns_for(it.burst.into()));
+        let after = Some(LONGEST_SLEEP.min(Duration::from_nanos(gap / 2)));
+        let mut sleep = std::mem::take(&mut self.sleep);
         sleep.pause(self, Wake { on: None, after });
         self.sleep = sleep;
         self.end.poll_every(POLL_EVERY_NS, self.end.clock.now())
@@ -51,6 +57,11 @@ impl Queues<'_> {
     /// Waits until both ends can receive. It never sleeps, so that they leave it together.
     pub(in crate::trial) async fn ready(&mut self) -> Result<()> {
         self.post_receives()?;
+        if self.trial.is_with_stock {
+            // It has its own barriers, in some tests.
+            self.last_progress.0 = u64::MAX;
+            return Ok(());
+        }
         self.end.send(&());
         self.receive_while_polling().await
     }

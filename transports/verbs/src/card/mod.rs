@@ -1,25 +1,29 @@
 //! A card's own queue pairs, for the tools that measure it. Each operation is exactly one verb.
 #![allow(unsafe_code)]
 
-use super::abi::{IBV_WC_RECV, IBV_WC_WITH_IMM, ibv_sge, ibv_wc};
-use super::address::{Address, Gid, GidKind, NUMBER_MASK};
+mod connecting;
+mod shared_receives;
+
+use super::abi::*;
+use super::address::{Gid, GidKind};
 use super::completion::CompletionQueue;
-use super::control::to_json;
-use super::device::Event;
+use super::device::{Device, Event};
 use super::memory::{Exposed, Remote};
-use super::pair::{self, MULTICAST, QueuePair, Verb};
+use super::pair::{self, QueuePair, Verb};
+use super::rdma_cm::Connections;
 use super::site::{Site, random};
 use super::{Error, Result, choice, numa};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::{
-    Access, Adapter, Completion, Finished, Limits, Operation, Place, Receive, Region, Settings,
-    Work,
+    Access, Adapter, Completion, Endpoint, Finished, Limits, Operation, Place, Receive, Region,
+    Settings, Work,
 };
 use kernel_sim::rma::Key;
-use serde::{Deserialize, Serialize};
+use shared_receives::SharedReceives;
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::UdpSocket;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Above these bits, a work's id says how many works its completion finishes.
@@ -34,42 +38,39 @@ pub struct Card {
     set: Option<Set>,
     entries: Vec<ibv_wc>,
     site: Site,
+    /// Whether the user chose the GID.
+    has_gid_index: bool,
+    peer_timeout: Duration,
     polls_until_event: u32,
 }
 
 /// The queue pairs of one [`Adapter::open`].
 struct Set {
+    connections: Option<Connections>,
     pairs: Vec<Pair>,
+    shared: Option<SharedReceives>,
     /// Each pair's index, by its number.
     indices: BTreeMap<u32, u32>,
     regions: Vec<Exposed>,
-    queue: std::sync::Arc<CompletionQueue>,
+    queue: Arc<CompletionQueue>,
     settings: Settings,
     /// Numbers our first packet and our multicast group.
     nonce: u32,
     /// Our GID, once we are connected.
     gid: Option<Gid>,
-    /// Those of the peer's regions.
-    keys: Vec<Key>,
     /// The socket that keeps us in the IP group under a RoCE v2 multicast group.
     membership: Option<UdpSocket>,
 }
 
 struct Pair {
     pair: QueuePair,
+    /// Those of the peer's regions, once we are connected.
+    keys: Option<Vec<Key>>,
     // Cards round their depths up, each its own way, so we count for ourselves.
     works: usize,
+    /// With a shared receive queue, the first pair counts for all.
     receives: usize,
     unsignalled: u64,
-}
-
-/// What an end tells its peer, as JSON.
-#[derive(Serialize, Deserialize)]
-struct Published {
-    port: Address,
-    nonce: u32,
-    numbers: Vec<u32>,
-    keys: Vec<String>,
 }
 
 impl Card {
@@ -80,6 +81,8 @@ impl Card {
             set: None,
             entries,
             site,
+            has_gid_index: options.gid_index.is_some(),
+            peer_timeout: options.peer_timeout,
             polls_until_event: 0,
         })
     }
@@ -88,10 +91,9 @@ impl Card {
     fn admit(&self, settings: &Settings) -> Result<u32> {
         let (limits, card) = (self.limits(), &self.site.device.attributes);
         settings.check("the card", limits, card.max_qp, self.site.partitions.into())?;
-        if settings.multicast && self.site.address.gids[0].kind == GidKind::InfiniBand {
-            return Error::refuse(
-                "multicast needs RoCE: we cannot join a group at a subnet manager",
-            );
+        let is_infiniband = self.site.address.gids[0].kind == GidKind::InfiniBand;
+        if settings.multicast && is_infiniband && settings.rendezvous.is_none() {
+            return Error::refuse("on InfiniBand, multicast needs rdma_cm (-R) to join a group");
         }
         let depth = u64::from(settings.send_depth + settings.receive_depth);
         match (depth * u64::from(settings.count), card.max_cqe) {
@@ -131,29 +133,38 @@ impl Adapter for Card {
         }
         let device = &self.site.device;
         let mut set = Set {
+            connections: (settings
+                .rendezvous
+                .map(|_| Connections::new(settings, self.peer_timeout)))
+            .transpose()?,
             pairs: Vec::new(),
+            shared: (settings
+                .shares_receives
+                .then(|| SharedReceives::new(device, settings.receive_depth * settings.count)))
+            .transpose()?,
             indices: BTreeMap::new(),
             regions: Vec::new(),
             queue: CompletionQueue::new(device, entries)?,
             settings: settings.clone(),
             nonce: random()?,
             gid: None,
-            keys: Vec::new(),
             membership: None,
         };
         let mut keys = Vec::new();
         for index in 0..settings.count {
-            let pair = QueuePair::new(&set.queue, None, &self.site, settings)?;
+            let shared = set.shared.as_ref().map(|it| &it.queue);
+            let pair = QueuePair::new(&set.queue, shared, &self.site, settings)?;
             set.indices.insert(pair.number(), index);
             set.pairs.push(Pair {
                 pair,
+                keys: None,
                 works: 0,
                 receives: 0,
                 unsignalled: 0,
             });
         }
         for (region, access) in regions {
-            let exposed = Exposed::new(device, region.clone(), *access, settings.relaxed_ordering)?;
+            let exposed = expose(device, region, *access, settings)?;
             let (size, access, start) = (region.size() as u64, *access, exposed.remote());
             let token = (access != Access::Local).then_some([start.address, start.key.into()]);
             let key = Key {
@@ -164,55 +175,48 @@ impl Adapter for Card {
             keys.push(key.to_string());
             set.regions.push(exposed);
         }
-        let set = self.set.insert(set);
-        let ours = Published {
-            port: self.site.address.clone(),
-            nonce: set.nonce,
-            numbers: set.pairs.iter().map(|it| it.pair.number()).collect(),
-            keys,
-        };
-        // The part in front of the JSON is for people.
-        let (lid, gid) = (ours.port.lid, ours.port.gids[0]);
-        let (qpn, psn, json) = (ours.numbers[0], ours.nonce & NUMBER_MASK, to_json(&ours));
-        Ok(format!(
-            "LID {lid:#06x} QPN {qpn:#08x} PSN {psn:#08x} {gid} {json}"
-        ))
+        let address = self.publish(&set, keys)?;
+        self.set = Some(set);
+        Ok(address)
     }
 
     fn connect(&mut self, address: &str) -> Result<()> {
-        let junk = || Error("the peer's address is not a card's".into());
-        let theirs =
-            serde_json::from_str::<Published>(&address[address.find('{').unwrap_or(0)..]).ok();
-        let theirs = (theirs.filter(|it| it.port.is_possible(&it.numbers))).ok_or_else(junk)?;
-        let keys =
-            Option::from_iter(theirs.keys.iter().map(|it| Key::parse(it))).ok_or_else(junk)?;
-        let (mut numbers, first_packets) = (theirs.numbers, [self.set()?.nonce, theirs.nonce]);
-        let mut route = self.site.route(&theirs.port, first_packets)?;
-        let our_entry = self.site.device.gid(self.site.port, route.ours.index);
+        self.connect_published(address)
+    }
+
+    fn rendezvous(&mut self) -> Result<()> {
+        let traffic_class = self.site.traffic_class(self.site.address.gids[0].kind);
         let set = self.set()?;
-        if numbers.len() != set.pairs.len() {
-            let (ours, theirs) = (set.pairs.len(), numbers.len());
-            return Error::refuse(format!(
-                "the peer has {theirs} queue pairs, and we have {ours}"
-            ));
+        let Some((connections, rendezvous)) = set.connections.as_mut().zip(set.settings.rendezvous)
+        else {
+            return Error::refuse("these queue pairs were not opened for rdma_cm");
+        };
+        match set.settings.multicast {
+            // They join their groups once they know the peer's.
+            true => Ok(()),
+            false => connections.establish(
+                set.pairs.iter_mut().map(|it| &mut it.pair),
+                rendezvous,
+                traffic_class,
+            ),
         }
-        if set.settings.multicast {
-            route.gid = group(route.ours.kind, theirs.nonce);
-            numbers.fill(MULTICAST);
-            set.join(route.ours, our_entry.map_or(0, |it| it.1.ndev_ifindex))?;
-        }
-        for (Pair { pair, .. }, number) in set.pairs.iter_mut().zip(numbers) {
-            pair.connect(&route, number, &set.settings)?;
-        }
-        (set.gid, set.keys) = (Some(route.ours), keys);
-        Ok(())
+    }
+
+    fn endpoints(&self, region: u8) -> Vec<Endpoint> {
+        (self.set.as_ref()).map_or_else(Vec::new, |set| self.endpoints_of(set, region))
+    }
+
+    fn connect_endpoints(&mut self, theirs: &[Endpoint]) -> Result<()> {
+        self.set()?.check_count(theirs.len())?;
+        (theirs.iter().enumerate()).try_for_each(|(index, it)| self.connect_endpoint(index, it))
     }
 
     fn post(&mut self, pair: u32, batch: &[Work]) -> Result<()> {
         let longest = self.site.address.message as usize;
+        let has_atomics = self.site.device.atomic_access() != 0;
         let set = self.set()?;
         let (regions, settings) = (&set.regions, &set.settings);
-        let (Some(pair), Some(_)) = (set.pairs.get_mut(pair as usize), set.gid) else {
+        let Some(pair @ Pair { keys: Some(_), .. }) = set.pairs.get_mut(pair as usize) else {
             return Error::refuse(format!("queue pair {pair} is not connected"));
         };
         if pair.works + batch.len() > settings.send_depth as usize {
@@ -220,7 +224,7 @@ impl Adapter for Card {
         }
         let mut translate = |work: &Work| {
             settings.check_work(work, longest)?;
-            let verb = verb(&set.keys, work)?;
+            let verb = verb(pair.keys.as_deref().unwrap_or_default(), work, has_atomics)?;
             let local = span(regions, work.local, work.len)?;
             (pair.works, pair.unsignalled) = (pair.works + 1, pair.unsignalled + 1);
             let id = work.id & ID_MASK | pair.unsignalled << ID_BITS;
@@ -244,11 +248,16 @@ impl Adapter for Card {
 
     fn post_receives(&mut self, pair: u32, batch: &[Receive]) -> Result<()> {
         let set = self.set()?;
-        let Some(pair) = set.pairs.get_mut(pair as usize) else {
+        let (index, sharers) = set.receiver(pair);
+        let Some(pair) = set
+            .pairs
+            .get_mut(index)
+            .filter(|_| pair < set.settings.count)
+        else {
             return Error::refuse(format!("there is no queue pair {pair}"));
         };
         pair.receives += batch.len();
-        if pair.receives > set.settings.receive_depth as usize {
+        if pair.receives > set.settings.receive_depth as usize * sharers {
             return Error::refuse("the receive queue is full");
         }
         let mut checked = Ok(());
@@ -257,7 +266,13 @@ impl Adapter for Card {
             Some((it.id, local.ok()?))
         });
         // SAFETY: as in `post`.
-        unsafe { pair.pair.post_receives(receives) }.and(checked)
+        let posted = unsafe {
+            match &mut set.shared {
+                Some(shared) => shared.post(receives),
+                None => pair.pair.post_receives(receives),
+            }
+        };
+        posted.and(checked)
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<bool> {
@@ -268,12 +283,12 @@ impl Adapter for Card {
         for entry in &self.entries {
             set.queue.outcome(entry)?;
             let index = set.indices[&entry.qp_num];
-            let pair = &mut set.pairs[index as usize];
             let finished = if entry.opcode & IBV_WC_RECV == 0 {
-                pair.works -= (entry.wr_id >> ID_BITS) as usize;
+                set.pairs[index as usize].works -= (entry.wr_id >> ID_BITS) as usize;
                 Finished::Work
             } else {
-                pair.receives -= 1;
+                let (receiver, _) = set.receiver(index);
+                set.pairs[receiver].receives -= 1;
                 let has_immediate = entry.wc_flags & IBV_WC_WITH_IMM != 0;
                 let immediate = has_immediate.then_some(u32::from_be(entry.imm_data));
                 Finished::Receive {
@@ -327,6 +342,9 @@ impl Adapter for Card {
         let set = self.set.as_ref();
         let mut settings = self.site.settings(set.and_then(|set| set.gid));
         settings.extend(set.map(|set| ("inline", set.pairs[0].pair.inline.to_string())));
+        let path_mtu = set.and_then(|set| set.connections.as_ref()?.mtu);
+        settings.extend(path_mtu.map(|it| ("rdma_cm_mtu", it.to_string())));
+        settings.extend(self.site.device.is_iwarp.then(|| ("iwarp", "true".into())));
         let is_relaxed = set.map(|set| set.settings.relaxed_ordering);
         settings.extend(is_relaxed.map(|it| ("relaxed_ordering", it.to_string())));
         settings
@@ -334,28 +352,37 @@ impl Adapter for Card {
 }
 
 impl Set {
-    /// Attaches the queue pairs to our group. Switches learn of it only from an IP membership.
-    fn join(&mut self, ours: Gid, interface: u32) -> Result<()> {
-        let group = group(ours.kind, self.nonce);
-        let joined = kernel_sim::descriptor::above_stdio(|| {
-            match group.to_ipv4_mapped().zip(ours.value.to_ipv4_mapped()) {
-                Some((group, local)) => UdpSocket::bind((local, 0))
-                    .and_then(|socket| socket.join_multicast_v4(&group, &local).map(|()| socket)),
-                None => UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).and_then(|socket| {
-                    socket.join_multicast_v6(&group, interface).map(|()| socket)
-                }),
-            }
-        });
-        let joined = joined.map_err(|error| Error(format!("cannot join group {group}: {error}")));
-        self.membership = Some(joined?);
-        self.pairs
-            .iter_mut()
-            .try_for_each(|it| it.pair.attach(group))
+    /// The pair that counts the receives of `pair`, and for how many it does.
+    #[inline]
+    fn receiver(&self, pair: u32) -> (usize, usize) {
+        match self.shared {
+            Some(_) => (0, self.pairs.len()),
+            None => (pair as usize, 1),
+        }
     }
 }
 
+fn expose(
+    device: &Arc<Device>,
+    region: &Region,
+    access: Access,
+    settings: &Settings,
+) -> Result<Exposed> {
+    let flag = |is_set, flag| if is_set { flag } else { 0 };
+    let manner = flag(settings.relaxed_ordering, IBV_ACCESS_RELAXED_ORDERING)
+        | flag(settings.pages_on_demand, IBV_ACCESS_ON_DEMAND);
+    // On iWARP, the answer to a read is a remote write.
+    let manner = manner | flag(device.is_iwarp, IBV_ACCESS_REMOTE_WRITE);
+    Exposed::new(device, region.clone(), access, manner).map_err(|error| {
+        match settings.pages_on_demand {
+            true => Error(format!("{} has no on-demand paging ({error})", device.name)),
+            false => error,
+        }
+    })
+}
+
 #[inline]
-fn verb(keys: &[Key], work: &Work) -> Result<Verb> {
+fn verb(keys: &[Key], work: &Work, has_atomics: bool) -> Result<Verb> {
     let Some((place, access)) = work.operation.remote() else {
         return Ok(Verb::Send);
     };
@@ -370,7 +397,9 @@ fn verb(keys: &[Key], work: &Work) -> Result<Verb> {
         Operation::Read(_) => Ok(Verb::Read(remote)),
         Operation::Write(_) => Ok(Verb::Write(remote)),
         Operation::WriteImmediate(_, number) => Ok(Verb::WriteImmediate(remote, number)),
-        _ => Error::refuse("a card's queue pairs have no atomics"),
+        Operation::Atomic(_, change) if has_atomics => Ok(Verb::Atomic(remote, change)),
+        Operation::Atomic(..) => Error::refuse("the card has no atomics"),
+        Operation::Send => Ok(Verb::Send),
     }
 }
 
@@ -379,12 +408,4 @@ fn span(regions: &[Exposed], place: Place, len: usize) -> Result<ibv_sge> {
     let region = regions.get(place.region as usize);
     let span = region.and_then(|region| region.span(place.offset, len));
     span.ok_or_else(|| Error("these bytes are outside our regions".into()))
-}
-
-/// The group of the end that has `nonce`, in the ranges kept for an organisation's own use.
-fn group(kind: GidKind, nonce: u32) -> Ipv6Addr {
-    match kind {
-        GidKind::Ipv4 => Ipv4Addr::from_bits(0xefc0_0000 | nonce >> 14).to_ipv6_mapped(),
-        _ => Ipv6Addr::from_bits(0xff18 << 112 | u128::from(nonce)),
-    }
 }

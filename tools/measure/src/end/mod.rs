@@ -1,10 +1,14 @@
 //! One end of a measurement: its control channel to the other end, and its way of waiting.
 //!
 //! Each control message is one line of JSON: a value, or the error with which its sender gave up.
+//! A stock perftest has messages of its own, and is sent none of these.
+
+mod stock;
 
 use crate::clock::{self, Clock};
 use crate::error::{Error, Result, forbid};
 use crate::side::Side;
+use crate::stock::Peer;
 use kernel_sim::wait::{self, Idle, Waiter};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -18,6 +22,8 @@ const MAX_UNREAD_BYTES: usize = 1 << 20;
 const POLL_EVERY_NS: u64 = 100_000;
 /// How long a failing end waits to learn whether the other failed first.
 const LINGER: Duration = Duration::from_millis(500);
+/// A stock perftest may close the channel when its own part is over, so ours gets this long to end.
+const STOCK_GRACE_NS: u64 = 2_000_000_000;
 
 /// A control channel: a stream of bytes that never blocks.
 pub trait Channel: Read + Write {}
@@ -37,6 +43,10 @@ pub struct End {
     /// How long it may live. After that, every wait fails.
     pub time_limit: Duration,
     born_at: u64,
+    /// The other end, if it is a stock perftest.
+    pub stock: Option<Peer>,
+    /// When the channel to a stock perftest closed, and why.
+    closed: Option<(u64, String)>,
     /// Knows whether other threads want this end's core.
     pub waiter: Waiter,
     idle: Idle,
@@ -54,6 +64,8 @@ impl End {
             side,
             time_limit: Duration::MAX,
             born_at: clock.now(),
+            stock: None,
+            closed: None,
             clock,
             reports: false,
             memory_limit: u64::MAX,
@@ -83,6 +95,9 @@ impl End {
     }
 
     fn write(&mut self, message: Result<&impl Serialize, &Error>) {
+        if self.stock.is_some() {
+            return;
+        }
         serde_json::to_writer(&mut self.unsent, &message).expect("our messages have text keys");
         self.unsent.push(b'\n');
         self.flush();
@@ -108,18 +123,18 @@ impl End {
             return Err(Error::TimedOut(self.time_limit.as_secs_f64()));
         }
         self.flush();
-        let other = self.side.other();
         let mut bytes = [0; 4096];
         let len = match self.channel.read(&mut bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-            Err(error) => return Err(Error::Disconnected(other, error.to_string())),
-            Ok(0) => return Err(Error::Disconnected(other, "it has gone".into())),
+            Err(error) => return self.close(error.to_string()),
+            Ok(0) => return self.close("it has gone".into()),
             Ok(len) => len,
         };
+        let other = self.side.other();
         self.clock.note_activity();
         for part in bytes[..len].split_inclusive(|&byte| byte == b'\n') {
             self.unread.extend(part);
-            if part.ends_with(b"\n") {
+            if part.ends_with(b"\n") && self.stock.is_none() {
                 let message = std::mem::take(&mut self.unread);
                 if let Ok(Err(why)) = serde_json::from_slice::<Result<()>>(&message) {
                     return Err(Error::Remote(other, why.into()));
@@ -129,6 +144,15 @@ impl End {
         }
         let is_flood = self.unread.len() > MAX_UNREAD_BYTES || self.received.len() > 8;
         forbid(is_flood, format_args!("the {other} sends too much"))
+    }
+
+    fn close(&mut self, why: String) -> Result<()> {
+        let now = self.clock.now();
+        let (since, why) = self.closed.get_or_insert((now, why));
+        match self.stock.is_some() && now - *since < STOCK_GRACE_NS {
+            true => Ok(()),
+            false => Err(Error::Disconnected(self.side.other(), why.clone())),
+        }
     }
 
     /// The next message, if a wait has already read it.
@@ -228,8 +252,13 @@ impl End {
     /// Tells the other end why this one stops. Returns the best explanation: a transport often
     /// fails only because the other end has.
     pub async fn abort(&mut self, error: Error) -> Error {
-        if matches!(error, Error::Remote(..)) {
-            return error;
+        match (&error, &self.stock) {
+            (Error::Transport(_) | Error::Disconnected(..), Some(_)) => {
+                let advice = "a stock perftest needs the same test and options at both ends";
+                return Error::Local(format!("{error} ({advice})"));
+            }
+            (Error::Remote(..), _) | (_, Some(_)) => return error,
+            _ => {}
         }
         self.write(Err::<&(), _>(&error));
         self.time_limit = self.time_limit.min(self.age() + LINGER);
