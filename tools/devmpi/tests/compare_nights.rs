@@ -37,7 +37,9 @@ fn a_night_is_judged_by_those_before_it() {
     compare("nights/2.json").expect(0, &["same: none of 8 ports"]);
     compare("nights/6.json").expect(0, &["on night 6"]);
     compare("--tolerance 80").expect(0, &[]);
-    // The released statistics, on all runs.
+    let swapped = desk.devmpi("compare nights/10.json nights");
+    assert!(swapped.out.contains("note: OLD is the newest sweep"));
+    // The statistics of runs, on all of them.
     compare("nights/10.json --noise 1").expect(1, &["95% interval"]);
     compare("--noise 1").expect(2, &["name both OLD and NEW"]);
     desk.devmpi("compare nights/1.json")

@@ -189,6 +189,24 @@ fn a_fault_has_its_evidence() {
 }
 
 #[test]
+fn a_fault_of_an_older_record_gets_the_commands_for_its_worst_path() {
+    let desk = Desk::new();
+    let mut record = night(1, 1.0);
+    let old = record.sweep.as_mut().unwrap();
+    old.faults = sweep(2, Some(1)).sweep.unwrap().faults;
+    old.rails[0].bandwidth.set(6, 1, Some(1e9));
+    desk.save("old", &[record]);
+    let phrases = [
+        "<strong>mlx5_0:1 of node1",
+        "other end</dt><dd><strong>mlx5_0:1 of node6",
+        "on node1</dt><dd><code>ib_write_bw",
+        "on node6</dt><dd><code>ib_write_bw",
+        "-d mlx5_0 -i 1 node1</code>",
+    ];
+    assert_in_order(&page(&desk, "old"), &phrases);
+}
+
+#[test]
 fn a_history_names_the_port_and_the_night_and_shows_each_night_once() {
     let desk = ten_nights();
     desk.write("nights/copy of 8.json", desk.read("nights/8.json"));
@@ -203,6 +221,9 @@ fn a_history_names_the_port_and_the_night_and_shows_each_night_once() {
         "cut.json",
         "left out 1 duplicate record",
         "Evidence: nights, night 10",
+        "<strong>mlx5_0:1 of node3",
+        "on node3</dt><dd><code>devmpi write_bw -s 1048576",
+        "on node3</dt><dd><code>ib_write_bw -s 1048576",
         "History: nights",
         // The band, the usual value, the mark and the line.
         "d=\"M6 0h4V250H6\"",

@@ -168,6 +168,7 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
     for name in ["empty.json", ".hidden", "a.json.~1~"] {
         write(name, "");
     }
+    write("noisy.json", &format!("srun: queued\n{cut}"));
     write("report.html", "<html>");
     write("doctor.json", "{\"checks\": []}");
     fs::create_dir(directory.path().join("old")).unwrap();
@@ -187,7 +188,7 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
     for part in [
         "b.partial.json\": the sweep did not finish",
         "empty.json\": it is empty",
-        "runs\": not a result record: EOF",
+        "noisy.json\": other text comes before its record and 1 more",
         "left out 1 sweep with other settings: verbs at 64 bytes",
         "left out 2 duplicate records",
     ] {
@@ -198,7 +199,11 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
         .iter()
         .find(|it| it.when.file.ends_with("runs"));
     assert_eq!(cut.unwrap().when.time, day(3)["unix_time_seconds"]);
-    assert_eq!(index.skipped.len(), 7);
+    assert_eq!(index.skipped.len(), 8);
+    assert_eq!(
+        index.skipped.iter().filter(|it| it.is_lost_sweep()).count(),
+        4
+    );
 }
 
 #[test]

@@ -51,7 +51,8 @@ fn report_draws_them() {
         let output = report.arg("report").arg(&path).arg("-o").arg(&page);
         let output = output.output().unwrap();
         assert!(output.status.success(), "{path:?}: {output:?}");
-        assert!(std::fs::read_to_string(page).unwrap().contains("node1"));
+        let page = std::fs::read_to_string(page).unwrap();
+        assert!(page.contains("node1") && !page.contains("B/s"), "{path:?}");
     }
 }
 

@@ -225,6 +225,9 @@ impl Directory {
             Some(b'{') => return record::read_file(file).map(|it| self.scan(file, &it, origin)),
             // A crash can leave a file empty, or full of zeros.
             None | Some(0) if is_named_json => Reason::Damaged("it is empty".into()),
+            _ if is_named_json && String::from_utf8_lossy(&head).contains("\"sweep\"") => {
+                Reason::Damaged("other text comes before its record".into())
+            }
             _ => Reason::NoSweep,
         };
         self.skip(file, None, reason);

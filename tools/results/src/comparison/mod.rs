@@ -44,6 +44,12 @@ impl Comparison {
         let obstacles = old.unread.iter().chain(&new.unread).chain(&new.faults);
         comparison.obstacles.extend(obstacles.cloned());
         (comparison.notes).extend(old.notes.iter().chain(&new.notes).cloned());
+        let times = |input: &Input| input.runs.iter().map(|it| it.unix_time_seconds).max();
+        let is_history = new.runs.len() > 1 && new.runs.iter().all(|it| it.sweep.is_some());
+        if is_history && old.runs.len() == 1 && times(old) >= times(new) {
+            let note = "OLD is the newest sweep: to judge it against the others, name it last";
+            comparison.notes.push(note.into());
+        }
         let mut sweeps = new.runs.iter().filter_map(|run| run.sweep.as_ref());
         comparison.fault = sweeps.find_map(sweep_fault);
         (!comparison.rows.is_empty()).then_some(comparison)

@@ -4,31 +4,41 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use measure::history::PortName;
+use measure::history::{Conditions, PortName, Test};
+use measure::metric::Metric;
 use measure::record::Record;
-use measure::record::sweep::{Evidence, Fault, PortEvidence, Sweep};
+use measure::record::sweep::{Culprit, Evidence, Fault, PortEvidence, Sweep, Symptom};
+use measure::reproduce::Original;
 
 use super::MAX_ROWS;
+use super::rates::in_bits;
 use crate::nights::{Change, Nights};
 
 /// The evidence of more faults is shown when asked.
 const FAULTS_OPEN: usize = 8;
-/// The ports that are described for a fault of an older record.
-const MAX_PORTS: usize = 2;
+/// A record does not tell its size if every test failed.
+const USUAL_SIZE: u64 = 64 << 10;
 
 /// The faults of a sweep's `record`, and the further ports that its `nights` show to be degraded.
 pub fn section(name: &str, record: &Record, nights: Option<&Nights>) -> Markup {
     let sweep = record.sweep.as_ref().expect("it is a sweep's record");
-    let hosts = PortName::hosts(&sweep.members);
+    let finder = Finder {
+        original: Original {
+            sweep,
+            transport: &record.transport.name,
+            size: Conditions::of(record).size.unwrap_or(USUAL_SIZE),
+        },
+        hosts: PortName::hosts(&sweep.members),
+    };
     let faults = sweep.faults.iter().filter(|_| sweep.is_finished());
     let faults = faults.take(MAX_ROWS);
-    let mut cases = Vec::from_iter(faults.map(|it| (it.text.clone(), of_fault(sweep, &hosts, it))));
+    let mut cases = Vec::from_iter(faults.map(|it| (it.text.clone(), finder.of_fault(it))));
     if let Some(nights) = nights {
         let blamed = cases.iter().filter_map(|(_, it)| it.ports.first());
         let blamed = HashSet::<_>::from_iter(blamed.map(|it| (it.host.clone(), it.port.clone())));
         let mut changes = nights.changes();
         changes.retain(|it| !blamed.contains(&(it.port.host.clone(), it.port.port.clone())));
-        let case = |it| (nights.describe(it), of_change(sweep, &hosts, it));
+        let case = |it| (nights.describe(it), finder.of_change(it));
         cases.extend(changes.iter().take(MAX_ROWS).map(case));
     }
     let (first, rest) = cases.split_at(cases.len().min(FAULTS_OPEN));
@@ -45,26 +55,96 @@ pub fn section(name: &str, record: &Record, nights: Option<&Nights>) -> Markup {
     }
 }
 
-/// An older record has none of its own, but has each port's counters.
-fn of_fault(sweep: &Sweep, hosts: &[&str], fault: &Fault) -> Evidence {
-    let mut evidence = fault.evidence.clone();
-    if evidence.ports.is_empty() && fault.ranks.len() <= MAX_PORTS {
-        let rails = (0..sweep.rails.len()).filter(|&rail| fault.rail.is_none_or(|it| it == rail));
-        let ports = rails.cartesian_product(&fault.ranks);
-        let ports = ports.filter_map(|(rail, &rank)| port(sweep, hosts, rail, rank as usize));
-        evidence.ports = ports.take(MAX_PORTS).collect();
-    }
-    evidence
+/// Finds evidence where a sweep's record has none of its own.
+struct Finder<'a> {
+    original: Original<'a>,
+    hosts: Vec<&'a str>,
 }
 
-fn of_change(sweep: &Sweep, hosts: &[&str], change: &Change) -> Evidence {
-    let ranks = hosts.iter().positions(|host| *host == change.port.host);
-    let mut places = ranks.cartesian_product(0..sweep.rails.len());
-    let place = places.find(|&(rank, rail)| PortName::of(sweep, hosts, rail, rank) == *change.port);
-    Evidence {
-        ports: Vec::from_iter(place.and_then(|(rank, rail)| port(sweep, hosts, rail, rank))),
-        commands: Vec::new(),
+impl Finder<'_> {
+    /// An older record has no evidence, but has each port's values and counters.
+    fn of_fault(&self, fault: &Fault) -> Evidence {
+        let is_narrow = fault.culprit >= Culprit::Node;
+        if fault.evidence != Evidence::default() || !is_narrow {
+            return fault.evidence.clone();
+        }
+        let ranks = Vec::from_iter(fault.ranks.iter().map(|&rank| rank as usize));
+        let is_path = fault.culprit >= Culprit::Link;
+        let is_suspect = |from, to| match is_path {
+            true => ranks.contains(&from) && ranks.contains(&to),
+            false => ranks.contains(&from) || ranks.contains(&to),
+        };
+        let metric =
+            [Metric::Bandwidth, Metric::Latency][usize::from(fault.symptom == Symptom::Latency)];
+        let rails = 0..self.original.sweep.rails.len();
+        let rails = rails.filter(|&rail| fault.rail.is_none_or(|it| it == rail));
+        let paths = rails.flat_map(|rail| self.paths(rail, metric, is_suspect));
+        let worst = paths.min_by(|a, b| a.merit.total_cmp(&b.merit));
+        let evidence =
+            |path: Path| self.of_path(&path, !ranks.contains(&path.ranks[0]), fault.symptom);
+        worst.map(evidence).unwrap_or_default()
     }
+
+    /// The path whose value was the port's median, in its first degraded test.
+    fn of_change(&self, change: &Change) -> Evidence {
+        let (sweep, (test, _)) = (self.original.sweep, change.tests[0]);
+        let ranks = self
+            .hosts
+            .iter()
+            .positions(|host| *host == change.port.host);
+        let mut places = ranks.cartesian_product(0..sweep.rails.len());
+        let is_port =
+            |&(rank, rail): &_| PortName::of(sweep, &self.hosts, rail, rank) == *change.port;
+        let is_receiver = test == Test::Receiving;
+        let median = places.find(is_port).and_then(|(rank, rail)| {
+            let is_own = |from, to| rank == if is_receiver { to } else { from };
+            let mut paths = self.paths(rail, test.metric(), is_own);
+            paths.sort_by(|a, b| a.merit.total_cmp(&b.merit));
+            paths.get(paths.len() / 2).copied()
+        });
+        let evidence = |path| self.of_path(&path, is_receiver, test.metric().symptom());
+        median.map(evidence).unwrap_or_default()
+    }
+
+    fn paths(
+        &self,
+        rail: usize,
+        metric: Metric,
+        is_wanted: impl Fn(usize, usize) -> bool,
+    ) -> Vec<Path> {
+        let sweep = self.original.sweep;
+        let values = sweep.over_links(metric.matrix(&sweep.rails[rail]));
+        let paths = values.filter(|&(from, to, _)| is_wanted(from, to));
+        let path = |(from, to, value)| Path {
+            rail,
+            ranks: [from, to],
+            merit: metric.merit(value),
+        };
+        paths.map(path).collect()
+    }
+
+    /// The end that is to blame comes first.
+    fn of_path(&self, path: &Path, blames_receiver: bool, symptom: Symptom) -> Evidence {
+        let [from, to] = path.ranks;
+        let ends = if blames_receiver {
+            [to, from]
+        } else {
+            [from, to]
+        };
+        let port = |rank| port(self.original.sweep, &self.hosts, path.rail, rank);
+        Evidence {
+            ports: ends.into_iter().filter_map(port).collect(),
+            commands: self.original.commands(path.rail, path.ranks, symptom),
+        }
+    }
+}
+
+/// A tested path, from a sender to a receiver. A lower merit is worse.
+#[derive(Clone, Copy)]
+struct Path {
+    rail: usize,
+    ranks: [usize; 2],
+    merit: f64,
 }
 
 fn port(sweep: &Sweep, hosts: &[&str], rail: usize, rank: usize) -> Option<PortEvidence> {
@@ -86,7 +166,7 @@ fn port(sweep: &Sweep, hosts: &[&str], rail: usize, rank: usize) -> Option<PortE
 fn case(text: &str, evidence: &Evidence) -> Markup {
     html! {
         div .case {
-            h3 { (text) }
+            h3 { (in_bits(text)) }
             div .panels {
                 @for (at, port) in evidence.ports.iter().enumerate() {
                     dl {

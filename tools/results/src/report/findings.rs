@@ -6,6 +6,7 @@ use measure::metric::Metric;
 use measure::record::sweep::Sweep;
 use measure::words::count;
 
+use super::rates::in_bits;
 use super::timeline::Timeline;
 use super::{last_sweep, name, table};
 use crate::comparison::{Summary, Verdict, nightly};
@@ -105,12 +106,12 @@ impl Finding {
         let (first, rest) = self.lines.split_at(self.lines.len().min(LINES_SHOWN));
         html! {
             div .finding.(self.verdict.map_or("measured", Verdict::name)) {
-                strong { (self.headline) }
-                @for line in first { p { (line) } }
+                strong { (in_bits(&self.headline)) }
+                @for line in first { p { (in_bits(line)) } }
                 @if !rest.is_empty() {
                     details {
                         summary { (rest.len()) " more" }
-                        (table(&[], rest.iter().map(|line| html! { tr { td .words { (line) } } })))
+                        (table(&[], rest.iter().map(|line| html! { tr { td .words { (in_bits(line)) } } })))
                     }
                 }
             }

@@ -9,6 +9,7 @@ mod findings;
 mod heat_map;
 mod making;
 mod over_time;
+mod rates;
 mod timeline;
 
 use std::collections::BTreeSet;
@@ -206,7 +207,7 @@ impl Parts {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     meta http-equiv="Content-Security-Policy" content=(POLICY);
-                    title { (findings[0].headline) }
+                    title { (rates::in_bits(&findings[0].headline)) }
                     style { (PreEscaped(include_str!("page.css"))) }
                 }
                 body {

@@ -10,6 +10,7 @@ use measure::history::{PortName, Test};
 use measure::metric::Metric;
 use measure::words::{self, count};
 
+use super::rates::in_bits;
 use super::table;
 use super::timeline::{Spell, Timeline, Track};
 use crate::nights::against_usual;
@@ -258,7 +259,7 @@ fn each_night(timeline: &Timeline) -> Markup {
                     @for (metric, median) in Metric::BOTH.into_iter().zip(row.medians) {
                         td { @if let Some(median) = median { (metric.show_in_bits(median)) } }
                     }
-                    td .words title=(row.first_fault) {
+                    td .words title=(in_bits(&row.first_fault)) {
                         // The culprit, without the figures.
                         (row.first_fault.split(": ").next().unwrap_or_default())
                         @if row.faults > 1 { "; and " (row.faults - 1) " more" }
