@@ -38,10 +38,16 @@ fn first_transport(fits: impl Fn(&&Row) -> bool) -> &'static str {
 /// What a tool measures when no transport is named: a card, unless all ends are on one node and no
 /// card is named either. It never falls back, as that would quietly measure another network.
 pub fn default_transport(options: &Options, is_one_node: bool) -> &'static str {
-    match is_one_node && options.card.is_none() {
-        true => control_transport(true),
-        false => first_transport(|row| row.adapter.is_some()),
+    if is_one_node && options.card.is_none() {
+        return control_transport(true);
     }
+    let present = transports::defaults(options)
+        .into_iter()
+        .find(|row| row.needs_card);
+    present.map_or_else(
+        || first_transport(|row| row.adapter.is_some()),
+        |row| row.name,
+    )
 }
 
 /// The fastest transport that joins the ends without a card.
@@ -51,7 +57,7 @@ pub fn control_transport(is_one_node: bool) -> &'static str {
     } else {
         Scope::Cluster
     };
-    first_transport(|row| row.scope == scope && row.adapter.is_none())
+    first_transport(|row| row.scope == scope && !row.needs_card)
 }
 
 fn argument(choice: &'static Choice) -> Arg {

@@ -1,7 +1,7 @@
 //! Opening ports: which transports a rank starts, and how it learns its peers' addresses.
 
 use crate::error::OpenError;
-use crate::table::{Row, Scope, TABLE, named};
+use crate::table::{Row, Scope, TABLE, defaults, named};
 use kernel_sim::job::{self, Job, Reports, Round};
 use kernel_sim::open::Options;
 use kernel_sim::transport::Transport;
@@ -25,7 +25,7 @@ type Transports = Vec<Box<dyn Transport>>;
 pub fn start(rank: Rank, size: u32, options: &Options) -> Result<Transports, OpenError> {
     let rows = match &options.transport {
         Some(name) => vec![named(name)?],
-        None => Vec::from_iter(TABLE.iter().filter(|row| (row.is_default)(options))),
+        None => defaults(options),
     };
     let start = |row: &Row| {
         (row.start)(rank, size, options).map_err(|error| OpenError::Transport(row.name, error))

@@ -32,6 +32,8 @@ pub struct Row {
     pub name: &'static str,
     /// Which ranks it can join.
     pub scope: Scope,
+    /// Whether it drives a fast network's card. Unless told otherwise, a node uses only one such.
+    pub needs_card: bool,
     /// Whether a job that names no transport starts it. It must then work, since a later row
     /// would quietly measure another network.
     pub is_default: fn(&Options) -> bool,
@@ -74,6 +76,7 @@ pub const TABLE: &[Row] = &[
     Row {
         name: "shm",
         scope: Scope::Node,
+        needs_card: false,
         is_default: |_| true,
         start: |rank, size, _| Ok(Box::new(shm::Shm::new(rank, size)?)),
         adapter: None,
@@ -82,8 +85,22 @@ pub const TABLE: &[Row] = &[
         route: None,
     },
     Row {
+        name: "ofi",
+        scope: Scope::Cluster,
+        needs_card: true,
+        is_default: ofi::is_default,
+        start: |rank, size, options| Ok(Box::new(ofi::Ofi::new(rank, size, options)?)),
+        adapter: None,
+        locate: None,
+        ports: Some(Ports {
+            list: ofi::inventory,
+            select: |options, name| options.card = Some(name.into()),
+        }),
+    },
+    Row {
         name: "verbs",
         scope: Scope::Cluster,
+        needs_card: true,
         is_default: |options| verbs::has_card() || options.card.is_some(),
         start: |rank, size, options| Ok(Box::new(verbs::Verbs::new(rank, size, options)?)),
         adapter: Some(|options| Ok(Box::new(verbs::Card::open(options)?))),
@@ -97,6 +114,7 @@ pub const TABLE: &[Row] = &[
     Row {
         name: "tcp",
         scope: Scope::Cluster,
+        needs_card: false,
         is_default: |_| true,
         start: |rank, size, options| Ok(Box::new(tcp::Tcp::new(rank, size, options)?)),
         adapter: None,
@@ -110,6 +128,7 @@ pub const TABLE: &[Row] = &[
     Row {
         name: "torus",
         scope: Scope::Model,
+        needs_card: false,
         is_default: |_| false,
         start: |_, _, _| {
             let why = "it is simulated inside one process: run testring --transport torus";
@@ -121,6 +140,16 @@ pub const TABLE: &[Row] = &[
         route: Some(torus::route),
     },
 ];
+
+/// What a job that names no transport starts on this node, best first.
+pub fn defaults(options: &Options) -> Vec<&'static Row> {
+    let mut rows: Vec<&Row> = Vec::new();
+    for row in TABLE {
+        let is_second_card = row.needs_card && rows.iter().any(|it| it.needs_card);
+        rows.extend((!is_second_card && (row.is_default)(options)).then_some(row));
+    }
+    rows
+}
 
 /// A name that no row has.
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,463 @@
+//! A reliable-datagram endpoint. Each operation owns its memory until the provider gives it back.
+#![allow(unsafe_code)]
+
+use crate::Result;
+use crate::abi::*;
+use crate::domain::{Domain, Object, Region, Remote, call};
+use crate::library::{Info, unnoticed};
+use crate::queues::Queues;
+use crate::wire::HEAD;
+use kernel_sim::Rank;
+use kernel_sim::memory::{Buffer, GRAIN, Kind, Source};
+use kernel_sim::transport::Transfer;
+use std::ffi::c_int;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+/// The longest frame. Above this, `cxi` and `ofi_rxm` need several trips for a message.
+const FRAME_BYTES: usize = 16 << 10;
+/// The memory for posted receives. When they run out, the provider holds messages back.
+const RECEIVE_BYTES: usize = 1 << 20;
+/// Frames are allocated and registered so many at a time.
+const FRAMES_AT_ONCE: usize = 32;
+/// The longest read: long enough to fill a link, and short enough to show progress.
+const READ_BYTES: usize = 4 << 20;
+/// The most completions that one poll takes.
+const BATCH: usize = 16;
+
+/// A buffer for one message of libfabric's.
+pub struct Frame {
+    buffer: Buffer,
+    len: usize,
+    /// Its index in [`Endpoint::regions`], if the provider wants it registered.
+    region: usize,
+}
+
+impl Frame {
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+}
+
+/// An offered source that a peer may read.
+pub struct Exposed {
+    pub region: Option<Region>,
+    pub source: Transfer,
+}
+
+impl Exposed {
+    pub fn into_source(self) -> Transfer {
+        self.source
+    }
+}
+
+/// A pull by reads, one after another.
+pub struct Read {
+    region: Option<Region>,
+    sink: Transfer,
+    pub ticket: u32,
+    source: Remote,
+    moved: usize,
+}
+
+impl Read {
+    pub fn is_finished(&self) -> bool {
+        self.moved as u64 == self.sink.len
+    }
+
+    pub fn into_sink(self) -> Transfer {
+        self.sink
+    }
+}
+
+pub enum Work {
+    Receive(Arc<Frame>),
+    Send(Rank, Arc<Frame>),
+    Read(Rank, Box<Read>),
+}
+
+/// What the provider knows an operation by.
+#[repr(C)]
+struct Context {
+    /// The provider's own while the operation lasts.
+    scratch: fi_context2,
+    work: Option<Work>,
+}
+
+/// An operation that has ended. A provider may report a failure without saying whose it is.
+pub type Completion = (Option<Work>, Result<()>);
+
+pub struct Endpoint {
+    /// None once closed.
+    queues: Option<Queues>,
+    regions: Vec<Region>,
+    domain: Arc<Domain>,
+    contexts: Vec<NonNull<Context>>,
+    spare_contexts: Vec<NonNull<Context>>,
+    /// Nothing else refers to these.
+    spare_frames: Vec<Arc<Frame>>,
+    frame_bytes: usize,
+    missing_receives: usize,
+    entries: [fi_cq_msg_entry; BATCH],
+    /// The entries that have yet to be taken.
+    untaken: std::ops::Range<usize>,
+}
+
+// SAFETY: the pointers are to contexts that it owns.
+unsafe impl Send for Endpoint {}
+
+impl Endpoint {
+    pub fn open(info: Info, peers: u32) -> Result<Self> {
+        // A longer message costs `shm` a system call, and a receiver that computes holds up the rest.
+        let longest = match info.core() {
+            "shm" => info.inject_size,
+            _ => info.max_msg_size,
+        };
+        let frame_bytes = longest.min(FRAME_BYTES);
+        let missing_receives = (RECEIVE_BYTES / frame_bytes).min(info.rx_size);
+        let domain = unnoticed(|| Domain::open(info))?;
+        let mut endpoint = Self {
+            queues: Some(unnoticed(|| Queues::open(&domain, peers))?),
+            regions: Vec::new(),
+            domain,
+            contexts: Vec::new(),
+            spare_contexts: Vec::new(),
+            spare_frames: Vec::new(),
+            frame_bytes,
+            missing_receives,
+            // SAFETY: an entry is numbers and a pointer.
+            entries: unsafe { std::mem::zeroed() },
+            untaken: 0..0,
+        };
+        endpoint.post_receives()?;
+        Ok(endpoint)
+    }
+
+    pub fn info(&self) -> &Info {
+        &self.domain.info
+    }
+
+    #[inline]
+    pub fn queues(&self) -> Result<&Queues> {
+        (self.queues.as_ref()).ok_or_else(|| "the libfabric endpoint is closed".into())
+    }
+
+    /// The most bytes in a frame's body.
+    pub fn body_bytes(&self) -> usize {
+        (self.frame_bytes - HEAD) / GRAIN * GRAIN
+    }
+
+    /// # Safety
+    /// As for [`Region::new`].
+    unsafe fn register(&self, bytes: Source, access: u64) -> Result<Region> {
+        // SAFETY: promised.
+        unsafe { Region::new(&self.domain, &self.queues()?.endpoint, bytes, access) }
+    }
+
+    /// A frame of `len` bytes, which `fill` writes.
+    #[inline]
+    pub fn frame(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Arc<Frame>> {
+        if self.spare_frames.is_empty() {
+            self.add_frames()?;
+        }
+        let mut shared = self.spare_frames.pop().expect("some were added");
+        let frame = Arc::get_mut(&mut shared).expect("it was spare");
+        frame.len = len;
+        fill(&mut frame.buffer[..len]);
+        Ok(shared)
+    }
+
+    #[cold]
+    fn add_frames(&mut self) -> Result<()> {
+        // The odd line spreads the frames' heads over the cache.
+        let (stride, region) = (self.frame_bytes + GRAIN, self.regions.len());
+        // Device memory is shared, so a fork cannot take its pages from under a card.
+        let all = Buffer::new(Kind::Device, stride * FRAMES_AT_ONCE);
+        let mut all = all.map_err(|error| format!("cannot allocate memory: {error}"))?;
+        if self.info().requires(FI_MR_LOCAL) {
+            // SAFETY: only an operation that holds a frame names its bytes.
+            let registered = unsafe { self.register(all.source(), FI_SEND | FI_RECV)? };
+            self.regions.push(registered);
+        }
+        self.spare_frames.extend((0..FRAMES_AT_ONCE).map(|_| {
+            let (buffer, len) = (all.split_to(stride), 0);
+            Arc::new(Frame {
+                buffer,
+                len,
+                region,
+            })
+        }));
+        Ok(())
+    }
+
+    /// Keeps a frame for later, once both the provider and the peer are done with it.
+    #[inline]
+    pub fn recycle(&mut self, frame: Arc<Frame>) {
+        if Arc::strong_count(&frame) == 1 {
+            self.spare_frames.push(frame);
+        }
+    }
+
+    /// Whether a call's status says that it took the operation.
+    #[inline]
+    fn is_taken(&self, what: &str, status: isize) -> Result<bool> {
+        match -status as c_int {
+            0 => Ok(true),
+            FI_EAGAIN => Ok(false),
+            error => Err(self.info().library.failure(what, error)),
+        }
+    }
+
+    /// Has `post` start an operation with a context. If it does, `work` is taken.
+    #[inline]
+    fn start(
+        &mut self,
+        what: &str,
+        work: &mut Option<Work>,
+        post: impl FnOnce(&Object, Opaque) -> isize,
+    ) -> Result<bool> {
+        if self.spare_contexts.is_empty() {
+            let scratch = fi_context2 { internal: [0; 8] };
+            let context = Box::leak(Box::new(Context {
+                scratch,
+                work: None,
+            }))
+            .into();
+            self.contexts.push(context);
+            self.spare_contexts.push(context);
+        }
+        let context = self.spare_contexts[self.spare_contexts.len() - 1].as_ptr();
+        let is_taken = self.is_taken(what, post(&self.queues()?.endpoint, context.cast()))?;
+        if is_taken {
+            self.spare_contexts.pop();
+            // SAFETY: the context is ours, and the provider touches only its scratch.
+            unsafe { (*context).work = work.take() };
+        }
+        Ok(is_taken)
+    }
+
+    /// Replaces the receives that have completed.
+    #[inline]
+    pub fn post_receives(&mut self) -> Result<()> {
+        while self.missing_receives > 0 {
+            let (mut start, len) = (null_mut(), self.frame_bytes);
+            let frame = self.frame(len, |bytes| start = bytes.as_mut_ptr())?;
+            let local = Region::descriptor(self.regions.get(frame.region));
+            let mut work = Some(Work::Receive(frame));
+            // SAFETY: the work keeps the bytes, and nothing else refers to them.
+            self.start("post a receive", &mut work, |endpoint, context| unsafe {
+                call!(
+                    endpoint,
+                    fid_ep.msg.recv(start, len, local, FI_ADDR_UNSPEC, context)
+                )
+            })?;
+            if let Some(Work::Receive(refused)) = work {
+                self.recycle(refused);
+                break;
+            }
+            self.missing_receives -= 1;
+        }
+        Ok(())
+    }
+
+    /// Has the provider copy a few bytes, if it has room. No completion follows.
+    #[inline]
+    pub fn inject(&self, to: u64, bytes: &[u8]) -> Result<bool> {
+        let (endpoint, start) = (&self.queues()?.endpoint, bytes.as_ptr());
+        // SAFETY: the provider is done with the bytes when the call returns.
+        let status = unsafe { call!(endpoint, fid_ep.msg.inject(start, bytes.len(), to)) };
+        self.is_taken("send", status)
+    }
+
+    /// Sends a frame, if the provider has room.
+    #[inline]
+    pub fn send(&mut self, peer: Rank, to: u64, frame: &Arc<Frame>) -> Result<bool> {
+        let (start, len) = (frame.bytes().as_ptr(), frame.len);
+        if len <= self.info().inject_size {
+            return self.inject(to, frame.bytes());
+        }
+        let local = Region::descriptor(self.regions.get(frame.region));
+        let work = &mut Some(Work::Send(peer, frame.clone()));
+        // SAFETY: the work keeps the bytes, and a shared frame cannot change.
+        self.start("send", work, |endpoint, context| unsafe {
+            call!(endpoint, fid_ep.msg.send(start, len, local, to, context))
+        })
+    }
+
+    /// Registers `source`, if it is memory and the provider agrees.
+    pub fn expose(&self, source: Transfer) -> Exposed {
+        let bytes = (source.payload.source()).map(|all| all.part(0, source.len as usize));
+        // SAFETY: the source is kept beside its region, and dropped after it.
+        let region = bytes.and_then(|it| unsafe { self.register(it, FI_REMOTE_READ).ok() });
+        Exposed { region, source }
+    }
+
+    /// Gives `sink` back unless it is memory that the provider can write to.
+    pub fn prepare_read(
+        &self,
+        sink: Transfer,
+        source: Remote,
+        ticket: u32,
+    ) -> Result<Box<Read>, Transfer> {
+        let region = match sink.payload.source() {
+            None => return Err(sink),
+            Some(_) if !self.info().requires(FI_MR_LOCAL) => None,
+            // SAFETY: the sink is kept beside its region, and dropped after it.
+            Some(all) => match unsafe { self.register(all.part(0, sink.len as usize), FI_READ) } {
+                Ok(region) => Some(region),
+                Err(_) => return Err(sink),
+            },
+        };
+        Ok(Box::new(Read {
+            region,
+            sink,
+            ticket,
+            source,
+            moved: 0,
+        }))
+    }
+
+    /// Starts the next read of a pull, and takes the pull, if the provider has room.
+    pub fn read(&mut self, peer: Rank, from: u64, next: &mut Option<Box<Read>>) -> Result<bool> {
+        let Some(mut read) = next.take() else {
+            return Ok(false);
+        };
+        let longest = READ_BYTES.min(self.info().max_msg_size);
+        let (offset, Remote { address, key }) = (read.moved, read.source);
+        let len = longest.min(read.sink.len as usize - offset);
+        let sink = read.sink.payload.sink().expect("it was prepared");
+        let (start, address) = (
+            sink.part(offset, len).as_ptr(),
+            address.wrapping_add(offset as u64),
+        );
+        let local = Region::descriptor(read.region.as_ref());
+        read.moved += len;
+        let mut work = Some(Work::Read(peer, read));
+        // SAFETY: the work keeps the sink, and nothing else reaches it.
+        let result = self.start("read", &mut work, |endpoint, context| unsafe {
+            call!(
+                endpoint,
+                fid_ep
+                    .rma
+                    .read(start, len, local, from, address, key, context)
+            )
+        });
+        if let Some(Work::Read(_, mut refused)) = work {
+            refused.moved = offset;
+            *next = Some(refused);
+        }
+        result
+    }
+
+    /// Lets the provider work, unless completions are still waiting to be taken.
+    #[inline]
+    pub fn poll(&mut self) -> Result<Option<Completion>> {
+        if self.untaken.is_empty() {
+            let entries = self.entries.as_mut_ptr();
+            let queue = &self.queues()?.completions;
+            // SAFETY: the queue has this format, and the array this length.
+            match unsafe { call!(queue, fid_cq.ops.read(entries, BATCH)) } {
+                count @ 0.. => self.untaken = 0..count as usize,
+                status if status == -FI_EAVAIL as isize => return self.take_failure(),
+                status => _ = self.is_taken("read its completions", status)?,
+            }
+        }
+        Ok(self.take())
+    }
+
+    /// The next completion that the last poll found.
+    #[inline]
+    pub fn take(&mut self) -> Option<Completion> {
+        let entry = self.entries[self.untaken.next()?];
+        Some((self.finish(entry.op_context, entry.len), Ok(())))
+    }
+
+    #[cold]
+    fn take_failure(&mut self) -> Result<Option<Completion>> {
+        let queue = &self.queues()?.completions;
+        // SAFETY: an entry is numbers and pointers, and zeros ask for no details.
+        let (status, entry) = unsafe {
+            let mut entry: fi_cq_err_entry = std::mem::zeroed();
+            (call!(queue, fid_cq.ops.readerr(&mut entry, 0)), entry)
+        };
+        if status <= 0 {
+            return self.is_taken("read its completions", status).map(|_| None);
+        }
+        let work = self.finish(entry.op_context, 0);
+        let what = match work {
+            Some(Work::Send(..)) => "send",
+            Some(Work::Receive(_)) => "receive",
+            _ => "read",
+        };
+        let why = self.info().library.failure(what, entry.err.abs());
+        Ok(Some((work, Err(why))))
+    }
+
+    /// Takes the work of the operation whose `context` a completion names.
+    #[inline]
+    fn finish(&mut self, context: Opaque, len: usize) -> Option<Work> {
+        let context = NonNull::new(context.cast::<Context>())?;
+        // SAFETY: a completion names a context of ours, or none.
+        let mut work = unsafe { (*context.as_ptr()).work.take()? };
+        self.spare_contexts.push(context);
+        if let Work::Receive(frame) = &mut work {
+            Arc::get_mut(frame).expect("it was not shared").len = len.min(self.frame_bytes);
+            self.missing_receives += 1;
+        }
+        Some(work)
+    }
+
+    fn works(&mut self) -> impl Iterator<Item = &mut Option<Work>> {
+        // SAFETY: each context is ours, once, and the provider touches only its scratch.
+        (self.contexts.iter()).map(|context| unsafe { &mut (*context.as_ptr()).work })
+    }
+
+    /// Whether a read from a peer that has ended will write no more, even if it has no completion.
+    ///
+    /// `shm` does not report them all, but it reads within the call, or else as the peer sends.
+    pub fn can_abandon_reads(&self) -> bool {
+        self.queues.is_none() || self.info().core() == "shm"
+    }
+
+    /// Takes back the sinks of the reads from `peer`, if they can be abandoned.
+    pub fn abandon_reads(&mut self, peer: Rank) -> Vec<Transfer> {
+        let are_over = self.can_abandon_reads();
+        let is_ours =
+            |work: &mut Work| are_over && matches!(work, Work::Read(it, _) if *it == peer);
+        let taken = self
+            .works()
+            .filter_map(|work| match work.take_if(is_ours)? {
+                Work::Read(_, read) => Some(read.into_sink()),
+                _ => None,
+            });
+        taken.collect()
+    }
+
+    /// Ends every operation, with no completion. Nothing may be exposed.
+    pub fn close(&mut self) {
+        // fi_mr(3): a region that is bound to the endpoint is closed before it, and any other after.
+        if self.info().requires(FI_MR_ENDPOINT) {
+            self.regions.clear();
+            for work in self.works() {
+                if let Some(Work::Read(_, read)) = work {
+                    read.region = None;
+                }
+            }
+        }
+        if let Some(queues) = self.queues.take() {
+            queues.close();
+        }
+        self.regions.clear();
+        (self.missing_receives, self.untaken) = (0, 0..0);
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.close();
+        for context in self.contexts.drain(..) {
+            // SAFETY: `start` leaked it, and the provider has let go.
+            drop(unsafe { Box::from_raw(context.as_ptr()) });
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What the conformance suite cannot arrange: wrong addresses, and a process that just ends.
+
+use devmpi_ofi::Ofi;
+use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use kernel_sim::{Rank, wait};
+use std::time::Duration;
+
+/// A rank, and what it has heard.
+struct End(Ofi, Heard);
+
+#[derive(Default)]
+struct Heard {
+    messages: Vec<u32>,
+    loss: Option<String>,
+}
+
+impl Completions for Heard {
+    fn received(&mut self, _: Rank, header: Header, _: &[u8]) -> bool {
+        self.messages.push(header[0]);
+        true
+    }
+
+    fn offered(&mut self, _: Rank, _: Header, _: Offer) {
+        panic!("nothing was offered");
+    }
+
+    fn transferred(&mut self, _: Transfer, _: Result<Path, TransferError>) {
+        panic!("nothing was offered");
+    }
+
+    fn lost(&mut self, _: Rank, why: &str) {
+        assert_eq!(self.loss.replace(why.into()), None);
+    }
+}
+
+/// Rank 0 connects to rank 1 with one `field` of its address replaced.
+fn pair(field: usize, value: &str) -> [End; 2] {
+    let mut options = super::options();
+    options.peer_timeout = Duration::from_secs(2);
+    let mut ends = [0, 1].map(|rank| End(Ofi::new(rank, 2, &options).unwrap(), Heard::default()));
+    let address = ends[1].0.address();
+    let mut fields = Vec::from_iter(address.split(','));
+    fields[field] = value;
+    ends[0].0.connect(1, &fields.join(","));
+    ends
+}
+
+fn until(ends: &mut [End], mut has_happened: impl FnMut(&mut [End]) -> bool) {
+    let happened = wait::retry(Duration::from_secs(120), || {
+        for End(transport, heard) in &mut *ends {
+            transport.poll(true, heard);
+        }
+        has_happened(ends).then_some(())
+    });
+    happened.expect("it never happened");
+}
+
+fn expect_both_lost(ends: &mut [End], reason: &str) {
+    until(ends, |ends| ends.iter().all(|end| end.1.loss.is_some()));
+    for End(_, heard) in ends {
+        let why = heard.loss.as_ref().unwrap();
+        assert!(why.contains(reason) && heard.messages.is_empty(), "{why}");
+    }
+}
+
+/// Frames with a wrong key are dropped, just as a broken network would drop them.
+#[test]
+fn a_peer_that_polls_but_gets_nothing_is_lost() {
+    let mut ends = pair(1, "0");
+    until(&mut ends, |ends| ends[0].0.send(1, [0; 3], b"lost"));
+    expect_both_lost(&mut ends, "libfabric has carried nothing");
+}
+
+#[test]
+fn both_ranks_hear_why_an_address_is_of_no_use() {
+    expect_both_lost(&mut pair(0, "cxi"), "the same FI_PROVIDER");
+    expect_both_lost(&mut pair(2, "no name"), "address is damaged");
+}
+
+/// The wrong key keeps libfabric from delivering them.
+#[test]
+fn messages_are_handed_over_to_a_peer_that_does_not_poll() {
+    let mut ends = pair(1, "0");
+    for number in 0..10 {
+        until(&mut ends, |ends| ends[0].0.send(1, [number; 3], b"kept"));
+    }
+    assert!(ends[0].0.has_undelivered());
+    until(&mut ends[..1], |ends| !ends[0].0.has_undelivered());
+    let [sender, mut receiver] = ends;
+    receiver.0.poll(true, &mut receiver.1);
+    assert_eq!(receiver.1.messages, [], "TCP stood in for libfabric");
+    drop(sender);
+    until(std::slice::from_mut(&mut receiver), |ends| {
+        ends[0].1.loss.is_some()
+    });
+    assert_eq!(receiver.1.messages, Vec::from_iter(0..10));
+}
