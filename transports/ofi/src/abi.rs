@@ -137,7 +137,7 @@ declare! {
 
     struct fi_av_attr >= { r#type: u32, _bits: c_int, count: usize, _rest: [usize; 3], flags: u64 }
     struct fi_cq_attr >= {
-        size: usize, flags: u64, format: u32, wait_obj: u32, _signal: [u32; 2], _set: usize,
+        size: usize, flags: u64, format: u32, wait_obj: u32, _signal: [u32; 2], _rest: [usize; 2],
     }
     struct fi_cq_msg_entry == { op_context: Opaque, flags: u64, len: usize }
     struct fi_cq_err_entry >= {

@@ -88,7 +88,7 @@ fn messages_are_handed_over_to_a_peer_that_does_not_poll() {
     until(&mut ends[..1], |ends| !ends[0].0.has_undelivered());
     let [sender, mut receiver] = ends;
     receiver.0.poll(true, &mut receiver.1);
-    assert_eq!(receiver.1.messages, [], "TCP stood in for libfabric");
+    assert!(receiver.1.messages.is_empty(), "TCP stood in for libfabric");
     drop(sender);
     until(std::slice::from_mut(&mut receiver), |ends| {
         ends[0].1.loss.is_some()

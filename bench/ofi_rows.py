@@ -1,0 +1,25 @@
+"""The rows for libfabric: each library on the same provider, with MPICH's build of libfabric for us."""
+
+from commands import GB, KIB, MIB, MILLIONS, Row, mpi, size_name
+
+LIBRARY = "${PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/devmpi-peers}/mpich/lib"
+# As the peers run: with only loopback.
+ISOLATED = "unshare --map-root-user --net sh -c 'ip link set lo up && exec \"$@\"' sh"
+
+
+def row(provider: str, job: str, size: int) -> Row:
+    arguments = f"{job} {size} {4 if job == 'ring' else 64}"
+    installed = f"{{ [ -d {LIBRARY} ] || peer mpich start 0; }}"
+    choice = f"LD_LIBRARY_PATH={LIBRARY} FI_PROVIDER={provider} DEVMPI_TRANSPORT=ofi"
+    ours = f"{installed} && {choice} {ISOLATED} {mpi(arguments)}"
+    peers = {name: f"PROVIDER={provider} peer {name} {arguments}" for name in ["impi", "mpich"]}
+    unit = GB if job == "ring" else MILLIONS
+    return Row(f"libfabric {provider} {job} {size_name(size)}", unit, ours, peers, "1 ×")
+
+
+OFI_ROWS = [
+    row(provider, job, size)
+    for provider in ["tcp", "shm"]
+    for size in [8, 4 * KIB, MIB]
+    for job in ["pingpong", "ring" if size == MIB else "rate"]
+]
