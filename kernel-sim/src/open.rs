@@ -69,7 +69,7 @@ pub const CHOICES: &[Choice] = &[
         option: "card",
         variable: "DEVMPI_CARD",
         value: "NAME[:PORT]",
-        help: "The verbs device, such as mlx5_0:1",
+        help: "The verbs device, such as mlx5_0:1, or the libfabric domain",
         set: |options, text| card(text).map(|it| (options.card, options.card_port) = it),
     },
     Choice {

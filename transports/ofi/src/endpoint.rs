@@ -227,7 +227,9 @@ impl Endpoint {
             self.spare_contexts.push(context);
         }
         let context = self.spare_contexts[self.spare_contexts.len() - 1].as_ptr();
-        let is_taken = self.is_taken(what, post(&self.queues()?.endpoint, context.cast()))?;
+        let queues = self.queues()?;
+        let status = (queues.watchdog).during(|| post(&queues.endpoint, context.cast()));
+        let is_taken = self.is_taken(what, status)?;
         if is_taken {
             self.spare_contexts.pop();
             // SAFETY: the context is ours, and the provider touches only its scratch.
@@ -263,10 +265,11 @@ impl Endpoint {
     /// Has the provider copy a few bytes, if it has room. No completion follows.
     #[inline]
     pub fn inject(&self, to: u64, bytes: &[u8]) -> Result<bool> {
-        let (endpoint, start) = (&self.queues()?.endpoint, bytes.as_ptr());
+        let (queues, start) = (self.queues()?, bytes.as_ptr());
         // SAFETY: the provider is done with the bytes when the call returns.
-        let status = unsafe { call!(endpoint, fid_ep.msg.inject(start, bytes.len(), to)) };
-        self.is_taken("send", status)
+        let inject =
+            || unsafe { call!(queues.endpoint, fid_ep.msg.inject(start, bytes.len(), to)) };
+        self.is_taken("send", queues.watchdog.during(inject))
     }
 
     /// Sends a frame, if the provider has room.
@@ -353,10 +356,10 @@ impl Endpoint {
     #[inline]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         if self.untaken.is_empty() {
-            let entries = self.entries.as_mut_ptr();
-            let queue = &self.queues()?.completions;
+            let (entries, queues) = (self.entries.as_mut_ptr(), self.queues()?);
             // SAFETY: the queue has this format, and the array this length.
-            match unsafe { call!(queue, fid_cq.ops.read(entries, BATCH)) } {
+            let read = || unsafe { call!(queues.completions, fid_cq.ops.read(entries, BATCH)) };
+            match queues.watchdog.during(read) {
                 count @ 0.. => self.untaken = 0..count as usize,
                 status if status == -FI_EAVAIL as isize => return self.take_failure(),
                 status => _ = self.is_taken("read its completions", status)?,

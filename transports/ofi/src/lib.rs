@@ -16,6 +16,7 @@ mod outbox;
 mod queues;
 mod transfers;
 mod transport;
+mod watchdog;
 mod wire;
 
 pub use choice::{inventory, is_default};

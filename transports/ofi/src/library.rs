@@ -3,6 +3,7 @@
 
 use crate::Result;
 use crate::abi::*;
+use crate::watchdog::process_of;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
@@ -220,8 +221,7 @@ impl Info {
     /// Whether the provider can read from the endpoint of this `name`. Between two endpoints of one
     /// process, `shm` faults in libfabric 2.6.
     pub fn can_read_from(&self, name: &[u8]) -> bool {
-        let ours = format!("fi_shm://{}:", std::process::id());
-        !(self.library.version >> 16 >= 2 && name.starts_with(ours.as_bytes()))
+        self.library.version >> 16 < 2 || process_of(name) != Some(std::process::id())
     }
 
     /// Whether the provider has this mode of memory registration.

@@ -4,6 +4,7 @@
 use crate::Result;
 use crate::abi::*;
 use crate::domain::{Domain, Object, call};
+use crate::watchdog::Watchdog;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
@@ -23,6 +24,7 @@ pub struct Queues {
     pub completions: Object,
     addresses: Object,
     domain: Arc<Domain>,
+    pub watchdog: Arc<Watchdog>,
     descriptor: Option<c_int>,
     retired: Option<Arc<Retired>>,
 }
@@ -41,6 +43,10 @@ impl Queues {
     pub fn open(domain: &Arc<Domain>, peers: u32) -> Result<Self> {
         let (info, parent, none) = (&domain.info, &domain.object, null_mut());
         let (wakes, mut descriptor) = (WAKING.contains(&info.core()), -1);
+        let watchdog = Arc::<Watchdog>::default();
+        if info.core() == "shm" {
+            (watchdog.start()).map_err(|error| format!("cannot start a thread: {error}"))?;
+        }
         let check = |status| info.library.check("set up its endpoint", status);
         // SAFETY: zeros are the attributes' defaults, and the calls are as fi_av(3), fi_cq(3) and
         // fi_endpoint(3) have them.
@@ -74,6 +80,7 @@ impl Queues {
                 completions,
                 addresses,
                 domain: domain.clone(),
+                watchdog,
                 descriptor: wakes.then_some(descriptor),
                 retired: (info.core() == "shm").then(retired_together),
             })
@@ -97,6 +104,7 @@ impl Queues {
 
     /// Gives the number by which operations reach the endpoint of this `name`.
     pub fn insert(&self, name: &[u8]) -> Result<u64> {
+        self.watchdog.add_peer(name);
         // The provider takes the length for granted, or looks for a zero.
         let (padded, mut address) = ([name, &[0; MAX_NAME]].concat(), 0);
         let (start, none) = (padded.as_ptr(), null_mut());

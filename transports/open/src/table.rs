@@ -96,6 +96,7 @@ pub const TABLE: &[Row] = &[
             list: ofi::inventory,
             select: |options, name| options.card = Some(name.into()),
         }),
+        route: None,
     },
     Row {
         name: "verbs",

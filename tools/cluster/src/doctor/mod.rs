@@ -62,10 +62,17 @@ impl Options {
     fn examine(&self, job: &Result<Option<Job>, JobError>) -> Checkup {
         let network = (self.network.options()).unwrap_or_else(|problem| cli::refuse(problem));
         let (mut findings, mut ports, mut has_card) = (Vec::new(), BTreeMap::new(), false);
-        for row in transports::TABLE.iter().filter(|row| row.ports.is_some()) {
+        // A node uses one kind of card, and to look for another would load its library.
+        let named = transports::TABLE
+            .iter()
+            .find(|row| network.transport.as_deref() == Some(row.name));
+        let card = named.filter(|row| row.needs_card).map(|row| row.name);
+        let card = card.unwrap_or_else(|| default_transport(&network, false));
+        let rows = transports::TABLE.iter().filter(|row| row.ports.is_some());
+        for row in rows.filter(|row| !row.needs_card || row.name == card) {
             let mut inventory = row.inventory(&network);
             findings.extend(network::examine(&network, row, &mut inventory));
-            has_card |= row.adapter.is_some() && !inventory.ports.is_empty();
+            has_card |= row.needs_card && !inventory.ports.is_empty();
             ports.insert(row.name.to_owned(), inventory.ports);
         }
         // Interfaces never count instead of cards, or a node that had lost its cards would pass.

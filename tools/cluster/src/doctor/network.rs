@@ -60,7 +60,7 @@ fn transport(network: &Options, row: &Row, inventory: &Inventory) -> Option<Find
     } else {
         Level::Warn
     };
-    let (is_card, fallback) = (row.adapter.is_some(), control_transport(false));
+    let (is_card, fallback) = (row.needs_card, control_transport(false));
     let Some(why) = &inventory.problem else {
         let usable = inventory.ports.iter().filter(|it| obstacle(it).is_none());
         let ports = count(inventory.ports.len(), "port");
