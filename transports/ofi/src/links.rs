@@ -126,7 +126,8 @@ impl Links {
                 Kind::Hello => {
                     self.connect(peer, &text());
                     self.with(peer, |link, _| {
-                        Ok(link.outbox.is_open = link.ending.is_none())
+                        link.outbox.is_open = link.ending.is_none();
+                        Ok(())
                     });
                 }
                 Kind::Copy => _ = self.with(peer, |link, _| link.keep_copy(body)),

@@ -142,6 +142,6 @@ fn an_unknown_transport_is_refused_with_the_known_ones() {
     let options = choose(&[("transport", "TCP")]).unwrap();
     assert_eq!(
         complaint(devmpi_transports::group(2, &options)),
-        r#"no transport is named "TCP": expected one of shm, verbs, tcp, torus"#
+        r#"no transport is named "TCP": expected one of shm, ofi, verbs, tcp, torus"#
     );
 }
