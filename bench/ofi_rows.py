@@ -1,15 +1,16 @@
-"""The rows for libfabric: each library on the same provider, with MPICH's build of libfabric for us."""
+"""The rows for libfabric: each library on the same provider."""
 
 from commands import GB, KIB, MIB, MILLIONS, Row, mpi, size_name
 
-LIBRARY = "${PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/devmpi-peers}/mpich/lib"
+# It has the same libfabric as MPICH, and no libmpi that could take the place of ours.
+LIBRARY = "${PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/devmpi-peers}/openmpi/lib"
 # As the peers run: with only loopback.
 ISOLATED = "unshare --map-root-user --net sh -c 'ip link set lo up && exec \"$@\"' sh"
 
 
 def row(provider: str, job: str, size: int) -> Row:
     arguments = f"{job} {size} {4 if job == 'ring' else 64}"
-    installed = f"{{ [ -d {LIBRARY} ] || peer mpich start 0; }}"
+    installed = f"{{ [ -d {LIBRARY} ] || peer ompi start 0; }}"
     choice = f"LD_LIBRARY_PATH={LIBRARY} FI_PROVIDER={provider} DEVMPI_TRANSPORT=ofi"
     ours = f"{installed} && {choice} {ISOLATED} {mpi(arguments)}"
     peers = {name: f"PROVIDER={provider} peer {name} {arguments}" for name in ["impi", "mpich"]}

@@ -7,7 +7,7 @@ use crate::endpoint::{Endpoint, Exposed, Read};
 use crate::outbox::Outbox;
 use crate::wire::{WINDOW, kind};
 use kernel_sim::Rank;
-use kernel_sim::memory::Fault;
+use kernel_sim::memory::{Fault, GRAIN};
 use kernel_sim::transport::{
     ChunkQueue, Chunked, Completions, Header, Offer, Path, Transfer, TransferError,
 };
@@ -182,7 +182,8 @@ impl Transfers {
                 self.sources.push(Transfer { len, ..source }, STAGED, ());
             }
             kind::CHUNK | kind::FAULT if self.requested > 0 => {
-                let fits = body.len() as u64 <= self.sinks.front()?.left();
+                let (len, left) = (body.len() as u64, self.sinks.front()?.left());
+                let fits = len == left || len < left && body.len().is_multiple_of(GRAIN);
                 let chunk = fits.then_some(body)?;
                 let chunk = if kind == kind::CHUNK {
                     Ok(chunk)

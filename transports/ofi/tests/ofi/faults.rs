@@ -3,6 +3,7 @@
 use devmpi_ofi::Ofi;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{Rank, wait};
+use rand::{Rng, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 use std::time::Duration;
 
 /// A rank, and what it has heard.
@@ -20,12 +21,10 @@ impl Completions for Heard {
         true
     }
 
-    fn offered(&mut self, _: Rank, _: Header, _: Offer) {
-        panic!("nothing was offered");
-    }
+    fn offered(&mut self, _: Rank, _: Header, _: Offer) {}
 
     fn transferred(&mut self, _: Transfer, _: Result<Path, TransferError>) {
-        panic!("nothing was offered");
+        panic!("nothing was offered or pulled");
     }
 
     fn lost(&mut self, _: Rank, why: &str) {
@@ -94,4 +93,38 @@ fn messages_are_handed_over_to_a_peer_that_does_not_poll() {
         ends[0].1.loss.is_some()
     });
     assert_eq!(receiver.1.messages, Vec::from_iter(0..10));
+}
+
+/// A bare control connection hands over numbered messages in a random order, and then random frames.
+#[test]
+fn frames_are_put_in_order_and_nonsense_only_ends_the_link() {
+    let (mut random, options) = (SmallRng::seed_from_u64(1), super::options());
+    let peer = Ofi::new(1, 2, &options).unwrap();
+    for _ in 0..20 {
+        let mut ends = [End(Ofi::new(0, 2, &options).unwrap(), Heard::default())];
+        let mut control = tcp::Tcp::new(1, 2, &options).unwrap();
+        control.connect(0, ends[0].0.address().splitn(4, ',').last().unwrap());
+        let mut frames = Vec::from_iter((0..30).map(|number| {
+            let (kind, word, len) = match number {
+                0..20 => (1, number, 8),
+                _ => (
+                    random.random_range(0..9),
+                    random.random_range(0..3),
+                    random.random_range(0..7) * 8,
+                ),
+            };
+            let head = [0, 0, 1, number, kind << 16, word, 0, 0].map(u32::to_le_bytes);
+            (1, [head.as_flattened(), &vec![1; len]].concat())
+        }));
+        frames.shuffle(&mut random);
+        for (kind, body) in [vec![(0, peer.address().into())], frames, vec![(4, vec![])]].concat() {
+            until(&mut ends, |_| {
+                control.poll(true, &mut Heard::default());
+                control.send(0, [kind, 1, 0], &body)
+            });
+        }
+        control.flush();
+        until(&mut ends, |ends| ends[0].1.loss.is_some());
+        assert_eq!(ends[0].1.messages[..20], Vec::from_iter(0..20));
+    }
 }
