@@ -5,7 +5,7 @@ need_packages libfabric-dev
 build
 here=$root/tests/system
 prefix=$CARGO_TARGET_DIR/libfabric-2
-[[ -d $prefix/include/rdma ]] || micromamba create -qy -p "$prefix" -c conda-forge 'libfabric>=2,<3'
+need_conda libfabric-2 'libfabric>=2,<3'
 
 "$here/ofi.sh" "$prefix"
 
