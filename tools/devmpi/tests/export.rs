@@ -38,6 +38,7 @@ fn a_table_has_every_night_once_and_another_tools_rows_in_our_units() {
     assert_has(&table, &lines);
     assert_eq!(table.matches(",sweep_faults,").count(), 10);
     assert!(table.lines().all(|row| row.split(',').count() == 18));
+    assert!(!export(&desk, "csv --tolerance 80 nights").contains("_degraded,1,"));
     let pairs = export(&desk, "csv --pairs nights/1.json");
     assert_eq!(pairs.matches(",pair_bandwidth,").count(), 8 * 7);
 }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use measure::metric::Metric;
 use measure::words::{count, list};
 
-pub use row::{Criteria, Verdict};
+pub use row::{Criteria, Verdict, percent};
 use row::{Row, Show};
 pub use summary::{Summary, Table};
 

@@ -30,7 +30,7 @@ impl Criteria {
 /// How a value is written.
 pub type Show = fn(Metric, f64) -> String;
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub fn percent(text: &str) -> Result<f64, &'static str> {
     match text.strip_suffix('%').unwrap_or(text).parse() {
         Ok(percent @ 0.0..100.0) => Ok(percent),
         _ => Err("expected a percentage from 0 to below 100"),

@@ -9,10 +9,11 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use measure::history::{self, Directory, Night};
+use measure::history::{Directory, History, Night};
 use measure::output::complain;
 use measure::store;
 
+use crate::comparison::percent;
 use crate::input::Input;
 use crate::nights::Nights;
 use crate::read::{self, Purpose};
@@ -44,6 +45,10 @@ pub struct Options {
     /// Also give each directed pair of a sweep, and not only each port's medians
     #[arg(long)]
     pairs: bool,
+
+    /// How much worse than its past a port may be, in a directory of sweeps
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
+    tolerance: f64,
 }
 
 /// Takes values one at a time, oldest run first.
@@ -106,7 +111,7 @@ impl Options {
         let mut number = input.runs.len();
         for (conditions, directory) in directory.split() {
             let mut outcome = Ok(());
-            let mut visit = |history: &history::History, night: &Night, record: &_| {
+            let mut visit = |history: &History, night: &Night, record: &_| {
                 number += 1;
                 let run = Run::new(&input.label, number, &night.when.file, record);
                 values::of_points(&run, sink)?;
@@ -118,7 +123,7 @@ impl Options {
                     outcome = visit(history, night, record);
                 }
             };
-            let nights = Nights::read(directory, &conditions, history::TOLERANCE, None, each);
+            let nights = Nights::read(directory, &conditions, self.tolerance / 100.0, None, each);
             outcome?;
             let Some(nights) = nights else { continue };
             nights.lost.iter().chain(&nights.notes).for_each(complain);
