@@ -11,8 +11,26 @@
 . "$root/tests/system/perftest-lib.sh"
 
 if [[ ${1-} != in-guest ]]; then
-    need_packages perftest
+    need_packages perftest gcc libibverbs-dev
     build
+
+    # on_a_card TEST OPTION...: runs it on the stand-in card, and adds the card's counters to the output.
+    on_a_card() {
+        # shellcheck disable=SC2016
+        expect_status 0 "$root/tests/system/stand-in/run" mlx5_0 \
+            sh -c '"$@" && cat "$STAND_IN/mlx5_0"' - devmpi "$@" --local -d mlx5_0 -n 10
+    }
+    check "the inline sizes are perftest's"
+    for test in "0 write_bw" "220 write_lat" "236 send_lat" "188 send_lat -c UD"; do
+        # shellcheck disable=SC2086
+        on_a_card ${test#* }
+        expect_in stdout "^ Max inline data : ${test%% *}\[B\]"
+    done
+    check "--disable_pcie_relaxed reaches the card"
+    on_a_card write_bw --disable_pcie_relaxed
+    expect_in stdout "^relaxed_writes 0$"
+    expect_in stdout "^strict_writes [1-9]"
+
     inside=(env "CARGO_TARGET_DIR=$CARGO_TARGET_DIR" "$test_script" in-guest "${STOCK_PERFTEST-}" "${1-}")
     GUEST_SECONDS=2400 "$root/tests/system/guest" "${inside[*]@Q}"
     exit
@@ -105,7 +123,6 @@ eventually grep -q "#bytes" stdout
 expect_equal "$(rdma resource show cm_id | grep -c 'state CONNECT')" 6
 check "and its death fails the other end"
 kill -KILL $client
-wait %?ib_write_bw 2>/dev/null || true
 wait
 expect_in server "lost the client"
 

@@ -19,6 +19,25 @@ fn both_atomics_run_on_every_transport() {
 }
 
 #[test]
+fn an_atomic_tests_record_compares_with_the_report_of_its_operation_only() {
+    let measure =
+        |options| run(&format!("atomic_bw --local -n 50 --json=record {options}")).passed();
+    let (add, swap) = (measure(""), measure("-A CMP_AND_SWAP"));
+    let report = add.directory.path().join("report");
+    std::fs::write(&report, &add.output).unwrap();
+    for (ended, differs) in [(&add, false), (&swap, true)] {
+        let record = ended.directory.path().join("record");
+        let compared = run(&format!(
+            "compare {} {}",
+            report.display(),
+            record.display()
+        ));
+        compared.printed("atomic_fetch_and_add_bw");
+        assert_eq!(compared.output.contains("different tests"), differs);
+    }
+}
+
+#[test]
 fn an_atomic_takes_a_whole_round_trip() {
     let ended = run(&format!("atomic_lat {MODEL} -n 20")).passed();
     assert_near(ended.rows()[0][5], 10.0);

@@ -154,6 +154,7 @@ impl Family<'_> {
     ) -> Result<()> {
         connection.endpoints = queues.both_endpoints().await?;
         record.transport = Transport::new(&record.transport.name, queues.adapter.settings());
+        name_as_printed(record, &queues.trial);
         table.heading(&queues.trial, record, &connection);
         Ok(())
     }
@@ -277,5 +278,19 @@ fn connection(session: &Session) -> Connection {
         stock: session.end.stock.as_ref().map(|it| it.version.clone()),
         exchanges_by_rdma_cm: session.exchanges_by_rdma_cm,
         endpoints: Default::default(),
+    }
+}
+
+/// Gives a record the names that `compare` reads from a printed report, ours or stock's.
+fn name_as_printed(record: &mut Record, trial: &Trial) {
+    let shape = ["bw", "lat"][trial.shape as usize];
+    match trial.verb {
+        Verb::FetchAdd => record.tool = format!("atomic_fetch_and_add_{shape}"),
+        Verb::CompareSwap => record.tool = format!("atomic_cmp_and_swap_{shape}"),
+        Verb::Send | Verb::Write | Verb::Read => {}
+    }
+    if record.settings.remove("dualport").is_some() {
+        let pairs = trial.settings.count.to_string();
+        (record.settings).extend([("second port".into(), "ON".into()), ("qp".into(), pairs)]);
     }
 }
