@@ -367,7 +367,7 @@ fn bad_input_is_refused_in_one_line_before_any_test() {
         (1, "--torus 2 --size 0", "--size"),
         (1, "--torus 2 --quiet --json", "--json=FILE"),
         (1, "--torus 2 --quiet --drain-list", "cannot be used with"),
-        (1, "--torus 64x64", "at most 128 nodes"),
+        (1, "--torus 64x64x64", "at most 131072 nodes"),
         (1, "--torus 2 --transport tcp", "do not apply"),
         (1, "--torus 2 --json=absent/record", "cannot write"),
         (1, "--torus 2 --baseline junk", "not a result record"),

@@ -1,5 +1,6 @@
 //! The regions that hold a trial's messages.
 
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use kernel_sim::queue_pair::Region;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
@@ -8,13 +9,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-pub fn allocate(size: u64, has_huge_pages: bool) -> Result<Region> {
+pub fn allocate(size: u64, has_huge_pages: bool, clock: &Clock) -> Result<Region> {
     let (region, remedy) = match has_huge_pages {
         true => (
             huge_pages(size),
             "; reserve huge pages with `sysctl vm.nr_hugepages=N`",
         ),
-        false => (Region::new(size as usize), ""),
+        false if clock.is_real() => (Region::new(size as usize), ""),
+        // A model shares nothing with another process, and shared pages are slow to make.
+        false => (Region::private(size as usize), ""),
     };
     region.map_err(|it| Error::Local(format!("cannot allocate {size} bytes: {it}{remedy}")))
 }

@@ -92,8 +92,8 @@ impl<'a> Queues<'a> {
         let too_large = "the buffers of all queue pairs together must be under 2 GiB";
         forbid(layout.region_bytes() >= 1 << 31, too_large)?;
 
-        let source = allocate(layout.region_bytes(), trial.huge_pages)?;
-        let sink = allocate(layout.region_bytes(), trial.huge_pages)?;
+        let source = allocate(layout.region_bytes(), trial.huge_pages, &end.clock)?;
+        let sink = allocate(layout.region_bytes(), trial.huge_pages, &end.clock)?;
         let is_target = trial.posts(end.side.other());
         let [source_access, sink_access] = match trial.verb {
             Verb::Write if is_target => [Access::Local, Access::Write],
