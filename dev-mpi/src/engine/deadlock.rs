@@ -6,16 +6,14 @@
 //! that comes back has gone round a cycle. This is the edge chasing of Chandy, Misra and Haas.
 
 use super::Endpoint;
-use super::overflow::{BRIEF_PATIENCE, MAX_OVERFLOW};
+use super::overflow::MAX_OVERFLOW;
 use super::protocol::{Control, Probe};
 use super::request::{ANY, Envelope, Request, State, Status, Suspicion};
 use kernel_sim::Rank;
 use std::io::Write;
 use std::time::Duration;
 
-/// How often a waiting rank buffers more of the sends that it holds back.
-const BUFFER_EVERY: Duration = Duration::from_millis(1);
-/// How often it looks for a deadlock once it has no room for them.
+/// How often a waiting rank looks for a deadlock once it has no room for the sends that it holds.
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -97,14 +95,11 @@ impl Endpoint {
         if now < self.detector.next_look {
             return self.detector.next_look - now;
         }
-        let period = match (self.inbox.peers.iter()).any(|(_, it)| it.is_held_with_credit()) {
-            true => BRIEF_PATIENCE,
-            false => BUFFER_EVERY,
-        };
-        let refused = self.buffer_held_sends(now);
+        let period = self.buffer_held_sends(now);
+        let refused = period.err();
         let was_full = std::mem::replace(&mut self.detector.refused, refused).is_some();
         self.detector.is_due = refused.is_some();
-        self.detector.next_look = now + refused.map_or(period, |_| PROBE_EVERY);
+        self.detector.next_look = now + period.unwrap_or(PROBE_EVERY);
         // No deadlock was found, but one that includes a wildcard or a test loop cannot be.
         if let Some(sender) = refused.filter(|_| was_full)
             && !std::mem::replace(&mut self.detector.has_warned, true)

@@ -23,11 +23,13 @@ pub const MAX_OVERFLOW: u64 = 1 << 30;
 /// A waiting rank that has received none of a peer's messages for this long is not just slower.
 const PATIENCE: Duration = Duration::from_millis(10);
 /// The same for a peer that has credit. It is about what the saved copy would take.
-pub const BRIEF_PATIENCE: Duration = Duration::from_micros(3);
+const BRIEF_PATIENCE: Duration = Duration::from_micros(3);
+/// A waiting rank lets in one credit's worth of further sends in this time.
+const BUFFER_EVERY: Duration = Duration::from_millis(1);
 
 impl Peer {
     /// Whether it has held sends although most of its credit is free.
-    pub(super) fn is_held_with_credit(&self) -> bool {
+    fn is_held_with_credit(&self) -> bool {
         self.held > 0 && u64::from(self.kept) + self.buffered < u64::from(FULL_CREDIT / 2)
     }
 
@@ -42,18 +44,20 @@ impl Peer {
 
 impl Endpoint {
     /// Buffers about one credit's worth of the stalled peers' held sends. The newest go first,
-    /// since a blocked sender waits for its last send. Returns a peer for which there is no room.
-    pub(super) fn buffer_held_sends(&mut self, now: Duration) -> Option<Rank> {
+    /// since a blocked sender waits for its last send. Returns how soon to look again, or a peer
+    /// for which there is no room.
+    pub(super) fn buffer_held_sends(&mut self, now: Duration) -> Result<Duration, Rank> {
         let inbox = &mut self.inbox;
-        let (mut room, mut stalled_sends) = (MAX_OVERFLOW, 0);
+        let (mut room, mut stalled_sends, mut is_brief) = (MAX_OVERFLOW, 0, false);
         for peer in inbox.peers.values_mut().filter(|peer| peer.held > 0) {
             peer.stalled_at.get_or_insert(now);
+            is_brief |= peer.is_held_with_credit();
             stalled_sends += if peer.is_stalled(now) { peer.held } else { 0 };
         }
         for (_, peer) in inbox.peers.iter() {
             room -= u64::from(peer.loan) + peer.buffered;
         }
-        let (mut taken, mut refused) = (0, None);
+        let (room_before, mut taken, mut refused) = (room, 0, None);
         for (envelope, body) in inbox.unexpected.newest_first() {
             if stalled_sends == 0 || taken >= FULL_CREDIT.into() {
                 break;
@@ -94,6 +98,12 @@ impl Endpoint {
             }
         }
         self.do_deferred_work();
-        refused
+        // A loan frees many sends, but none from device memory. Those come one for each look.
+        let period = match (room_before - room).min(FULL_CREDIT.into()) as u32 {
+            _ if is_brief => BRIEF_PATIENCE,
+            0 => BUFFER_EVERY,
+            let_in => BUFFER_EVERY * let_in / FULL_CREDIT,
+        };
+        refused.map_or(Ok(period), Err)
     }
 }

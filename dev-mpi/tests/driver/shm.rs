@@ -79,6 +79,27 @@ fn a_waiting_receiver_soon_takes_in_a_short_send_of_device_memory() {
     assert_received(finish(&mut all, 1, received), 1, LEN);
 }
 
+#[test]
+fn sends_of_device_memory_past_the_credit_do_not_wait_a_millisecond_each() {
+    const LEN: usize = 48 << 10;
+    let mut all = endpoints_with::<2>(&shm());
+    for number in 0..40 {
+        let source = message_in(Kind::Device, number, LEN);
+        let sent = all[0].send(Envelope::new(1, 0), source, LEN as u64);
+        until(&mut all, |all| {
+            // The first send past 1 MiB waits until the receiver's patience ends.
+            let next_look = all[1].keep_waiting().unwrap_or_default();
+            assert!(number < 25 || next_look.as_micros() < 100, "{next_look:?}");
+            all[0].is_done(&sent)
+        });
+        finish(&mut all, 0, sent);
+    }
+    for number in 0..40 {
+        let received = receive(&mut all[1], Envelope::new(0, 0), LEN);
+        assert_received(finish(&mut all, 1, received), number, LEN);
+    }
+}
+
 /// The sender comes back after every number of the receiver's polls, and reuses its buffer.
 #[test]
 fn a_sender_may_come_back_at_any_point_of_a_take_over() {
