@@ -84,16 +84,14 @@ pub fn allocate(len: usize, align: usize, zeroed: bool) -> Option<NonNull<u8>> {
 unsafe fn plan_huge_pages(extent: &Extent, zeroed: bool) {
     // A program that is not communicating yet gets its turns here.
     collapse_some(clock::coarse());
-    let mut heap = heap();
-    if !heap.replaces_malloc {
+    if !heap().replaces_malloc {
         return;
     }
-    if !zeroed && !extent.was_dirty && heap.huge_pages.expects_to_fill(extent.size()) {
-        drop(heap);
-        // SAFETY: the caller's promise, and an extent that was not dirty is zeros.
-        unsafe { populate(extent.segment(), extent.range()) };
-    } else {
-        heap.huge_pages.add(extent.addresses());
+    let is_in_a_loop =
+        !zeroed && !extent.was_dirty && heap().huge_pages.expects_to_fill(extent.size());
+    // SAFETY: the caller's promise, and an extent that was not dirty is zeros.
+    if !(is_in_a_loop && unsafe { populate(extent.segment(), extent.range()) }) {
+        heap().huge_pages.add(extent.addresses());
     }
 }
 
@@ -109,8 +107,10 @@ pub(crate) fn collapse_some(now: u64) {
         return;
     };
     while let Some((address, extent)) = next() {
-        if collapse_if_full(extent.segment(), extent.offset_of(address)) {
-            heap().huge_pages.has_collapsed(address);
+        match collapse_if_full(extent.segment(), extent.offset_of(address)) {
+            Some(true) => heap().huge_pages.has_collapsed(address),
+            Some(false) => heap().huge_pages.was_refused(address),
+            None => {}
         }
         if clock::now() > deadline {
             break;

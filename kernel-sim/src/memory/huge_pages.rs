@@ -7,7 +7,8 @@
 
 use super::segment::{HUGE_PAGE, Segment};
 use crate::clock;
-use std::collections::{BTreeSet, VecDeque};
+use nix::errno::Errno;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -16,6 +17,8 @@ use std::os::unix::fs::MetadataExt;
 const MADV_COLLAPSE: i32 = 25;
 /// The freed blocks that are remembered.
 const REMEMBERED: usize = 16;
+/// The kernel refuses a busy page for a moment, but one that a card has pinned every time.
+const MAX_REFUSALS: u8 = 8;
 /// Collapsing takes one part in this many of the program's time.
 const SHARE: u64 = 20;
 const SHORTEST_PAUSE_NS: u64 = 100_000_000;
@@ -24,8 +27,8 @@ const EARNING_PAUSE_NS: u64 = 2_000_000_000;
 const LONGEST_PAUSE_NS: u64 = 16_000_000_000;
 
 pub struct HugePages {
-    /// The address of each huge page that would fit in a block, and has not been asked for.
-    candidates: BTreeSet<usize>,
+    /// The address of each huge page that would fit in a block, and how often it has been refused.
+    candidates: BTreeMap<usize, u8>,
     /// Where the pass over the candidates has got to.
     cursor: usize,
     last_step: u64,
@@ -42,7 +45,7 @@ pub fn whole_pages(range: Range<usize>) -> Range<usize> {
 
 impl HugePages {
     pub const NONE: Self = Self {
-        candidates: BTreeSet::new(),
+        candidates: BTreeMap::new(),
         cursor: 0,
         last_step: 0,
         pause: SHORTEST_PAUSE_NS,
@@ -54,11 +57,11 @@ impl HugePages {
             self.last_step = clock::coarse();
         }
         self.pause = SHORTEST_PAUSE_NS;
-        (self.candidates).extend(whole_pages(block).step_by(HUGE_PAGE));
+        (self.candidates).extend(whole_pages(block).step_by(HUGE_PAGE).map(|it| (it, 0)));
     }
 
     pub fn remove(&mut self, addresses: Range<usize>) {
-        (self.candidates.extract_if(addresses, |_| true)).for_each(drop);
+        (self.candidates.extract_if(addresses, |_, _| true)).for_each(drop);
     }
 
     pub fn remember_filled(&mut self, size: usize) {
@@ -85,7 +88,7 @@ impl HugePages {
     /// The next candidate of this pass. Those that a pass leaves may never be touched, so the next
     /// pass waits longer.
     pub fn next(&mut self) -> Option<usize> {
-        let next = self.candidates.range(self.cursor..).next().copied();
+        let next = self.candidates.range(self.cursor..).next().map(|it| *it.0);
         self.cursor = next.map_or(0, |address| address + 1);
         if next.is_none() {
             self.pause = LONGEST_PAUSE_NS.min(2 * self.pause);
@@ -97,39 +100,51 @@ impl HugePages {
         self.candidates.remove(&address);
         self.pause = SHORTEST_PAUSE_NS;
     }
-}
 
-/// Asks for a huge page at `offset` if all its small pages are there. Returns whether they were.
-pub fn collapse_if_full(segment: &Segment, offset: usize) -> bool {
-    let (start, mut pages) = (segment.mapping.at(offset, HUGE_PAGE), [1; HUGE_PAGE / 4096]);
-    // SAFETY: the array has a byte for each page, and collapsing changes no byte.
-    unsafe {
-        let is_known = libc::mincore(start.as_ptr().cast(), HUGE_PAGE, pages.as_mut_ptr()) == 0;
-        let is_full = is_known && pages.iter().all(|page| page & 1 == 1);
-        if is_full {
-            (segment.mapping).advise(offset..offset + HUGE_PAGE, MADV_COLLAPSE);
+    pub fn was_refused(&mut self, address: usize) {
+        if let Some(refusals) = self
+            .candidates
+            .remove(&address)
+            .filter(|&it| it + 1 < MAX_REFUSALS)
+        {
+            self.candidates.insert(address, refusals + 1);
         }
-        is_full
     }
 }
 
-/// Gives a fresh range huge pages now, which takes a tenth of the time of its faults.
+/// Asks for huge pages. Returns `false` if a later try may do better, as a page was busy or memory
+/// was short.
+fn collapse(segment: &Segment, range: Range<usize>) -> bool {
+    // SAFETY: collapsing changes no byte.
+    let has_worked = unsafe { segment.mapping.advise(range, MADV_COLLAPSE) };
+    has_worked || !matches!(Errno::last(), Errno::EAGAIN | Errno::ENOMEM | Errno::EBUSY)
+}
+
+/// Calls [`collapse`] for the huge page at `offset`, if all its small pages are there.
+pub fn collapse_if_full(segment: &Segment, offset: usize) -> Option<bool> {
+    let (start, mut pages) = (segment.mapping.at(offset, HUGE_PAGE), [1; HUGE_PAGE / 4096]);
+    // SAFETY: the array has a byte for each page.
+    let status = unsafe { libc::mincore(start.as_ptr().cast(), HUGE_PAGE, pages.as_mut_ptr()) };
+    let is_full = status == 0 && pages.iter().all(|page| page & 1 == 1);
+    is_full.then(|| collapse(segment, offset..offset + HUGE_PAGE))
+}
+
+/// Gives a fresh range huge pages now, which takes a tenth of the time of its faults. Returns
+/// whether that is done.
 ///
 /// # Safety
 /// The range is zeros, and nobody uses it yet.
-pub unsafe fn populate(segment: &Segment, range: Range<usize>) {
+pub unsafe fn populate(segment: &Segment, range: Range<usize>) -> bool {
     // Where threads may be on different NUMA nodes, each must touch its own pages first.
     let is_numa = fs::exists("/sys/devices/system/node/node1").unwrap_or(true);
     let has_one_thread = || fs::metadata("/proc/self/task").is_ok_and(|it| it.nlink() == 3);
     if is_numa && !has_one_thread() {
-        return;
+        return false;
     }
     let range = whole_pages(range);
-    // SAFETY: the caller's promise. The kernel collapses only where there is a page already.
-    unsafe {
-        for offset in range.clone().step_by(HUGE_PAGE) {
-            segment.mapping.at(offset, 1).write_volatile(0);
-        }
-        segment.mapping.advise(range, MADV_COLLAPSE);
+    for offset in range.clone().step_by(HUGE_PAGE) {
+        // SAFETY: the caller's promise. The kernel collapses only where there is a page already.
+        unsafe { segment.mapping.at(offset, 1).write_volatile(0) };
     }
+    collapse(segment, range)
 }

@@ -192,20 +192,35 @@ static int can_collapse(void) {
 
 static size_t huge_bytes(void) { return proc_bytes("/proc/self/smaps_rollup", "ShmemPmdMapped:"); }
 
-static void huge_pages(void) {
-    int can = can_collapse();
-    free(filled(40 * MIB, 1));
-    long before = faults();
-    free(filled(40 * MIB, 1));
-    CHECK(!can || faults() - before < 2000);
-
-    /* A block that is half full gets huge pages there, and no more memory. */
-    char *half = memset(malloc(16 * MIB), 2, 8 * MIB);
-    size_t bytes = held();
-    for (int turn = 0; can && huge_bytes() < 6 * MIB; turn++) {
-        CHECK(turn < 600);
+/* The heap makes huge pages when the program allocates. */
+static void await_huge_bytes(size_t bytes) {
+    for (int turn = 0; huge_bytes() < bytes; turn++) {
+        CHECK(turn < 2000);
         usleep(50000), free(malloc(2 * MIB));
     }
+}
+
+static long faults_of_a_round(void) {
+    long before = faults();
+    free(filled(40 * MIB, 1));
+    return faults() - before;
+}
+
+static void huge_pages(void) {
+    int can = can_collapse(), ends[2];
+    faults_of_a_round();
+    /* A busy kernel may refuse some in any one round. */
+    for (int round = 0; faults_of_a_round() >= 2000 && can; round++) CHECK(round < 50);
+
+    /* A block that is half full gets huge pages there, and no more memory. */
+    char *half = memset(aligned_alloc(2 * MIB, 16 * MIB), 2, 8 * MIB);
+    size_t bytes = held();
+    /* The kernel refuses the first for as long as a pipe holds a part of it. */
+    CHECK(!pipe(ends));
+    vmsplice(ends[1], &(struct iovec){half, 1}, 1, 0);
+    await_huge_bytes(can * 6 * MIB);
+    close(ends[0]), close(ends[1]);
+    await_huge_bytes(can * 8 * MIB);
     CHECK(held() == bytes && bytes <= 10 * MIB && holds(half, 8 * MIB, 2));
 }
 
