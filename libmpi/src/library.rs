@@ -180,10 +180,19 @@ impl Library {
         self.endpoint.take();
     }
 
-    /// Asks the launcher for a rank's [`node`](Self::node). Without an answer it has one to itself.
+    /// Asks the launcher for a rank's [`node`](Self::node). No answer ends the job: with a guess,
+    /// this rank would choose other algorithms than the rest, and they would wait for ever.
     pub fn node_of(&self, rank: u32) -> u64 {
-        let published = (self.job.as_ref()).and_then(|job| job.get_from(rank, NODE_KEY).ok());
-        (published.and_then(|it| it.try_into().ok())).map_or(rank.into(), u64::from_be_bytes)
+        let Some(job) = self.job.as_ref().filter(|_| rank != self.rank) else {
+            return self.node;
+        };
+        let ask = || -> std::result::Result<_, Box<dyn std::error::Error>> {
+            Ok(job.get_from(rank, NODE_KEY)?[..].try_into()?)
+        };
+        u64::from_be_bytes(ask().unwrap_or_else(|error| {
+            let why = format!("cannot learn the node of rank {rank} from the launcher: {error}");
+            self.abort(&why, ERR_OTHER)
+        }))
     }
 
     /// Ends the whole job.

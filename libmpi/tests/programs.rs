@@ -259,6 +259,16 @@ fn a_fatal_error_names_its_cause_and_keeps_the_programs_output() {
 }
 
 #[test]
+fn a_rank_that_cannot_ask_where_the_others_are_does_not_guess() {
+    let mut outputs = Program::build("failures").run(Some("shm"), 2, &["no launcher"]);
+    let stderr = String::from_utf8(outputs.remove(1).stderr).unwrap();
+    assert!(
+        stderr.contains("cannot learn the node of rank 0"),
+        "{stderr}"
+    );
+}
+
+#[test]
 fn the_launcher_is_told_no_status_that_would_pass_for_success() {
     let program = Program::build("failures");
     let (mut rank, socket) = job::spawn(program.command(&["abort 256"]), 0, 1).unwrap();

@@ -1,6 +1,7 @@
 /* How this library fails, where the standard leaves that open. The argument chooses the case. */
 #include "check.h"
 #include <dlfcn.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static void expect_error(int code, int class, const char *words) {
@@ -111,8 +112,18 @@ static void make_a_windows_key(void) {
     FAILS(MPI_Win_create_keyval(copies[0], delete, &key, NULL), MPI_ERR_UNSUPPORTED_OPERATION);
 }
 
+/* The ranks are connected, but only the first can still ask where the other is. */
+static void lose_the_launcher(void) {
+    int launcher = dup(atoi(getenv("PMI_FD")));
+    start(MPI_THREAD_SINGLE);
+    MPI_Sendrecv_replace(&(int){0}, 1, MPI_INT, above, 0, below, 0, WORLD, MPI_STATUS_IGNORE);
+    if (rank) EQUAL(shutdown(launcher, SHUT_RDWR), 0);
+    MPI_Barrier(WORLD);
+}
+
 int main(int argc, char **argv) {
     running = argv[1];
+    if (!strcmp(running, "no launcher")) return lose_the_launcher(), 0;
     if (!strcmp(running, "early")) MPI_Barrier(WORLD);
     start(strcmp(argv[argc - 1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
     printf("rank %d of %d\n", rank, ranks);
