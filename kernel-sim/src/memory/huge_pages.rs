@@ -102,10 +102,8 @@ impl HugePages {
     }
 
     pub fn was_refused(&mut self, address: usize) {
-        if let Some(refusals) = self
-            .candidates
-            .remove(&address)
-            .filter(|&it| it + 1 < MAX_REFUSALS)
+        if let Some(refusals) = self.candidates.remove(&address)
+            && refusals + 1 < MAX_REFUSALS
         {
             self.candidates.insert(address, refusals + 1);
         }
