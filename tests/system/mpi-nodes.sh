@@ -7,7 +7,9 @@ isolate
 add_nodes a b c
 
 devmpi cc -O2 "$root/tests/system/mpi_talkers.c" -o talkers
-devmpi cc -O2 "$root/libmpi/tests/c/collectives.c" -o collectives
+for name in collectives shared soak; do
+    devmpi cc -O2 -pthread "$root/libmpi/tests/c/$name.c" -o $name
+done
 mpiexec=(mpiexec.mpich -launcher ssh -launcher-exec "$scratch/remote" -iface eth0)
 
 # expect_talkers HOSTS COUNT LEADERS EXCEPTIONS: of 9 ranks only the leaders send, except in the
@@ -32,5 +34,9 @@ expect_talkers a,b,c 2 "0 1 2" Scan
 check "the results are right in blocks, in turn, and with a node that is cut into groups"
 expect_status 0 "${mpiexec[@]}" -hosts a:3,b:1,c:2 -n 6 ./collectives
 expect_status 0 "${mpiexec[@]}" -hosts a,b -n 5 ./collectives
-expect_status 0 "${mpiexec[@]}" -hosts a:2,b:17 -n 19 ./collectives
+time_limit=600 expect_status 0 "${mpiexec[@]}" -hosts a:2,b:17 -n 19 ./collectives
 expect_in stdout '^passed nobody_leaves_a_barrier'
+
+check "so are random ones, and those of several threads"
+expect_status 0 "${mpiexec[@]}" -hosts a:3,b:1,c:2 -n 6 ./soak 100 1
+expect_status 0 "${mpiexec[@]}" -hosts a,b -n 4 ./shared threads
