@@ -58,6 +58,8 @@ expect_status 0 unshare --mount-proc=bare/proc bash -ec '
 expect_checked_run shm
 expect_status failure bare/testring --transport verbs
 expect_in stderr "a static build cannot load"
+expect_status failure env PMIX_NAMESPACE=job PMIX_RANK=0 bare/testring
+expect_in stderr "a static build cannot load libpmix"
 
 for processor; do
     target=$processor-unknown-linux-gnu

@@ -84,7 +84,7 @@ expect_in stdout '^nring 4 niter 8 '
 # It has verbs, which fails only for want of the card.
 expect_status 1 "${old[@]}" "$prefix/bin/devmpi" write_bw --local --card no_such_card
 ! grep 'static build' stderr || fail "the archive has no verbs"
-cc --sysroot "$scratch/rhel8" -B rhel8/usr/lib64 -Wl,--allow-shlib-undefined -I "$prefix/include/devmpi" \
+cc --sysroot "$scratch/rhel8" -B rhel8/usr/lib64 -Wl,--allow-shlib-undefined -DDEVMPI_LIBRARY -I "$prefix/include/devmpi" \
     "$root/dev-mpi/examples/library.c" "$prefix/lib/devmpi/libdevmpi.a" -pthread -ldl -lm -lrt -o static
 expect_status 0 "${old[@]}" ./static
 

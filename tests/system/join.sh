@@ -55,6 +55,15 @@ expect_equal "$(cat node1.out)" "8 ranks, 2 on this node, sum 28"
 start_all -n 2 ./sum 9
 expect_ends 9 'on node10: rank 7 aborted the job with status 9' "${nodes[@]}"
 
+check "a sweep gets the results of a rank that cannot reach rank 0"
+ip -n node3 route add unreachable 10.0.0.1
+ip -n node3 route add unreachable 10.0.1.1
+start_all -n 1 devmpi sweep --interface eth1 --duration 0.01 --retests 0 --peer-timeout 3
+expect_ends 1 "" "${nodes[@]}"
+expect_in node1.out '^coverage: +6 of 6 pairs'
+expect_in node1.out '^fault: .*node1 <-> node3.*unreachable'
+ip -n node3 route flush type unreachable
+
 check "a host whose own name stands for a loopback address is reached all the same"
 sed 's/^10.0.0.2 /127.0.1.1 /' hosts >debian-hosts
 for node in node1 node3 node10; do

@@ -122,7 +122,10 @@ impl Launcher {
         if namespace.is_some() {
             return Ok(Some(Launcher::Pmix));
         }
-        match UNCOUNTED.iter().find(|(name, _)| variable(name).is_some()) {
+        // A child that has left the job of `devmpi run` or `mpiexec` may keep its `PMI_RANK`.
+        let is_left_over = |name| name == "PMI_RANK" && variable("MPI_LOCALRANKID").is_some();
+        let is_set = |name| variable(name).is_some() && !is_left_over(name);
+        match UNCOUNTED.iter().find(|(name, _)| is_set(name)) {
             Some((_, launcher)) => Err(JobError::ForeignLauncher(launcher)),
             None => Ok(None),
         }
@@ -173,6 +176,7 @@ mod tests {
         for environment in [
             "",
             "SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_PROCID=0",
+            "PMI_RANK=1 MPI_LOCALRANKID=1",
             "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=8",
             "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0",
             "OMPI_COMM_WORLD_SIZE=1 SLURM_STEP_NUM_TASKS=4 PMIX_RANK=0",
