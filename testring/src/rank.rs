@@ -10,6 +10,7 @@ use kernel_sim::job::Job;
 use kernel_sim::job::pairing::find_role;
 use measure::clock::{self, Clock};
 use measure::host::Host;
+use measure::network::near_cpus;
 use measure::{pinning, record};
 
 /// Plays this rank's part. Rank `reporter` gets the report.
@@ -22,11 +23,16 @@ pub fn run(
     let role = find_role(job, &format!("{plan:?}"))?;
     let (number_on_node, ranks_on_node) = role.on_node;
     plan.check_memory(ranks_on_node as u64);
+    // The rank takes its core first, so that it then chooses the cards near that core.
+    let network = options.network.options()?;
+    let is_one_node = ranks_on_node == job.size() as usize;
+    pinning::keep_near(&near_cpus(&network, is_one_node), ranks_on_node);
+    let pinning = pinning::pin(number_on_node, ranks_on_node);
     // Nobody takes memory before all have looked at what is free.
-    let port = transports::join(job, &options.network.options()?)?;
+    let port = transports::join(job, &network)?;
     let rank = record::Rank {
         rank: job.rank(),
-        pinning: pinning::pin(number_on_node, ranks_on_node),
+        pinning,
         host: Host::this(),
     };
     let mut side = Side::new(options, plan, port, role, Clock::Real)?;

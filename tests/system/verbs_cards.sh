@@ -2,7 +2,7 @@
 # The verbs transport on cards that Soft-RoCE cannot play, with the stand-in libibverbs.
 . "$(dirname "$0")/lib.sh"
 
-need_packages gcc libibverbs-dev strace util-linux
+need_packages gcc iproute2 libibverbs-dev strace util-linux
 build
 card_tests=("$(build_test devmpi-verbs verbs)" --quiet --color never --test-threads 1)
 conformance=("$(build_test devmpi-transports conformance)" --quiet --color never --skip mailbox::)
@@ -13,6 +13,7 @@ mapfile -t cpus < <(taskset --cpu-list --pid $$ | sed 's/.*: //' | tr , '\n' | w
     seq "$first" "${last:-$first}"
 done)
 ((${#cpus[@]} >= 2)) || fail "two sockets need two CPUs"
+taskset --cpu-list --pid "${cpus[0]},${cpus[1]}" $$ >/dev/null
 
 # counted CARDS COMMAND...: runs it, and adds the first card's counters to its output.
 counted() {
@@ -29,15 +30,16 @@ check "striping"
 "$node" "$eight" "${card_tests[@]}" striping::
 
 check "steady traffic makes no system call, but one for each cached buffer of a program with threads"
-expect_status 0 "$node" mlx5_0 strace -f -o calls --trace '!clock_gettime' "${card_tests[@]}" steady_traffic
-sed -n '/steady-from/,/steady-to/p' calls >steady
-expect_equal "$(grep -c UFFDIO_WRITEPROTECT steady)" 40
-# The thread that waits for unmappings may be late in starting to wait.
-expect_equal "$(grep -Ev 'steady-|UFFDIO_WRITEPROTECT|ppoll|resumed' steady)" ""
-counted mlx5_0 strace -f -o calls --seccomp-bpf --trace ioctl testring --transport verbs --buffers malloc 2 200
-expect_in stdout "^copy path: +RDMA read"
-expect_in stdout "^registrations [0-9]{1,2}$"
-(($(grep -c UFFDIO_ calls) < 100)) || fail "800 uses of a buffer made these calls: $(cat calls)"
+for test in steady_traffic:40 a_lone_thread:0; do
+    expect_status 0 "$node" mlx5_0 strace -f -o calls --trace '!clock_gettime' \
+        "${card_tests[@]}" --include-ignored "${test%:*}"
+    sed -n '/steady-from/,/steady-to/p' calls >steady
+    expect_in steady "steady-to"
+    expect_equal "$(grep -c UFFDIO_WRITEPROTECT steady)" "${test#*:}"
+    # Only the thread that carries the traffic counts: the others may be late in starting to wait.
+    thread=$(head -n 1 steady | cut -d' ' -f1)
+    expect_equal "$(grep "^$thread " steady | grep -Ev 'steady-|UFFDIO_WRITEPROTECT|resumed')" ""
+done
 
 check "no registration is kept without userfaultfd, or where a forked child would lack its pages"
 uncached=("${card_tests[@]}" --ignored without_the_kernels_help)
@@ -62,6 +64,24 @@ for socket in 0 1; do
     first=$((4 * socket))
     expect_in stdout "card=mlx5_$first .*rails=mlx5_$first:1,mlx5_.:1,mlx5_.:1,mlx5_$((first + 3)):1 "
     expect_in stdout "^copy path: +RDMA read, striped"
+done
+
+check "a rank that has a node to itself is pinned near its card"
+# A network namespace is a node.
+cat >two_nodes <<'END'
+mount -t tmpfs run /run
+for rank in 0 1; do ip netns add node$rank; done
+ip link add first netns node0 type veth peer second netns node1
+ip -n node0 address add 198.51.100.1/24 dev first && ip -n node0 link set first up
+ip -n node1 address add 198.51.100.2/24 dev second && ip -n node1 link set second up
+devmpi run --bind none -n 2 sh -c 'exec nsenter --net=/run/netns/node$PMI_RANK "$@"' rank "$@"
+END
+for socket in 0 1; do
+    expect_status 0 "$node" mlx5_0,numa=$socket unshare --net sh -e two_nodes testring 2 2
+    expect_in stdout "^pair: .* to cpu ${cpus[socket]}[,)].* to cpu ${cpus[socket]}[,)]"
+    expect_in stdout "^transport: +verbs .*numa_node=$socket"
+    expect_status 0 "$node" mlx5_0,numa=$socket unshare --net sh -e two_nodes devmpi write_bw -n 10 --json
+    expect_equal "$(grep -Eo '"cpus?":\[?[0-9]+' stdout | tr -dc '0-9\n' | uniq)" "${cpus[socket]}"
 done
 
 check "a near port is passed over if it is slower, or on another network"

@@ -31,6 +31,18 @@ impl Network {
     }
 }
 
+/// The CPUs near the card that `options` choose for this thread. There are none if no card is to be
+/// used, or if it cannot be opened, which is reported when it is needed.
+pub fn near_cpus(options: &Options, is_one_node: bool) -> Vec<usize> {
+    let name =
+        (options.transport.as_deref()).unwrap_or_else(|| default_transport(options, is_one_node));
+    let row = transports::named(name)
+        .ok()
+        .filter(|row| (row.is_default)(options));
+    let adapter = row.and_then(|row| row.adapter?(options).ok());
+    adapter.map_or(Vec::new(), |it| it.near_cpus())
+}
+
 fn first_transport(fits: impl Fn(&&Row) -> bool) -> &'static str {
     TABLE.iter().find(fits).expect("the table has one").name
 }

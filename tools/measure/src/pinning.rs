@@ -1,4 +1,4 @@
-//! Keeps the ranks of a node on different cores.
+//! Keeps the ranks of a node on different cores, and near their card.
 
 use std::collections::BTreeMap;
 use std::{fs, io};
@@ -57,6 +57,32 @@ pub fn pin(index: usize, ranks: usize) -> Pinning {
     match choose(&allowed_cores().unwrap_or_default(), index, ranks) {
         Pinning::Pinned { cpu } if restrict_to(&[cpu]).is_err() => Pinning::unpinned(),
         choice => choice,
+    }
+}
+
+/// Gives this thread back the CPUs that it has now, when the result is dropped.
+#[must_use]
+pub fn restorer() -> impl Drop {
+    // If they are no longer allowed, the thread stays where it is.
+    let restore =
+        |cpus: nix::Result<_>| _ = cpus.and_then(|it| sched_setaffinity(THIS_THREAD, &it));
+    scopeguard::guard(sched_getaffinity(THIS_THREAD), restore)
+}
+
+/// Keeps this thread to those of its CPUs that are `near`, if they have a core for each of the
+/// `ranks` on this node. Memory that it touches first then lies there too.
+pub fn keep_near(near: &[usize], ranks: usize) {
+    if near.is_empty() {
+        return;
+    }
+    let mut cores = allowed_cores().unwrap_or_default();
+    cores.retain_mut(|core| {
+        core.retain(|cpu| near.contains(cpu));
+        !core.is_empty()
+    });
+    if cores.len() >= ranks {
+        // A refusal leaves this thread where it was.
+        let _ = restrict_to(&cores.concat());
     }
 }
 
@@ -136,6 +162,20 @@ mod tests {
         assert_eq!(bound, Pinning::Bound { cpus: cpus.clone() });
         let oversubscribed = choose(&[vec![4], vec![5]], 0, 3);
         assert_eq!(oversubscribed, Pinning::Unpinned { cpus });
+    }
+
+    #[test]
+    fn a_thread_keeps_near_only_if_every_rank_has_a_core_there_and_then_moves_back() {
+        let all = allowed_cores().unwrap();
+        let last = &all[all.len() - 1..];
+        keep_near(&last[0], 2);
+        keep_near(&[usize::MAX], 1);
+        assert_eq!(allowed_cores().unwrap(), all);
+        let restorer = restorer();
+        keep_near(&last[0], 1);
+        assert_eq!(allowed_cores().unwrap(), last);
+        drop(restorer);
+        assert_eq!(allowed_cores().unwrap(), all);
     }
 
     #[test]

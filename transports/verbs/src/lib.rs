@@ -40,6 +40,7 @@ mod frame;
 mod link;
 mod links;
 mod outbox;
+mod queues;
 mod rail;
 mod reads;
 mod transfers;

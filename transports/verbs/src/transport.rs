@@ -4,7 +4,6 @@
 
 use super::abi::ibv_wc;
 use super::blocks::Supply;
-use super::completion::CompletionQueue;
 use super::control::{Control, FAILED, LAST, PeerEvent, READY, broken_protocol, to_json};
 use super::device::Event;
 use super::frame::kind;
@@ -12,11 +11,10 @@ use super::link::{DEPTH, Link, work};
 use super::links::Links;
 use super::memory::lockable_bytes;
 use super::pool::Pool;
+use super::queues::{STRIPING_LINKS, open_rails};
 use super::rail::Rail;
-use super::reads::READS;
 use super::registry::Registry;
-use super::site::Site;
-use super::{Error, MESSAGE_BYTES, Result, choice};
+use super::{Error, MESSAGE_BYTES, Result};
 use kernel_sim::memory::Source;
 use kernel_sim::open::Options;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
@@ -30,10 +28,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use tcp::{Tcp, closing};
 
-/// The completion queue starts with room for at most this many links, and grows.
-const FIRST_LINKS: u32 = 128;
-/// Only this many links have queue pairs on the further rails.
-const STRIPING_LINKS: u32 = 64;
 /// This many peers get a full window of credit before they have shown a need for it.
 const FAVOURED_LINKS: u32 = 4;
 const RETRY: Duration = Duration::from_millis(1);
@@ -67,34 +61,6 @@ pub struct Verbs {
     /// Whether the caller has asked about frames that may have no completion on its way.
     awaits_delivery: Cell<bool>,
     peer_timeout: Duration,
-}
-
-/// A queue for the first links of a job of `size`, or for all if the card cannot enlarge one.
-fn completion_queue(site: &Site, pool: &Pool, size: u32) -> Result<Arc<CompletionQueue>> {
-    let with_room_for = |links: u32| {
-        let entries = links.saturating_mul(DEPTH).saturating_add(pool.capacity());
-        CompletionQueue::new(&site.device, entries.min(site.device.attributes.max_cqe))
-    };
-    let can_grow = |probe: Arc<CompletionQueue>| probe.reserve(probe.capacity() + 1).is_ok();
-    match size > FIRST_LINKS && can_grow(with_room_for(0)?) {
-        true => with_room_for(FIRST_LINKS),
-        false => with_room_for(size),
-    }
-}
-
-/// The rails that `options` choose, and a pool of at most `max_bytes` on the first.
-fn open_rails(options: &Options, size: u32, max_bytes: usize) -> Result<(Vec<Rail>, Pool)> {
-    let sites = choice::rails(options)?;
-    let pool = Pool::new(&sites[0].device, max_bytes)?;
-    let rail = |(index, site): (usize, Site)| {
-        let queue = match index {
-            0 => completion_queue(&site, &pool, size)?,
-            _ => CompletionQueue::new(&site.device, STRIPING_LINKS * u32::from(READS))?,
-        };
-        Ok(Rail { queue, site })
-    };
-    let rails = Result::from_iter(sites.into_iter().enumerate().map(rail))?;
-    Ok((rails, pool))
 }
 
 impl Verbs {

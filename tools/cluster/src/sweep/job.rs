@@ -14,8 +14,9 @@ use kernel_sim::transport::inventory::Inventory;
 use measure::End;
 use measure::clock::{self, Clock};
 use measure::connect::{PortChannel, Session};
-use measure::network::{control_transport, default_transport};
+use measure::network::{control_transport, default_transport, near_cpus};
 use measure::output::complain;
+use measure::pinning;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -136,7 +137,11 @@ impl Worker {
                 // Closing waits for as long as the partner lives and does not read.
                 let _watch = self.watch(deadline * 4, Some(partner))?;
                 let end = self.end_towards(partner, &batch.plan);
-                let mut session = Session::new(end, "sweep", self.network_towards(partner, batch));
+                let network = self.network_towards(partner, batch);
+                // From the other socket, a sound port could look slow.
+                let _cpus = pinning::restorer();
+                pinning::keep_near(&near_cpus(&network, self.is_one_node), 1);
+                let mut session = Session::new(end, "sweep", network);
                 let values = clock::run(async {
                     let result = test(&mut session, &batch.plan).await;
                     pair::conclude(&mut session.end, result).await

@@ -192,6 +192,11 @@ impl<'a> Connector<'a> {
         if side == Side::Client && network.transport.is_none() && !takes_best {
             network.transport = Some(network::default_transport(&network, is_one_node).into());
         }
+        // With rdma_cm the route chooses the card, later.
+        if self.rdma_cm != RdmaCm::All {
+            let near = network::near_cpus(&network, is_one_node);
+            pinning::keep_near(&near, 1 + usize::from(is_one_node));
+        }
         let mut session = Session::new(End::new(side, clock, channel), self.tool, network);
         if is_one_node && session.end.clock.is_real() {
             session.pinning = pinning::pin(side as usize, 2);

@@ -30,7 +30,7 @@ pub struct Options {
     #[command(flatten)]
     pub plan: Plan,
 
-    /// The card's port [default: the first that is active]
+    /// The card's port [default: the best that is active]
     #[arg(short, long, value_name = "N", value_parser = cli::count::<u8>)]
     pub ib_port: Option<u8>,
 

@@ -354,11 +354,11 @@ fn on_soft_roce_the_completion_queue_grows_with_the_links() {
             .sum::<u32>()
     };
     let mut two = Two::connected(options());
-    let silent = Tcp::new(2, 22, &options()).unwrap();
+    let silent = Tcp::new(2, 42, &options()).unwrap();
     two.offer(filled(Kind::Device, READ_BYTES, 1));
     two.ends[0].flush();
     let before = entries();
-    (2..22).for_each(|peer| two.ends[0].connect(peer, &silent.address()));
+    (2..42).for_each(|peer| two.ends[0].connect(peer, &silent.address()));
     assert!(entries() > before + 1000);
     two.pull(filled(Kind::Device, READ_BYTES, 0));
     assert_eq!(two.finish().1, READ);
