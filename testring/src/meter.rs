@@ -79,6 +79,7 @@ impl Meter {
             interval: Span::default(),
             times: Times::new(None),
             progress: match plan.length {
+                _ if options.quiet => Progress::hidden(),
                 _ if pair.is_some_and(|pair| !pair.contains(&0)) => Progress::hidden(),
                 Length::Rounds(niter) => Progress::start("measuring", niter),
                 Length::Time { duration, .. } => Progress::timed("measuring", duration),

@@ -20,6 +20,8 @@ expect_equal "$(find home /dev/shm -mindepth 1)" ""
 check "a long run shows progress on a terminal, and only there"
 expect_status 0 script --quiet --return --command './testring --duration 2' /dev/null
 expect_in stdout '% .* left'
+expect_status 0 script --quiet --return --command './testring --duration 2 --quiet' /dev/null
+expect_in stdout '^pass: '
 expect_status 0 ./testring --duration 2
 expect_equal "$(cat stderr)" ""
 

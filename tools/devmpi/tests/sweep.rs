@@ -197,7 +197,7 @@ fn a_directory_holds_each_port_to_its_healthy_nights() {
     fs::write(directory.path().join("notes"), "junk").unwrap();
     let (status, report) = night(2, "--torus 3x3");
     assert!(
-        status == 0 && report.contains("its past in 1 sweep"),
+        status == 0 && report.contains("a past in 1 sweep"),
         "{report}"
     );
     // All ports agree with each other and with their rate, and bad nights never become the standard.

@@ -63,6 +63,7 @@ pub struct Scope {
     pub rounds: usize,
     /// The most steps after the rounds.
     pub retests: usize,
+    pub shows_progress: bool,
     pub demands: Demands,
     /// From `--baseline FILE`.
     pub baseline: Option<Sweep>,

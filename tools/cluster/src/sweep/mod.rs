@@ -226,6 +226,7 @@ impl Options {
             },
             rounds: self.sample.unwrap_or(usize::MAX),
             retests: self.retests.unwrap_or(retests),
+            shows_progress: !self.quiet && !self.drain_list,
             demands: self.demands.clone(),
             ..Scope::default()
         };
@@ -249,10 +250,12 @@ impl Options {
             simulated: fabric.is_modelled || plan.is_emulated,
         };
         let history = History::read(directory, &conditions)?;
+        let is_one_node = crate::nodes::firsts(&fabric.members).len() == 1;
         fabric.notes.push(match history.nights() {
+            _ if is_one_node => "a directory is a baseline only for paths between nodes".into(),
             0 => format!("the baseline has no sweep over {conditions} yet"),
             nights => format!(
-                "each port was compared with its past in {}",
+                "each port that has a past in {} was compared with it",
                 count(nights, "sweep")
             ),
         });

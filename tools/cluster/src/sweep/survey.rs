@@ -97,7 +97,11 @@ impl Survey<'_> {
             }
         }
         let label = ["retesting", "sweeping"][usize::from(stage == Stage::Round)];
-        let (progress, mut done) = (Progress::start(label, steps.len() as u64), 0);
+        let progress = match self.scope.shows_progress {
+            true => Progress::start(label, steps.len() as u64),
+            false => Progress::hidden(),
+        };
+        let mut done = 0;
         let fitting = BATCH_TIME.div_duration_f64(self.scope.plan.working_time());
         for steps in steps
             .chunk_by(|a, b| a.0 == b.0)
