@@ -202,8 +202,9 @@ END
     slurmctld
     (($#)) || slurmd
     for node in "$@"; do
-        # It needs the cgroups under our /sys, which `ip netns exec` would hide.
-        nsenter --net="/run/netns/$node" unshare --uts sh -c "hostname $node && slurmd"
+        # A node has a /sys of its own, without cgroups. Only this plugin starts without them.
+        echo CgroupPlugin=cgroup/v1 >"$state/cgroup.conf"
+        "$scratch/remote" -x "$node" slurmd
     done
     # shellcheck disable=SC2016
     eventually sh -c 'test "$(sinfo --noheader --format %t)" = idle'
