@@ -2,6 +2,7 @@
 
 use kernel_sim::queue_pair::{Adapter, Limits};
 use kernel_sim::transport::Traffic;
+use measure::history::WAKING_NS;
 use measure::record::sweep::Symptom;
 use measure::reproduce::{IN_FLIGHT, LATENCY_BYTES};
 use measure::trial::{Length, Queues, Shape, Trial, Verb};
@@ -15,6 +16,9 @@ const CHECKED_MESSAGES: u64 = 5;
 const MODELLED_MESSAGES: u64 = 8;
 /// A stream's warm-up is at most this, or one message.
 const WARM_UP_BYTES: u64 = 1 << 20;
+/// Ranks that sleep repeat a slow ping-pong up to so often, until they have so many exchanges.
+const LATENCY_TRIES: u32 = 10;
+const ENOUGH_EXCHANGES: u64 = 100;
 /// The shortest delay that counts as a stall.
 const STALL_NS: f64 = 100e6;
 /// A probe's messages are several packets long, so that most losses show at once as a gap. Any
@@ -181,6 +185,26 @@ impl Test<'_> {
         Ok(Reading::Loss { is_steady })
     }
 
+    /// The median, in nanoseconds. Where cores are short it is the minimum, as most exchanges may
+    /// have waited for one. If there were few and all were slow, more are tried.
+    async fn latency(&mut self, from: Side) -> measure::Result<u64> {
+        let (mut minimum, mut exchanges) = (u64::MAX, 0);
+        for _ in 0..LATENCY_TRIES {
+            let trial = self.trial(Shape::PingPong, LATENCY_BYTES, from);
+            let mut queues = Queues::open(self.end, self.adapter, trial).await?;
+            // Both ends get the same times, so they stop together.
+            let times = queues.ping_pong(false).await?.distribution;
+            if !self.plan.sleeps {
+                return Ok(times.percentile(50.0).unwrap_or(times.min_ns));
+            }
+            (minimum, exchanges) = (minimum.min(times.min_ns), exchanges + times.count);
+            if (minimum as f64) < WAKING_NS || exchanges >= ENOUGH_EXCHANGES {
+                break;
+            }
+        }
+        Ok(minimum)
+    }
+
     /// Also says whether the stream towards this end took much longer than its rate explains.
     async fn measure(&mut self) -> measure::Result<(Reading, bool)> {
         let size = self.plan.size;
@@ -197,12 +221,7 @@ impl Test<'_> {
 
         let mut latencies = [0.0; 2];
         for from in [Side::Client, Side::Server] {
-            let trial = self.trial(Shape::PingPong, LATENCY_BYTES, from);
-            let mut queues = Queues::open(self.end, self.adapter, trial).await?;
-            let times = queues.ping_pong(false).await?.distribution;
-            // Where cores are short, most exchanges may have waited for one.
-            let median = times.percentile(50.0).filter(|_| !self.plan.sleeps);
-            latencies[from as usize] = median.unwrap_or(times.min_ns) as f32;
+            latencies[from as usize] = self.latency(from).await? as f32;
         }
         let mut incoming = None;
         for from in [Side::Client, Side::Server] {
