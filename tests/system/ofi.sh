@@ -37,7 +37,9 @@ for provider in tcp shm; do
     expect_status 0 testring --check --json 4 4
     expect_in stdout "\"provider\": *\"$provider"
     expect_in stdout '"domain": *"(lo|shm)"'
-    expect_in stdout 'RMA read'
+    path='RMA read'
+    [[ $provider == tcp ]] && grep -q '"libfabric":"1\.' stdout && path='staged sends'
+    expect_in stdout "$path"
 
     check "$provider: MPI programs keep their signals, and compute the right results"
     expect_status 0 devmpi run -n 2 ./signals

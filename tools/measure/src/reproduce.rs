@@ -25,7 +25,7 @@ const CARD_OPTIONS: [(&str, &str); 4] = [
 
 /// Whether the commands depend on a card's setting of that `name`.
 pub fn needs(name: &str) -> bool {
-    name == "link" || CARD_OPTIONS.iter().any(|it| it.0 == name)
+    matches!(name, "link" | "provider") || CARD_OPTIONS.iter().any(|it| it.0 == name)
 }
 
 /// `word` as a POSIX shell must be given it.
@@ -53,6 +53,9 @@ fn port_options(row: &Row, port: &Port) -> String {
             .map(|it| format!(" --interface {}", quote(&it)));
         return format!("--transport {}{}", row.name, interface.unwrap_or_default());
     };
+    if row.adapter.is_none() {
+        return format!("--transport {} --card {}", row.name, quote(&card));
+    }
     // On InfiniBand, naming the first GID would add a routing header that the sweep did not send.
     let needs_gid = port.settings.get("link").is_some_and(|it| it == "Ethernet");
     let settings = CARD_OPTIONS.into_iter().filter_map(|(name, option)| {
@@ -140,7 +143,10 @@ impl Original<'_> {
         let end_of_options = if server.starts_with('-') { "-- " } else { "" };
         // Stock perftest needs a card, and has no --check.
         let has_stock = row.adapter.is_some() && symptom != Symptom::Corrupt;
-        let suites = [("devmpi", "devmpi ")]
+        let provider = port(from)?.settings.get("provider");
+        let provider = provider.map(|it| format!("FI_PROVIDER={} ", quote(it)));
+        let ours = provider.unwrap_or_default() + "devmpi ";
+        let suites = [("devmpi", ours.as_str())]
             .into_iter()
             .chain(has_stock.then_some(("perftest", "ib_")));
         let commands = suites.flat_map(|(suite, program)| {

@@ -139,6 +139,7 @@ fn describe(info: &Info) -> NetworkPort {
     let port = NetworkPort {
         name: info.domain.clone(),
         identity: (directory.as_deref().map(Identity::of_device)).unwrap_or_default(),
+        settings: [("provider".into(), info.core().into())].into(),
         is_active: !is_down(info),
         problem: is_down(info).then(|| "it is down: check the cable and the switch's port".into()),
         rate: speed.map(|bits| bits as f64 / 8.0),

@@ -91,10 +91,12 @@ pub struct Remote {
     pub key: u64,
 }
 
-/// Registered memory. A provider that pins pages keeps its own cache of these.
+/// Registered memory.
 pub struct Region {
     object: Object,
-    pub remote: Remote,
+    key: u64,
+    /// The address that a peer calls 0.
+    base: usize,
     _domain: Arc<Domain>,
 }
 
@@ -125,15 +127,25 @@ impl Region {
             let key = (*object.0.cast::<fid_mr>()).key;
             (object, key)
         };
-        let address = match info.requires(FI_MR_VIRT_ADDR) {
-            true => start.expose_provenance() as u64,
-            false => 0,
+        let base = match info.requires(FI_MR_VIRT_ADDR) {
+            true => 0,
+            false => start.addr(),
         };
         Ok(Self {
             object,
-            remote: Remote { address, key },
+            key,
+            base,
             _domain: domain.clone(),
         })
+    }
+
+    /// Where a peer finds `bytes`, which lie inside.
+    pub fn remote(&self, bytes: Source) -> Remote {
+        let address = (bytes.as_ptr().expose_provenance() - self.base) as u64;
+        Remote {
+            address,
+            key: self.key,
+        }
     }
 
     /// What a local operation passes with bytes of `region`.

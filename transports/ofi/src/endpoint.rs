@@ -6,9 +6,10 @@ use crate::abi::*;
 use crate::domain::{Domain, Object, Region, Remote, call};
 use crate::library::{Info, unnoticed};
 use crate::queues::Queues;
+use crate::registry::{Exposed, Registry};
 use crate::wire::HEAD;
 use kernel_sim::Rank;
-use kernel_sim::memory::{Buffer, GRAIN, Kind, Source};
+use kernel_sim::memory::{Buffer, GRAIN, Kind};
 use kernel_sim::transport::Transfer;
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
@@ -39,21 +40,9 @@ impl Frame {
     }
 }
 
-/// An offered source that a peer may read.
-pub struct Exposed {
-    pub region: Option<Region>,
-    pub source: Transfer,
-}
-
-impl Exposed {
-    pub fn into_source(self) -> Transfer {
-        self.source
-    }
-}
-
 /// A pull by reads, one after another.
 pub struct Read {
-    region: Option<Region>,
+    region: Option<Arc<Region>>,
     sink: Transfer,
     pub ticket: u32,
     source: Remote,
@@ -91,6 +80,7 @@ pub struct Endpoint {
     /// None once closed.
     queues: Option<Queues>,
     regions: Vec<Region>,
+    pub registry: Registry,
     domain: Arc<Domain>,
     contexts: Vec<NonNull<Context>>,
     spare_contexts: Vec<NonNull<Context>>,
@@ -119,6 +109,7 @@ impl Endpoint {
         let mut endpoint = Self {
             queues: Some(unnoticed(|| Queues::open(&domain, peers))?),
             regions: Vec::new(),
+            registry: Registry::default(),
             domain,
             contexts: Vec::new(),
             spare_contexts: Vec::new(),
@@ -147,13 +138,6 @@ impl Endpoint {
         (self.frame_bytes - HEAD) / GRAIN * GRAIN
     }
 
-    /// # Safety
-    /// As for [`Region::new`].
-    unsafe fn register(&self, bytes: Source, access: u64) -> Result<Region> {
-        // SAFETY: promised.
-        unsafe { Region::new(&self.domain, &self.queues()?.endpoint, bytes, access) }
-    }
-
     /// A frame of `len` bytes, which `fill` writes.
     #[inline]
     pub fn frame(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Arc<Frame>> {
@@ -176,7 +160,14 @@ impl Endpoint {
         let mut all = all.map_err(|error| format!("cannot allocate memory: {error}"))?;
         if self.info().requires(FI_MR_LOCAL) {
             // SAFETY: only an operation that holds a frame names its bytes.
-            let registered = unsafe { self.register(all.source(), FI_SEND | FI_RECV)? };
+            let registered = unsafe {
+                Region::new(
+                    &self.domain,
+                    &self.queues()?.endpoint,
+                    all.source(),
+                    FI_SEND | FI_RECV,
+                )?
+            };
             self.regions.push(registered);
         }
         self.spare_frames.extend((0..FRAMES_AT_ONCE).map(|_| {
@@ -287,30 +278,44 @@ impl Endpoint {
         })
     }
 
-    /// Registers `source`, if it is memory and the provider agrees.
-    pub fn expose(&self, source: Transfer) -> Exposed {
-        let bytes = (source.payload.source()).map(|all| all.part(0, source.len as usize));
+    /// Registers a transfer's bytes, if they are memory and the provider agrees.
+    ///
+    /// # Safety
+    /// The result is dropped before the transfer.
+    unsafe fn register(
+        &mut self,
+        transfer: &Transfer,
+        access: u64,
+    ) -> Option<(Arc<Region>, Remote)> {
+        let bytes = transfer.payload.source()?.part(0, transfer.len as usize);
+        let endpoint = &self.queues.as_ref()?.endpoint;
+        // SAFETY: promised.
+        let region = unsafe { self.registry.find(&self.domain, endpoint, bytes, access)? };
+        let remote = region.remote(bytes);
+        Some((region, remote))
+    }
+
+    /// Lets a peer read `source`, if it can be registered.
+    pub fn expose(&mut self, source: Transfer) -> Exposed {
         // SAFETY: the source is kept beside its region, and dropped after it.
-        let region = bytes.and_then(|it| unsafe { self.register(it, FI_REMOTE_READ).ok() });
+        let region = unsafe { self.register(&source, FI_REMOTE_READ) };
         Exposed { region, source }
     }
 
     /// Gives `sink` back unless it is memory that the provider can write to.
     pub fn prepare_read(
-        &self,
+        &mut self,
         sink: Transfer,
         source: Remote,
         ticket: u32,
     ) -> Result<Box<Read>, Transfer> {
-        let region = match sink.payload.source() {
-            None => return Err(sink),
-            Some(_) if !self.info().requires(FI_MR_LOCAL) => None,
-            // SAFETY: the sink is kept beside its region, and dropped after it.
-            Some(all) => match unsafe { self.register(all.part(0, sink.len as usize), FI_READ) } {
-                Ok(region) => Some(region),
-                Err(_) => return Err(sink),
-            },
-        };
+        let must_register = self.info().requires(FI_MR_LOCAL);
+        // SAFETY: the sink is kept beside its region, and dropped after it.
+        let region = must_register.then(|| unsafe { self.register(&sink, FI_READ) });
+        let region = region.flatten().map(|it| it.0);
+        if sink.payload.source().is_none() || must_register && region.is_none() {
+            return Err(sink);
+        }
         Ok(Box::new(Read {
             region,
             sink,
@@ -333,7 +338,7 @@ impl Endpoint {
             sink.part(offset, len).as_ptr(),
             address.wrapping_add(offset as u64),
         );
-        let local = Region::descriptor(read.region.as_ref());
+        let local = Region::descriptor(read.region.as_deref());
         read.moved += len;
         let mut work = Some(Work::Read(peer, read));
         // SAFETY: the work keeps the sink, and nothing else reaches it.
@@ -440,7 +445,7 @@ impl Endpoint {
     pub fn close(&mut self) {
         // fi_mr(3): a region that is bound to the endpoint is closed before it, and any other after.
         if self.info().requires(FI_MR_ENDPOINT) {
-            self.regions.clear();
+            (self.regions, self.registry) = Default::default();
             for work in self.works() {
                 if let Some(Work::Read(_, read)) = work {
                     read.region = None;
@@ -450,7 +455,7 @@ impl Endpoint {
         if let Some(queues) = self.queues.take() {
             queues.close();
         }
-        self.regions.clear();
+        (self.regions, self.registry) = Default::default();
         (self.missing_receives, self.untaken) = (0, 0..0);
     }
 }

@@ -14,6 +14,7 @@ mod link;
 mod links;
 mod outbox;
 mod queues;
+mod registry;
 mod transfers;
 mod transport;
 mod watchdog;

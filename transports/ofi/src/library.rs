@@ -218,10 +218,15 @@ impl Info {
         self.provider.split(';').next().unwrap_or_default()
     }
 
-    /// Whether the provider can read from the endpoint of this `name`. Between two endpoints of one
-    /// process, `shm` faults in libfabric 2.6.
+    /// Whether it is safe to read from the endpoint of this `name`.
     pub fn can_read_from(&self, name: &[u8]) -> bool {
-        self.library.version >> 16 < 2 || process_of(name) != Some(std::process::id())
+        match (self.core(), self.library.version >> 16) {
+            // 1.17 faults if the connection ends in the middle of a read.
+            ("tcp" | "net", 1) => false,
+            // 2.6 faults between two endpoints of one process.
+            ("shm", 2..) => process_of(name) != Some(std::process::id()),
+            _ => true,
+        }
     }
 
     /// Whether the provider has this mode of memory registration.

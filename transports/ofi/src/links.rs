@@ -162,6 +162,7 @@ impl Links {
 
     /// Probes the peers that have stalled, and activates every link that may owe an acknowledgement.
     pub fn tend(&mut self) {
+        self.endpoint.registry.sweep();
         let now = clock::now();
         for link in self.all.values_mut().flatten() {
             if link.needs_probe(now, self.peer_timeout) {

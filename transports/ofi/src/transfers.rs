@@ -3,8 +3,9 @@
 
 use crate::Result;
 use crate::domain::Remote;
-use crate::endpoint::{Endpoint, Exposed, Read};
+use crate::endpoint::{Endpoint, Read};
 use crate::outbox::Outbox;
+use crate::registry::Exposed;
 use crate::wire::{WINDOW, kind};
 use kernel_sim::Rank;
 use kernel_sim::memory::{Fault, GRAIN};
@@ -61,7 +62,7 @@ impl Transfers {
                 source,
             },
         };
-        let remote = offer.region.as_ref().map(|it| it.remote);
+        let remote = offer.region.as_ref().map(|it| it.1);
         let [is_exposed, address, key] = remote.map_or([0; 3], |it| [1, it.address, it.key]);
         let body = [
             len,
@@ -77,7 +78,7 @@ impl Transfers {
         })
     }
 
-    pub fn pull(&mut self, endpoint: &Endpoint, offer: Offer, sink: Transfer) {
+    pub fn pull(&mut self, endpoint: &mut Endpoint, offer: Offer, sink: Transfer) {
         let [ticket, is_exposed, address, key] = offer.token;
         let read = match sink.len {
             0 => return self.done.push_back((ticket as u32, sink)),
