@@ -70,3 +70,11 @@ expect_in stdout '"provider": *"tcp'
 expect_in stdout '"eth1"'
 expect_status 0 "${on_nodes[@]}" devmpi doctor
 expect_in stdout '^ok +cards +2 of 2 ports'
+
+check "a link that fails in mid-run is reported, although the ranks still reach each other over TCP"
+{
+    eventually sh -c 'ip netns exec b ss -Htni src 10.0.1.2 | grep -Eq "bytes_(received|acked):[0-9]{7}"'
+    ip link set port1-2 down
+} &
+expect_status failure "${on_nodes[@]}" testring --card eth1 --interface eth0 --peer-timeout 2 4 10000000
+expect_in stderr 'libfabric has carried nothing'
