@@ -36,14 +36,14 @@ both() {
     served
 }
 
-# persist COMMAND...: gives a step that involves the stock perftest five short tries. On a loaded
+# persist COMMAND...: gives a step that involves the stock perftest five tries. On a loaded
 # host it may stall, or fail to find the emulated processor's frequency.
 persist() {
     local try
     for try in {1..5}; do
         if (
             trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
-            time_limit=$((20 * try))
+            time_limit=$((40 * try))
             "$@"
         ) 2>problem; then
             return

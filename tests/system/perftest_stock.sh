@@ -116,9 +116,9 @@ expect_in server "cannot prove a key"
 
 check "a server of ours follows a client that has -R, and the kernel then has their connections"
 serve ours/ib_write_bw
-ours/ib_write_bw -R -q 2 -s 64 --run_infinitely -D 0.2 $host >stdout 2>stderr &
+ours/ib_write_bw -R -q 2 -s 64 --run_infinitely -D 0.2 $host >endless 2>&1 &
 client=$!
-eventually grep -q "#bytes" stdout
+eventually grep -q "#bytes" endless
 # Each end has one for its control channel, and one for each queue pair.
 expect_equal "$(rdma resource show cm_id | grep -c 'state CONNECT')" 6
 check "and its death fails the other end"

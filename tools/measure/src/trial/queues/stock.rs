@@ -105,11 +105,19 @@ impl Queues<'_> {
             let theirs = self.end.swap_reports(ours.unwrap_or_default())?;
             // An end that only serves reports whatever was in its memory.
             if self.trial.initiates(side.other()) {
-                let theirs = theirs.flow().filter(|it| it.0 == size || !is_duplex);
-                let junk = || format!("the {}'s report has no rate, or another size", side.other());
-                let (size, flow) = theirs.ok_or_else(|| Error::Transport(junk()))?;
+                let other = side.other();
+                let no_rate = format_args!(
+                    "the {other}'s report has no rate: on a busy host, a stock perftest may fail to \
+                     measure its processor's clock"
+                );
+                let (theirs, flow) = theirs.flow().ok_or_else(|| Error::local(no_rate))?;
+                if is_duplex && theirs != size {
+                    let problem = format!("the {other} reports {theirs} bytes, and not {size}");
+                    return Err(Error::Transport(problem));
+                }
                 let lost = flows[side.other() as usize].map_or(0, |it| it.lost);
-                (reported_size, flows[side.other() as usize]) = (size, Some(Flow { lost, ..flow }));
+                (reported_size, flows[side.other() as usize]) =
+                    (theirs, Some(Flow { lost, ..flow }));
             }
         }
         if is_send && step.is_sweep {
