@@ -158,16 +158,14 @@ refused 2 'MiB' testring --transport torus --torus 1024x1024 --size 1G
 
 row 'The files of one `compare` or `report`'
 "${model[@]}" 2 --json | jq -c . >sweep
-refused 2 '256 MiB' devmpi compare sweep huge
-most_mib=600 refused 2 '256 MiB' devmpi compare sweep /dev/zero
+refused 2 '512 MiB' devmpi compare sweep huge
+most_mib=600 refused 2 '512 MiB' devmpi compare sweep /dev/zero
 jq -c 'limit(10000; repeat(.))' sweep >launches
 most_mib=128 refused 2 '10000 runs' devmpi compare sweep launches
 jq -c '.points = [limit(199999; .points[0] | repeat(.))]' sweep >points
 most_mib=256 refused 2 '200000 points' devmpi compare sweep points
 row "A report"
 refused 2 'at most 64 files' devmpi report $(printf 'sweep %.0s' {1..65})
-jq -c '.sweep.members |= [limit(2897; .[0] | repeat(.))]' sweep >pairs
-refused 2 'at most 8388608' devmpi report pairs
 
 check "every row of the table was tried"
 awk -F ' [|] ' '/^## Trust/ { exit } past { sub(/^[|] /, ""); if (NF > 1) print $1 } /^[|]-/ { past = 1 }' \

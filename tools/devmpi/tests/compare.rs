@@ -447,10 +447,10 @@ fn input_past_the_limits_is_refused() {
     desk.write("small", sample("osu-bw"));
     File::create(desk.0.path().join("huge"))
         .unwrap()
-        .set_len(257 << 20)
+        .set_len((512 << 20) + 1)
         .unwrap();
     desk.devmpi("compare small huge")
-        .expect(2, &["\"huge\"", "256 MiB"]);
+        .expect(2, &["\"huge\"", "512 MiB"]);
     desk.write("many", sample("osu-bw").repeat(10_001));
     desk.devmpi("compare small many").expect(2, &["10000 runs"]);
     desk.devmpi("compare small absent")

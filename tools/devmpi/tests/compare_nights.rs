@@ -2,7 +2,7 @@
 
 mod results_support;
 
-use measure::record::sweep::UNFINISHED;
+use measure::record::sweep::{Mark, UNFINISHED};
 use results_support::{Desk, night, sweep, ten_nights};
 use serde_json::{Value, json};
 
@@ -74,7 +74,8 @@ fn an_earlier_night_does_not_pass_in_place_of_one_that_was_cut_short() {
     fault.text = UNFINISHED.into();
     partial.sweep.as_mut().unwrap().faults.push(fault);
     let (partial, whole) = (partial.to_json(), night(3, 1.0).to_json());
-    for text in [&partial, &whole[..whole.len() / 2]] {
+    let changed = whole.replace("\"version\":1,", "\"version\":1.0,");
+    for text in [&partial, &whole[..whole.len() / 2], &changed] {
         let desk = Desk::new();
         desk.save("nights/earlier", &[night(1, 1.0), night(2, 1.0)]);
         desk.write("nights/3.json", text);
@@ -82,6 +83,60 @@ fn an_earlier_night_does_not_pass_in_place_of_one_that_was_cut_short() {
         compare().expect(3, &["a later night is lost", "3.json"]);
         desk.save("nights/4.json", &[night(4, 1.0)]);
         assert_eq!(compare().expect(0, &["pass: "]).err, "");
+    }
+}
+
+#[test]
+fn a_launchers_complaint_after_the_record_does_not_hide_the_night() {
+    let desk = Desk::new();
+    desk.save("nights/earlier", &[night(1, 1.0), night(2, 1.0)]);
+    let complaint = "\nsrun: error: node0: task 0: Exited with exit code 1\n";
+    desk.write("nights/3.json", night(3, 0.26).to_json() + complaint);
+    desk.devmpi("compare nights")
+        .expect(1, &["node3 degraded on night 3"]);
+}
+
+#[test]
+fn a_port_that_was_drained_stays_named() {
+    let desk = ten_nights();
+    for number in [11, 12] {
+        let mut record = night(number, 1.0);
+        record.sweep.as_mut().unwrap().members[3].name = "spare".into();
+        desk.save(&format!("nights/{number}.json"), &[record]);
+    }
+    let note = "note: degraded when last tested: port mlx5_0:1 of node3 since night 7,";
+    desk.devmpi("compare nights").expect(0, &[note]);
+}
+
+#[test]
+fn a_port_is_not_degraded_by_partners_that_are_faulty_or_slower_by_design() {
+    // Nodes 0 to 4 are most of the partners of the other three.
+    let is_slow = |from: usize, to: usize| from.min(to) < 5;
+    for are_faulty in [true, false] {
+        let mut record = night(2, 1.0);
+        let tonight = record.sweep.as_mut().unwrap();
+        let rail = &mut tonight.rails[0];
+        for (from, to, rate) in Vec::from_iter(rail.bandwidth.values()) {
+            let share = if is_slow(from, to) { 0.5 } else { 1.0 };
+            rail.bandwidth.set(from, to, Some(rate * share));
+        }
+        if are_faulty {
+            rail.set_marks(8, |a, b| [Mark::Good, Mark::Slow][is_slow(a, b) as usize]);
+            let faults = (0..5).flat_map(|rank| sweep(8, Some(rank)).sweep.unwrap().faults);
+            tonight.faults = faults.collect();
+        } else {
+            for (rank, port) in rail.ports.iter_mut().flatten().enumerate() {
+                port.rate = Some(if rank < 5 { 6e9 } else { 12e9 });
+            }
+        }
+        let desk = Desk::new();
+        desk.save("nights/both", &[night(1, 1.0), record]);
+        let said = desk.devmpi("compare nights --json");
+        let json: Value = serde_json::from_str(&said.out).unwrap();
+        let metrics = json["metrics"].as_array().unwrap().iter();
+        let slower = metrics.filter(|it| it["verdict"] == "slower" && it["direction"] == "sending");
+        let hosts = Vec::from_iter(slower.map(|it| it["host"].as_str().unwrap()));
+        assert_eq!(hosts, ["node0", "node1", "node2", "node3", "node4"]);
     }
 }
 

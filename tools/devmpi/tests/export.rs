@@ -81,6 +81,30 @@ fn each_series_is_there_once_with_its_newest_value() {
 }
 
 #[test]
+fn neither_an_older_history_nor_an_older_night_speaks_for_the_newest() {
+    let desk = ten_nights();
+    let mut other = night(5, 1.0);
+    other.points[0].size_bytes = 4096;
+    other.points[1].metrics[0].value = 9000.0;
+    desk.save("nights/other.json", &[other]);
+    let value = |name: &str, size: u32| {
+        let labels =
+            format!(r#"source="nights",test="sweep",transport="verbs",size_bytes="{size}""#);
+        let (metrics, series) = (
+            export(&desk, "prometheus nights"),
+            format!("devmpi_{name}{{{labels}}} "),
+        );
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&series));
+        value.unwrap().to_owned()
+    };
+    assert_eq!(value("latency_seconds", 8), "0.0000015");
+    assert_eq!(value("sweep_finished", 1 << 20), "1");
+    let cut = night(11, 1.0).to_json();
+    desk.write("nights/11.json", &cut[..cut.len() / 2]);
+    assert_eq!(value("sweep_finished", 1 << 20), "0");
+}
+
+#[test]
 fn host_names_stay_text() {
     let desk = Desk::new();
     let mut record = night(1, 1.0);

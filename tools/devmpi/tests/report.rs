@@ -2,7 +2,7 @@
 
 mod results_support;
 
-use measure::record::sweep::{Command, Mark, PortEvidence};
+use measure::record::sweep::{Command, Mark, Matrix, Member, PortEvidence};
 use results_support::{Desk, night, runs, sample, sweep, ten_nights};
 
 fn page(desk: &Desk, files: &str) -> String {
@@ -156,6 +156,44 @@ fn a_large_map_shows_one_bad_pair_in_its_block_and_names_its_hosts() {
     assert!(page.len() < 2 * 256 * 256 + 250_000, "{}", page.len());
 }
 
+/// A visit to each of these 400 million pairs would take minutes.
+#[test]
+fn a_ring_of_many_ranks_costs_only_its_values_and_lists_its_worst_paths() {
+    const RANKS: usize = 20_000;
+    let desk = Desk::new();
+    let mut record = sweep(2, None);
+    let ring = record.sweep.as_mut().unwrap();
+    let member = |node| Member {
+        name: format!("node{node}"),
+        node,
+        group: None,
+    };
+    ring.members = (0..RANKS as u32).map(member).collect();
+    ring.coverage = 2.0 / (RANKS - 1) as f64;
+    let rail = &mut ring.rails[0];
+    (rail.bandwidth, rail.latency) = (Matrix::sparse(RANKS), Matrix::sparse(RANKS));
+    for from in 0..RANKS {
+        let rate = if from == 7000 { 2.5e9 } else { 1e10 };
+        rail.bandwidth.set(from, (from + 1) % RANKS, Some(rate));
+    }
+    rail.set_marks(RANKS, |from, _| {
+        [Mark::Good, Mark::Slow][usize::from(from == 7000)]
+    });
+    desk.save("ring", &[record]);
+    let page = page(&desk, "ring");
+    let blocks = heat_map(&page, 0);
+    assert_eq!(blocks[11].split(' ').nth(11), Some("fault:#"));
+    assert_eq!(blocks.concat().matches("s0").count(), 2 * 32 - 1);
+    let phrases = [
+        "20000 of 199990000 pairs tested",
+        "on the worst paths",
+        "<tr><td>node7000</td><td>node7001</td><td class=\"fault\"",
+        "<tr><td>node0</td><td>node1</td><td class=\"s0\"",
+    ];
+    assert_in_order(&page, &phrases);
+    assert!(page.len() < 100_000, "{}", page.len());
+}
+
 #[test]
 fn a_fault_has_its_evidence() {
     let desk = Desk::new();
@@ -275,14 +313,8 @@ fn a_long_history_draws_its_newest_nights_and_still_dates_an_old_change() {
 #[test]
 fn a_refusal_leaves_every_file_as_it_was() {
     let desk = Desk::new();
-    let mut record = sweep(2, None);
-    let members = &mut record.sweep.as_mut().unwrap().members;
-    members.resize(3000, members[0].clone());
-    desk.save("vast", &[record]);
     desk.write("run", sample("osu-bw"));
     desk.write("report.html", "<html>old");
-    desk.devmpi("report vast")
-        .expect(2, &["9000000 pairs", "at most 8388608"]);
     desk.devmpi("report run absent").expect(2, &["absent"]);
     desk.devmpi(&format!("report{}", " run".repeat(65)))
         .expect(2, &["at most 64 files"]);

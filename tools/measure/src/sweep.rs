@@ -37,10 +37,18 @@ impl Sweep {
 
     /// A matrix's values that crossed a link; or all of them, in a sweep of one node.
     pub fn over_links(&self, matrix: &Matrix) -> impl Iterator<Item = (usize, usize, f64)> {
+        self.keep_links(matrix.values())
+    }
+
+    /// The same for any `values`, each after its sender and its receiver.
+    pub fn keep_links(
+        &self,
+        values: impl Iterator<Item = (usize, usize, f64)>,
+    ) -> impl Iterator<Item = (usize, usize, f64)> {
         let node = |rank: usize| self.members.get(rank).map(|member| member.node);
         let is_one_node = (0..self.members.len()).all(|rank| node(rank) == node(0));
         let crosses = move |(from, to)| is_one_node || from != to;
-        (matrix.values()).filter(move |it| node(it.0).zip(node(it.1)).is_some_and(crosses))
+        values.filter(move |it| node(it.0).zip(node(it.1)).is_some_and(crosses))
     }
 }
 
@@ -178,6 +186,15 @@ pub struct Port {
     /// What a command needs to use it as the sweep did, such as `gid_index` or `address`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+}
+
+impl Port {
+    /// The counters that rose during the sweep, and by how much.
+    pub fn rose(&self) -> BTreeMap<String, u64> {
+        let risen = self.counters.iter().filter(|(_, it)| it[1] > it[0]);
+        let rises = risen.map(|(name, [before, after])| (name.clone(), after - before));
+        rises.collect()
+    }
 }
 
 /// One thing that is wrong.

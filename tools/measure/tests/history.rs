@@ -151,7 +151,7 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
     let cut = saved(&day(3));
     write(
         "runs",
-        &(saved(&day(1)) + &saved(&day(2)) + &cut[..cut.len() / 2]),
+        &(saved(&day(1)) + &cut[..cut.len() / 2] + "\n" + &saved(&day(2))),
     );
     write("a.json", &saved(&day(4)));
     std::os::unix::fs::symlink("a.json", directory.path().join("last")).unwrap();
@@ -168,7 +168,11 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
     for name in ["empty.json", ".hidden", "a.json.~1~"] {
         write(name, "");
     }
-    write("noisy.json", &format!("srun: queued\n{cut}"));
+    write(
+        "noisy.json",
+        &format!("srun: {{queued}}\n0: {cut}srun: error\n"),
+    );
+    write("refused.json", "srun: error\n");
     write("report.html", "<html>");
     write("doctor.json", "{\"checks\": []}");
     fs::create_dir(directory.path().join("old")).unwrap();
@@ -181,6 +185,7 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
         "2027-01-15 08:00 UTC (z.json)",
         "2027-01-16 08:00 UTC (runs)",
         "2027-01-17 08:00 UTC (runs)",
+        "2027-01-18 08:00 UTC (noisy.json)",
         "2027-01-19 08:00 UTC (a.json)",
     ];
     assert_eq!(nights, expected);
@@ -188,7 +193,7 @@ fn each_night_is_read_once_and_in_order_whatever_else_is_there() {
     for part in [
         "b.partial.json\": the sweep did not finish",
         "empty.json\": it is empty",
-        "noisy.json\": other text comes before its record and 1 more",
+        "refused.json\": it holds no record and 1 more",
         "left out 1 sweep with other settings: verbs at 64 bytes",
         "left out 2 duplicate records",
     ] {

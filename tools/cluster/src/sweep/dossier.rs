@@ -67,13 +67,8 @@ fn describe(sweep: &Sweep, rank: usize, port: &str, identity: &Identity) -> Port
 
 fn tested_port(sweep: &Sweep, rail: usize, rank: usize) -> Option<PortEvidence> {
     let port = sweep.rails[rail].ports[rank].as_ref()?;
-    let risen = port
-        .counters
-        .iter()
-        .filter(|(_, [before, after])| after > before);
-    let rose = risen.map(|(name, [before, after])| (name.clone(), after - before));
     Some(PortEvidence {
-        rose: rose.collect(),
+        rose: port.rose(),
         ..describe(sweep, rank, &port.name, &port.identity)
     })
 }

@@ -218,43 +218,48 @@ impl Directory {
         }
         let mut head = Vec::new();
         File::open(file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
-        let first = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head);
-        let origin = head.len() - first.len();
         let is_named_json = file.extension().is_some_and(|it| it == "json");
-        let reason = match first.trim_ascii_start().first() {
-            Some(b'{') => return record::read_file(file).map(|it| self.scan(file, &it, origin)),
+        match first_byte(&head) {
             // A crash can leave a file empty, or full of zeros.
-            None | Some(0) if is_named_json => Reason::Damaged("it is empty".into()),
-            _ if is_named_json && String::from_utf8_lossy(&head).contains("\"sweep\"") => {
-                Reason::Damaged("other text comes before its record".into())
+            None | Some(0) if is_named_json => {
+                self.skip(file, None, Reason::Damaged("it is empty".into()));
             }
-            _ => Reason::NoSweep,
-        };
-        self.skip(file, None, reason);
+            first if is_named_json || first == Some(b'{') => {
+                self.scan(file, &record::read_file(file)?);
+            }
+            _ => self.skip(file, None, Reason::NoSweep),
+        }
         Ok(())
     }
 
-    /// Notes each record in `json`, which is all of `file`, from `origin` on.
-    fn scan(&mut self, file: &Path, json: &[u8], origin: usize) {
-        let mut heads = serde_json::Deserializer::from_slice(&json[origin..]).into_iter::<Head>();
-        let (mut start, sweeps_before) = (origin, self.sweeps.len());
-        while let Some(head) = heads.next() {
-            let bytes = start..origin + heads.byte_offset();
-            let head = match head {
-                Ok(head) if head.version == record::VERSION && head.sweep.is_some() => head,
-                Err(_) | Ok(Head { sweep: Some(_), .. }) if begins_a_sweep(&json[start..]) => {
-                    let rest = &json[start..];
-                    let error = Record::from_json(rest).err().map(|it| it.to_string());
-                    let reason = Reason::Damaged(error.unwrap_or_default());
-                    return self.skip(file, time_in(rest), reason);
-                }
-                // The whole file is left to those who read other results.
-                _ => {
+    /// Notes each record in `text`, which is all of `file`. It may have a launcher's lines too, and
+    /// those come on just the nights that fail.
+    fn scan(&mut self, file: &Path, text: &[u8]) {
+        let (mut end, mut has_sweep, sweeps_before) = (0, false, self.sweeps.len());
+        while let Some(distance) = text[end..].iter().position(|&byte| byte == b'{') {
+            let (start, rest) = (end + distance, &text[end + distance..]);
+            let mut heads = serde_json::Deserializer::from_slice(rest).into_iter::<Head>();
+            let head = match heads.next() {
+                Some(Ok(head)) if head.version == record::VERSION && head.sweep.is_some() => head,
+                // With another tool's record, the whole file is left to those who read other results.
+                Some(Ok(_)) if !begins_a_sweep(rest) => {
                     self.sweeps.truncate(sweeps_before);
                     return self.skip(file, None, Reason::NoSweep);
                 }
+                _ => {
+                    if begins_a_sweep(rest) {
+                        let error = Record::from_json(rest).err().map(|it| it.to_string());
+                        let reason = Reason::Damaged(error.unwrap_or_default());
+                        self.skip(file, time_in(rest), reason);
+                        has_sweep = true;
+                    }
+                    // Later nights may have been appended.
+                    let line = rest.iter().position(|&byte| byte == b'\n');
+                    end = start + line.unwrap_or(rest.len());
+                    continue;
+                }
             };
-            start = bytes.end;
+            (end, has_sweep) = (start + heads.byte_offset(), true);
             let mut faults = head.sweep.iter().flat_map(|sweep| &sweep.faults);
             let (time, file) = (head.unix_time_seconds, file.to_owned());
             match faults.any(|fault| fault.text == UNFINISHED) {
@@ -262,9 +267,15 @@ impl Directory {
                 false => self.sweeps.push(Entry {
                     when: When { time, file },
                     conditions: Conditions::new(&head.transport, &head.points, head.simulated),
-                    bytes,
+                    bytes: start..end,
                 }),
             }
+        }
+        match first_byte(text) {
+            _ if has_sweep => {}
+            Some(b'{' | b'[') => self.skip(file, None, Reason::NoSweep),
+            // Such as what the launcher said when the sweep did not start.
+            _ => self.skip(file, None, Reason::Damaged("it holds no record".into())),
         }
     }
 
@@ -336,8 +347,22 @@ impl Entry {
     }
 }
 
-/// Whether `json`, which may be cut short anywhere, begins as a sweep's record of any version does.
+fn first_byte(text: &[u8]) -> Option<u8> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.trim_ascii_start().first().copied()
+}
+
+/// Whether `json` begins with a sweep's record of any version, which may be cut short anywhere, or
+/// have been changed by another program.
 fn begins_a_sweep(json: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Named {
+        tool: String,
+    }
+    if let Ok(Named { tool }) = Named::deserialize(&mut serde_json::Deserializer::from_slice(json))
+    {
+        return tool == "sweep";
+    }
     let is_kept = |byte: &&u8| !byte.is_ascii_whitespace() && !byte.is_ascii_digit();
     let mut pairs = json
         .iter()

@@ -1,6 +1,6 @@
 //! One sweep, reduced to three values for each port.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
@@ -94,7 +94,8 @@ impl Test {
 /// One port's result in one test.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
-    /// The median over its partners, which a few bad ones do not move. It is 0 if most tests failed.
+    /// The median over its partners, apart from those that are slower by design or that the sweep
+    /// blamed instead. It is 0 if most tests failed.
     pub value: f64,
     /// Whether the sweep made most of those paths part of a fault.
     pub is_faulty: bool,
@@ -173,26 +174,44 @@ struct Paths {
 /// The paths of each node, at the number of its first rank.
 fn paths(sweep: &Sweep, firsts: &[usize], index: usize, test: Test) -> Vec<Paths> {
     let rail = &sweep.rails[index];
-    // Older records have no marks, and only name the ranks.
     let faults = sweep.faults.iter().filter(|fault| {
-        rail.marks.is_empty()
-            && fault.culprit <= Culprit::Port
+        fault.culprit <= Culprit::Port
             && fault.rail.is_none_or(|it| it == index)
             && test.fails_with(fault.symptom.into())
     });
-    let blamed = HashSet::<_>::from_iter(faults.flat_map(|fault| &fault.ranks));
+    let mut is_blamed = vec![false; firsts.len()];
+    for &rank in faults.flat_map(|fault| &fault.ranks) {
+        if let Some(is_blamed) = is_blamed.get_mut(rank as usize) {
+            *is_blamed = true;
+        }
+    }
+    let rate = |rank: usize| rail.ports.get(rank)?.as_ref()?.rate;
     let mut nodes = Vec::new();
     let is_result = |value: f64| value.is_finite() && (value > 0.0 || test != Test::Latency);
     let values = sweep.over_links(test.metric().matrix(rail));
     for (from, to, value) in values.filter(|path| is_result(path.2)) {
-        let rank = if test == Test::Receiving { to } else { from };
+        let (rank, partner) = match test {
+            Test::Receiving => (to, from),
+            _ => (from, to),
+        };
+        // Older records have no marks, and only name the ranks.
+        let is_faulty = match rail.marks.is_empty() {
+            true => is_blamed[rank] || is_blamed[partner],
+            false => rail.mark(from, to).is_some_and(|it| test.fails_with(it)),
+        };
+        // Such a path measures the partner, and which partners are idle changes from night to night.
+        let is_partners_fault = is_faulty && is_blamed[partner] && !is_blamed[rank];
+        let rates = rate(rank).zip(rate(partner));
+        let is_held_back = test != Test::Latency && rates.is_some_and(|(own, its)| its < own);
+        if is_partners_fault || is_held_back {
+            continue;
+        }
         if nodes.len() <= firsts[rank] {
             nodes.resize(firsts[rank] + 1, Paths::default());
         }
-        let is_marked = rail.mark(from, to).is_some_and(|it| test.fails_with(it));
         let paths = &mut nodes[firsts[rank]];
         paths.values.push(value.max(0.0));
-        paths.faulty += usize::from(is_marked || blamed.contains(&(rank as u32)));
+        paths.faulty += usize::from(is_faulty);
     }
     nodes
 }

@@ -1,6 +1,6 @@
 //! The verdict on the last night of a history.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use measure::history::{Judgement, PortName, State, Test};
 use measure::words::{count, list};
@@ -110,21 +110,28 @@ pub fn summary(nights: &Nights) -> Summary {
 
 /// Nodes come and go between nights, which is no fault. It is worth a note.
 fn unjudged(nights: &Nights, judged: &BTreeSet<&PortName>) -> Vec<String> {
-    let (mut new, mut absent) = (BTreeSet::new(), BTreeSet::new());
+    let (mut new, mut absent, mut degraded) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
     for (port, _, past) in nights.history.pasts().filter(|it| !judged.contains(it.0)) {
-        let is_degraded = |it: &Judgement| matches!(it.state, State::Degraded { .. });
-        match past.last() {
-            Some(it) if it.night == nights.last() => new.insert(port),
-            Some(it) if it.night + 1 == nights.last() || is_degraded(it) => absent.insert(port),
-            _ => continue,
-        };
+        match past.last().map(|it| (it.night, it.state)) {
+            Some((night, _)) if night == nights.last() => _ = new.insert(port),
+            // Its node has probably been drained.
+            Some((_, State::Degraded { since })) => _ = degraded.entry(port).or_insert(since),
+            Some((night, _)) if night + 1 == nights.last() => _ = absent.insert(port),
+            _ => {}
+        }
     }
+    absent.retain(|port| !degraded.contains_key(port));
+    let dated = |(port, since)| format!("{port} since {}", nights.name(since));
     let kinds = [
-        ("no healthy past yet", new),
-        ("not tested this time", absent),
+        (
+            "degraded when last tested",
+            list(degraded.into_iter().map(dated), MAX_LISTED),
+        ),
+        ("no healthy past yet", list(new, MAX_LISTED)),
+        ("not tested this time", list(absent, MAX_LISTED)),
     ];
     let kinds = kinds.iter().filter(|it| !it.1.is_empty());
-    let notes = kinds.map(|(what, ports)| format!("{what}: {}", list(ports, MAX_LISTED)));
+    let notes = kinds.map(|(what, ports)| format!("{what}: {ports}"));
     notes.filter(|_| !judged.is_empty()).collect()
 }
 

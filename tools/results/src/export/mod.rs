@@ -51,7 +51,7 @@ pub struct Options {
     tolerance: f64,
 }
 
-/// Takes values one at a time, oldest run first.
+/// Takes values one at a time.
 type Sink<'a> = &'a mut dyn FnMut(&Run, Value) -> io::Result<()>;
 
 pub fn main(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
@@ -129,6 +129,11 @@ impl Options {
             nights.lost.iter().chain(&nights.notes).for_each(complain);
             if self.format == Format::Prometheus {
                 visit(&nights.history, &nights.night, &nights.record)?;
+                if !nights.lost.is_empty() {
+                    let file = &nights.night.when.file;
+                    let run = Run::new(&input.label, number, file, &nights.record);
+                    values::of_lost_night(&run, sink)?;
+                }
             }
         }
         match number {

@@ -1,7 +1,7 @@
 //! Prometheus's text format, as node_exporter's textfile collector reads it.
 //!
-//! The collector refuses a file with timestamps, or with a series twice. So a later value replaces
-//! an earlier one, and a run's time is a series of its own. Names from files appear only in labels.
+//! The collector refuses a file with timestamps, or with a series twice. So a newer run's value
+//! replaces an older one's, and a run's time is a series of its own. Names from files appear only in labels.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -32,7 +32,7 @@ fn family(name: &str, unit: Unit) -> (Family, bool) {
         ),
         ("message_rate", MessagesPerSecond) => ("messages_per_second", "A test's message rate."),
         ("sweep_faults", Count) => ("sweep_faults", "The faults that a sweep found."),
-        ("sweep_finished", Count) => ("sweep_finished", "1 if a sweep ran to its end."),
+        ("sweep_finished", Count) => ("sweep_finished", "1 if the newest sweep ran to its end."),
         ("sweep_coverage", Count) => ("sweep_coverage_ratio", "The share of pairs tested."),
         ("host_faults", Count) => ("host_faults", "The faults blamed on a host or its ports."),
         ("port_bandwidth", BytesPerSecond) => (
@@ -73,9 +73,9 @@ fn other_family(unit: Unit) -> Family {
     }
 }
 
-/// Each family's values, by their labels.
+/// Each family's values, by their labels. Each comes after the time of its run.
 #[derive(Default)]
-pub struct Series(BTreeMap<Family, BTreeMap<String, f64>>);
+pub struct Series(BTreeMap<Family, BTreeMap<String, (u64, f64)>>);
 
 impl Series {
     pub fn set(&mut self, run: &Run, value: &Value) {
@@ -91,10 +91,9 @@ impl Series {
             ("simulated", if record.simulated { "true" } else { "" }),
             ("conditions", place.conditions),
         ];
-        if record.unix_time_seconds > 0 {
-            let times = self.0.entry(TIME).or_default();
-            let time = times.entry(labels(&of_run)).or_default();
-            *time = time.max(record.unix_time_seconds as f64);
+        let time = record.unix_time_seconds;
+        if time > 0 {
+            self.keep_newer(TIME, labels(&of_run), time, time as f64);
         }
         let (family, needs_name) = family(value.name, value.unit);
         let ranks = place.ranks.map(|[from, to]| format!("{from},{to}"));
@@ -110,14 +109,21 @@ impl Series {
         ];
         let per_unit = if value.unit == Nanoseconds { 1e9 } else { 1.0 };
         let labels = labels(&[&of_run[..], &of_value].concat());
-        (self.0.entry(family).or_default()).insert(labels, value.number / per_unit);
+        self.keep_newer(family, labels, time, value.number / per_unit);
+    }
+
+    fn keep_newer(&mut self, family: Family, labels: String, time: u64, number: f64) {
+        let kept = self.0.entry(family).or_default().entry(labels).or_default();
+        if time >= kept.0 {
+            *kept = (time, number);
+        }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         for ((name, help), series) in &self.0 {
             writeln!(out, "# HELP devmpi_{name} {help}")?;
             writeln!(out, "# TYPE devmpi_{name} gauge")?;
-            for (labels, number) in series {
+            for (labels, (_, number)) in series {
                 writeln!(out, "devmpi_{name}{{{labels}}} {number}")?;
             }
         }

@@ -170,9 +170,9 @@ pub fn of_sweep(run: &Run, night: &Night, pairs: bool, sink: Sink) -> io::Result
     for (index, rail) in sweep.rails.iter().enumerate() {
         let ports = hosts.iter().zip(&rail.ports).unique_by(|it| it.0);
         for (host, port) in ports.filter_map(|(host, port)| Some((host, port.as_ref()?))) {
-            for (counter, [before, after]) in port.counters.iter().filter(|it| it.1[1] > it.1[0]) {
+            for (counter, rise) in port.rose() {
                 let name = format!("counter_{counter}");
-                let mut value = run.value(&name, (after - before) as f64, Unit::Count);
+                let mut value = run.value(&name, rise as f64, Unit::Count);
                 (value.place.host, value.place.port) = (host, &port.name);
                 sink(run, value)?;
             }
@@ -194,6 +194,11 @@ pub fn of_sweep(run: &Run, night: &Night, pairs: bool, sink: Sink) -> io::Result
         }
     }
     Ok(())
+}
+
+/// Says that a later sweep than the `run` was cut short, or that its record is damaged.
+pub fn of_lost_night(run: &Run, sink: Sink) -> io::Result<()> {
+    sink(run, run.value("sweep_finished", 0.0, Unit::Count))
 }
 
 /// How many faults name each host, or one of its ports, as the culprit.

@@ -16,12 +16,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use measure::history::{Directory, Reason};
-use measure::record::Record;
+use measure::record::{MAX_FILE_BYTES, Record};
 
 use crate::input::Input;
 
-/// Limits on all the files of one command together.
-const MAX_BYTES: u64 = 256 << 20;
+/// Limits on all the files of one command together. Two sweeps of 4,096 ranks fit.
+const MAX_BYTES: u64 = 2 * MAX_FILE_BYTES;
 const MAX_RUNS: usize = 10_000;
 const MAX_POINTS: usize = 200_000;
 /// Only the first few of a file's unread lines are named.
@@ -38,7 +38,7 @@ enum Problem {
     Line(usize, String),
     #[error("line {0}: {STRAY}")]
     Stray(usize),
-    #[error("the files are past the limit of {} MiB in all", MAX_BYTES >> 20)]
+    #[error("past the limit of {} MiB a file, or {} MiB in all", MAX_FILE_BYTES >> 20, MAX_BYTES >> 20)]
     TooLarge,
     #[error("the files are past the limit of {MAX_RUNS} runs or {MAX_POINTS} points in all")]
     TooMany,
@@ -198,7 +198,8 @@ fn is_copy(a: &Record, b: &Record) -> bool {
 }
 
 fn read_file(path: &Path, purpose: Purpose, mut used: Used) -> Result<Found, Problem> {
-    let (file, room, mut bytes) = (File::open(path)?, MAX_BYTES - used.bytes, Vec::new());
+    let room = MAX_FILE_BYTES.min(MAX_BYTES - used.bytes);
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
     // A pipe has no length to check beforehand.
     if file.metadata()?.len() > room || file.take(room + 1).read_to_end(&mut bytes)? as u64 > room {
         return Err(Problem::TooLarge);

@@ -70,15 +70,15 @@ impl Finder<'_> {
         }
         let ranks = Vec::from_iter(fault.ranks.iter().map(|&rank| rank as usize));
         let is_path = fault.culprit >= Culprit::Link;
-        let is_suspect = |from, to| match is_path {
-            true => ranks.contains(&from) && ranks.contains(&to),
-            false => ranks.contains(&from) || ranks.contains(&to),
-        };
+        let everyone = Vec::from_iter((0..self.hosts.len()).filter(|_| !is_path));
+        let partners = if is_path { &ranks } else { &everyone };
+        let ends = ranks.iter().cartesian_product(partners);
+        let ends = ends.flat_map(|(&one, &other)| [[one, other], [other, one]]);
         let metric =
             [Metric::Bandwidth, Metric::Latency][usize::from(fault.symptom == Symptom::Latency)];
         let rails = 0..self.original.sweep.rails.len();
         let rails = rails.filter(|&rail| fault.rail.is_none_or(|it| it == rail));
-        let paths = rails.flat_map(|rail| self.paths(rail, metric, is_suspect));
+        let paths = rails.flat_map(|rail| self.paths(rail, metric, ends.clone()));
         let worst = paths.min_by(|a, b| a.merit.total_cmp(&b.merit));
         let evidence =
             |path: Path| self.of_path(&path, !ranks.contains(&path.ranks[0]), fault.symptom);
@@ -97,8 +97,14 @@ impl Finder<'_> {
             |&(rank, rail): &_| PortName::of(sweep, &self.hosts, rail, rank) == *change.port;
         let is_receiver = test == Test::Receiving;
         let median = places.find(is_port).and_then(|(rank, rail)| {
-            let is_own = |from, to| rank == if is_receiver { to } else { from };
-            let mut paths = self.paths(rail, test.metric(), is_own);
+            let ends = |other| {
+                if is_receiver {
+                    [other, rank]
+                } else {
+                    [rank, other]
+                }
+            };
+            let mut paths = self.paths(rail, test.metric(), (0..self.hosts.len()).map(ends));
             paths.sort_by(|a, b| a.merit.total_cmp(&b.merit));
             paths.get(paths.len() / 2).copied()
         });
@@ -106,21 +112,22 @@ impl Finder<'_> {
         median.map(evidence).unwrap_or_default()
     }
 
+    /// Those of the paths between these `ends` that were tested.
     fn paths(
         &self,
         rail: usize,
         metric: Metric,
-        is_wanted: impl Fn(usize, usize) -> bool,
+        ends: impl Iterator<Item = [usize; 2]>,
     ) -> Vec<Path> {
         let sweep = self.original.sweep;
-        let values = sweep.over_links(metric.matrix(&sweep.rails[rail]));
-        let paths = values.filter(|&(from, to, _)| is_wanted(from, to));
+        let matrix = metric.matrix(&sweep.rails[rail]);
+        let values = ends.filter_map(|[from, to]| Some((from, to, matrix.get(from, to)?)));
         let path = |(from, to, value)| Path {
             rail,
             ranks: [from, to],
             merit: metric.merit(value),
         };
-        paths.map(path).collect()
+        sweep.keep_links(values).map(path).collect()
     }
 
     /// The end that is to blame comes first.
@@ -149,17 +156,11 @@ struct Path {
 
 fn port(sweep: &Sweep, hosts: &[&str], rail: usize, rank: usize) -> Option<PortEvidence> {
     let port = sweep.rails[rail].ports.get(rank)?.as_ref()?;
-    let risen = port
-        .counters
-        .iter()
-        .filter(|(_, [before, after])| after > before);
     Some(PortEvidence {
         host: (*hosts.get(rank)?).into(),
         port: port.name.clone(),
         identity: port.identity.clone(),
-        rose: risen
-            .map(|(name, [before, after])| (name.clone(), after - before))
-            .collect(),
+        rose: port.rose(),
     })
 }
 

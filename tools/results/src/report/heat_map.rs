@@ -1,7 +1,8 @@
 //! A sweep's pairs as tables of shaded cells, which need no script and print as they are shown.
 //!
 //! A million cells would stall a browser. So a large sweep gets a map of blocks and one of its
-//! worst hosts, and the page holds a short code for each pair, from which `heat_map.js` zooms.
+//! worst hosts. Where there is room, the page also holds a short code for each pair, from which
+//! `heat_map.js` zooms. All else takes time and memory that follow the values, and not the pairs.
 
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
@@ -11,12 +12,13 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use measure::metric::Metric;
 use measure::record::sweep::{Culprit, Mark, Rail, Sweep, Symptom};
+use measure::words::count;
 
-use super::{counters, sweep_names};
+use super::{counters, sweep_names, table};
 use crate::metrics::median;
 
-/// Directed pairs on one page: eight rails of 1,024 ranks.
-const MAX_PAIRS: usize = 8 << 20;
+/// The directed pairs whose codes fit on one page: eight rails of 1,024 ranks.
+const MAX_CODES: u128 = 8 << 20;
 /// Up to so many ranks, every pair's number fits across a sheet of paper.
 const MAX_NUMBERED: usize = 20;
 /// Up to so many, every rank's name does. More are drawn in at most [`BLOCKS`] blocks.
@@ -25,30 +27,30 @@ const BLOCKS: usize = 32;
 /// A map without numbers comes with one of the worst hosts, and a few good ones for contrast.
 const WORST_HOSTS: usize = 8;
 const BEST_HOSTS: usize = 4;
+/// Where most pairs were not tested, that map would be nearly empty. The worst paths are listed instead.
+const WORST_PATHS: usize = 12;
 /// The least speed of each shade but the darkest, as a share of the median's.
 const SHADES: [f64; 4] = [0.95, 0.85, 0.7, 0.5];
 const SHADE_CLASSES: [&str; 5] = ["s0", "s1", "s2", "s3", "s4"];
 
-pub fn check_size<'a>(sweeps: impl Iterator<Item = &'a Sweep>) -> Result<(), String> {
+/// Whether a page with all of these `sweeps` has room for the codes of their pairs.
+pub fn can_zoom<'a>(sweeps: impl Iterator<Item = &'a Sweep>) -> bool {
     let pairs = sweeps.map(|it| (it.members.len() as u128).pow(2) * it.rails.len() as u128);
-    match pairs.sum::<u128>() {
-        pairs if pairs <= MAX_PAIRS as u128 => Ok(()),
-        pairs => Err(format!(
-            "the sweeps have {pairs} pairs, and a page holds at most {MAX_PAIRS}"
-        )),
-    }
+    pairs.sum::<u128>() <= MAX_CODES
 }
 
-pub fn section(name: &str, sweep: &Sweep) -> Markup {
+pub fn section(name: &str, sweep: &Sweep, can_zoom: bool) -> Markup {
     let names = sweep_names(sweep);
+    let zooms = can_zoom && names.len() > MAX_UNBLOCKED;
+    let pairs = names.len() * names.len().saturating_sub(1) / 2;
     let faults = sweep.faults.iter();
     let of_nodes = faults.filter(|it| matches!(it.culprit, Culprit::Node | Culprit::Port));
     let of_nodes = Vec::from_iter(of_nodes);
     html! {
-        section .sweep data-names=[(names.len() > MAX_UNBLOCKED).then(|| serde_json::json!(names))] {
+        section .sweep data-names=[zooms.then(|| serde_json::json!(names))] {
             h2 { "Sweep: " (name) }
             p .aside {
-                (names.len()) " ranks, " (format!("{:.1}", sweep.coverage * 100.0)) "% of pairs tested. "
+                (names.len()) " ranks, " ((sweep.coverage * pairs as f64).round()) " of " (count(pairs, "pair")) " tested. "
                 "A row is a sender and a column a receiver."
             }
             (key(sweep))
@@ -58,7 +60,7 @@ pub fn section(name: &str, sweep: &Sweep) -> Markup {
                 @let on_rail = of_nodes.iter().filter(|it| it.rail.is_none_or(|it| it == number));
                 @let blamed = HashSet::from_iter(on_rail.flat_map(|it| &it.ranks).map(|&it| it as usize));
                 div .maps {
-                    @for metric in Metric::BOTH { (Map::new(sweep, rail, metric, &names, &blamed).figures()) }
+                    @for metric in Metric::BOTH { (Map::new(sweep, rail, metric, &names, &blamed).figures(zooms)) }
                 }
                 (counters::retransmissions(&names, rail))
                 (counters::risen(&names, rail))
@@ -176,6 +178,17 @@ impl<'a> Map<'a> {
         })
     }
 
+    /// Every pair that was tested.
+    fn cells(&self) -> impl Iterator<Item = Cell> {
+        // A failed test has a bandwidth, and no latency.
+        let matrix = self.metric.matrix(self.rail);
+        let failed = self.rail.bandwidth.values();
+        let failed = failed.filter(|&(from, to, _)| matrix.get(from, to).is_none());
+        (matrix.values().chain(failed))
+            .filter(|&(from, to, _)| from.max(to) < self.names.len())
+            .filter_map(|(from, to, _)| self.cell(from, to))
+    }
+
     /// Its value in the map's unit, to three digits at most.
     fn rounded(&self, cell: &Cell) -> (i64, usize) {
         let value = cell.value / self.unit.1;
@@ -205,7 +218,7 @@ impl<'a> Map<'a> {
         }
     }
 
-    fn figures(&self) -> Markup {
+    fn figures(&self, zooms: bool) -> Markup {
         let ranks = self.names.len();
         let step = if ranks > MAX_UNBLOCKED {
             ranks.div_ceil(BLOCKS)
@@ -213,74 +226,95 @@ impl<'a> Map<'a> {
             1
         };
         let blocks = Vec::from_iter((0..ranks).step_by(step).map(|it| it..ranks.min(it + step)));
-        let worst = self.worst(&(0..ranks), &(0..ranks));
+        // The worst pair stands for its block, so that no fault is averaged away.
+        let (mut cells, mut tested) = (vec![None::<Cell>; blocks.len().pow(2)], 0);
+        for cell in self.cells() {
+            let [row, column] = cell.ranks.map(|rank| rank / step);
+            let worst = &mut cells[row * blocks.len() + column];
+            if worst.is_none_or(|worst| cell.order(&worst).is_lt()) {
+                *worst = Some(cell);
+            }
+            tested += 1;
+        }
+        let worst = cells.iter().flatten().min_by(|a, b| a.order(b));
         let title = html! { strong { (self.metric.name()) } " in " (self.unit.0) };
-        let zoom = (step > 1).then(|| self.codes());
+        let zoom = zooms.then(|| self.codes());
         html! {
-            figure data-step=[zoom.as_ref().map(|_| step)] data-cells=[zoom.as_ref().map(|it| &it.0)] data-pairs=[zoom.as_ref().map(|it| &it.1)] {
+            figure data-step=[zooms.then_some(step)] data-cells=[zoom.as_ref().map(|it| &it.0)] data-pairs=[zoom.as_ref().map(|it| &it.1)] {
                 figcaption {
                     (title) @if let Some(median) = self.median { ", median " (self.metric.show_in_bits(median)) }
-                    @if step > 1 { ". A cell is the worst pair of " (step) " × " (step) "." span .zooms hidden { " Click one to see them all." } }
+                    @if step > 1 { ". A cell is the worst pair of " (step) " × " (step) "." }
+                    @if zooms { span .zooms hidden { " Click one to see them all." } }
                 }
-                (self.table(&blocks, ranks <= MAX_NUMBERED))
-                @if let Some(worst) = worst { p .aside { "worst: " (self.describe(&worst)) } }
+                (self.table(&blocks, &cells, ranks <= MAX_NUMBERED))
+                @if let Some(worst) = worst { p .aside { "worst: " (self.describe(worst)) } }
             }
             @if ranks > MAX_NUMBERED {
                 figure {
-                    figcaption { (title) " among the " (WORST_HOSTS) " worst hosts and the " (BEST_HOSTS) " best" }
-                    (self.table(&self.extremes(), true))
+                    @if 2 * tested < ranks * ranks {
+                        figcaption { (title) " on the worst paths" }
+                        (self.worst_paths())
+                    } @else {
+                        figcaption { (title) " among the " (WORST_HOSTS) " worst hosts and the " (BEST_HOSTS) " best" }
+                        (self.extremes())
+                    }
                 }
             }
-            @if step > 1 { figure .zoom hidden { figcaption { (title) " in the chosen block" } div .scrolls {} } }
+            @if zooms { figure .zoom hidden { figcaption { (title) " in the chosen block" } div .scrolls {} } }
         }
     }
 
-    /// The worst pair stands for its block, so that no fault is averaged away.
-    fn worst(&self, senders: &Range<usize>, receivers: &Range<usize>) -> Option<Cell> {
-        let pairs = senders.clone().cartesian_product(receivers.clone());
-        let cells = pairs.filter_map(|(from, to)| self.cell(from, to));
-        cells.min_by(Cell::order)
+    fn worst_paths(&self) -> Markup {
+        let order = |a: &Cell, b: &Cell| a.order(b).then(a.ranks.cmp(&b.ranks));
+        let rows = self.cells().k_smallest_by(WORST_PATHS, order).map(|cell| {
+            html! {
+                tr {
+                    @for rank in cell.ranks { td { (self.names[rank]) } }
+                    td .(cell.class()) title=(self.describe(&cell)) { (self.number(&cell)) }
+                }
+            }
+        });
+        table(&["from", "to", self.unit.0], rows)
     }
 
-    /// The worst hosts, from the worst on, and then the best. Each is a block of its own.
-    fn extremes(&self) -> Vec<Range<usize>> {
-        let ranks = self.names.len();
-        let (mut faults, mut losses) = (vec![0; ranks], vec![0.0; ranks]);
-        for (from, to) in (0..ranks).cartesian_product(0..ranks) {
-            let Some(cell) = self.cell(from, to) else {
-                continue;
-            };
+    /// A map of the worst hosts, from the worst on, and then the best.
+    fn extremes(&self) -> Markup {
+        // Each tested rank's faults, and the sum of what its paths lack.
+        let mut scores = vec![None; self.names.len()];
+        for cell in self.cells() {
             for rank in cell.ranks {
-                faults[rank] += usize::from(cell.fault.is_some());
-                losses[rank] += 1.0 - cell.speed.min(1.0);
+                let (faults, loss) = scores[rank].get_or_insert((0, 0.0));
+                *faults += usize::from(cell.fault.is_some());
+                *loss += 1.0 - cell.speed.min(1.0);
             }
         }
-        let is_tested = |&rank: &usize| (0..ranks).any(|to| self.cell(rank, to).is_some());
-        let mut order = Vec::from_iter((0..ranks).filter(is_tested));
-        order.sort_by(|&a, &b| {
-            faults[b]
-                .cmp(&faults[a])
-                .then(f64::total_cmp(&losses[b], &losses[a]))
-        });
+        let scores = scores.into_iter().enumerate();
+        let mut order = Vec::from_iter(scores.filter_map(|(rank, score)| Some((rank, score?))));
+        order.sort_by(|(_, a), (_, b)| b.0.cmp(&a.0).then(f64::total_cmp(&b.1, &a.1)));
         let best = order.len().saturating_sub(BEST_HOSTS);
         order.drain(WORST_HOSTS.min(best)..best);
-        order.into_iter().map(|rank| rank..rank + 1).collect()
+        let ranks = order.iter().map(|it| it.0);
+        let blocks = Vec::from_iter(ranks.clone().map(|rank| rank..rank + 1));
+        let pairs = ranks.clone().cartesian_product(ranks);
+        let cells = Vec::from_iter(pairs.map(|(from, to)| self.cell(from, to)));
+        self.table(&blocks, &cells, true)
     }
 
-    fn table(&self, blocks: &[Range<usize>], has_numbers: bool) -> Markup {
+    /// It has a row and a column for each of the `blocks`, and `cells` row by row.
+    fn table(&self, blocks: &[Range<usize>], cells: &[Option<Cell>], has_numbers: bool) -> Markup {
         let is_blamed = |block: &Range<usize>| block.clone().any(|it| self.blamed.contains(&it));
         html! {
             div .scrolls { table .map.numbers[has_numbers].dense[blocks.len() > BLOCKS] {
                 tr { th {} @for block in blocks { th .bad[block.len() == 1 && is_blamed(block)] { div { (self.names[block.start]) } } } }
-                @for senders in blocks {
+                @for (senders, row) in blocks.iter().zip(cells.chunks(blocks.len().max(1))) {
                     tr {
                         th .bad[is_blamed(senders)] {
                             div { (self.names[senders.start]) @if senders.len() > 1 { " – " (self.names[senders.end - 1]) } }
                         }
-                        @for receivers in blocks {
-                            @match self.worst(senders, receivers) {
-                                Some(cell) => td .(cell.class()) title=(self.describe(&cell)) {
-                                    @if has_numbers { (self.number(&cell)) } @else if let Some(mark) = cell.fault { (mark.letter()) }
+                        @for cell in row {
+                            @match cell {
+                                Some(cell) => td .(cell.class()) title=(self.describe(cell)) {
+                                    @if has_numbers { (self.number(cell)) } @else if let Some(mark) = cell.fault { (mark.letter()) }
                                 },
                                 None => td {},
                             }

@@ -125,25 +125,21 @@ impl Parts {
                 files: vec![timeline.nights.night.when.file.clone()],
                 ..Input::default()
             };
-            self.push(argument, last_night, Some(timeline))?;
+            self.push(argument, last_night, Some(timeline));
         }
-        match input.runs.is_empty() {
-            false => self.push(argument, input, None),
-            true if self.arguments.last() == Some(&argument) => Ok(()),
-            true => Err(format!("{label:?}: all of its sweeps are damaged")),
+        if !input.runs.is_empty() {
+            self.push(argument, input, None);
+        }
+        match self.arguments.last() == Some(&argument) {
+            true => Ok(()),
+            false => Err(format!("{label:?}: all of its sweeps are damaged")),
         }
     }
 
-    fn push(
-        &mut self,
-        argument: usize,
-        input: Input,
-        timeline: Option<Timeline>,
-    ) -> Result<(), String> {
+    fn push(&mut self, argument: usize, input: Input, timeline: Option<Timeline>) {
         self.inputs.push(input);
         self.timelines.push(timeline);
         self.arguments.push(argument);
-        heat_map::check_size(self.inputs.iter().filter_map(last_sweep))
     }
 
     /// Judges one part against an earlier one, if that has the same test.
@@ -200,6 +196,7 @@ impl Parts {
                 nights,
             ))
         }));
+        let can_zoom = heat_map::can_zoom(inputs.iter().filter_map(last_sweep));
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -221,7 +218,7 @@ impl Parts {
                     @for (title, summary) in &comparisons { (ratios(title, summary)) }
                     (charts::distributions(inputs))
                     @for (name, record, _) in &sweeps {
-                        @if let Some(sweep) = &record.sweep { (heat_map::section(name, sweep)) }
+                        @if let Some(sweep) = &record.sweep { (heat_map::section(name, sweep, can_zoom)) }
                     }
                     (making::section(inputs))
                     script { (PreEscaped(include_str!("heat_map.js"))) }
@@ -252,7 +249,13 @@ fn table(headings: &[&str], mut rows: impl Iterator<Item = Markup>) -> Markup {
                 @for row in rows.by_ref().take(MAX_ROWS) { (row) }
             }
         }
-        @let more = rows.count();
-        @if more > 0 { p .aside { (more) @if more == 1 { " more row is" } @else { " more rows are" } " not shown." } }
+        (left_out(rows.count()))
+    }
+}
+
+/// What a table says of the `rows` that it has no room for.
+fn left_out(rows: usize) -> Markup {
+    html! {
+        @if rows > 0 { p .aside { (rows) @if rows == 1 { " more row is" } @else { " more rows are" } " not shown." } }
     }
 }

@@ -11,14 +11,16 @@ use measure::metric::Metric;
 use measure::words::{self, count};
 
 use super::rates::in_bits;
-use super::table;
 use super::timeline::{Spell, Timeline, Track};
+use super::{left_out, table};
 use crate::nights::against_usual;
 
 /// So many changes get a chart of their own.
 const MAX_CHARTS: usize = 6;
 /// A longer table of ports or nights is shown when asked.
 const ROWS_OPEN: usize = 32;
+/// No table has more ports: eight rails of 1,024 nodes. A model may have far more.
+const MAX_PORTS: usize = 8192;
 /// The top of a small chart of bandwidth and of latency, as a multiple of the usual value.
 const TOPS: [f64; 2] = [1.25, 2.5];
 /// The steps in the height of a small chart and of a large one. A steady port is then one line.
@@ -215,13 +217,14 @@ fn ports(timeline: &Timeline) -> Markup {
         html! {
             div .scrolls { table .ports {
                 thead { tr { th {} @for test in Test::ALL { th .text { (test) } th { "last night" } } } }
-                @for &(port, tracks) in ports {
+                @for &(port, tracks) in ports.iter().take(MAX_PORTS) {
                     tr {
                         th .text { (PortName::to_string(port).trim_start_matches("port ")) }
                         @for (test, track) in Test::ALL.into_iter().zip(tracks) { (cells(port, test, track)) }
                     }
                 }
             } }
+            (left_out(ports.len().saturating_sub(MAX_PORTS)))
         }
     };
     let is_eventful = |it: &Track| !it.spells.is_empty() || it.dots.iter().any(|it| it.is_bad());
