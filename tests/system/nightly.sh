@@ -107,7 +107,10 @@ check "a night that cannot be swept is told from a fault"
 scontrol update NodeName='node[08-09]' State=DRAIN Reason=maintenance
 night 11 1 3
 expect_in stdout '^sweep: could not finish'
-scontrol update NodeName='node[08-09]' State=RESUME
+scontrol update NodeName=node11 State=DRAIN Reason=maintenance
+night 12 0 3
+expect_in stdout '^sweep: could not finish: no node is idle'
+scontrol update NodeName='node[08-09,11]' State=RESUME
 
 check "Slurm expands a drain list to the hosts that are to blame"
 for node in node08 node09 node11; do

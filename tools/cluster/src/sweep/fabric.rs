@@ -246,10 +246,19 @@ impl Fabric {
         });
     }
 
-    /// The hosts that `faults` are blamed on. No single host is to blame for a pair or a switch.
+    /// The hosts that `faults` are blamed on. No single host is to blame for a pair or a switch, nor
+    /// for a mismatch that half of the nodes have: one node may just have a better cable.
     pub fn hosts_to_drain<'a>(&self, faults: impl Iterator<Item = &'a Fault>) -> Vec<String> {
-        let is_local = |it: &&Fault| matches!(it.culprit, Culprit::Node | Culprit::Port);
-        let ranks = faults.filter(is_local).flat_map(|it| &it.ranks);
+        let local = faults.filter(|it| matches!(it.culprit, Culprit::Node | Culprit::Port));
+        let (mismatches, others): (Vec<_>, Vec<_>) =
+            local.partition(|it| it.symptom == Symptom::Mismatch);
+        let ports = mismatches.iter().map(|it| (it.rail, &it.ranks)).unique();
+        let (counts, nodes) = (
+            ports.counts_by(|it| it.0),
+            nodes::firsts(&self.members).len(),
+        );
+        let rare = mismatches.iter().filter(|it| 2 * counts[&it.rail] < nodes);
+        let ranks = others.iter().chain(rare).flat_map(|it| &it.ranks);
         let names = ranks.map(|&rank| self.slurm_names[rank as usize].clone());
         names.sorted().dedup().collect()
     }

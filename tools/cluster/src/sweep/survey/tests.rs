@@ -596,3 +596,11 @@ fn a_link_is_blamed_on_any_network_that_describes_its_routers() {
         "link 3-2, (13) down, from n3 to n2 Bandwidth, link 7-6, (17) down, from n7 to n6 Errors";
     assert_eq!(faults, expected);
 }
+
+#[test]
+fn one_faster_port_does_not_drain_all_the_others() {
+    let mut cluster = Cluster::new(8, &["a"]);
+    *cluster.port(2) = Port::named("a", Some(RATE * 2.0));
+    let sweep = cluster.sweep(&healthy);
+    assert_eq!((sweep.faults.len(), sweep.drain.len()), (7, 0));
+}
