@@ -48,14 +48,22 @@ run_tools() {
     expect_status 0 devmpi run -n 2 "$@" sweep --transport tcp --duration 0.01 --tolerance 99
 }
 
-check "a static testring needs no root, shared library or /dev/shm, and says that it has no verbs"
+# A command that runs the next in the directory bare, as nobody and with no network address.
+in_bare=(unshare --net --mount-proc=bare/proc bash -ec '
+    for file in /dev/{null,random,urandom}; do mount --bind $file bare$file; done
+    exec chroot --userspec 65534:65534 bare "$@"' in_bare)
+
+check "the static programs need no root, shared library, /dev/shm or address, and say that they have no verbs"
 mkdir -p bare/proc bare/dev
-touch bare/dev/{u,}random
-cp "$("$root/tools/static-build" "$(rustc --print host-tuple)")" bare/testring
-expect_status 0 unshare --mount-proc=bare/proc bash -ec '
-    for file in /dev/{u,}random; do mount --bind $file bare$file; done
-    exec chroot --userspec 65534:65534 bare /testring --check 4 8'
+touch bare/dev/{null,random,urandom}
+built=$("$root/tools/static-build" "$(rustc --print host-tuple)")
+cp "$built" "${built%/*}/devmpi" bare
+expect_status 0 "${in_bare[@]}" /testring --check 4 8
 expect_checked_run shm
+expect_status 0 "${in_bare[@]}" /devmpi run -n 2 /devmpi sweep --duration 0.01
+expect_in stdout '^verdict: +pass'
+expect_status 0 "${in_bare[@]}" /devmpi run -n 2 /devmpi write_bw -s 4096 -n 20
+expect_in stdout '^ 4096 +20 '
 expect_status failure bare/testring --transport verbs
 expect_in stderr "a static build cannot load"
 expect_status failure env PMIX_NAMESPACE=job PMIX_RANK=0 bare/testring

@@ -3,7 +3,7 @@
 //! A thread that waits for the answer to a FUSE request cannot end, even if it is killed, and its
 //! process cannot finish an `exec`. So what is checked here holds until the request is answered.
 
-use super::User;
+use super::{User, yama_obstacle};
 use crate::memory::read_process;
 use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
@@ -38,20 +38,6 @@ pub enum ClientError {
     /// The kernel keeps us out.
     #[error("{}", yama_obstacle().unwrap_or(format!("cannot reach the program's memory: {_0}")))]
     Unreachable(#[from] io::Error),
-}
-
-/// What Yama does to a server that is not its clients' parent, and what works instead.
-pub fn yama_obstacle() -> Option<String> {
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
-    let remedy = match (scope.trim(), nix::unistd::geteuid().is_root()) {
-        ("1" | "2", false) => "use devmpi exec, or serve as root",
-        ("3", _) => "use the device inside the program, as testring does",
-        _ => return None,
-    };
-    Some(format!(
-        "kernel.yama.ptrace_scope={} keeps this server from its clients' memory: {remedy}",
-        scope.trim()
-    ))
 }
 
 /// One process image, with the credentials that it opened a file under.

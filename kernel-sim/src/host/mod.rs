@@ -27,13 +27,15 @@ mod space;
 mod text;
 #[cfg(feature = "fuse")]
 mod window;
+mod yama;
 
 pub use bintime::{Bintime, ByteOrder};
 pub use space::{AddressSpace, SpareCore};
 pub use text::Text;
+pub use yama::yama_obstacle;
 #[cfg(feature = "fuse")]
 pub use {
-    client::{Client, ClientError, yama_obstacle},
+    client::{Client, ClientError},
     driver::{Access, Behaviour, Driver, File, TextWriter},
     mount::{Mount, MountError, MountState},
     opening::{Commands, Opening, Write},

@@ -1,5 +1,6 @@
 //! The `devmpi` command: a table of subcommands.
 
+#[cfg(target_has_atomic = "64")]
 mod mounted;
 mod mpi;
 mod run;
@@ -28,8 +29,10 @@ enum Command {
     /// Start a job on this machine, or this machine's part of one
     Run(run::Options),
     /// Mount the device's files in a directory, until a signal comes
+    #[cfg(target_has_atomic = "64")]
     Serve(mounted::serve::Options),
     /// Run a program with a private /dev/mpi and /dev/bintime
+    #[cfg(target_has_atomic = "64")]
     Exec(mounted::exec::Options),
     /// Compile and link an MPI program, as mpicc does, or one for libdevmpi
     #[command(disable_help_flag = true, disable_version_flag = true)]
@@ -47,7 +50,9 @@ fn main() -> ExitCode {
     export.finish::<Options>();
     let outcome = match command.unwrap_or_else(|| measure::cli::refuse("name a command")) {
         Command::Run(options) => run::main(&options),
+        #[cfg(target_has_atomic = "64")]
         Command::Serve(options) => mounted::serve::main(&options),
+        #[cfg(target_has_atomic = "64")]
         Command::Exec(options) => mounted::exec::main(&options),
         Command::Cc(options) => mpi::main(options),
         Command::Measure(command) => perftest::main(command),
