@@ -43,23 +43,14 @@ pub fn near_cpus(options: &Options, is_one_node: bool) -> Vec<usize> {
     adapter.map_or(Vec::new(), |it| it.near_cpus())
 }
 
-fn first_transport(fits: impl Fn(&&Row) -> bool) -> &'static str {
-    TABLE.iter().find(fits).expect("the table has one").name
-}
-
-/// What a tool measures when no transport is named: a card, unless all ends are on one node and no
-/// card is named either. It never falls back, as that would quietly measure another network.
+/// What a tool measures when no transport is named: the fast network, unless all ends are on one
+/// node and no card is named either. It never falls back, as that would quietly measure another
+/// network.
 pub fn default_transport(options: &Options, is_one_node: bool) -> &'static str {
     if is_one_node && options.card.is_none() {
         return control_transport(true);
     }
-    let present = transports::defaults(options)
-        .into_iter()
-        .find(|row| row.needs_card);
-    present.map_or_else(
-        || first_transport(|row| row.adapter.is_some()),
-        |row| row.name,
-    )
+    transports::measured(options).name
 }
 
 /// The fastest transport that joins the ends without a card.
@@ -69,7 +60,8 @@ pub fn control_transport(is_one_node: bool) -> &'static str {
     } else {
         Scope::Cluster
     };
-    first_transport(|row| row.scope == scope && !row.needs_card)
+    let fits = |row: &&Row| row.scope == scope && !row.needs_card;
+    TABLE.iter().find(fits).expect("the table has one").name
 }
 
 fn argument(choice: &'static Choice) -> Arg {

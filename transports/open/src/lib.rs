@@ -9,6 +9,6 @@ mod table;
 
 pub use error::OpenError;
 pub use start::{group, join, join_crosswise, start};
-pub use table::{Ports, Row, Scope, TABLE, UnknownTransport, defaults, named, names};
+pub use table::{Ports, Row, Scope, TABLE, UnknownTransport, defaults, measured, named, names};
 /// A control channel through rdma_cm.
 pub use verbs::stream as rdma_cm;

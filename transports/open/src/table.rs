@@ -144,12 +144,31 @@ pub const TABLE: &[Row] = &[
 
 /// What a job that names no transport starts on this node, best first.
 pub fn defaults(options: &Options) -> Vec<&'static Row> {
+    defaults_in(TABLE, options)
+}
+
+/// Only the best of each kind: one for the node, one card, and one network that needs no card.
+fn defaults_in<'a>(table: &'a [Row], options: &Options) -> Vec<&'a Row> {
+    let kind = |row: &Row| (row.scope, row.needs_card);
     let mut rows: Vec<&Row> = Vec::new();
-    for row in TABLE {
-        let is_second_card = row.needs_card && rows.iter().any(|it| it.needs_card);
-        rows.extend((!is_second_card && (row.is_default)(options)).then_some(row));
+    for row in table {
+        let has_better = rows.iter().any(|it| kind(it) == kind(row));
+        rows.extend((!has_better && (row.is_default)(options)).then_some(row));
     }
     rows
+}
+
+/// The network between nodes that a tool measures when none is named: this node's fastest. It is
+/// never `tcp`. A node that has no other gets a card's row, whose error says what is missing.
+pub fn measured(options: &Options) -> &'static Row {
+    measured_in(TABLE, options)
+}
+
+fn measured_in<'a>(table: &'a [Row], options: &Options) -> &'a Row {
+    let is_fast = |row: &&Row| row.scope == Scope::Cluster && row.name != "tcp";
+    let present = defaults_in(table, options).into_iter().find(is_fast);
+    let card = table.iter().find(|row| row.adapter.is_some());
+    present.or(card).expect("the table has a card")
 }
 
 /// A name that no row has.
@@ -166,4 +185,31 @@ pub fn named(name: &str) -> Result<&'static Row, UnknownTransport> {
 /// Every name, as a list for people.
 pub fn names() -> String {
     Vec::from_iter(TABLE.iter().map(|row| row.name)).join(", ")
+}
+
+#[test]
+fn a_network_without_a_card_takes_the_place_of_tcp_if_it_comes_first() {
+    let like = |name| Row {
+        ports: None,
+        ..*named(name).unwrap()
+    };
+    let chosen = |is_default| {
+        let absent_card = Row {
+            is_default: |_| false,
+            ..like("verbs")
+        };
+        let own = Row {
+            name: "dma",
+            is_default,
+            ..like("tcp")
+        };
+        let (table, options) = (
+            [like("shm"), absent_card, own, like("tcp")],
+            Options::default(),
+        );
+        let started = Vec::from_iter(defaults_in(&table, &options).iter().map(|it| it.name));
+        (started, measured_in(&table, &options).name)
+    };
+    assert_eq!(chosen(|_| true), (vec!["shm", "dma"], "dma"));
+    assert_eq!(chosen(|_| false), (vec!["shm", "tcp"], "verbs"));
 }

@@ -25,7 +25,7 @@ const MAX_MESSAGE: u64 = 64 << 20;
 const STAGGER: Duration = Duration::from_micros(500);
 
 /// What rank 0 publishes.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Invitation {
     key: [u8; 16],
     /// Best first.
@@ -86,22 +86,34 @@ pub struct Control {
 impl Control {
     /// Every rank calls this. Rank 0 listens only until it returns.
     pub fn open(job: &Job, network: &Options, is_one_node: bool) -> Result<Self> {
+        let ours = own_addresses(network, is_one_node)?;
+        Self::open_at(job, &ours, is_one_node, network.peer_timeout)
+    }
+
+    fn open_at(job: &Job, ours: &[IpAddr], is_one_node: bool, patience: Duration) -> Result<Self> {
         let mut control = Self {
             job: job.clone(),
             links: Vec::new(),
-            patience: network.peer_timeout,
+            patience,
             serial: 0,
         };
-        let ours = own_addresses(network, is_one_node)?;
         match job.rank() {
-            0 => control.accept_all(&ours, is_one_node)?,
-            _ => control.connect(if is_one_node { &[] } else { &ours })?,
+            0 => control.accept_all(ours, is_one_node)?,
+            _ => control.connect(if is_one_node { &[] } else { ours })?,
         }
         Ok(control)
     }
 
     fn accept_all(&mut self, ours: &[IpAddr], is_one_node: bool) -> Result<()> {
-        let listener = socket::listen(is_one_node.then(|| ours[0]), 0)?;
+        self.links
+            .resize_with(self.job.size() as usize - 1, || None);
+        let listen = |&first: &IpAddr| socket::listen(is_one_node.then_some(first), 0).ok();
+        let Some(listener) = ours.first().and_then(listen) else {
+            // This machine has no TCP, so every rank uses the store.
+            self.job
+                .exchange("control", Some(&Invitation::default()), 0..0)?;
+            return Ok(self.job.barrier()?);
+        };
         let (port, mut key) = (listener.local_addr()?.port(), [0; 16]);
         getrandom::fill(&mut key)?;
         let addresses = ours.iter().map(|&ip| SocketAddr::new(ip, port)).collect();
@@ -125,7 +137,6 @@ impl Control {
         // Our side of a greeting may end just after the rank's.
         wait::retry(self.patience / 2, accept);
         let names = take(&mut unnamed, self.patience);
-        self.links.resize_with(job.size() as usize - 1, || None);
         for (link, name) in unnamed.into_iter().zip(names) {
             let rank = name.and_then(|it| serde_json::from_slice::<usize>(&it).ok());
             if let Some(place) = rank.and_then(|it| self.links.get_mut(it.checked_sub(1)?)) {
@@ -291,6 +302,28 @@ fn a_rank_whose_connection_fails_or_falls_silent_goes_through_the_store() {
             let command = control.broadcast((rank == 0).then_some(round));
             assert_eq!(command.unwrap(), round);
         }
+    };
+    thread::scope(|scope| {
+        for (socket, rank) in own.into_iter().zip(0..) {
+            scope.spawn(move || take_part(socket, rank));
+        }
+    });
+}
+
+#[test]
+fn ranks_that_have_no_address_use_the_store() {
+    use std::os::unix::net::UnixStream;
+    let (served, own): (Vec<_>, Vec<_>) = (0..2).map(|_| UnixStream::pair().unwrap()).unzip();
+    kernel_sim::job::serve(served, |_| {}).unwrap();
+    let take_part = |socket, rank| {
+        let job = Job::over(socket, rank, 2).unwrap();
+        let mut control = Control::open_at(&job, &[], false, Duration::from_secs(30)).unwrap();
+        assert!(matches!(control.links[..], [None]));
+        assert_eq!(control.broadcast((rank == 0).then_some(7)).unwrap(), 7);
+        assert_eq!(
+            control.gather(rank).unwrap(),
+            [&[0, 1][..], &[]][rank as usize]
+        );
     };
     thread::scope(|scope| {
         for (socket, rank) in own.into_iter().zip(0..) {
