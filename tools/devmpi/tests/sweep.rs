@@ -100,6 +100,29 @@ fn a_dead_or_lossy_link_is_named_by_its_coordinates_and_direction() {
 }
 
 #[test]
+fn two_dead_links_on_one_route_are_each_named_in_the_right_direction() {
+    let options = "--torus 7 --size 4K --fault dead-link=2-1 --fault dead-link=4-3";
+    let (_, sweep) = record(1, options);
+    let links = Vec::from_iter(sweep.faults.iter().map(|it| &it.ranks[..]));
+    assert_eq!(links, [[2, 1], [4, 3]]);
+    let why = ": lost the peer: a link on the route is dead; dropped_packets rose by ";
+    assert!(sweep.faults.iter().all(|it| it.text.contains(why)));
+}
+
+#[test]
+fn a_long_route_that_the_baseline_left_out_is_not_held_to_its_median_latency() {
+    let directory = tempfile::tempdir().unwrap();
+    let ring = "--torus 9 --size 4K --model hop-ns=1000,window=64";
+    let run = |options| run(directory.path(), 1, &format!("{ring} {options}"));
+    assert_eq!(
+        run("--port-rate 1MB/s --tolerance 99 --sample 2 --json=old").0,
+        0
+    );
+    let (status, report, _) = run("--port-rate 1MB/s --tolerance 99 --baseline old");
+    assert_eq!(status, 0, "{report}");
+}
+
+#[test]
 fn a_large_torus_has_each_link_tested_and_stored_once() {
     let options = "--torus 8x8x8 --size 4K --fault dead-link=73-74 --fault dead-node=300";
     let (_, sweep) = record(1, options);

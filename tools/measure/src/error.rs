@@ -47,7 +47,10 @@ impl Error {
     pub fn without_sides(&self) -> String {
         match self {
             Self::Remote(_, cause) => cause.without_sides(),
-            Self::Both(cause, here) => format!("{} (here: {here})", cause.without_sides()),
+            Self::Both(cause, here) => match cause.without_sides() {
+                cause if cause == *here => cause,
+                cause => format!("{cause} (here: {here})"),
+            },
             Self::Disconnected(_, why) => why.clone(),
             Self::Damage(damage) => format!("damaged data: {}", damage.details()),
             other => other.to_string(),

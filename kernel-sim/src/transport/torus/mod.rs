@@ -85,7 +85,7 @@ impl Torus {
         self.network().faults_to_come().into()
     }
 
-    /// Virtual nanoseconds since the torus was made.
+    /// Virtual nanoseconds since the torus was made, or last [rewound](Self::rewind).
     pub fn now(&self) -> u64 {
         self.network().now()
     }

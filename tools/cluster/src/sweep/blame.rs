@@ -224,7 +224,8 @@ impl<'a> Parts<'a> {
             }
             let is_rival = |(other, it): &(&Part, &Suspect)| {
                 let is_alike = other.culprit == part.culprit && other.at != part.at;
-                is_alike && it.good == best.good && it.bad == best.bad
+                let left = it.bad.iter().filter(|&&it| !is_explained[it as usize]);
+                is_alike && it.good == best.good && left.eq(&best.bad)
             };
             let rivals = suspects.iter().filter(is_rival).map(|it| *it.0);
             let rivals = rivals.sorted().dedup_by(|a, b| a.at == b.at).collect();

@@ -175,12 +175,14 @@ impl Fabric {
     /// Blames the baseline's hosts that are gone. If `all_ports` were asked for, it also blames the
     /// hosts that have fewer than they had.
     pub fn compare_with(&mut self, baseline: &Sweep, all_ports: bool) {
+        let hosts = self.members.iter().map(|it| it.host().to_owned());
+        let first_ranks = BTreeMap::from_iter(hosts.enumerate().map(|it| (it.1, it.0)).rev());
         let former = baseline.members.iter().map(Member::host).zip(0usize..);
         for (host, was) in former.unique_by(|it| it.0).sorted() {
             let ports = baseline.rails.iter().filter_map(|it| it.ports.get(was));
             let names = ports.flatten().map(|it| &*it.name).collect_vec();
             let host = host.replace(char::is_control, "?");
-            let Some(rank) = self.members.iter().position(|it| it.host() == host) else {
+            let Some(&rank) = first_ranks.get(&host) else {
                 let text =
                     format!("node {host}: missing: it is in the baseline, but not in the job");
                 self.blame(Culprit::Node, usize::MAX, None, Symptom::Missing, text);
@@ -317,12 +319,12 @@ impl Fabric {
     /// The links whose counters of errors have risen by `now`, and by how much.
     pub fn link_alarms(&self, now: &[Inventory]) -> BTreeMap<Link, String> {
         let changes = self.topology.iter().flat_map(|it| it.changes(now));
-        let alarms = changes.filter_map(|(link, [before, after])| {
-            let mut risen = before.counters.iter().filter_map(|(name, &(kind, count))| {
-                Some(format!(
-                    "{name} {}",
-                    alarm(kind, count, after.counters.get(name)?.1)?
-                ))
+        let alarms = changes.filter_map(|(link, wires)| {
+            let mut risen = wires.into_iter().flat_map(|[before, after]| {
+                before.counters.iter().filter_map(|(name, &(kind, count))| {
+                    let alarm = alarm(kind, count, after.counters.get(name)?.1)?;
+                    Some(format!("{name} {alarm}"))
+                })
             });
             Some((link, risen.join(", "))).filter(|it| !it.1.is_empty())
         });

@@ -325,6 +325,17 @@ impl<'a> Judgement<'a> {
                 ));
             }
         }
+        if let Some(topology) = &self.fabric.topology {
+            let failed = self.evidence.failures.keys().copied();
+            let passed = self.evidence.values(Metric::Bandwidth).map(|it| it.0);
+            let tested = passed.chain(failed).map(|path| self.fabric.nodes(path));
+            if let [untested @ (1..), links] = topology.untested(tested) {
+                notes.push(format!(
+                    "not tested: {untested} of {}",
+                    count(links, "link")
+                ));
+            }
+        }
         if self.evidence.lacks_counts {
             notes.push("loss was not counted: a port has no counters that devmpi knows".into());
         }

@@ -89,13 +89,13 @@ pub fn describe(metric: Metric, value: f64, (factor, of, source): Limit) -> Stri
 /// Paths that should be alike: their rail, hardware and, for latency, distance.
 type Class<'a> = (Metric, usize, [&'a str; 2], u32);
 
-/// None within a node, where cores and caches are not alike.
+/// None within a node, where cores and caches are not alike, and for latency at an unknown distance.
 fn class(fabric: &Fabric, metric: Metric, path: Path) -> Option<Class<'_>> {
     let mut models = fabric.ends(path).map(|port| port.chip());
     models.sort_unstable();
     let distance = match (metric, &fabric.topology) {
         (Metric::Bandwidth, _) => 0,
-        (_, Some(topology)) => topology.route(fabric.nodes(path)).len() as u32,
+        (_, Some(topology)) => topology.hops(fabric.nodes(path))? as u32,
         _ => (fabric.members[path.from].group != fabric.members[path.to].group).into(),
     };
     (fabric.crosses_link(path)).then_some((metric, path.rail, models, distance))
@@ -167,12 +167,15 @@ impl<'a> Limits<'a> {
         f64::from(self.scope.plan.sleeps) * WAKING_NS
     }
 
-    /// What the ports of `path` reached on their healthy nights.
+    /// If so, a median says nothing about the longest way round a torus.
+    fn varies_by_distance(&self, metric: Metric) -> bool {
+        metric == Metric::Latency && self.fabric.topology.is_some()
+    }
+
+    /// What the ports of `path` reached on their healthy nights. That says nothing of shared memory.
     fn past(&self, metric: Metric, path: Path) -> Option<f64> {
         let (history, names) = (self.scope.history.as_ref()?, &self.port_names[path.rail]);
-        // A port's median says nothing about shared memory, nor about the longest way round a torus.
-        let is_like_median = self.fabric.crosses_link(path)
-            && (metric == Metric::Bandwidth || self.fabric.topology.is_none());
+        let is_like_median = self.fabric.crosses_link(path) && !self.varies_by_distance(metric);
         is_like_median.then(|| history.usual(metric, &names[path.from], &names[path.to]))?
     }
 
@@ -184,7 +187,7 @@ impl<'a> Limits<'a> {
             let was_good = !rail.mark(from, to).is_some_and(Mark::is_fault);
             (metric.matrix(rail).get(from, to)).filter(|&it| it > 0.0 && was_good)
         };
-        own().or(medians[metric as usize])
+        own().or(medians[metric as usize].filter(|_| !self.varies_by_distance(metric)))
     }
 
     /// What one connection can get out of the slower port.

@@ -6,6 +6,7 @@ use crate::sweep::pair::Reading;
 use kernel_sim::transport::Traffic;
 use kernel_sim::transport::inventory::Counter::{Errors, Retries};
 use kernel_sim::transport::inventory::{Pcie, PcieLink};
+use kernel_sim::transport::topology::{Link, Router};
 use measure::record::sweep::{Fault, Mark, Member};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -563,28 +564,74 @@ fn every_blamed_host_is_drained_even_if_its_fault_is_not_listed() {
     assert_eq!((sweep.faults.len(), sweep.drain.len()), (MAX_FAULTS, 210));
 }
 
-/// A line of routers, as a transport other than the model would describe it.
-#[test]
-fn a_link_is_blamed_on_any_network_that_describes_its_routers() {
-    use kernel_sim::transport::topology::{Link, Router};
-    let router = |place: u32, errors| {
-        let link = |(direction, to): (&str, u32)| Link {
-            direction: direction.into(),
-            to: vec![to],
-            counters: [("bad_crc".into(), (Errors(32), errors))].into(),
-        };
-        Router {
-            coordinates: vec![place],
-            links: [("up", place + 1), ("down", place - 1)].map(link).into(),
-            ..Router::default()
-        }
+/// A router as a transport other than the model would describe it, with each link's errors.
+fn router(place: u32, links: &[(&str, u32, u64)]) -> Option<Router> {
+    let link = |&(direction, to, errors): &(&str, u32, u64)| Link {
+        direction: direction.into(),
+        to: vec![to],
+        counters: [("bad_crc".into(), (Errors(32), errors))].into(),
     };
-    let mut cluster = Cluster::new(8, &["hsn0"]);
-    for (inventory, place) in cluster.before.iter_mut().zip(10..) {
-        inventory.router = Some(router(place, 0));
+    Some(Router {
+        coordinates: vec![place],
+        links: links.iter().map(link).collect(),
+        ..Router::default()
+    })
+}
+
+/// Nodes whose routers are at these `places` of a line.
+fn line_of(places: &[u32]) -> Cluster {
+    let mut cluster = Cluster::new(places.len() as u32, &["hsn0"]);
+    for (inventory, &place) in cluster.before.iter_mut().zip(places) {
+        inventory.router = router(place, &[("up", place + 1, 0), ("down", place - 1, 0)]);
     }
     cluster.after = cluster.before.clone();
-    cluster.after[7].router = Some(router(17, 3));
+    cluster
+}
+
+#[test]
+fn a_node_without_a_neighbour_or_a_router_is_still_tested() {
+    let mut cluster = line_of(&[10, 11, 12, 13, 14, 15, 20, 30]);
+    cluster.before[7].router = None;
+    let far_away = |path, _| [1.0, if touches(path, 7) { 5.0 } else { 1.0 }];
+    assert_eq!(cluster.faults(&far_away), "");
+    for node in [6, 7] {
+        let culprit = cluster.culprits(|path| touches(path, node));
+        assert_eq!(culprit, format!("node n{node}"));
+    }
+}
+
+#[test]
+fn a_sample_says_how_many_links_it_left_out() {
+    let mut cluster = line_of(&[10, 11, 12, 13]);
+    cluster.sweep(&healthy);
+    assert!(!cluster.notes.contains("not tested"), "{}", cluster.notes);
+    cluster.scope.rounds = 1;
+    cluster.sweep(&healthy);
+    assert!(cluster.notes.contains("not tested: 2 of 6 links"));
+}
+
+#[test]
+fn both_wires_between_two_routers_are_read_and_one_back_to_its_own_is_left_out() {
+    let wired = |place, errors| {
+        let other = 1 - place;
+        router(
+            place,
+            &[("e+", other, errors), ("e-", other, 0), ("a+", place, 0)],
+        )
+    };
+    let mut cluster = Cluster::new(2, &["hsn0"]);
+    (cluster.before[0].router, cluster.before[1].router) = (wired(0, 0), wired(1, 0));
+    cluster.after = cluster.before.clone();
+    cluster.after[1].router = wired(1, 5);
+    let expected = "link 1-0, (1) e+/e-, from n1 to n0 Errors";
+    assert_eq!(cluster.faults(&healthy), expected);
+    assert_eq!(cluster.steps.get(), 1);
+}
+
+#[test]
+fn a_link_is_blamed_on_any_network_that_describes_its_routers() {
+    let mut cluster = line_of(&Vec::from_iter(10..18));
+    cluster.after[7].router = router(17, &[("up", 18, 3), ("down", 16, 3)]);
     let faults = cluster.faults(&|path, _| {
         if (path.from, path.to) == (3, 2) {
             [0.5, 1.0]
