@@ -7,12 +7,16 @@ use crate::rate::{Flow, Span};
 use itertools::Itertools;
 use kernel_sim::queue_pair::Endpoint;
 use std::net::Ipv6Addr;
+use std::ops::Range;
 use std::time::Duration;
 
 /// The length of an endpoint as text, with its final zero byte: without a GID, and with one.
 pub(crate) const TEXT_BYTES: [usize; 2] = [59, 108];
 /// The length of an endpoint as the C structure that travels over rdma_cm.
 const BINARY_BYTES: usize = 56;
+/// From this version that structure has one more address, of no use to us, just before the GID.
+const WIDE_FROM: f64 = 6.29;
+const EXTRA: Range<usize> = 32..40;
 
 /// What is known of a stock perftest at the other end.
 #[derive(Clone, Debug)]
@@ -30,6 +34,28 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub(crate) fn is_older_than(&self, version: f64) -> bool {
+        self.version.parse().is_ok_and(|it: f64| it < version)
+    }
+
+    /// An endpoint as this version's C structure.
+    pub(crate) fn encode_binary(&self, endpoint: &Endpoint) -> Vec<u8> {
+        let mut message = encode_binary(endpoint);
+        if !self.is_older_than(WIDE_FROM) {
+            message.splice(EXTRA.start..EXTRA.start, EXTRA.map(|_| 0));
+        }
+        message
+    }
+
+    pub(crate) fn decode_binary(&self, message: &[u8]) -> Option<Endpoint> {
+        match self.is_older_than(WIDE_FROM) {
+            true => decode_binary(message),
+            false => {
+                decode_binary(&[message.get(..EXTRA.start)?, message.get(EXTRA.end..)?].concat())
+            }
+        }
+    }
+
     /// One that has only announced its `version`.
     pub fn new(version: String, is_binary: bool, patience: Duration) -> Self {
         Self {
@@ -95,7 +121,7 @@ pub fn decode_text(message: &[u8]) -> Option<Endpoint> {
     endpoint(numbers, gid)
 }
 
-pub(crate) fn encode_binary(it: &Endpoint) -> Vec<u8> {
+fn encode_binary(it: &Endpoint) -> Vec<u8> {
     // The last is padding.
     let words = [
         it.lid.into(),
@@ -116,7 +142,7 @@ pub(crate) fn encode_binary(it: &Endpoint) -> Vec<u8> {
     .concat()
 }
 
-pub(crate) fn decode_binary(message: &[u8]) -> Option<Endpoint> {
+fn decode_binary(message: &[u8]) -> Option<Endpoint> {
     let message: &[u8; BINARY_BYTES] = message.try_into().ok()?;
     let word = |index: usize| u64::from(u32::from_be_bytes(message.as_chunks().0[index]));
     let gid = Ipv6Addr::from(message.as_chunks::<16>().0[2]);
@@ -199,7 +225,14 @@ mod tests {
                 (text.len(), decode_text(text.as_bytes())),
                 (len, Some(endpoint))
             );
-            assert_eq!(decode_binary(&encode_binary(&endpoint)), Some(endpoint));
+            for (version, len) in [("6.06", 56), ("6.29", 64)] {
+                let peer = Peer::new(version.into(), true, Duration::ZERO);
+                let bytes = peer.encode_binary(&endpoint);
+                assert_eq!(
+                    (bytes.len(), peer.decode_binary(&bytes)),
+                    (len, Some(endpoint))
+                );
+            }
             endpoint.gid = "::ffff:192.0.2.1".parse().ok();
         }
         for (good, bad) in [

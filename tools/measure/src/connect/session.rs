@@ -134,7 +134,7 @@ impl Session {
     fn stock_handshake(&mut self) -> Result<()> {
         let (side, version) = (self.end.side, self.end.stock_peer().version.clone());
         let stock = format!("the {} is a stock perftest {version}", side.other());
-        let is_old = version.parse().is_ok_and(|it: f64| it < OLDEST_STOCK);
+        let is_old = self.end.stock_peer().is_older_than(OLDEST_STOCK);
         forbid(
             is_old,
             format_args!("{stock}, and the oldest that works is {OLDEST_STOCK:.2}"),

@@ -83,7 +83,11 @@ impl End {
 
     pub(crate) fn swap_endpoints(&mut self, ours: Endpoint, limit: Duration) -> Result<Endpoint> {
         let theirs = match self.stock_peer().is_binary {
-            true => stock::decode_binary(&self.swap(&stock::encode_binary(&ours), limit)?),
+            true => {
+                let ours = self.stock_peer().encode_binary(&ours);
+                let theirs = self.swap(&ours, limit)?;
+                self.stock_peer().decode_binary(&theirs)
+            }
             false => stock::decode_text(&self.swap_lines(ours, limit)?),
         };
         theirs.ok_or_else(|| self.junk("address"))
