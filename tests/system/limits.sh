@@ -144,7 +144,7 @@ refused 1 'allows 1073741824' bash -c \
 row "A sweep"
 refused 2 'at most 4096 ranks' devmpi run -n 1 env PMI_SIZE=4097 devmpi sweep
 model=(devmpi sweep --transport torus --torus)
-refused 2 '128' "${model[@]}" 130
+refused 2 'at most 131072 nodes' "${model[@]}" 131073
 refused 2 '64M|67108864' "${model[@]}" 2 --size 67108865
 row "A sweep's files"
 truncate --size $(((512 << 20) + 1)) huge
