@@ -5,6 +5,7 @@
 //! taking the lock only raises a flag, and any other has the kernel run its barrier, with membarrier(2).
 
 use super::process::{lock, put_off_cancel};
+use kernel_sim::cpu::{heavy_barrier, register_for_barriers};
 use kernel_sim::wait;
 use nix::libc;
 use std::cell::UnsafeCell;
@@ -44,15 +45,13 @@ unsafe impl<T: Send> Sync for BiasedLock<T> {}
 /// It holds the mutex, unless it has gone round it.
 pub struct Guard<'a, T>(&'a BiasedLock<T>, Option<MutexGuard<'a, Turns>>);
 
+// SAFETY: a shared guard gives only `&T`. Without this it would be `Sync` for any `T` that is `Send`.
+unsafe impl<T: Sync> Sync for Guard<'_, T> {}
+
 #[inline(always)]
 fn this_thread() -> usize {
     // SAFETY: it only asks.
     unsafe { libc::pthread_self() as usize }
-}
-
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: it takes only numbers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 impl<T> BiasedLock<T> {
@@ -101,9 +100,7 @@ impl<T> BiasedLock<T> {
     #[cold]
     fn end_bias(&self, patience: Duration) -> Option<()> {
         let _until_the_end = put_off_cancel();
-        if self.biased_to.swap(NOBODY, SeqCst) != NOBODY
-            && !membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
-        {
+        if self.biased_to.swap(NOBODY, SeqCst) != NOBODY && !heavy_barrier() {
             std::thread::sleep(STORES_SETTLE);
         }
         wait::retry(patience, || (!self.is_bypassed.load(Acquire)).then_some(()))
@@ -114,7 +111,7 @@ impl<T> BiasedLock<T> {
     fn end_turn(&self, mut turns: MutexGuard<Turns>) {
         if turns.streak == STREAK
             && [NOBODY, turns.latest].contains(&turns.favourite)
-            && membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+            && register_for_barriers()
         {
             turns.favourite = turns.latest;
             self.biased_to.store(turns.favourite, Release);
@@ -155,7 +152,7 @@ fn threads_exclude_each_other_with_and_without_the_bias() {
     const ROUNDS: u32 = 50;
     let count = BiasedLock::<u32>::default();
     let add = |times| (0..times).for_each(|_| *count.lock() += 1);
-    let can_bias = membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+    let can_bias = register_for_barriers();
     for _ in 0..ROUNDS {
         add(STREAK + 1);
         let guard = count.lock();
