@@ -6,6 +6,7 @@ use dev_mpi::in_process::process::lock;
 use dev_mpi::in_process::table::{self, Entry, File};
 use dev_mpi::in_process::{USER, descriptors, opens};
 use kernel_sim::job::Job;
+use kernel_sim::wait;
 use nix::errno::Errno;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -160,8 +161,10 @@ extern "C" fn approach_exit() {
 
 /// Does what `devmpi exec` does after its program: tells of failures, and leaves the job.
 fn finish(status: c_int) {
-    // A signal's handler may exit in the middle of joining the job.
-    let Ok(state) = STATE.try_lock() else { return };
+    // Another thread has it only briefly, but a signal's handler may exit in the middle of a join.
+    let Some(state) = wait::retry(EXIT_PATIENCE, || STATE.try_lock().ok()) else {
+        return;
+    };
     let failures = match &*state {
         State::Ready(files, _) => files.failures(USER),
         State::Failed(_, why) => Some(why.clone()),
