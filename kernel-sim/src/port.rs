@@ -4,6 +4,7 @@ use crate::memory::{Payload, Source};
 use crate::transport::{Completions, Header, MIN_SEND_LIMIT, Offer, OneSided, Transfer, Transport};
 use crate::wait::{Sleeper, Waiter};
 use crate::{PeerMap, Rank, clock};
+use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub struct Port {
     /// Whether a transport in use [batches](Transport::batches).
     batches: bool,
 }
+
+thread_local!(static IS_ABORTING: Cell<bool> = const { Cell::new(false) });
 
 impl Port {
     /// Makes rank `rank` of `size` from its transports, best first.
@@ -82,9 +85,17 @@ impl Port {
         self.attached.push(Box::new(resource));
     }
 
-    /// Closes the transports as a drop does, for a port that must not be dropped or used again.
-    pub fn close(&mut self) {
+    /// Closes the transports of a process that has failed. The port must not be used again.
+    pub fn abort(&mut self) {
+        IS_ABORTING.set(true);
         self.transports.clear();
+        IS_ABORTING.set(false);
+    }
+
+    /// Whether this thread is in [`abort`](Self::abort). A transport's drop must then not wait
+    /// without end for a live peer, since the launcher learns of the failure only from the exit.
+    pub fn is_aborting() -> bool {
+        IS_ABORTING.get()
     }
 
     /// This port's rank.

@@ -77,6 +77,7 @@ fn the_clauses_on_descriptors_hold() {
     for clause in [
         "a_number_that_was_closed_behind_its_back_is_reused_cleanly",
         "a_buffer_is_good_when_no_descriptor_is_left_to_check_it",
+        "a_buffer_is_checked_only_when_it_is_first_seen",
         "too_many_files_are_emfile",
     ] {
         printed(&program.job(1, &[clause], &[])[0]);
@@ -124,6 +125,26 @@ fn finished_sends_outlive_a_close_and_a_failure() {
         assert_eq!(ranks[0].status.code(), Some(status));
         assert_eq!(printed(&ranks[1]), "all came\n");
     }
+}
+
+#[test]
+fn ranks_that_owe_each_other_sends_both_end() {
+    let program = Program::build(CLAUSES);
+    // Waiting for this timeout would outlast the scene's alarm.
+    let variables = [("DEVMPI_TRANSPORT", "tcp"), ("DEVMPI_PEER_TIMEOUT", "600")];
+    for (scene, status) in [("flood_and_close", 0), ("flood_and_fail", 3)] {
+        for rank in program.job(2, &[scene], &variables) {
+            assert_eq!(rank.status.code(), Some(status), "{scene}: {rank:?}");
+        }
+    }
+}
+
+#[test]
+fn a_failed_rank_does_not_wait_for_ever_for_a_reader() {
+    let variables = [("DEVMPI_TRANSPORT", "tcp"), ("DEVMPI_PEER_TIMEOUT", "4")];
+    let scene = "fail_beside_a_peer_that_never_reads";
+    let ranks = Program::build(CLAUSES).job(2, &[scene], &variables);
+    assert_eq!(ranks[0].status.code(), Some(3), "{ranks:?}");
 }
 
 #[test]

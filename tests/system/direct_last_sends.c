@@ -38,8 +38,8 @@ int main(int argc, char **argv)
         execveat(AT_FDCWD, "/bin/true", (char *[]){"true", NULL}, environ, 0);
     if (strcmp(argv[1], "handler") == 0 && signal(SIGUSR1, fail_at_once) != SIG_ERR)
         raise(SIGUSR1);
-    /* A receive that is still in flight must not keep it from delivering. */
-    ring[0] = receive(1, 0, bytes, BYTES);
+    /* A receive that is still in flight must not keep it from delivering. Rank 1 may have gone. */
+    ring[0] = receive(0, 0, bytes, BYTES);
     CHECK(command('p') == 0);
     return 3;
 }

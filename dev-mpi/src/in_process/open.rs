@@ -163,16 +163,16 @@ impl Open {
         }
     }
 
-    /// Ends the open of a program that has failed. Its finished sends are delivered, but it does not
-    /// leave the job, so that its peers see a crash.
+    /// Ends the open of a program that has failed. Its finished sends are delivered to peers that
+    /// take them within the peer timeout. It does not leave the job, so that its peers see a crash.
     pub fn abandon(mut self) {
         self.report();
         let is_in_job = self.files.peers.is_exclusive();
         let port = self.device().endpoint().port();
         port.flush();
-        // Unlike progress, a close fills no buffer of a slot in flight, which may be gone by now.
+        // Unlike progress, an abort fills no buffer of a slot in flight, which may be gone by now.
         if is_in_job && port.has_undelivered() {
-            port.close();
+            port.abort();
         }
         std::mem::forget(self);
     }

@@ -12,6 +12,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+/// How long a failing exit waits for another thread, whose close may be waiting for a peer.
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
 static PLACES: PerProcess<Places> = PerProcess::new();
 
 /// One more than the limit, so that it is the device that refuses.
@@ -87,6 +90,10 @@ pub fn visit_all(work: fn(&mut Open)) {
 /// threads' commands never resume. A command that does not stop within `patience` is left alone.
 pub fn finish(files: &Files, status: i32, patience: Duration) {
     let (_until_the_end, has_failed) = (put_off_cancel(), status & 0xff != 0);
+    let patience = match has_failed {
+        true => patience.min(PATIENCE_AFTER_FAILURE),
+        false => patience,
+    };
     for place in places() {
         place.visitors.fetch_add(1, SeqCst);
         let open = wait::retry(patience, || place.open.try_lock());

@@ -142,8 +142,8 @@ static void a_buffer_is_checked_only_when_it_is_first_seen(void)
             CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
             CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, no_opens}) == 0);
         }
-        ring[0] = send_to(SELF, 0, "abc", 4);
-        ring[1] = receive(SELF, 0, pages + i % 4 * 2 * page() + i, 4);
+        ring[0] = send_to(0, 0, "abc", 4);
+        ring[1] = receive(0, 0, pages + i % 4 * 2 * page() + i, 4);
         CHECK(devmpi_register(device, ring, 2) == 0 && command('g') == 0);
         CHECK(strcmp(ring[1].userdata, "abc") == 0);
     }
@@ -349,6 +349,53 @@ static void lose_a_peer(void)
     puts(devmpi_error());
 }
 
+/* Sends more than the peer's kernel takes, unless a slot fails or the `verb` leaves it in flight. */
+static void flood(char verb)
+{
+    static char bytes[16000];
+    alarm(SECONDS_PER_CLAUSE);
+    for (int i = 0; i < 100 && ring[0].done; i++) {
+        ring[0] = send_to(!devmpi_rank(), 0, bytes, sizeof bytes);
+        if (command(verb) < 0)
+            break;
+    }
+}
+
+/* Gives the process id of the other rank, which is then connected. */
+static pid_t greet(void)
+{
+    pid_t ours = getpid(), theirs;
+    ring[0] = send_to(!devmpi_rank(), 0, &ours, sizeof ours);
+    ring[1] = receive(!devmpi_rank(), 0, &theirs, sizeof theirs);
+    CHECK(command('g') == 0);
+    return theirs;
+}
+
+static void flood_and_close(void)
+{
+    greet();
+    flood('g');
+    CHECK(close(device) == 0);
+}
+
+static void flood_and_fail(void)
+{
+    greet();
+    flood('g');
+    exit(3);
+}
+
+static void fail_beside_a_peer_that_never_reads(void)
+{
+    pid_t peer = greet();
+    if (devmpi_rank() == 0) {
+        flood('p');
+        exit(3);
+    }
+    while (kill(peer, 0) == 0)
+        usleep(10000);
+}
+
 static int speaks_last;
 
 static void exchange(void)
@@ -400,7 +447,6 @@ int main(int argc, char **argv)
         CLAUSE(a_buffer_that_was_bad_is_good_once_it_is_mapped),
         CLAUSE(a_good_buffer_vouches_for_no_other_use_length_or_neighbour),
         CLAUSE(a_short_message_fits_the_good_start_of_a_bad_buffer),
-        CLAUSE(a_buffer_is_checked_only_when_it_is_first_seen),
         CLAUSE(device_memory_is_zeroed_and_takes_one_copy),
         CLAUSE(realloc_keeps_the_bytes_between_both_kinds_of_memory),
         CLAUSE(the_descriptor_is_readable_only_with_slots_in_flight),
@@ -416,7 +462,11 @@ int main(int argc, char **argv)
         CLAUSE(restart_in_a_job),
         CLAUSE(a_number_that_was_closed_behind_its_back_is_reused_cleanly),
         CLAUSE(a_buffer_is_good_when_no_descriptor_is_left_to_check_it),
+        CLAUSE(a_buffer_is_checked_only_when_it_is_first_seen),
         CLAUSE(too_many_files_are_emfile),
+        CLAUSE(flood_and_close),
+        CLAUSE(flood_and_fail),
+        CLAUSE(fail_beside_a_peer_that_never_reads),
         CLAUSE(send_a_million_to_oneself),
         CLAUSE(be_fed_by_a_partner),
         CLAUSE(fail_and_never_ask),
