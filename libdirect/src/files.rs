@@ -105,6 +105,7 @@ pub fn recognise_inherited() {
         // SAFETY: it only asks.
         let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFL) };
         table::replace(descriptor, Some(Entry::new(file, flags)));
+        signals::start();
         stdio::start();
     }
 }

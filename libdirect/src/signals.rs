@@ -1,7 +1,7 @@
 //! Makes a command look to signals as a system call does.
 //!
 //! A handler never runs inside a command. Its signal is held, the command returns, and then the
-//! handler runs, so it may use the device or jump away. Nothing here starts before the first open.
+//! handler runs, so it may use the device or jump away. It starts with our first descriptor.
 
 use crate::interpose::reply;
 use dev_mpi::in_process::process::FAULTS;

@@ -500,10 +500,20 @@ static void a_child_shares_the_clock_and_the_window_and_opens_its_own_device(voi
     CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, NULL) == 0 && still_receives());
 }
 
+static void read_inherited_clock(int signal)
+{
+    char time[8];
+    CHECK(signal == SIGPROF && read(51, time, 8) == 8);
+}
+
 /* It has its parent's `mpi` as descriptor 50, and `bintime` as 51. */
 static int after_exec(void)
 {
     char time[8];
+    /* A handler is safe in the middle of malloc, though this program has opened nothing yet. */
+    CHECK(signal(SIGPROF, read_inherited_clock) != SIG_ERR);
+    void *volatile block = malloc(SIGNALLED_BYTES);
+    free(block);
     CHECK_FAILS(devmpi_command(50, 'g'), EPERM);
     CHECK(read(51, time, 8) == 8 && fread(time, 8, 1, fdopen(51, "r")) == 1);
     open_parked();
