@@ -6,10 +6,11 @@ from commands import GB, KIB, MIB, MILLIONS, Row, mpi, size_name
 LIBRARY = "${PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/devmpi-peers}/openmpi/lib"
 # As the peers run: with only loopback.
 ISOLATED = "unshare --map-root-user --net sh -c 'ip link set lo up && exec \"$@\"' sh"
+SLOTS = {"pingpong": 1, "rate": 64, "ring": 4}
 
 
 def row(provider: str, job: str, size: int) -> Row:
-    arguments = f"{job} {size} {4 if job == 'ring' else 64}"
+    arguments = f"{job} {size} {SLOTS[job]}"
     installed = f"{{ [ -d {LIBRARY} ] || peer ompi start 0; }}"
     choice = f"LD_LIBRARY_PATH={LIBRARY} FI_PROVIDER={provider} DEVMPI_TRANSPORT=ofi"
     ours = f"{installed} && {choice} {ISOLATED} {mpi(arguments)}"
