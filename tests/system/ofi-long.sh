@@ -26,7 +26,8 @@ unset LD_LIBRARY_PATH
 
 check "the verbs provider, which is picked unasked, and kills on it"
 tests=$(build_test devmpi-ofi ofi)
-GUEST_SECONDS=3000 "$here/guest" "set -e; cd /dev/shm; export DEVMPI_TRANSPORT=ofi
+# ofi_rxm sizes its completion queue for 1,024 peers, which is more than Soft-RoCE has.
+GUEST_SECONDS=3000 "$here/guest" "set -e; cd /dev/shm; export DEVMPI_TRANSPORT=ofi FI_UNIVERSE_SIZE=16
     for library in '' ${prefix@Q}/lib; do
         export LD_LIBRARY_PATH=\$library
         testring --check --size 256K --json 2 2 | grep -q 'verbs;ofi_rxm'

@@ -76,16 +76,20 @@ pub fn unnoticed<T>(set_up: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Has the library's registration cache hear from the kernel of pages that go away.
-///
-/// Its usual monitor patches the C library's calls, and so misses the system calls that free device
-/// memory. A card would go on using the old pages. Only the environment can choose another.
-fn choose_monitor() {
-    const MONITOR: &str = "FI_MR_CACHE_MONITOR";
-    if std::env::var_os(MONITOR).is_none_or(|it| it.is_empty() || it == "memhooks") {
-        // SAFETY: it races only with another thread's use of the environment, as the providers' own
-        // calls of `setenv` do.
-        unsafe { std::env::set_var(MONITOR, "userfaultfd") };
+/// Makes the choices that only the environment can make, before the library reads it.
+fn configure() {
+    for (variable, value, unsafe_value) in [
+        // The usual monitor of the registration cache patches the C library's calls, and so misses
+        // the system calls that free device memory. A card would go on using the old pages.
+        ("FI_MR_CACHE_MONITOR", "userfaultfd", "memhooks"),
+        // Without a shared receive queue, `ofi_rxm` faults if a message arrives as it closes.
+        ("FI_OFI_RXM_USE_SRX", "1", ""),
+    ] {
+        if std::env::var_os(variable).is_none_or(|it| it.is_empty() || it == unsafe_value) {
+            // SAFETY: it races only with another thread's use of the environment, as the providers'
+            // own calls of `setenv` do.
+            unsafe { std::env::set_var(variable, value) };
+        }
     }
 }
 
@@ -152,7 +156,7 @@ impl Info {
                 let why = "a static build cannot load libfabric: use a dynamically linked one";
                 return Err(why.into());
             }
-            choose_monitor();
+            configure();
             let remedy = "install it, or add its directory to LD_LIBRARY_PATH";
             load().map_err(|error| format!("cannot load libfabric ({error}): {remedy}"))
         });
