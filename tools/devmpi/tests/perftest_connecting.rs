@@ -89,8 +89,8 @@ fn call_stock_server(client: &str, version: &[u8; 16]) -> Ended {
     let mut ours = [0; 16];
     server.read_exact(&mut ours).unwrap();
     // Stock reads a number from the front, takes none below 5.70, and from 6.28 sends more.
-    let number: f64 = str::from_utf8(&ours[..4]).unwrap().parse().unwrap();
-    assert!((5.70..6.28).contains(&number) && ours[15] == 0);
+    let number = str::from_utf8(&ours[..4]).unwrap();
+    assert!(("5.70".."6.28").contains(&number) && ours[15] == 0);
     server.write_all(version).unwrap();
     client.finish()
 }
