@@ -61,6 +61,14 @@ fn a_rate_limit_is_kept_in_each_unit() {
 }
 
 #[test]
+fn a_timed_run_keeps_a_limit_at_which_a_full_queue_would_outlast_it() {
+    let limit = "--rate_limit 100 --rate_units p";
+    let ended = run(&format!("write_bw {MODEL} -s 4096 -D 1 {limit}")).passed();
+    assert_near(ended.rows()[0][4], 0.0001);
+    assert_eq!(ended.errors, "");
+}
+
+#[test]
 fn the_minimum_bandwidth_is_that_of_the_slowest_window() {
     // A message takes 10 µs, and the first window also holds two round trips of as much.
     for (window, gigabits) in [(1, 8.0 / 3.0), (8, 8.0 * 0.8), (1000, 8.0 / 1.02)] {

@@ -16,6 +16,9 @@ const ATOMIC_BYTES: u32 = 8;
 /// A stock perftest's bounds: on its iterations, and on its default receive depth for UC and UD.
 const STOCK_MIN_ITERATIONS: u64 = 5;
 const STOCK_UNRELIABLE_RECEIVES: u32 = 16_000;
+/// By default a burst holds at most this much of a rate limit. Whole bursts fall inside or outside
+/// the margins, so longer ones would distort a timed run's average.
+const BURST_NS: f64 = 10e6;
 
 /// Options that only one end need give: they change how, and not what, is measured.
 pub const TUNING: &[&str] = &[
@@ -127,7 +130,7 @@ pub struct Plan {
     #[arg(long = "rate_limit_type", value_name = "TYPE", value_parser = ["SW"])]
     rate_limit_type: Option<String>,
 
-    /// Messages that leave together under the limit [default: --tx-depth]
+    /// Messages that leave together under the limit [default: --tx-depth, or 10 ms of them]
     #[arg(long = "burst_size", value_name = "N", value_parser = cli::count::<u32>)]
     burst_size: Option<u32>,
 
@@ -328,7 +331,7 @@ impl Plan {
         has_rdma_cm: bool,
     ) -> Result<()> {
         let is_write_latency = (verb, shape) == (Verb::Write, Shape::PingPong);
-        let initiates = self.bidirectional || self.reversed == (side == Side::Server);
+        let stock_sends = self.bidirectional || self.reversed == (side == Side::Client);
         let is_few = self.duration.is_none() && self.iters < Some(STOCK_MIN_ITERATIONS);
         for (is_asked, what) in [
             (self.check.seed.is_some() && !verb.is_atomic(), "--check"),
@@ -339,8 +342,8 @@ impl Plan {
             (self.events && is_write_latency, "--events in write_lat"),
             (is_few, "--iters below 5"),
             (
-                self.min_bw_window.is_some() && !initiates,
-                "--report-min-bw at the end that does not send",
+                self.min_bw_window.is_some() && stock_sends,
+                "--report-min-bw at an end that receives",
             ),
         ] {
             forbid(
@@ -465,9 +468,9 @@ impl Plan {
         } else {
             settings.count
         };
-        Pace {
-            ns_each: 1e9 * f64::from(senders) / messages,
-            burst: self.burst_size.unwrap_or(settings.send_depth),
-        }
+        let ns_each = 1e9 * f64::from(senders) / messages;
+        let usual = ((BURST_NS / ns_each) as u32).clamp(1, settings.send_depth);
+        let burst = self.burst_size.unwrap_or(usual);
+        Pace { ns_each, burst }
     }
 }
