@@ -158,7 +158,7 @@ pub struct Site {
     traffic_class: Option<u8>,
     /// The class of RoCE v2 packets, if the user chose none.
     roce_traffic_class: u8,
-    service_level: u8,
+    pub service_level: u8,
 }
 
 impl Site {

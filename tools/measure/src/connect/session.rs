@@ -323,6 +323,10 @@ impl Session {
             let problem = format_args!("the route from {address} is by {card}, not {named}");
             forbid(*named != card, problem)?;
         }
+        if let Some(named) = network.card_port {
+            let problem = format_args!("the route from {address} is by port {port}, not {named}");
+            forbid(named != port, problem)?;
+        }
         (network.card, network.card_port) = (Some(card), Some(port));
         network.gid_index = match self.rdma_cm {
             RdmaCm::All => gid_index,

@@ -40,6 +40,8 @@ pub struct Card {
     site: Site,
     /// Whether the user chose the GID.
     has_gid_index: bool,
+    /// Whether the user chose the partition.
+    has_partition: bool,
     peer_timeout: Duration,
     polls_until_event: u32,
 }
@@ -82,6 +84,7 @@ impl Card {
             entries,
             site,
             has_gid_index: options.gid_index.is_some(),
+            has_partition: options.partition_key.is_some(),
             peer_timeout: options.peer_timeout,
             polls_until_event: 0,
         })
@@ -130,6 +133,7 @@ impl Adapter for Card {
         let entries = self.admit(settings)?;
         if let Some(index) = settings.partition {
             self.site.use_partition(index)?;
+            self.has_partition = true;
         }
         let device = &self.site.device;
         let mut set = Set {
@@ -186,11 +190,14 @@ impl Adapter for Card {
 
     fn rendezvous(&mut self) -> Result<()> {
         let traffic_class = self.site.traffic_class(self.site.address.gids[0].kind);
+        let partition = self.has_partition.then_some(self.site.partition);
+        let service_level = self.site.service_level;
         let set = self.set()?;
         let Some((connections, rendezvous)) = set.connections.as_mut().zip(set.settings.rendezvous)
         else {
             return Error::refuse("these queue pairs were not opened for rdma_cm");
         };
+        (connections.service_level, connections.partition) = (service_level, partition);
         match set.settings.multicast {
             // They join their groups once they know the peer's.
             true => Ok(()),

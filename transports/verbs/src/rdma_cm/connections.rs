@@ -20,6 +20,10 @@ pub struct Connections {
     patience: Duration,
     /// The path's MTU in bytes, once an RC queue pair is connected.
     pub mtu: Option<u32>,
+    /// The service level to use. With 0, the route's.
+    pub service_level: u8,
+    /// The index of the partition key that the user chose, which the route must have.
+    pub partition: Option<u16>,
 }
 
 impl Connections {
@@ -39,6 +43,8 @@ impl Connections {
             settings: settings.clone(),
             patience,
             mtu: None,
+            service_level: 0,
+            partition: None,
         })
     }
 
@@ -122,7 +128,8 @@ impl Connections {
     fn complete(&mut self, id: Id, answer: &Event, pair: &mut QueuePair) -> Result<()> {
         if self.settings.service == Service::Ud {
             self.advance(&id, pair, None)?;
-            pair.address_datagrams(answer.destination.ah_attr, answer.destination.qp_num)?;
+            let vector = self.at_our_level(answer.destination.ah_attr);
+            pair.address_datagrams(vector, answer.destination.qp_num)?;
             pair.announce(self.patience)?;
         } else if answer.kind == RDMA_CM_EVENT_CONNECT_RESPONSE {
             // On iWARP the kernel has done this.
@@ -161,10 +168,25 @@ impl Connections {
         Ok(())
     }
 
+    fn at_our_level(&self, mut vector: ibv_ah_attr) -> ibv_ah_attr {
+        if self.service_level != 0 {
+            vector.sl = self.service_level;
+        }
+        vector
+    }
+
     /// Takes `pair` to where it can send, with rdma_cm's attributes and our settings.
     fn advance(&mut self, id: &Id, pair: &mut QueuePair, reads: Option<[u8; 2]>) -> Result<()> {
         for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
             let (mut change, mut mask) = id.attributes(state)?;
+            let (has_key, routed) = (mask & IBV_QP_PKEY_INDEX != 0, change.pkey_index);
+            if let Some(chosen) = self.partition.filter(|&it| has_key && it != routed) {
+                return Error::refuse(format!(
+                    "rdma_cm's route has the partition key at index {routed}, not {chosen}: name \
+                     the server by its address in that partition"
+                ));
+            }
+            change.ah_attr = self.at_our_level(change.ah_attr);
             if let Some(reads) = reads {
                 [change.max_dest_rd_atomic, change.max_rd_atomic] = reads;
             }
