@@ -106,6 +106,12 @@ persist differs ib_send_bw "-n 20 -s 64 -b" -b -q 2
 expect_in complaint "same test and options"
 persist differs ib_write_bw "-n 20 -s 1M"
 expect_in complaint "same test and options"
+persist differs ib_send_bw "-n 10 -s 64 --peer-timeout 5"
+expect_in complaint "same test and options"
+
+check "a minimum bandwidth needs the times that only the sender has"
+persist differs ib_write_bw "-n 20 -s 64 -b --report-min-bw 5" -b
+expect_in complaint "report-min-bw at an end that receives"
 
 check "an end with a key takes no stock peer"
 DEVMPI_KEY=open-sesame-seed serve ours/ib_read_lat -d rxe0

@@ -117,9 +117,13 @@ impl End {
         self.swap_endpoints(ours, limit).map(drop)
     }
 
-    pub(crate) fn swap_reports(&mut self, Report(mut fields): Report) -> Result<Report> {
+    pub(crate) fn swap_reports(
+        &mut self,
+        Report(mut fields): Report,
+        limit: Duration,
+    ) -> Result<Report> {
         for field in &mut fields {
-            let theirs = self.swap(&field.to_be_bytes(), Duration::MAX)?;
+            let theirs = self.swap(&field.to_be_bytes(), limit)?;
             *field = u64::from_be_bytes(theirs.try_into().expect("it is as long as ours"));
         }
         Ok(Report(fields))

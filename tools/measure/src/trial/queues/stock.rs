@@ -12,6 +12,10 @@ use std::time::Duration;
 
 /// The queue pairs stay this long after a test, to acknowledge a packet that is sent again.
 const LINGER: Duration = Duration::from_millis(100);
+/// Up to this many iterations, stock finds its peak by comparing every post with every completion.
+const PEAK_ITERATIONS: u64 = 20_000;
+/// More than one such comparison takes.
+const COMPARISON_NS: u64 = 20;
 
 /// Where a size stands in a run, and how it is reported.
 #[derive(Clone, Copy)]
@@ -93,8 +97,9 @@ impl Queues<'_> {
             (false, false) if step.is_last => true,
             (false, false) => return Ok(flows[side as usize].map(|_| (size, flows))),
         };
+        let limit = self.closing_limit();
         if !is_send && (step.is_sweep || !is_duplex) {
-            self.end.barrier(Duration::MAX)?;
+            self.end.barrier(limit)?;
         }
         let mut reported_size = size;
         if swaps_reports {
@@ -102,7 +107,7 @@ impl Queues<'_> {
                 let peak = flow.peak.filter(|_| step.has_peak);
                 Report::new(size, Flow { peak, ..flow }, step.unit)
             });
-            let theirs = self.end.swap_reports(ours.unwrap_or_default())?;
+            let theirs = self.end.swap_reports(ours.unwrap_or_default(), limit)?;
             // An end that only serves reports whatever was in its memory.
             if self.trial.initiates(side.other()) {
                 let other = side.other();
@@ -121,7 +126,7 @@ impl Queues<'_> {
             }
         }
         if is_send && step.is_sweep {
-            self.end.barrier(Duration::MAX)?;
+            self.end.barrier(limit)?;
         }
         Ok(Some((reported_size, flows)))
     }
@@ -151,10 +156,28 @@ impl Queues<'_> {
         self.end.barrier(limit)
     }
 
+    /// How long stock may be silent after our part of a size. An end that has more iterations than
+    /// the other goes on waiting, and says nothing.
+    fn closing_limit(&mut self) -> Duration {
+        let trial = &self.trial;
+        let stock_initiates = trial.initiates(self.end.side.other());
+        let compared = match (stock_initiates, trial.verb, trial.shape, trial.length) {
+            (true, Verb::Send, Shape::Stream, Length::Count(count @ ..=PEAK_ITERATIONS)) => {
+                count * u64::from(trial.settings.count)
+            }
+            (false, ..) | (true, Verb::Send, ..) => 0,
+            // Nothing shows whether its writes, reads or atomics are over.
+            (true, ..) => return Duration::MAX,
+        };
+        let peak = Duration::from_nanos(compared.pow(2) / 2 * COMPARISON_NS);
+        self.end.stock_peer().patience.saturating_add(peak)
+    }
+
     /// Ends a run with a stock perftest.
-    pub fn part_from_stock(self) -> Result<()> {
+    pub fn part_from_stock(mut self) -> Result<()> {
         if (self.trial.verb, self.trial.shape) != (Verb::Write, Shape::PingPong) {
-            self.end.barrier(Duration::MAX)?;
+            let limit = self.closing_limit();
+            self.end.barrier(limit)?;
         }
         std::thread::sleep(LINGER);
         Ok(())
