@@ -106,7 +106,11 @@ fn received(len: usize, immediate: Option<u32>) -> Finished {
 /// What a region starts with. No byte is the same at the two ends, and none is zero.
 fn original(end: usize, place: Place, len: usize) -> Vec<u8> {
     let byte = |offset| 1 + ((offset + 7 * usize::from(place.region)) % 127 + 127 * end) as u8;
-    (place.offset..place.offset + len).map(byte).collect()
+    // The checks need hundreds of MiB, which would take an emulated machine minutes byte by byte.
+    let period = Vec::from_iter((place.offset..place.offset + 127).map(byte));
+    let mut bytes = period.repeat(len.div_ceil(127));
+    bytes.truncate(len);
+    bytes
 }
 
 impl Ends<'_> {
