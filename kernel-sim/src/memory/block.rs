@@ -230,10 +230,13 @@ pub unsafe fn clear(start: *mut u8, len: usize) -> bool {
             .addr()
             .is_multiple_of(page_size::get())
             .then_some(())?;
-        // The heap has one weak reference. Another is a card's, which would keep the old pages.
+        let (first, may_discard) = (extent.offset_of(start.addr()), !is_overcommit_strict());
+        let locked = heap();
+        // The heap has one weak reference. Any other is from `keep_pages`.
         let must_stay = Arc::weak_count(&extent) > 1 || !extent.can_discard();
-        let first = extent.offset_of(start.addr());
-        if must_stay || is_overcommit_strict() || !extent.segment().discard(first..first + len) {
+        let is_zeros = may_discard && !must_stay && extent.segment().discard(first..first + len);
+        drop(locked);
+        if !is_zeros {
             let addresses = start.addr()..start.addr() + len;
             (heap().protections).apply(addresses.clone(), libc::PROT_WRITE);
             // SAFETY: the pages are in the block, and the caller's to change.

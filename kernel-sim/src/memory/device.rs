@@ -365,6 +365,14 @@ impl Extent {
         self.abandoned.store(true, Relaxed);
     }
 
+    /// Keeps its pages in place until it is freed or the result is dropped. Call it before a card
+    /// registers them, as the card would go on using pages that were discarded.
+    pub fn keep_pages(self: &Arc<Self>) -> Weak<Self> {
+        // Another thread may be discarding some now, under this lock.
+        let _heap = heap();
+        Arc::downgrade(self)
+    }
+
     /// Whether its pages are the file's, and may be taken from it.
     pub(super) fn can_discard(&self) -> bool {
         !self.abandoned.load(Relaxed) && !self.is_private.load(Relaxed)

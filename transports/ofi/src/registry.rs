@@ -52,8 +52,9 @@ impl Registry {
         }
         // SAFETY: these are the extent's bytes, and the view ends before our reference to it.
         let whole = unsafe { Source::new(extent.start().as_ptr(), extent.size()) };
+        let kept = extent.keep_pages();
         let region = Arc::new(new(whole, FI_READ | FI_REMOTE_READ)?);
-        (self.extents).insert(key, (region.clone(), Arc::downgrade(&extent)));
+        (self.extents).insert(key, (region.clone(), kept));
         Some(region)
     }
 

@@ -131,13 +131,14 @@ impl Registry {
         if let Some((known, _)) = self.extents.get(&key) {
             return known.clone();
         }
+        let kept = extent.keep_pages();
         let attempt = self.insist(
             self.cards.len(),
             extent.start().as_ptr(),
             extent.size(),
             ANY_USE,
         );
-        (self.extents).insert(key, (attempt.clone(), Arc::downgrade(extent)));
+        (self.extents).insert(key, (attempt.clone(), kept));
         attempt
     }
 
