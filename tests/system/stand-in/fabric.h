@@ -17,6 +17,8 @@ struct card {
     struct ibv_device device;
     bool is_ethernet, has_rc, has_srq, lowers_inline;
     enum ibv_port_state state;
+    // Only ports on one switch reach each other. No real card tells this.
+    int switch_number;
     uint16_t lid, sm_lid, pkeys[TABLE];
     union ibv_gid gids[TABLE];
 #define X(name) uint64_t name;

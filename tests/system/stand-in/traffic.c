@@ -101,6 +101,7 @@ static struct pair *destination(struct pair *pair, struct work *work) {
     for (int index = 0; index < TABLE; index++)
         has_gid |= !memcmp(&to->gids[index], &work->route.grh.dgid, sizeof(union ibv_gid));
     bool is_addressed = from->is_ethernet == to->is_ethernet && from->sm_lid == to->sm_lid &&
+                        from->switch_number == to->switch_number &&
                         (to->is_ethernet || work->route.dlid == to->lid) &&
                         (!work->route.is_global || has_gid);
     uint16_t ours = from->pkeys[pair->attr.pkey_index], theirs = to->pkeys[peer->attr.pkey_index];

@@ -73,6 +73,7 @@ static void read_card(struct card *card, const char *directory) {
     card->lowers_inline = strstr(name, "hns");
     card->is_ethernet = !strcmp(port_file(card, "link_layer", -1), "Ethernet");
     card->state = atoi(port_file(card, "state", -1));
+    card->switch_number = atoi(port_file(card, "switch", -1));
     card->lid = strtol(port_file(card, "lid", -1), NULL, 16);
     card->sm_lid = strtol(port_file(card, "sm_lid", -1), NULL, 16);
     for (int index = 0; index < TABLE; index++) {

@@ -3,12 +3,17 @@
 use super::abi::{IBV_PORT_ACTIVE, IBV_PORT_DOWN};
 use super::address::GidKind;
 use super::completion::CompletionQueue;
+use super::outbox::empty_write;
 use super::pair::QueuePair;
-use super::site::{CardPort, Site, ports};
+use super::site::{CardPort, Site, ports, random};
 use super::{Error, MAX_RAILS, Result, numa};
 use kernel_sim::open::Options;
 use kernel_sim::queue_pair::Settings;
 use std::cmp::Reverse;
+use std::time::Duration;
+
+/// The longest wait for one of the node's ports to answer another.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// The port for a tool: the one that the transport would take, or else one that has what the
 /// tools need. A card that the user names is left to refuse each test for itself.
@@ -43,19 +48,39 @@ pub fn has_rc(site: &Site) -> Result<()> {
     if site.device.is_iwarp {
         return Error::refuse(format!("{site} is an iWARP port"));
     }
-    let settings = Settings {
-        send_depth: 1,
-        receive_depth: 1,
-        inline: Some(0),
-        ..Settings::default()
-    };
     let queue = CompletionQueue::new(&site.device, 2);
-    let made = queue.and_then(|queue| QueuePair::new(&queue, None, site, &settings));
+    let made = queue.and_then(|queue| QueuePair::new(&queue, None, site, &least_settings()));
     made.map(drop)
         .map_err(|why| Error(format!("{site}: {why}")))
 }
 
-/// The ports that can serve on the node's best network, nearest first.
+fn least_settings() -> Settings {
+    Settings {
+        send_depth: 1,
+        receive_depth: 1,
+        inline: Some(0),
+        mtu: 256,
+        ..Settings::default()
+    }
+}
+
+/// Fails unless the port `to` acknowledges a packet of `from`.
+fn try_to_reach(from: &Site, to: &Site) -> Result<()> {
+    let (settings, first_packets) = (least_settings(), [random()?, random()?]);
+    let open = |site: &Site| {
+        let queue = CompletionQueue::new(&site.device, 2)?;
+        QueuePair::new(&queue, None, site, &settings)
+    };
+    let (mut ours, mut theirs) = (open(from)?, open(to)?);
+    let there = from.route(&to.address, first_packets)?;
+    let back = to.route(&from.address, [first_packets[1], first_packets[0]])?;
+    ours.connect(&there, theirs.number(), &settings)?;
+    theirs.connect(&back, ours.number(), &settings)?;
+    ours.complete_empty(empty_write(0), PATIENCE)
+        .unwrap_or_else(|| Error::refuse(format!("{to} does not answer")))
+}
+
+/// The ports that can serve on the node's best network. The first is the one to use.
 ///
 /// Nearness never chooses the network, or ranks on different sockets might not reach each other.
 fn nearest(options: &Options, can_serve: impl Fn(&Site) -> Result<()>) -> Result<Vec<Site>> {
@@ -88,7 +113,12 @@ fn nearest(options: &Options, can_serve: impl Fn(&Site) -> Result<()>) -> Result
         });
     };
     sites.retain(|it| network(it) == best);
-    sites.sort_by_cached_key(|it| numa::distance(numa::node_of(&it.device.directory)));
+    let distance = |&at: &usize| numa::distance(numa::node_of(&sites[at].device.directory));
+    let near = (0..sites.len()).min_by_key(distance).unwrap_or(0);
+    // Ports that look alike may be cabled to separate networks. All ranks can agree on the first.
+    if near > 0 && try_to_reach(&sites[near], &sites[0]).is_ok() {
+        sites[..=near].rotate_right(1);
+    }
     Ok(sites)
 }
 

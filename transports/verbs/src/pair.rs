@@ -249,14 +249,23 @@ impl QueuePair {
             local: zeroed!(ibv_sge),
             signalled: true,
         };
+        let outcome = self.complete_empty(work, limit);
+        outcome.unwrap_or_else(|| Error::refuse("the card sends no datagram"))
+    }
+
+    /// Posts `work` of no bytes, and waits up to `limit` for its outcome. It must be the only work
+    /// on the completion queue.
+    pub fn complete_empty(&mut self, work: Work, limit: Duration) -> Option<Result<()>> {
+        assert_eq!(work.local.length, 0);
         // SAFETY: it names no bytes.
-        unsafe { self.post([work].into_iter())? };
+        if let failure @ Err(_) = unsafe { self.post([work].into_iter()) } {
+            return Some(failure);
+        }
         let mut entries = Vec::new();
-        let outcome = || match self.queue.poll(&mut entries) {
+        wait::retry(limit, || match self.queue.poll(&mut entries) {
             Ok(()) => entries.first().map(|entry| self.queue.outcome(entry)),
             failure => Some(failure),
-        };
-        wait::retry(limit, outcome).unwrap_or_else(|| Error::refuse("the card sends no datagram"))
+        })
     }
 
     /// Takes the datagrams of a multicast group too. On RoCE its LID is 0.
