@@ -57,33 +57,34 @@ pub fn accessible(addresses: Range<usize>, is_written: bool) -> Option<usize> {
     Some((end?.min(wanted.end) - wanted.start) as usize)
 }
 
-/// The mappings that hold `addresses`, from the first's start to the last's end, if all of them are
-/// private memory with no file behind it.
-pub fn anonymous_around(addresses: Range<usize>) -> Option<Range<usize>> {
+/// The mappings that hold `addresses`, if all of them are private memory with no file behind it.
+pub fn anonymous_around(addresses: Range<usize>) -> Option<Vec<Range<usize>>> {
     let maps = above_stdio(|| File::open("/proc/thread-self/maps")).ok()?;
     let mut lines = BufReader::new(&maps).split(b'\n').map_while(Result::ok);
-    let mut anonymous_at = |address: u64| {
-        let (mapping, inode) = match query(&maps, address) {
-            Ok(it) => (it.start..it.end, it.inode),
-            Err(_) => (lines.by_ref().filter_map(|it| range_and_inode(&it)))
+    let (mut all, mut address) = (Vec::new(), addresses.start as u64);
+    while address < addresses.end as u64 {
+        // The device tells, and not the inode: the first System V segment has inode 0.
+        let (mapping, has_device) = match query(&maps, address) {
+            Ok(it) => (it.start..it.end, (it.major, it.minor) != (0, 0)),
+            Err(_) => (lines.by_ref().filter_map(|it| range_and_device(&it)))
                 .find(|it| it.0.end > address)?,
         };
-        // Shared memory has an inode even if it has no name.
-        (mapping.contains(&address) && inode == 0).then_some(mapping)
-    };
-    let mut all = anonymous_at(addresses.start as u64)?;
-    while all.end < addresses.end as u64 {
-        all.end = anonymous_at(all.end)?.end;
+        if has_device || !mapping.contains(&address) {
+            return None;
+        }
+        all.push(mapping.start as usize..mapping.end as usize);
+        address = mapping.end;
     }
-    Some(all.start as usize..all.end as usize)
+    Some(all)
 }
 
-fn range_and_inode(line: &[u8]) -> Option<(Range<u64>, u64)> {
+/// A line's addresses, and whether it names a device.
+fn range_and_device(line: &[u8]) -> Option<(Range<u64>, bool)> {
     let line = String::from_utf8_lossy(line);
     let mut words = line.split(' ');
     let (start, end) = words.next()?.split_once('-')?;
     let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).ok());
-    Some((start?..end?, words.nth(3)?.parse().ok()?))
+    Some((start?..end?, words.nth(2)? != "00:00"))
 }
 
 /// Where the run of mappings that begins at `wanted` and allows what is `needed` ends.
@@ -155,6 +156,14 @@ fn end_of_file(part: Range<u64>) -> Option<u64> {
         }
     }
     Some(part.start.max(first * page))
+}
+
+#[test]
+fn the_first_system_v_segment_is_not_taken_for_anonymous_memory() {
+    let heap = range_and_device(b"1000-3000 rw-p 00000000 00:00 0    [heap]");
+    let segment = range_and_device(b"3000-4000 rw-s 00000000 00:01 0    /SYSV00000000 (deleted)");
+    assert_eq!(heap, Some((0x1000..0x3000, false)));
+    assert_eq!(segment, Some((0x3000..0x4000, true)));
 }
 
 #[test]

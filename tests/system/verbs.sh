@@ -29,7 +29,7 @@ expect_status 0 strace -f -y -o calls --seccomp-bpf --trace '!clock_gettime' \
     "$card_tests" --test-threads 1 steady_traffic
 sed -n '/steady-from/,/steady-to/p' calls >steady
 expect_in steady "steady-to"
-expect_equal "$(grep -Ev 'steady-|UFFDIO_WRITEPROTECT|ppoll|resumed|write\(.*/uverbs0>' steady)" ""
+expect_equal "$(grep -Ev 'steady-|UFFDIO_CONTINUE|ppoll|resumed|write\(.*/uverbs0>' steady)" ""
 
 check "a stock perftest can be the other end"
 "$root/tests/system/perftest_verbs.sh" quick

@@ -29,17 +29,14 @@ DEVMPI_TRANSPORT=verbs "$node" "$eight" "${conformance[@]}"
 check "striping"
 "$node" "$eight" "${card_tests[@]}" striping::
 
-check "steady traffic makes no system call, but one for each cached buffer of a program with threads"
-for test in steady_traffic:40 a_lone_thread:0; do
-    expect_status 0 "$node" mlx5_0 strace -f -o calls --trace '!clock_gettime' \
-        "${card_tests[@]}" --include-ignored "${test%:*}"
-    sed -n '/steady-from/,/steady-to/p' calls >steady
-    expect_in steady "steady-to"
-    expect_equal "$(grep -c UFFDIO_WRITEPROTECT steady)" "${test#*:}"
-    # Only the thread that carries the traffic counts: the others may be late in starting to wait.
-    thread=$(head -n 1 steady | cut -d' ' -f1)
-    expect_equal "$(grep "^$thread " steady | grep -Ev 'steady-|UFFDIO_WRITEPROTECT|resumed')" ""
-done
+check "steady traffic makes no system call, but one for each use of a cached buffer"
+expect_status 0 "$node" mlx5_0 strace -f -o calls --trace '!clock_gettime' "${card_tests[@]}" steady_traffic
+sed -n '/steady-from/,/steady-to/p' calls >steady
+expect_in steady "steady-to"
+# Only the thread that carries the traffic counts: the others may be late in starting to wait.
+grep "^$(head -n 1 steady | cut -d' ' -f1) " steady | grep -Ev 'steady-|resumed' >carrier
+expect_equal "$(grep -c UFFDIO_CONTINUE carrier)" 40
+expect_equal "$(grep -v UFFDIO_CONTINUE carrier)" ""
 
 check "no registration is kept without userfaultfd, or where a forked child would lack its pages"
 uncached=("${card_tests[@]}" --ignored without_the_kernels_help)
@@ -89,6 +86,18 @@ for near in rate=100 subnet=2 pkeys=0x8005 link=Ethernet; do
     expect_status 0 "$node" "mlx5_0,numa=1 mlx5_1,$near" taskset --cpu-list "${cpus[0]}" "${ring[@]}"
     expect_in stdout "card=mlx5_0 "
     expect_in stdout "^copy path: +RDMA read x"
+done
+
+check "ranks on two sockets meet, even if the sockets' ports look alike and do not reach each other"
+# shellcheck disable=SC2016
+apart=(devmpi run --bind none -n 2 sh -c 'cpu=$1; [ "$PMI_RANK" = 0 ] || cpu=$2; shift 2; exec taskset -c "$cpu" "$@"' rank)
+for link in InfiniBand Ethernet; do
+    for switch in 1 2; do
+        expect_status 0 "$node" "mlx5_0,link=$link mlx5_1,link=$link,numa=1,switch=$switch" \
+            "${apart[@]}" "${cpus[@]:0:2}" "${ring[@]}"
+        # The report is that of rank 1.
+        expect_in stdout "card=mlx5_$((2 - switch)) "
+    done
 done
 
 check "cards that cannot serve are skipped, and if none can, each says why"

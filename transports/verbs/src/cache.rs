@@ -15,6 +15,8 @@ struct Entry<T> {
     end: usize,
     /// None if these pages cannot be kept, which is slow to find out.
     value: Option<T>,
+    /// Its pages, by the mapping that held them. Empty if there is no value.
+    parts: Vec<Range<usize>>,
     last_use: u64,
 }
 
@@ -54,34 +56,40 @@ impl<T: Clone> Cache<T> {
             return None;
         }
         let watcher = (*self.watcher.get_or_insert_with(Watcher::get))?;
-        if !watcher.is_settled() {
-            self.clear();
-            return None;
+        self.forget_unmapped();
+        if let Some((start, entry)) = self.covering(&pages)
+            && !entry.parts.iter().all(|it| watcher.is_watching(it))
+        {
+            self.entries.remove(&start);
         }
+        // That may have waited for events.
         self.forget_unmapped();
         self.uses += 1;
-        if let Some((_, entry)) = self.entries.range_mut(..=pages.start).next_back()
-            && pages.end <= entry.end
-        {
-            entry.last_use = self.uses;
+        let last_use = self.uses;
+        if let Some((_, entry)) = self.covering(&pages) {
+            entry.last_use = last_use;
             return entry.value.clone();
         }
         (self.entries).retain(|&start, it| start < pages.start || pages.end < it.end);
-        let value = watcher.watch(pages.clone()).then(|| {
-            self.make_room(pages.len());
-            register(pages.clone())
-        });
-        self.make_room(0);
+        let parts = watcher.watch(pages.clone());
+        // Watching a new mapping is an event too, which must not cost us the new entry.
+        self.forget_unmapped();
+        self.make_room(parts.as_ref().map_or(0, |_| pages.len()));
+        let value = parts.as_ref().and_then(|_| register(pages.clone()));
         let entry = Entry {
             end: pages.end,
-            value: value.flatten(),
-            last_use: self.uses,
+            value: value.clone(),
+            parts: parts.filter(|_| value.is_some()).unwrap_or_default(),
+            last_use,
         };
-        self.entries
-            .entry(pages.start)
-            .or_insert(entry)
-            .value
-            .clone()
+        self.entries.insert(pages.start, entry);
+        value
+    }
+
+    /// The entry that has all of `pages`, and its first address.
+    fn covering(&mut self, pages: &Range<usize>) -> Option<(usize, &mut Entry<T>)> {
+        let (&start, entry) = self.entries.range_mut(..=pages.start).next_back()?;
+        (pages.end <= entry.end).then_some((start, entry))
     }
 
     /// Drops the least recently used entries until there is room for one more, of `len` bytes.

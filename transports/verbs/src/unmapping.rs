@@ -2,7 +2,9 @@
 //!
 //! Memory is watched in write-protect mode and never protected, so its page faults go on as usual.
 //! `munmap`, `mremap`, `madvise`, `brk` and a fixed `mmap` wait until a thread of ours has read
-//! their event. That thread takes no lock and allocates nothing, as the caller may be in `free`.
+//! their event. That thread allocates nothing, as the caller may be in `free`.
+//!
+//! `shmat` with `SHM_REMAP` sends no event, but the mapping that it leaves is not watched.
 #![allow(unsafe_code)]
 
 use kernel_sim::descriptor::Private;
@@ -12,8 +14,8 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::null;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 // From <linux/userfaultfd.h>. Each request's structure is an array of 64-bit words.
@@ -22,15 +24,16 @@ const UFFD_USER_MODE_ONLY: libc::c_int = 1;
 const UFFD_FEATURE_EVENT_REMAP: u64 = 1 << 2;
 const UFFD_FEATURE_EVENT_REMOVE: u64 = 1 << 3;
 const UFFD_FEATURE_EVENT_UNMAP: u64 = 1 << 6;
+const UFFD_FEATURE_WP_HUGETLBFS_SHMEM: u64 = 1 << 12;
 const UFFD_EVENT_REMAP: u8 = 0x14;
 const UFFDIO_REGISTER: u32 = 0;
-const UFFDIO_WRITEPROTECT: u32 = 6;
+const UFFDIO_CONTINUE: u32 = 7;
 const UFFDIO_API: u32 = 0x3f;
 const UFFDIO_REGISTER_MODE_WP: u64 = 2;
 
 /// A reader that falls further behind than this many events is told that everything has gone.
 const LOG_LENGTH: usize = 1024;
-/// The longest wait for the thread, after which everything is taken to have gone.
+/// The longest wait for the thread, after which the pages in question are taken to have gone.
 const PATIENCE: Duration = Duration::from_secs(1);
 const EVERYTHING: Range<usize> = 0..usize::MAX;
 
@@ -38,12 +41,10 @@ const EVERYTHING: Range<usize> = 0..usize::MAX;
 pub struct Watcher {
     descriptor: Private<OwnedFd>,
     process: u32,
-    /// A watched page that nothing uses.
-    spare_page: memmap2::MmapMut,
-    /// glibc's count of the process's threads, which it keeps for debuggers.
-    threads: Option<&'static AtomicU32>,
     /// Set from before an event is read, which lets its caller go on, until it is in the log.
     is_reading: AtomicBool,
+    /// Held only to add to the log.
+    recording: Mutex<()>,
     events: AtomicUsize,
     log: Vec<[AtomicUsize; 2]>,
 }
@@ -69,31 +70,33 @@ impl Watcher {
         };
         // The flag, from Linux 5.11, admits users where `vm.unprivileged_userfaultfd` is 0.
         let descriptor = Private::new(|| open(UFFD_USER_MODE_ONLY).or_else(|_| open(0)));
-        // SAFETY: where glibc has the name, it is an `unsigned` that is changed atomically.
-        let threads = unsafe {
-            let count = libc::dlsym(libc::RTLD_DEFAULT, c"__nptl_nthreads".as_ptr());
-            count.cast::<AtomicU32>().as_ref()
-        };
         let watcher = Self {
             descriptor: descriptor.ok()?,
             process: std::process::id(),
-            spare_page: memmap2::MmapMut::map_anon(page_size::get()).ok()?,
-            threads,
             is_reading: AtomicBool::new(true),
+            recording: Mutex::new(()),
             events: AtomicUsize::new(0),
             log: Vec::from_iter((0..LOG_LENGTH).map(|_| Default::default())),
         };
         let events =
             UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP;
-        watcher.request(UFFDIO_API, [UFFD_API, events, 0]).ok()?;
-        let [start, len] = watcher.spare_range();
-        let spare = [start, len, UFFDIO_REGISTER_MODE_WP, 0];
-        watcher.request(UFFDIO_REGISTER, spare).ok()?;
-        Some(watcher)
+        // This unused feature marks Linux 5.19. Before that, a write after `mprotect` replaces a
+        // pinned page with a copy, and there is no event.
+        let features = events | UFFD_FEATURE_WP_HUGETLBFS_SHMEM;
+        watcher.request(UFFDIO_API, [UFFD_API, features, 0]).ok()?;
+        let page = memmap2::MmapMut::map_anon(page_size::get()).ok()?;
+        let unwatched = page.as_ptr().addr()..page.as_ptr().addr() + page.len();
+        (watcher.probe(&unwatched) == Err(Errno::ENOENT)).then_some(watcher)
     }
 
-    fn spare_range(&self) -> [u64; 2] {
-        [self.spare_page.as_ptr().addr(), self.spare_page.len()].map(|it| it as u64)
+    /// A request that anonymous memory always refuses, so that it changes nothing and reads no page
+    /// table. The error is `EAGAIN` while an event is on its way, `ENOENT` unless `pages` lie in one
+    /// watched mapping, and otherwise `EINVAL`.
+    fn probe(&self, pages: &Range<usize>) -> nix::Result<()> {
+        self.request(
+            UFFDIO_CONTINUE,
+            [pages.start as u64, pages.len() as u64, 0, 0],
+        )
     }
 
     fn request<const N: usize>(&self, number: u32, mut words: [u64; N]) -> nix::Result<()> {
@@ -143,58 +146,49 @@ impl Watcher {
             let status =
                 unsafe { libc::syscall(libc::SYS_read, fd, &raw mut event, size_of_val(&event)) };
             match Errno::result(status) {
-                Ok(_) => self.record(event),
+                Ok(_) => self.record(addresses(event)),
                 Err(Errno::EAGAIN | Errno::EINTR) => {}
-                // The program has closed our descriptor. `is_settled` fails from now on.
+                // The program has closed our descriptor. `is_watching` fails from now on.
                 Err(_) => return,
             }
         }
     }
 
-    fn record(&self, [kind, start, end, len]: [u64; 4]) {
-        let is_move = kind.to_ne_bytes()[0] == UFFD_EVENT_REMAP;
-        let end = if is_move { start + len } else { end };
+    fn record(&self, gone: Range<usize>) {
+        let _recording = self.recording.lock();
         let entry = &self.log[self.events.load(SeqCst) % LOG_LENGTH];
-        entry[0].store(start as usize, SeqCst);
-        entry[1].store(end as usize, SeqCst);
+        entry[0].store(gone.start, SeqCst);
+        entry[1].store(gone.end, SeqCst);
         self.events.fetch_add(1, SeqCst);
     }
 
-    /// Starts to watch `pages`, and returns whether it can. Only private anonymous memory can be
-    /// watched, because a file loses pages with no event when it is truncated.
-    pub fn watch(&self, pages: Range<usize>) -> bool {
-        // Watching a part of a mapping would split it, and the program's `mremap` would then fail.
-        maps::anonymous_around(pages).is_some_and(|all| {
-            let words = [
-                all.start as u64,
-                all.len() as u64,
-                UFFDIO_REGISTER_MODE_WP,
-                0,
-            ];
-            self.request(UFFDIO_REGISTER, words).is_ok()
-        })
+    /// Starts to watch `pages` if it can, and returns the part of them in each mapping. Only private
+    /// anonymous memory can be watched, because a file loses pages with no event when it is truncated.
+    pub fn watch(&self, pages: Range<usize>) -> Option<Vec<Range<usize>>> {
+        let watch = |mapping: Range<usize>| {
+            let part = pages.start.max(mapping.start)..pages.end.min(mapping.end);
+            if !self.is_watching(&part) {
+                // It may have replaced a watched one with no event, which would no longer show.
+                self.record(mapping.clone());
+            }
+            // Watching a part would split the mapping, and the program's `mremap` would then fail.
+            let (start, len) = (mapping.start as u64, mapping.len() as u64);
+            let words = [start, len, UFFDIO_REGISTER_MODE_WP, 0];
+            self.request(UFFDIO_REGISTER, words).ok().map(|()| part)
+        };
+        let mappings = maps::anonymous_around(pages.clone())?;
+        mappings.into_iter().map(watch).collect()
     }
 
-    /// Waits until every unmapping that has taken effect is in the log. Returns whether they are.
+    /// Whether `pages` lie in one watched mapping, and all unmapping so far is in the log.
     ///
     /// Another thread's `munmap` frees the addresses before it sends its event, so we may already
-    /// have been given new pages there. Only a system call can tell: meanwhile it fails.
-    pub fn is_settled(&self) -> bool {
-        // The caller and our own thread.
-        let is_alone = self.threads.is_some_and(|it| it.load(SeqCst) <= 2);
-        let [start, len] = self.spare_range();
-        let attempt = || {
-            let unprotect = || self.request(UFFDIO_WRITEPROTECT, [start, len, 0]);
-            let is_reading = || self.is_reading.load(SeqCst);
-            match if is_alone && !is_reading() {
-                Ok(())
-            } else {
-                unprotect()
-            } {
-                Ok(()) => (!is_reading()).then_some(true),
-                Err(Errno::EAGAIN) => None,
-                Err(_) => Some(false),
-            }
+    /// have been given new pages there. This waits for such an event.
+    pub fn is_watching(&self, pages: &Range<usize>) -> bool {
+        let attempt = || match self.probe(pages) {
+            Err(Errno::EAGAIN) => None,
+            Err(Errno::EINVAL | Errno::ENOENT) if self.is_reading.load(SeqCst) => None,
+            result => Some(result == Err(Errno::EINVAL)),
         };
         attempt().or_else(|| wait::retry(PATIENCE, attempt)) == Some(true)
     }
@@ -210,4 +204,10 @@ impl Watcher {
             forget(EVERYTHING);
         }
     }
+}
+
+/// The addresses that have lost their pages in a `uffd_msg`.
+fn addresses([kind, start, end, len]: [u64; 4]) -> Range<usize> {
+    let is_move = kind.to_ne_bytes()[0] == UFFD_EVENT_REMAP;
+    start as usize..(if is_move { start + len } else { end }) as usize
 }

@@ -83,7 +83,7 @@ fn a_batch_rings_one_doorbell() {
     (0..4).for_each(|_| assert_eq!(two.finish().1, READ));
 }
 
-/// The system test runs this under strace too, and finds only doorbells between the two marks.
+/// The system test runs this under strace too, and finds only the cache's checks between the marks.
 #[test]
 fn steady_traffic_needs_no_registration_allocation_or_system_call() {
     let mut two = Two::connected(options());
@@ -111,21 +111,6 @@ fn steady_traffic_needs_no_registration_allocation_or_system_call() {
     assert_eq!(ALLOCATIONS.get(), before.1);
     assert_eq!(registrations(), before.0);
     assert_eq!(two.heard[1].messages, 630);
-}
-
-/// The test harness has a thread of its own, and a forked child does not.
-#[test]
-#[ignore = "it needs a process in which no other test has run"]
-fn a_lone_thread_needs_no_system_call_for_the_cache() {
-    // SAFETY: the harness's thread only waits for this one.
-    unsafe {
-        let (child, mut status) = (libc::fork(), -1);
-        if child == 0 {
-            let test = steady_traffic_needs_no_registration_allocation_or_system_call;
-            libc::_exit(std::panic::catch_unwind(test).is_err().into());
-        }
-        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
-    }
 }
 
 /// The card reaches pinned pages whatever their protection. A copy of ours would crash, and a

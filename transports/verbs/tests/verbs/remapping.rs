@@ -117,6 +117,40 @@ fn after_madvise() {
     }
 }
 
+/// The kernel sends no event for either call.
+#[test]
+fn after_shmat_on_top_and_shmdt() {
+    let (mut rig, start) = (Rig::new(), anonymous(null_mut(), LEN));
+    let attach = |at: *mut c_void, len| {
+        // SAFETY: the segment replaces pages of our own, and ends when it is detached.
+        unsafe {
+            let segment = libc::shmget(libc::IPC_PRIVATE, len, 0o600);
+            let attached = libc::shmat(segment, at, libc::SHM_REMAP);
+            libc::shmctl(segment, libc::IPC_RMID, null_mut());
+            assert_eq!(attached, at);
+        }
+    };
+    for (at, len) in [(start, LEN), (start.wrapping_add(PAGES), PAGES)] {
+        rig.survives(start, || {
+            attach(at, len);
+            // SAFETY: it is our segment.
+            assert_eq!(unsafe { libc::shmdt(at) }, 0);
+            anonymous(at, len);
+        });
+    }
+    attach(start, LEN);
+    (0..2).for_each(|_| assert_eq!(rig.exchange(start).unwrap_or(2), 2));
+}
+
+#[test]
+fn a_buffer_in_two_mappings_is_kept_until_either_changes() {
+    let (mut rig, start) = (Rig::new(), anonymous(null_mut(), LEN));
+    // SAFETY: they are our pages. The advice only splits their mapping.
+    let status = unsafe { libc::madvise(start, PAGES, libc::MADV_DONTDUMP) };
+    assert_eq!(status, 0);
+    rig.survives(start, || _ = anonymous(start.wrapping_add(PAGES), PAGES));
+}
+
 #[test]
 fn after_brk() {
     let mut rig = Rig::new();
