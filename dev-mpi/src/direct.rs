@@ -10,7 +10,7 @@ use crate::in_process::USER;
 use crate::{FeedPlan, OpenError};
 use kernel_sim::host::ByteOrder;
 use kernel_sim::job::pairing::{Role, find_role};
-use kernel_sim::job::{Job, JobError};
+use kernel_sim::job::{Job, Round};
 use kernel_sim::open::Options;
 use kernel_sim::{Rank, descriptor};
 use nix::errno::Errno;
@@ -223,7 +223,9 @@ impl Launch {
     }
 }
 
-fn on_any_rank(job: &Job, is_so: bool) -> Result<bool, JobError> {
-    let any = job.gather("asks", 0, &is_so)?.contains(&true);
-    Ok(job.exchange("asked", (job.rank() == 0).then_some(&any), 0..1)?[0])
+fn on_any_rank(job: &Job, is_so: bool) -> Result<bool, Box<dyn Error>> {
+    let any = Round("asks").agree(job, Ok(is_so.to_string()), |reports| {
+        Ok(reports.iter().any(|it| it.1 == "true").to_string())
+    });
+    Ok(any?? == "true")
 }

@@ -25,11 +25,16 @@ fn take_part() -> Result<ExitCode, Box<dyn Error>> {
     }
 
     job.put(&format!("greeting-{rank}"), &greeting(rank))?;
+    if rank == size - 1 {
+        job.put("farewell", b"from the last rank")?;
+    }
     job.fence()?;
     let next = (rank + 1) % size;
     assert_eq!(job.get(&format!("greeting-{next}"))?, greeting(next));
-    let unsaid = job.get_from(rank, "unsaid");
-    assert!(matches!(unsaid, Err(JobError::MissingKey(_))));
+    assert_eq!(job.get("farewell")?, b"from the last rank");
+    for unsaid in [job.get("unsaid"), job.get_from(next, "unsaid")] {
+        assert!(matches!(unsaid, Err(JobError::MissingKey(_))));
+    }
 
     println!("rank {rank} of {size}");
     job.finalize()?;

@@ -13,6 +13,7 @@ isolate
 time_limit=60
 add_nodes node1 node2
 devmpi cc -o sum "$root/tests/system/launchers.c"
+devmpi cc -o late "$root/tests/system/pmix_late.c"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 DEVMPI_TRANSPORT=tcp
 
 # expect_job STATUS RANKS COMMAND...
@@ -42,6 +43,7 @@ expect_everything() {
     check "$launcher: an MPI program, and the tools"
     expect_job 0 4 env -u DEVMPI_TRANSPORT ./sum
     expect_equal "$(cat stdout)" "4 ranks, 2 on this node, sum 6"
+    expect_job 0 4 env -u DEVMPI_TRANSPORT ./late
     expect_job 0 2 devmpi send_lat -n 10
     # Its verdict depends on the machine's load.
     expect_job 0 4 sh -c 'devmpi sweep --interface eth1 --duration 0.01 --retests 0; true'

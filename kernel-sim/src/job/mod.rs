@@ -153,16 +153,14 @@ impl Job {
         self.startup.put(Key { owner, name }, value)
     }
 
-    /// What `owner` published before the last fence. A missing value is an error, which under PMIx
-    /// may take 30 s.
+    /// What `owner` published before the last fence. A missing value is an error.
     pub fn get_from(&self, owner: Rank, name: &str) -> Result<Vec<u8>, JobError> {
         let owner = Some(owner);
         self.startup.get(Key { owner, name })
     }
 
     /// As [`publish`](Self::publish), for a name of up to 56 characters that only one rank of the
-    /// job uses. Its readers need not know which, but PMIx must: end the name in `-RANK`, unless
-    /// rank 0 puts it.
+    /// job uses. Its readers need not know which.
     pub fn put(&self, name: &str, value: &[u8]) -> Result<(), JobError> {
         self.startup.put(Key { owner: None, name }, value)
     }

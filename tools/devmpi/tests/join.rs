@@ -218,7 +218,43 @@ fn strangers_get_nothing_and_the_job_goes_on() {
 
     let second = job.start("b", "-n1", "echo ran");
     assert_eq!(expect_end(second, 0, ""), ["ran"]);
-    assert_eq!(expect_end(host, 0, ""), ["ran"]);
+    let host = host.wait_with_output().unwrap();
+    assert!(host.status.success() && host.stdout == b"ran\n");
+    // Several strangers have called, but each complaint is made once.
+    let complaints = Vec::from_iter(host.stderr.lines().map(Result::unwrap));
+    let unknown = complaints.iter().filter(|it| it.contains("did not greet"));
+    assert!(unknown.count() <= 1, "{complaints:?}");
+}
+
+#[test]
+fn a_key_file_may_come_from_any_editor_and_no_rank_inherits_the_key() {
+    let (job, file) = (Job::of(2), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, format!("\u{feff}{KEY}\r\n")).unwrap();
+    let from_file = format!("-n1 --key-file={}", file.path().display());
+    let script = "echo ${DEVMPI_KEY-unset}";
+    for node in [
+        job.start("a", "-n1", script),
+        job.start("b", &from_file, script),
+    ] {
+        assert_eq!(expect_end(node, 0, ""), ["unset"]);
+    }
+    let endless = job.start("a", "-n1 --key-file=/dev/zero", "");
+    expect_end(endless, 2, "at most 1 MiB");
+}
+
+#[test]
+fn a_value_outlives_the_rank_that_put_it() {
+    // The second fence fails once rank 0 has left.
+    let script = "pmi \"cmd=put key=k$PMI_RANK value=v$PMI_RANK\"; pmi cmd=barrier_in
+        ((PMI_RANK)) || { pmi cmd=finalize; exit; }
+        pmi cmd=barrier_in; pmi 'cmd=get key=k0'; echo ${answer##*=}";
+    let job = Job::of(2);
+    let [host, other] = [
+        job.start_host("a", "-n1", script),
+        job.start("b", "-n1", script),
+    ];
+    assert_eq!(expect_end(other, 0, ""), ["v0"]);
+    expect_end(host, 0, "");
 }
 
 #[test]

@@ -134,25 +134,34 @@ impl Library {
         self.check("fence", status)
     }
 
-    /// Looks only on this node, unless it may take some `seconds` to ask the owner's. Gives `None`
-    /// for a value that is missing, or has another type.
-    pub fn get(
+    /// Looks only on this node. Gives `None` for a value that is missing, or has another type.
+    pub fn get(&self, owner: &pmix_proc_t, key: &CStr) -> Result<Option<Value>, JobError> {
+        let immediate = directive(PMIX_IMMEDIATE, PMIX_BOOL, Data { flag: true });
+        match self.get_with(owner, key, &immediate) {
+            Err(PMIX_ERR_NOT_FOUND) => Ok(None),
+            Err(status) => self.check("get", status).map(|()| None),
+            Ok(value) => Ok(value),
+        }
+    }
+
+    /// Brings a value to this node, and with it all others that its `owner` has committed.
+    pub fn fetch(&self, owner: &pmix_proc_t, key: &CStr, seconds: c_int) -> Result<(), JobError> {
+        let timeout = directive(PMIX_TIMEOUT, PMIX_INT, Data { integer: seconds });
+        let status = self.get_with(owner, key, &timeout).err();
+        self.check("get", status.unwrap_or(PMIX_SUCCESS))
+    }
+
+    fn get_with(
         &self,
         owner: &pmix_proc_t,
         key: &CStr,
-        seconds: Option<c_int>,
-    ) -> Result<Option<Value>, JobError> {
-        let info = match seconds {
-            None => directive(PMIX_IMMEDIATE, PMIX_BOOL, Data { flag: true }),
-            Some(integer) => directive(PMIX_TIMEOUT, PMIX_INT, Data { integer }),
-        };
+        info: &pmix_info_t,
+    ) -> Result<Option<Value>, c_int> {
         let mut found = ptr::null_mut();
         // SAFETY: it reads one name, one string and one directive, and writes one pointer.
-        match unsafe { (self.get)(owner, key.as_ptr(), &info, 1, &mut found) } {
-            PMIX_SUCCESS => {}
-            // A wait that runs out has no status of its own under Open MPI 5.
-            status if status == PMIX_ERR_NOT_FOUND || seconds.is_some() => return Ok(None),
-            status => self.check("get", status)?,
+        let status = unsafe { (self.get)(owner, key.as_ptr(), info, 1, &mut found) };
+        if status != PMIX_SUCCESS {
+            return Err(status);
         }
         // SAFETY: the value is ours, and its type says which member is set. It and its bytes come
         // from `malloc`, as the header's `PMIX_VALUE_RELEASE` assumes too.

@@ -1,4 +1,8 @@
 //! A rank's side of PMIx, which Open MPI's `mpirun` and `srun --mpi=pmix` speak.
+//!
+//! A fence asks that all values be copied to every node, but Open MPI 5.0.11 copies none. They must
+//! then be fetched, and fetching a key that its owner never put waits for a time-out. So each rank
+//! puts a marker at each fence. Fetching that never waits, and brings all the rank's other values.
 
 mod abi;
 mod library;
@@ -10,11 +14,10 @@ use crate::descriptor::above_stdio;
 use abi::*;
 use library::{Library, Value};
 use std::ffi::{CStr, CString, c_int};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::{io, process};
 
-/// Begins each of our keys, since those that begin with `pmix` are reserved.
-const PREFIX: &str = "devmpi.";
 /// How long the launcher gets to bring a value from another node.
 const FETCH_SECONDS: c_int = 30;
 
@@ -25,6 +28,8 @@ pub struct Client {
     #[debug(skip)]
     this: pmix_proc_t,
     size: u32,
+    /// How many fences have ended.
+    fences: AtomicU32,
     /// A forked child lacks the library's thread, so its calls would never return.
     pid: u32,
     /// Each call holds it for reading, so that finalizing frees nothing under one.
@@ -40,6 +45,7 @@ impl Client {
             library,
             this,
             size: 0,
+            fences: AtomicU32::new(0),
             pid: process::id(),
             is_finalized: RwLock::new(false),
         };
@@ -59,21 +65,39 @@ impl Client {
 
     fn number(&self, rank: Rank, key: &CStr) -> Result<Option<u32>, JobError> {
         let (_open, owner) = (self.hold()?, pmix_proc_t { rank, ..self.this });
-        Ok(match self.library.get(&owner, key, None)? {
+        Ok(match self.library.get(&owner, key)? {
             Some(Value::Number(number)) => Some(number),
             _ => None,
         })
     }
+
+    /// What `rank` put under `key` before the last fence.
+    fn look_up(&self, rank: Rank, key: &CStr) -> Result<Option<Value>, JobError> {
+        let (owner, fences) = (pmix_proc_t { rank, ..self.this }, self.fences.load(Relaxed));
+        let found = self.library.get(&owner, key)?;
+        if found.is_some() || fences == 0 || rank == self.this.rank {
+            return Ok(found);
+        }
+        self.library.fetch(&owner, &marker(fences), FETCH_SECONDS)?;
+        self.library.get(&owner, key)
+    }
+}
+
+/// The key that every rank puts in the fence of this number.
+fn marker(fence: u32) -> CString {
+    CString::new(format!("devmpi.fence.{fence}")).expect("it holds no zero")
 }
 
 /// PMIx gives each rank a name space of its own, so the owner is no part of the key.
 fn key_text(key: Key) -> Result<CString, JobError> {
-    let text = CString::new(format!("{PREFIX}{}", key.name)).ok();
+    let kind = if key.owner.is_some() { "rank" } else { "job" };
+    let text = CString::new(format!("devmpi.{kind}.{}", key.name)).ok();
     (text.filter(|it| it.count_bytes() <= PMIX_MAX_KEYLEN))
         .ok_or_else(|| JobError::BadKey(key.name.to_owned()))
 }
 
-/// PMIx finds a value by its owner. Ours that have none end in `-RANK` or `-RANK.PART`, or are rank 0's.
+/// The rank to ask first for a key without an owner. Ours end in `-RANK` or `-RANK.PART`, or are
+/// rank 0's.
 fn likely_owner(name: &str) -> Rank {
     let last = name.rsplit('-').next().and_then(|it| it.split('.').next());
     last.and_then(|it| it.parse().ok()).unwrap_or(0)
@@ -87,9 +111,12 @@ impl Startup for Client {
     }
 
     fn fence(&self) -> Result<(), JobError> {
-        let _open = self.hold()?;
+        let (_open, number) = (self.hold()?, self.fences.load(Relaxed) + 1);
+        self.library.put(&marker(number), &[0])?;
         self.library.commit()?;
-        self.library.fence(true)
+        self.library.fence(true)?;
+        self.fences.store(number, Relaxed);
+        Ok(())
     }
 
     fn barrier(&self) -> Result<(), JobError> {
@@ -99,17 +126,14 @@ impl Startup for Client {
 
     fn get(&self, key: Key) -> Result<Vec<u8>, JobError> {
         let (_open, text) = (self.hold()?, key_text(key)?);
-        let likely = key
-            .owner
-            .unwrap_or(likely_owner(key.name).min(self.size - 1));
-        // After a fence PMIx 5.0.8 may still lack other nodes' values, and an immediate get
-        // does not ask for them.
-        let fetch = (likely != self.this.rank).then_some((likely, Some(FETCH_SECONDS)));
-        let others = (0..self.size).filter(|_| key.owner.is_none());
-        let tries = [(likely, None)].into_iter().chain(fetch);
-        for (rank, seconds) in tries.chain(others.map(|rank| (rank, None))) {
-            let owner = pmix_proc_t { rank, ..self.this };
-            if let Some(Value::Bytes(mut value)) = self.library.get(&owner, &text, seconds)? {
+        let first = key.owner.unwrap_or_else(|| likely_owner(key.name));
+        let others = (0..self.size).filter(|&rank| key.owner.is_none() && rank != first);
+        for rank in (first < self.size)
+            .then_some(first)
+            .into_iter()
+            .chain(others)
+        {
+            if let Some(Value::Bytes(mut value)) = self.look_up(rank, &text)? {
                 value.pop();
                 return Ok(value);
             }
@@ -123,7 +147,7 @@ impl Startup for Client {
     }
 
     fn finalize(&self) -> Result<(), JobError> {
-        // Under PMIx 5.0, a get never returns if it has to ask for the value of a rank that has ended.
+        // Under Open MPI 5, fetching from a rank that has ended never returns.
         self.barrier()?;
         let is_finalized = self.is_finalized.write();
         let mut is_finalized = is_finalized.unwrap_or_else(PoisonError::into_inner);

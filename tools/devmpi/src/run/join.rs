@@ -1,5 +1,6 @@
 //! `--join`: how a node finds the others, and becomes their hub if it is the host that they name.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -16,6 +17,8 @@ use measure::{Side, cli, output};
 /// Between two attempts to reach the host.
 const PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+/// A stranger that calls again and again must not fill the log.
+const MAX_COMPLAINTS: usize = 100;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -186,11 +189,17 @@ impl Joiner {
         hub.admit(hubs);
         let peer_timeout = self.peer_timeout;
         let thread = thread::Builder::new().spawn(move || {
+            let mut said = HashSet::new();
+            let mut complain_once = |words: String| {
+                if said.len() < MAX_COMPLAINTS && said.insert(words.clone()) {
+                    output::complain(words);
+                }
+            };
             while hub.is_gathering() {
                 for (from, greeted) in acceptor.poll(Some(20)) {
                     match greeted.and_then(|stream| Ok(prepare(stream, peer_timeout)?)) {
                         Ok(connection) => hub.admit(connection),
-                        Err(why) => output::complain(format_args!("the client at {from} {why}")),
+                        Err(why) => complain_once(format!("the client at {from} {why}")),
                     }
                 }
             }

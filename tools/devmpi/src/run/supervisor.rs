@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use kernel_sim::job::rendezvous::{self, Place, Uplink, Verdict};
 use kernel_sim::job::{self, Event, Server};
+use measure::connect::socket::KEY_VARIABLE;
 use measure::{output, pinning};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -131,6 +132,10 @@ fn start_ranks(
         command.envs(library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
         if let Some(heap) = heap {
             kernel_sim::shared_heap::preload(&mut command, heap);
+        }
+        if options.cluster.nodes.is_some() {
+            // Programs often log their environment.
+            command.env_remove(KEY_VARIABLE);
         }
         if rank > 0 {
             command.stdin(Stdio::null());

@@ -13,6 +13,7 @@ use hmac_sha256::HMAC;
 use kernel_sim::wait;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
@@ -30,9 +31,14 @@ const GREETING_TIME: Duration = Duration::from_secs(5);
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// How many clients are greeted at once.
 const MAX_CLIENTS: usize = 64;
+/// Past that, each further address gets one greeting, so that silent strangers lock nobody out.
+const MAX_ADDRESSES: usize = 256;
 /// All the nodes of a job may connect at once.
 const BACKLOG: i32 = 4096;
 const SHORTEST_KEY: usize = 16;
+const LONGEST_KEY: u64 = 1 << 20;
+/// The variable that holds the key when no file does.
+pub const KEY_VARIABLE: &str = "DEVMPI_KEY";
 
 /// Why a greeting failed. The words follow a name for the other end.
 #[derive(Debug, thiserror::Error)]
@@ -53,9 +59,9 @@ pub enum Mismatch {
 /// The key in `file`, or else in the environment.
 pub fn key(file: Option<&Path>) -> Result<Vec<u8>> {
     let key = match file {
-        Some(path) => std::fs::read(path)
+        Some(path) => read_key(path)
             .map_err(|error| Error::Local(format!("cannot read {path:?}: {error}")))?,
-        None => std::env::var_os("DEVMPI_KEY")
+        None => std::env::var_os(KEY_VARIABLE)
             .unwrap_or_default()
             .into_vec(),
     };
@@ -65,6 +71,21 @@ pub fn key(file: Option<&Path>) -> Result<Vec<u8>> {
          make one with `head -c 18 /dev/urandom | base64`"
     );
     forbid(is_wanted && key.len() < SHORTEST_KEY, guessable).map(|()| key.to_vec())
+}
+
+fn read_key(path: &Path) -> io::Result<Vec<u8>> {
+    let mut key = Vec::new();
+    File::open(path)?
+        .take(LONGEST_KEY + 1)
+        .read_to_end(&mut key)?;
+    if key.len() as u64 > LONGEST_KEY {
+        return Err(io::Error::other("a key has at most 1 MiB"));
+    }
+    // Some editors begin a file with a byte order mark.
+    Ok(key
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(&key)
+        .to_vec())
 }
 
 /// Fails unless all the bytes come by the `deadline`. The stream must not block.
@@ -185,7 +206,7 @@ type Caller<S> = (IpAddr, S, Result<(), Mismatch>);
 /// Greets clients side by side, so that a silent one delays nobody.
 pub(super) struct Greetings<S> {
     key: Vec<u8>,
-    threads: Vec<JoinHandle<Caller<S>>>,
+    threads: Vec<(IpAddr, JoinHandle<Caller<S>>)>,
 }
 
 impl<S: Channel + Send + 'static> Greetings<S> {
@@ -195,18 +216,21 @@ impl<S: Channel + Send + 'static> Greetings<S> {
     }
 
     pub fn start(&mut self, from: IpAddr, mut stream: S) {
-        if self.threads.len() < MAX_CLIENTS {
+        let is_known = self.threads.iter().any(|it| it.0 == from);
+        if self.threads.len() < MAX_CLIENTS + if is_known { 0 } else { MAX_ADDRESSES } {
             let key = self.key.clone();
-            self.threads.push(thread::spawn(move || {
+            let thread = thread::Builder::new().spawn(move || {
                 let greeting = greet_over(&mut stream, Side::Server, &key);
                 (from, stream, greeting)
-            }));
+            });
+            // Without a thread the connection is closed, as it is past the limit.
+            self.threads.extend(thread.map(|thread| (from, thread)));
         }
     }
 
     pub fn ended(&mut self) -> Vec<Caller<S>> {
-        let ended = self.threads.extract_if(.., |it| it.is_finished());
-        Vec::from_iter(ended.map(|it| it.join().expect("a greeting does not panic")))
+        let ended = self.threads.extract_if(.., |it| it.1.is_finished());
+        Vec::from_iter(ended.map(|it| it.1.join().expect("a greeting does not panic")))
     }
 }
 
@@ -250,4 +274,21 @@ impl Acceptor {
         }
         self.greetings.ended()
     }
+}
+
+#[test]
+fn silent_clients_at_one_address_leave_room_for_another() {
+    let listener = listen(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (silent, _) = listener.accept().unwrap();
+    let mut greetings = Greetings::new(b"");
+    let mut call_from = |last: u8| {
+        greetings.start([127, 0, 0, last].into(), silent.try_clone().unwrap());
+        greetings.threads.len()
+    };
+    assert_eq!((0..100).map(|_| call_from(1)).max(), Some(MAX_CLIENTS));
+    assert_eq!(
+        [2, 2, 3].map(call_from),
+        [1, 1, 2].map(|it| MAX_CLIENTS + it)
+    );
 }
