@@ -119,9 +119,15 @@ impl Segment {
             true => libc::MADV_DONTNEED,
             false => libc::MADV_REMOVE,
         };
-        // Only the file can discard pages that the program has locked.
         // SAFETY: nobody uses the range.
-        (unsafe { self.mapping.advise(range.clone(), advice) }) || self.punch(range)
+        let advise = |advice| unsafe { self.mapping.advise(range.clone(), advice) };
+        if advise(advice) {
+            return true;
+        }
+        // Only the file can discard pages that the program has locked. libfabric's registration
+        // cache would not hear of that, but it hears of this advice.
+        advise(libc::MADV_DONTNEED_LOCKED);
+        self.punch(range)
     }
 
     /// Gives back both the copies and the file's pages of a private range that nobody uses. After
