@@ -9,6 +9,11 @@ need_conda libfabric-2 'libfabric>=2,<3'
 
 "$here/ofi.sh" "$prefix"
 
+check "a provider that injects only 16 bytes, as opx does"
+tests=$(build_test devmpi-ofi ofi)
+LD_LIBRARY_PATH=$prefix/lib FI_PROVIDER=tcp FI_TCP_MAX_INJECT=16 unshare --net \
+    sh -ec 'ip link set lo up; "$0" --quiet --skip layout' "$tests"
+
 # A killed rank leaves the shm provider's file behind, so the ranks get a /dev/shm of their own.
 mkdir files work
 traffic="exec unshare --mount sh -c 'mount --bind $scratch/files /dev/shm &&
@@ -25,7 +30,6 @@ done
 unset LD_LIBRARY_PATH
 
 check "the verbs provider, which is picked unasked, and kills on it"
-tests=$(build_test devmpi-ofi ofi)
 # ofi_rxm sizes its completion queue for 1,024 peers, which is more than Soft-RoCE has.
 GUEST_SECONDS=3000 "$here/guest" "set -e; cd /dev/shm; export DEVMPI_TRANSPORT=ofi FI_UNIVERSE_SIZE=16
     for library in '' ${prefix@Q}/lib; do

@@ -9,7 +9,7 @@ OFI_TESTS=${OFI_TESTS:-$(build_test devmpi-ofi ofi)}
 export OFI_TESTS
 isolate
 mount -t tmpfs shm /dev/shm
-unset FI_PROVIDER
+unset FI_PROVIDER FI_MR_CACHE_MONITOR
 devmpi cc "$root/tests/system/ofi_signals.c" -o signals
 devmpi cc "$root/libmpi/tests/c/collectives.c" -o collectives
 gcc -pthread -I"$root/dev-mpi/include" -I"$root/dev-mpi/contract" "$root/tests/system/direct_last_sends.c" -o last_sends
@@ -65,7 +65,7 @@ export FI_PROVIDER=tcp
 add_nodes a b
 on_nodes=(devmpi run -n 2 sh -c 'exec "$0" -x "$(echo a b | cut -d" " -f$((PMI_RANK + 1)))" "$*"' "$scratch/remote")
 expect_status 0 "${on_nodes[@]}" testring --check 4 4
-expect_status 0 "${on_nodes[@]}" devmpi sweep --size 64K --tolerance 99 --json
+expect_status 0 "${on_nodes[@]}" devmpi sweep --size 64K --tolerance 99.99 --json
 expect_in stdout '"provider": *"tcp'
 expect_in stdout '"eth1"'
 expect_status 0 "${on_nodes[@]}" devmpi doctor

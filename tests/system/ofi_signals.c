@@ -1,10 +1,11 @@
-/* Starting MPI must leave every signal's handler and the signal mask as they were. Says whether
- * libfabric was loaded. */
+/* Starting MPI must leave every signal's handler and the signal mask as they were, and must not
+ * leave a monitor named in the environment. Says whether libfabric was loaded. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static void handler(int signal) { (void)signal; }
 
@@ -26,6 +27,10 @@ int main(int argc, char **argv)
             printf("signal %d has changed\n", number);
             return 1;
         }
+    }
+    if (getenv("FI_MR_CACHE_MONITOR")) {
+        puts("FI_MR_CACHE_MONITOR is still set");
+        return 1;
     }
     puts(dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD) ? "loaded" : "not loaded");
     return MPI_Finalize();

@@ -50,6 +50,7 @@ declare! {
     const FI_RECV: u64 = 1 << 10;
     const FI_SEND: u64 = 1 << 11;
     const FI_REMOTE_READ: u64 = 1 << 12;
+    const FI_COMPLETION: u64 = 1 << 24;
     const FI_CONTEXT: u64 = 1 << 59;
     const FI_CONTEXT2: u64 = 1 << 52;
     const FI_ORDER_SAS: u64 = 1 << 8;
@@ -79,7 +80,7 @@ declare! {
         domain_attr: *mut fi_domain_attr, fabric_attr: *mut fi_fabric_attr, nic: *mut fid_nic,
     }
     struct fi_tx_attr <= {
-        _flags: [u64; 3], msg_order: u64, _order: u64, inject_size: usize, size: usize,
+        _flags: [u64; 2], op_flags: u64, msg_order: u64, _order: u64, inject_size: usize,
     }
     struct fi_rx_attr <= {
         _flags: [u64; 3], msg_order: u64, _order: u64, _buffered: usize, size: usize,

@@ -3,7 +3,6 @@
 use crate::Result;
 use crate::abi::FI_LINK_DOWN;
 use crate::library::Info;
-use crate::wire::HEAD;
 use kernel_sim::Rank;
 use kernel_sim::open::Options;
 use kernel_sim::transport::inventory::{INTERFACE_COUNTERS, Identity, Inventory, NetworkPort};
@@ -15,6 +14,8 @@ use std::path::{Path, PathBuf};
 const HARDWARE: [&str; 5] = ["cxi", "efa", "opx", "psm2", "verbs"];
 /// Those whose cards are all on one network, so that a node's ranks can spread over them.
 const ONE_NETWORK: [&str; 2] = ["cxi", "efa"];
+/// Those that drive Omni-Path better than verbs does.
+const OMNI_PATH: [&str; 2] = ["opx", "psm2"];
 /// Those whose domains are network interfaces.
 const SOCKETS: [&str; 4] = ["tcp", "net", "sockets", "udp"];
 const CLASSES: &str = "/sys/class";
@@ -46,6 +47,9 @@ fn cards(classes: &Path) -> Cards {
         match driver.file_name().and_then(|name| name.to_str()) {
             Some("efa") => found = Some(Cards::OnlyLibfabric),
             Some("hfi1") => found = found.or(Some(Cards::OmniPath)),
+            // Soft-RoCE and Soft-iWARP are no fast network. Slingshot nodes have them for Lustre.
+            None => {}
+            _ if card.join("parent").exists() => {}
             _ if entries(card.join("ports")).any(is_up) => return Cards::Other,
             _ => {}
         }
@@ -58,7 +62,7 @@ fn cards(classes: &Path) -> Cards {
 pub fn is_default(options: &Options) -> bool {
     match cards(Path::new(CLASSES)) {
         Cards::Other => false,
-        Cards::OmniPath => domains(options).is_ok_and(|all| all[0].core() != "verbs"),
+        Cards::OmniPath => domains(options).is_ok_and(|all| OMNI_PATH.contains(&all[0].core())),
         Cards::OnlyLibfabric => true,
     }
 }
@@ -70,8 +74,6 @@ fn is_down(info: &Info) -> bool {
 /// The best provider's domains that `options` allow. There is at least one.
 fn domains(options: &Options) -> Result<Vec<Info>> {
     let mut all = Info::all()?;
-    // An acknowledgement has no buffer to wait in.
-    all.retain(|info| info.inject_size >= HEAD);
     // A list that begins with a caret only rules providers out.
     let asked = std::env::var("FI_PROVIDER").unwrap_or_default();
     let is_named = !asked.is_empty() && !asked.starts_with('^');
@@ -162,6 +164,9 @@ fn only_a_node_with_no_working_verbs_card_uses_libfabric_unasked() {
         (true, &[], OnlyLibfabric),
         (true, &[("mlx5_core", down)], OnlyLibfabric),
         (true, &[("mlx5_core", up)], Other),
+        (true, &[("rxe", up)], OnlyLibfabric),
+        (true, &[("", up)], OnlyLibfabric),
+        (false, &[("rxe", up)], Other),
         (false, &[("efa", up), ("efa", up)], OnlyLibfabric),
         (false, &[("hfi1", up)], OmniPath),
         (false, &[("hfi1", up), ("mlx5_core", up)], Other),
@@ -174,7 +179,12 @@ fn only_a_node_with_no_working_verbs_card_uses_libfabric_unasked() {
         make(if has_slingshot { "cxi/cxi0" } else { "cxi" });
         for (number, (driver, state)) in others.iter().enumerate() {
             let link = make(&format!("infiniband/{number}/device")).join("driver");
-            std::os::unix::fs::symlink(format!("../drivers/{driver}"), link).unwrap();
+            if !driver.is_empty() {
+                std::os::unix::fs::symlink(format!("../drivers/{driver}"), link).unwrap();
+            }
+            if *driver == "rxe" {
+                make(&format!("infiniband/{number}/parent"));
+            }
             let port = make(&format!("infiniband/{number}/ports/1"));
             std::fs::write(port.join("state"), state).unwrap();
         }

@@ -255,7 +255,7 @@ impl Endpoint {
 
     /// Has the provider copy a few bytes, if it has room. No completion follows.
     #[inline]
-    pub fn inject(&self, to: u64, bytes: &[u8]) -> Result<bool> {
+    fn inject(&self, to: u64, bytes: &[u8]) -> Result<bool> {
         let (queues, start) = (self.queues()?, bytes.as_ptr());
         // SAFETY: the provider is done with the bytes when the call returns.
         let inject =
@@ -391,7 +391,9 @@ impl Endpoint {
         if status <= 0 {
             return self.is_taken("read its completions", status).map(|_| None);
         }
-        let work = self.finish(entry.op_context, 0);
+        // A failed injection has no context of ours, but may have one of the provider's.
+        let is_ours = (self.contexts.iter()).any(|it| it.as_ptr().cast() == entry.op_context);
+        let work = is_ours.then(|| self.finish(entry.op_context, 0)).flatten();
         let what = match work {
             Some(Work::Send(..)) => "send",
             Some(Work::Receive(_)) => "receive",

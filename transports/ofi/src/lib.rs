@@ -9,6 +9,7 @@ mod choice;
 mod control;
 mod domain;
 mod endpoint;
+mod environment;
 mod library;
 mod link;
 mod links;

@@ -3,10 +3,12 @@
 
 use crate::Result;
 use crate::abi::*;
+use crate::environment;
 use crate::watchdog::process_of;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 /// The newest interface that we ask for. From 1.18 on, `efa` reads with the card by default.
@@ -76,21 +78,23 @@ pub fn unnoticed<T>(set_up: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Makes the choices that only the environment can make, before the library reads it.
-fn configure() {
-    for (variable, value, unsafe_value) in [
-        // The usual monitor of the registration cache patches the C library's calls, and so misses
-        // the system calls that free device memory. A card would go on using the old pages.
-        ("FI_MR_CACHE_MONITOR", "userfaultfd", "memhooks"),
-        // Without a shared receive queue, `ofi_rxm` faults if a message arrives as it closes.
-        ("FI_OFI_RXM_USE_SRX", "1", ""),
-    ] {
-        if std::env::var_os(variable).is_none_or(|it| it.is_empty() || it == unsafe_value) {
-            // SAFETY: it races only with another thread's use of the environment, as the providers'
-            // own calls of `setenv` do.
-            unsafe { std::env::set_var(variable, value) };
-        }
+/// Runs the library's first query, with the choices that only the environment can make.
+fn configured<T>(query: impl FnOnce() -> T) -> T {
+    let value = |name| std::env::var_os(name).unwrap_or_default();
+    // Without a shared receive queue, `ofi_rxm` faults if a message arrives as it closes.
+    if value("FI_OFI_RXM_USE_SRX").is_empty() {
+        environment::add(c"FI_OFI_RXM_USE_SRX=1");
     }
+    // The usual monitor of the registration cache patches the C library's calls, and so misses the
+    // system calls that free device memory. A card would go on using the old pages.
+    let monitor = c"FI_MR_CACHE_MONITOR=userfaultfd";
+    if matches!(value("FI_MR_CACHE_MONITOR").to_str(), Some("" | "memhooks")) {
+        environment::add(monitor);
+    }
+    let result = query();
+    // Where userfaultfd is forbidden, `cxi` goes without a cache. If it finds this, it fails.
+    environment::remove(monitor);
+    result
 }
 
 /// # Safety
@@ -156,11 +160,17 @@ impl Info {
                 let why = "a static build cannot load libfabric: use a dynamically linked one";
                 return Err(why.into());
             }
-            configure();
             let remedy = "install it, or add its directory to LD_LIBRARY_PATH";
             load().map_err(|error| format!("cannot load libfabric ({error}): {remedy}"))
         });
-        unnoticed(|| Self::query(LIBRARY.as_ref()?))
+        static IS_FIRST: AtomicBool = AtomicBool::new(true);
+        unnoticed(|| {
+            let library = LIBRARY.as_ref()?;
+            match IS_FIRST.swap(false, Relaxed) {
+                true => configured(|| Self::query(library)),
+                false => Self::query(library),
+            }
+        })
     }
 
     fn query(library: &'static Library) -> Result<Vec<Self>> {
@@ -172,6 +182,8 @@ impl Info {
             // `psm3` needs the first, and `opx` the second.
             hints.mode = FI_CONTEXT | FI_CONTEXT2;
             (*hints.ep_attr).r#type = FI_EP_RDM;
+            // Without it, `opx` of libfabric 1.17 reports no read's completion.
+            (*hints.tx_attr).op_flags = FI_COMPLETION;
             (*hints.tx_attr).msg_order = FI_ORDER_SAS;
             (*hints.rx_attr).msg_order = FI_ORDER_SAS;
             let domain = &mut *hints.domain_attr;

@@ -122,11 +122,15 @@ impl Outbox {
     /// Acknowledges the peer's frames if they are many, or if there are any and `all` is set.
     /// Returns `false` if that must be tried again.
     #[inline]
-    pub fn acknowledge(&mut self, endpoint: &Endpoint, all: bool) -> Result<bool> {
+    pub fn acknowledge(&mut self, endpoint: &mut Endpoint, all: bool) -> Result<bool> {
         let (frames, bytes) = self.owed;
         if self.is_open && (all && frames > 0 || frames > WINDOW / 2 || bytes > ACKNOWLEDGE_BYTES) {
             self.head.kind = kind::ACKNOWLEDGE.into();
-            if !endpoint.inject(self.address, self.head.as_bytes())? {
+            // It needs a frame, since `opx` injects only 16 bytes.
+            let frame = endpoint.frame(HEAD, |it| it.copy_from_slice(self.head.as_bytes()))?;
+            let is_sent = endpoint.send(self.peer, self.address, &frame);
+            endpoint.recycle(frame);
+            if !is_sent? {
                 return Ok(false);
             }
             self.owed = (0, 0);

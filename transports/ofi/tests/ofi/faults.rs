@@ -124,7 +124,10 @@ fn frames_are_put_in_order_and_nonsense_only_ends_the_link() {
             });
         }
         control.flush();
-        until(&mut ends, |ends| ends[0].1.loss.is_some());
+        until(&mut ends, |ends| {
+            control.poll(true, &mut Heard::default());
+            ends[0].1.loss.is_some()
+        });
         assert_eq!(ends[0].1.messages[..20], Vec::from_iter(0..20));
     }
 }
