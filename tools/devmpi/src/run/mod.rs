@@ -97,6 +97,7 @@ fn start_failure(program: &OsStr, error: io::Error) -> Verdict {
 }
 
 /// Says why `program` did not start, and gives a shell's exit status for that.
+#[cfg(target_has_atomic = "64")]
 pub fn cannot_run(program: &OsStr, error: io::Error) -> ExitCode {
     let Verdict { status, why, .. } = start_failure(program, error);
     why.iter().for_each(measure::output::complain);
