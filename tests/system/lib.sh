@@ -115,6 +115,8 @@ need_std_source() {
 # It then has only loopback, so install and build first. All that it starts dies with it.
 isolate() {
     if [[ ${SYSTEM_TEST_ISOLATED-} ]]; then
+        # What follows would change the host's own network.
+        grep -q system-test-init /proc/1/cmdline || fail "SYSTEM_TEST_ISOLATED is set outside a test's namespaces"
         ip link set lo up
         hostname localhost
         return
@@ -124,7 +126,7 @@ isolate() {
     # Process 1 ignores signals, so a shell stands in for it, and we kill unshare to end it.
     SYSTEM_TEST_ISOLATED=1 TMPDIR=$scratch env --default-signal \
         unshare --net --mount --uts --ipc --pid --kill-child --mount-proc \
-        bash -c '"$@"; exit' init "$test_script" "${test_arguments[@]}" &
+        bash -c '"$@"; exit' system-test-init "$test_script" "${test_arguments[@]}" &
     trap 'kill -KILL $!; exit 130' INT TERM
     wait $!
     exit
