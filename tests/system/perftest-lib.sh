@@ -17,11 +17,16 @@ is_waiting() {
     grep -q "Waiting for client" server || grep -qi ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6
 }
 
+is_waiting_or_gone() {
+    is_waiting || ! kill -0 "$1"
+}
+
 # serve COMMAND...: starts a server, and waits until it takes a client.
 serve() {
     : >server
     timeout --kill-after 5 "$time_limit" stdbuf -oL "$@" >server 2>&1 </dev/null &
-    eventually is_waiting
+    eventually is_waiting_or_gone $!
+    is_waiting || fail "the server ended: $(cat server)"
 }
 
 # served: waits for the server, which must pass.

@@ -51,7 +51,6 @@ cases() {
         echo "$test -n 5 -a"
         echo "$test -n 200 -s 64 -b -q 2"
         echo "$test -s 1024 -D 2"
-        echo "$test -n 20 -s 4096 -e -z"
         echo "$test -n 20 -s 4096 -R -b -q 2"
     done
     for test in ib_{send,write,read,atomic}_lat; do
@@ -60,6 +59,9 @@ cases() {
         echo "$test -n 20 -R"
     done
     cat <<END
+ib_send_bw -n 20 -s 4096 -e -z
+ib_write_bw -n 20 -s 4096 -z
+ib_read_bw -n 20 -s 4096 -e -z
 ib_atomic_bw
 ib_atomic_bw -n 200 -b -q 2 -A CMP_AND_SWAP
 ib_atomic_bw -D 2 -R
