@@ -20,7 +20,7 @@ echo jiffies >source
 after 'mount --bind source /sys/devices/system/clocksource/clocksource0/current_clocksource'
 expect_in stdout '^warn +clock +jiffies .*choose another'
 after "PATH=$bin"
-expect_in stdout '^warn +launcher .*install Slurm'
+expect_in stdout '^ok +launcher .*devmpi run --join'
 
 check "a CPU quota below the cores is noticed"
 # Describes a quota of one CPU at the root of either version of cgroups.
