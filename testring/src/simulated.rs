@@ -50,8 +50,8 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     let hops = pairs.iter().map(|&[from, to]| shape.hops(from, to));
     let (count, hops) = (pairs.len() as u64, hops.map(u64::from).sum());
     let plan = fitting_plan(options, count, hops);
-    let groups = independent_groups(&pairs, shape, model.parameters().is_adaptive());
-    let at_once = groups.iter().map(Vec::len).max().unwrap_or(0) as u64;
+    // Neighbours run a pair at a time. Sorting other pairs into groups would delay a refusal.
+    let at_once = if hops == count { 1 } else { count };
     let pair_bytes =
         2 * (plan.side_bytes() + model.parameters().window_bytes() as u64) + RUNNING_PAIR_BYTES;
     let bytes = pair_bytes.saturating_mul(at_once);
@@ -72,9 +72,10 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     };
     let mut ports = Vec::from_iter(ports.into_iter().map(Some));
     let mut report = Report::new(&plan);
+    let is_adaptive = model.parameters().is_adaptive();
     let (mut end_ns, mut late) = (0, Vec::new());
     // One group after another, since thousands of pairs in step would miss every cache.
-    for group in groups {
+    for group in independent_groups(&pairs, shape, is_adaptive) {
         torus.rewind();
         let (time, mut sides) = (VirtualTime::new(torus.clone()), Vec::new());
         for [from, to] in group {
@@ -115,7 +116,7 @@ pub fn run(options: &Options) -> Result<Report, Failure> {
     report
         .details
         .push(("busiest", busiest_link(&torus, end_ns)));
-    if model.parameters().is_adaptive() {
+    if is_adaptive {
         let line = format!("{} bursts overtook another", torus.reordered());
         report.details.push(("reordered", line));
     }

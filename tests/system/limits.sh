@@ -154,7 +154,7 @@ refused 2 '512 MiB' "${model[@]}" 2 --baseline huge
 row "The torus"
 refused 2 'five|5' testring --transport torus --torus 2x2x2x2x2x2
 refused 2 '1048576' testring --transport torus --torus 1024x1026
-refused 2 'MiB' testring --transport torus --torus 1024x1024 --size 1G
+refused 2 'MiB' testring --transport torus --torus 1024x1024 --pairing random --size 1G
 
 row 'The files of one `compare` or `report`'
 "${model[@]}" 2 --json | jq -c . >sweep
