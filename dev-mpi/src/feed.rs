@@ -179,7 +179,7 @@ impl Feed {
     pub fn run(mut self, endpoint: &mut Endpoint, mut chore: impl FnMut() -> bool) {
         // A probe connects, so that the peer's end is noticed even if there is nothing to send.
         endpoint.probe(self.to);
-        let (mut idle, after) = (Idle::default(), Some(background::DESERTION_INTERVAL));
+        let (mut idle, after) = (Idle::default(), background::desertion_interval());
         loop {
             let busy = chore() | self.step(endpoint);
             if endpoint.why_lost(self.to.peer).is_some() {
@@ -189,7 +189,7 @@ impl Feed {
                 true => idle = Idle::default(),
                 false => idle.pause(endpoint.port(), Wake { on: None, after }),
             }
-            if idle.is_long() {
+            if after.is_some() && idle.is_long() {
                 background::exit_if_deserted();
             }
         }

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
-/// How often an idle thread should call [`exit_if_deserted`].
-pub const DESERTION_INTERVAL: Duration = Duration::from_millis(200);
+const DESERTION_INTERVAL: Duration = Duration::from_millis(200);
 /// Exit handlers expect the usual stack of a main thread.
 const EXIT_STACK_BYTES: usize = 8 << 20;
 
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 static ENDED: AtomicUsize = AtomicUsize::new(0);
+static MAY_BE_DESERTED: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Starts such a thread.
@@ -30,6 +30,16 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Joi
     let thread = (Builder::new().name(name.into())).spawn(numbering::in_background(counted));
     usual.thread_set_mask()?;
     thread
+}
+
+/// Says that this is a C program, whose threads may all end without an exit.
+pub fn expect_desertion() {
+    MAY_BE_DESERTED.store(true, SeqCst);
+}
+
+/// How often an idle thread should call [`exit_if_deserted`], if it need wake at all.
+pub fn desertion_interval() -> Option<Duration> {
+    MAY_BE_DESERTED.load(SeqCst).then_some(DESERTION_INTERVAL)
 }
 
 /// Exits with status 0 if the program's own threads have all ended, as they can by `pthread_exit`.

@@ -41,12 +41,12 @@ cargo() {
     build | check | run | test) ;;
     *) command cargo "$@" --help; return ;;
     esac
-    local action=$1 options=() graph
+    local action=$1 options=()
     shift
     while (($#)) && [[ $1 != -- ]]; do options+=("$1") && shift; done
-    graph=$(cd "$root" && RUSTC_BOOTSTRAP=1 command cargo "${action/run/build}" "${options[@]}" \
-        --offline -Zunstable-options --unit-graph)
-    [[ $action != run ]] || "$(jq -r '.units[.roots[0]].target.name' <<<"$graph")" "${@:2}"
+    (cd "$root" && RUSTC_BOOTSTRAP=1 command cargo "${action/run/build}" "${options[@]}" \
+        --offline -Zunstable-options --unit-graph) >"$scratch/graph"
+    [[ $action != run ]] || "$(jq -r '.units[.roots[0]].target.name' "$scratch/graph")" "${@:2}"
 }
 
 apt() {

@@ -241,6 +241,7 @@ fn start_feed(
     spare: &Arc<SpareCore>,
 ) -> io::Result<(Endpoint, JoinHandle<()>)> {
     if opener == Opener::InProcess {
+        kernel_sim::background::expect_desertion();
         return feed::start(ports, plan, || false);
     }
     let spare = spare.clone();
