@@ -115,7 +115,7 @@ need_std_source() {
 # It then has only loopback, so install and build first. All that it starts dies with it.
 isolate() {
     if [[ ${SYSTEM_TEST_ISOLATED-} ]]; then
-        # What follows would change the host's own network.
+        # Process 1 has this argument here and in the guest. Elsewhere the test would change the host's network.
         grep -q system-test-init /proc/1/cmdline || fail "SYSTEM_TEST_ISOLATED is set outside a test's namespaces"
         ip link set lo up
         hostname localhost
