@@ -42,13 +42,11 @@ impl Endpoint {
         }
     }
 
-    /// Joins `job`, and finalizes it when dropped.
+    /// Joins `job`, and [leaves](Job::leave) it when dropped.
     pub fn join(job: &Job, options: &Options) -> Result<Self, transports::OpenError> {
         let mut port = transports::join(job, options)?;
-        // After a panic the launcher must see a crash. One that is gone has nothing to be told.
-        port.attach(scopeguard::guard_on_success(job.clone(), |job| {
-            _ = job.finalize()
-        }));
+        // After a panic the launcher must see a crash.
+        port.attach(scopeguard::guard_on_success(job.clone(), Job::leave));
         Ok(Self::new(port))
     }
 

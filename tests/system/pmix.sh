@@ -50,6 +50,11 @@ expect_everything() {
     expect_in stdout '^sweep: +4 ranks on 2 nodes'
     expect_in stdout '^coverage: +6 of 6 pairs'
 
+    check "$launcher: a rank that drops its endpoint after an error does not wait for the others"
+    # shellcheck disable=SC2016
+    expect_job failure 2 sh -c '[ $PMIX_RANK = 0 ] && exec yardstick unknown 1; exec ./late never'
+    expect_in stderr 'no job is named'
+
     check "$launcher: processes that take turns as a rank"
     rm -f runs.json
     expect_job 0 2 testring --repeat 2 --json=runs.json --check --size 4K 4 4

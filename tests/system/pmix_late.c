@@ -1,4 +1,5 @@
-/* Rank 0 finalizes before the others begin their first collective, which reads from its store. */
+/* Rank 0 finalizes before the others begin their first collective, which reads from its store.
+ * With an argument, a rank never finalizes. */
 #include <mpi.h>
 #include <unistd.h>
 
@@ -7,6 +8,8 @@ int main(int argc, char **argv)
     int rank, value;
 
     MPI_Init(&argc, &argv);
+    if (argc > 1)
+        pause();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     value = rank == 0 ? 42 : 0;
     if (rank > 0)

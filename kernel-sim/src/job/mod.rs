@@ -219,6 +219,18 @@ impl Job {
         self.startup.finalize()
     }
 
+    /// As [`finalize`](Self::finalize), for a rank that may be leaving because of an error. Its peers
+    /// may then never finalize, so where that would wait for them, it is left to a successful exit.
+    pub fn leave(self) {
+        let waits = self.startup.finalize_waits();
+        // A launcher that is gone has nothing to be told.
+        let finalize = move || _ = self.finalize();
+        match waits {
+            true => process::at_successful_exit(Box::new(finalize)),
+            false => finalize(),
+        }
+    }
+
     /// Asks the launcher to end every rank with `status`. The caller should then exit with it.
     pub fn abort(&self, status: i32) {
         self.startup.abort(status);

@@ -1,6 +1,7 @@
 //! Handing a rank its socket across `exec`, and taking it up on the other side.
 #![allow(unsafe_code)]
 
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -77,6 +78,23 @@ pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     started
 }
 
+/// Runs `work` when this process exits with status 0. The calling library must stay loaded.
+pub(super) fn at_successful_exit(work: Box<dyn FnOnce() + Send>) {
+    unsafe extern "C" {
+        fn on_exit(handler: unsafe extern "C" fn(c_int, *mut c_void), with: *mut c_void) -> c_int;
+    }
+    unsafe extern "C" fn run(status: c_int, work: *mut c_void) {
+        // SAFETY: it is the box from below, and a handler runs once.
+        let work = unsafe { Box::<Box<dyn FnOnce() + Send>>::from_raw(work.cast()) };
+        if status == 0 {
+            work();
+        }
+    }
+    // SAFETY: the handler gets the argument that it expects.
+    let status = unsafe { on_exit(run, Box::into_raw(Box::new(work)).cast()) };
+    assert!(status == 0, "out of memory");
+}
+
 /// Has `command` start with no signal blocked, on `cpus` if any are given, and be killed when the
 /// thread that starts it ends.
 pub fn tether(command: &mut Command, cpus: Option<CpuSet>) {
@@ -129,7 +147,7 @@ pub(super) fn adopt_socket(fd: RawFd) -> Result<UnixStream, JobError> {
 /// A rank's child inherits the variable without the descriptor, and may have reused the number.
 /// What came through `exec` cannot be close-on-exec, while all that Rust opens is.
 fn is_inherited_socket(fd: RawFd) -> bool {
-    let mut kind: libc::c_int = 0;
+    let mut kind: c_int = 0;
     let mut length = size_of_val(&kind) as libc::socklen_t;
     let (level, option) = (libc::SOL_SOCKET, libc::SO_TYPE);
     // SAFETY: both calls only query, fail on a closed descriptor, and write within `length`.

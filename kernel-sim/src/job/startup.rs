@@ -26,6 +26,11 @@ pub trait Startup: fmt::Debug + Send + Sync {
     /// Leaves the job.
     fn finalize(&self) -> Result<(), JobError>;
 
+    /// Whether [`finalize`](Self::finalize) waits for every rank.
+    fn finalize_waits(&self) -> bool {
+        false
+    }
+
     /// Asks that the job end, even while another thread waits in a call.
     fn abort(&self, status: i32);
 

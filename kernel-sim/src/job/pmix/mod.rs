@@ -157,6 +157,10 @@ impl Startup for Client {
         }
     }
 
+    fn finalize_waits(&self) -> bool {
+        true
+    }
+
     fn abort(&self, status: i32) {
         if let Ok(_open) = self.hold() {
             self.library.abort(status);
