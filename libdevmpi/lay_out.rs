@@ -12,7 +12,7 @@ pub fn lay_out(files: &[(&str, &str)], links: &[(&str, &str)]) -> io::Result<()>
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let directory = out.ancestors().nth(3).expect("a profile").join("mpi");
     println!("cargo::rustc-env=LIBRARY_DIRECTORY={}", directory.display());
-    fs::create_dir_all(&directory)?;
+    fs::create_dir_all(directory.join("bin"))?;
     for (name, text) in files {
         let text = text.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
         fs::write(directory.join(name), text)?;

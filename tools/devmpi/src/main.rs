@@ -3,12 +3,14 @@
 #[cfg(target_has_atomic = "64")]
 mod mounted;
 mod mpi;
+mod program;
 mod run;
 
 use std::error::Error;
 use std::process::ExitCode;
 
 use measure::help::Export;
+use mpi::compile::{self, Language};
 
 /// What a subcommand ends with. An error is printed as one line, and the status is 1.
 type Outcome = Result<ExitCode, Box<dyn Error>>;
@@ -36,7 +38,10 @@ enum Command {
     Exec(mounted::exec::Options),
     /// Compile and link an MPI program, as mpicc does, or one for libdevmpi
     #[command(disable_help_flag = true, disable_version_flag = true)]
-    Cc(mpi::Options),
+    Cc(compile::Options),
+    /// Compile and link a C++ program, as mpicxx does
+    #[command(disable_help_flag = true, disable_version_flag = true)]
+    Cxx(compile::Options),
     #[command(flatten)]
     Measure(perftest::Command),
     #[command(flatten)]
@@ -46,15 +51,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Options { command, export } = measure::cli::parse_from(perftest::arguments());
+    let arguments = mpi::as_subcommand(perftest::arguments());
+    let Options { command, export } = measure::cli::parse_from(arguments.clone());
     export.finish::<Options>();
     let outcome = match command.unwrap_or_else(|| measure::cli::refuse("name a command")) {
-        Command::Run(options) => run::main(&options),
+        Command::Run(options) => run::main(&options, &arguments[2..]),
         #[cfg(target_has_atomic = "64")]
         Command::Serve(options) => mounted::serve::main(&options),
         #[cfg(target_has_atomic = "64")]
         Command::Exec(options) => mounted::exec::main(&options),
-        Command::Cc(options) => mpi::main(options),
+        Command::Cc(options) => compile::main(Language::C, options),
+        Command::Cxx(options) => compile::main(Language::Cxx, options),
         Command::Measure(command) => perftest::main(command),
         Command::Cluster(command) => Ok(cluster::main(command)),
         Command::Results(command) => results::main(command),

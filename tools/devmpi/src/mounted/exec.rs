@@ -3,9 +3,9 @@
 //! The server stays the program's parent, which is what lets it reach the program's memory
 //! under Yama. With `--direct` a preloaded library serves, and we only wait and report.
 
-use super::{DeviceOptions, allow_many_descriptors, private_dev, program};
+use super::{DeviceOptions, allow_many_descriptors, private_dev};
 use crate::run::{cannot_run, signals::Signals};
-use crate::{Outcome, mpi};
+use crate::{Outcome, mpi, program};
 use dev_mpi::OpenError;
 use dev_mpi::direct::{self, Launch};
 use dev_mpi::files::{Files, Opener, Peers};

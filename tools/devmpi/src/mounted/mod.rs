@@ -3,7 +3,6 @@
 pub mod exec;
 mod links;
 mod private_dev;
-mod program;
 pub mod serve;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};

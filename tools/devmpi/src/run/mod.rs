@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(long, value_enum, value_name = "WHERE", default_value_t = Bind::Core)]
     bind: Bind,
 
-    /// Leave the library path alone, so that an MPI program uses the library it was built with
+    /// Let an MPI program use the library that it was built with
     #[arg(long)]
     system_mpi: bool,
 
@@ -66,21 +66,22 @@ fn rank_count(text: &str) -> Result<u32, String> {
     }
 }
 
-pub fn main(options: &Options) -> Outcome {
+/// `arguments` are those that `options` were read from.
+pub fn main(options: &Options, arguments: &[OsString]) -> Outcome {
     let signals = Signals::catch()?;
     kernel_sim::job::become_reaper()?;
     match options.supervise_for {
         Some(parent) => supervisor::run(options, Pid::from_raw(parent), signals),
-        None => relay(&signals),
+        None => relay(&signals, arguments),
     }
 }
 
-fn relay(signals: &Signals) -> Outcome {
+fn relay(signals: &Signals, arguments: &[OsString]) -> Outcome {
     // The supervisor inherits the blocked signals, so none is lost while it starts.
     let supervisor = Command::new(env::current_exe()?)
         .arg0("devmpi")
         .args(["run", &format!("--supervise-for={}", process::id())])
-        .args(env::args_os().skip(2))
+        .args(arguments)
         .spawn()
         .map_err(|error| format!("cannot start the job's supervisor: {error}"))?;
     Ok(ExitCode::from(signals.relay_to(supervisor)?))

@@ -125,11 +125,14 @@ fn start_ranks(
     let cores = pinning::allowed_cores().unwrap_or_default();
     // A lone rank has nobody to be kept from, and may want other cores for its feed.
     let bind = options.bind == Bind::Core && (2..=cores.len()).contains(&(options.ranks as usize));
-    let library_path = crate::mpi::library_path().filter(|_| !options.system_mpi);
+    let variables = match options.system_mpi {
+        true => Vec::new(),
+        false => crate::mpi::loader::variables(&options.command),
+    };
     let start = |rank: u32| {
         let mut command = Command::new(&options.command[0]);
         command.args(&options.command[1..]);
-        command.envs(library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
+        command.envs(variables.clone());
         if let Some(heap) = heap {
             kernel_sim::shared_heap::preload(&mut command, heap);
         }
@@ -285,7 +288,8 @@ impl Supervisor {
     fn warn_of_other_library(&mut self) {
         if !std::mem::replace(&mut self.allows_other_library, true) {
             let why = crate::mpi::directory().err().map(|error| error.to_string());
-            let why = why.unwrap_or("it is linked statically or by RPATH".into());
+            let why =
+                why.unwrap_or("it is linked statically, or to one without MPICH's names".into());
             output::complain(format_args!(
                 "the program runs on another MPI library (--system-mpi allows that): {why}"
             ));

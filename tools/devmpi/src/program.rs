@@ -1,11 +1,13 @@
-//! Whether the loader will preload our library into a program.
+//! What the loader will make of a program's file.
+// Only `exec` asks about preloading.
+#![cfg_attr(not(target_has_atomic = "64"), expect(dead_code))]
 
 use elf::ElfStream;
-use elf::abi::PT_INTERP;
+use elf::abi::{PT_INTERP, PT_TLS};
 use elf::endian::AnyEndian;
 use elf::file::Class;
 use nix::unistd::{AccessFlags, access};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -18,14 +20,19 @@ const MAX_SCRIPTS: usize = 4;
 const HEAD_BYTES: usize = 256;
 
 /// What a program shares with each library that it can load.
-#[derive(PartialEq)]
-struct Platform {
-    processor: (u16, Class, AnyEndian),
-    /// The file name of its dynamic loader.
-    loader: Option<OsString>,
+pub struct Platform {
+    pub processor: (u16, Class, AnyEndian),
+    pub loader: Option<PathBuf>,
 }
 
-/// The file that stands in the way, and what it is. What cannot be found or read is left to `exec`.
+impl Platform {
+    fn loader_name(&self) -> Option<&OsStr> {
+        self.loader.as_ref()?.file_name()
+    }
+}
+
+/// The file that keeps our library from being preloaded into `program`, and what it is. What cannot
+/// be found or read is left to `exec`.
 pub fn obstacle(program: &OsStr) -> Option<(PathBuf, &'static str)> {
     let mut path = find(program)?;
     for _ in 0..=MAX_SCRIPTS {
@@ -41,13 +48,15 @@ pub fn obstacle(program: &OsStr) -> Option<(PathBuf, &'static str)> {
                 Some("built for another processor or word size")
             }
             Platform { loader: None, .. } => Some("statically linked"),
-            _ => (theirs != ours).then_some("linked with another C library"),
+            _ => (theirs.loader_name() != ours.loader_name())
+                .then_some("linked with another C library"),
         }
     })?;
     Some((path, what))
 }
 
-fn find(program: &OsStr) -> Option<PathBuf> {
+/// The file that a shell would run.
+pub fn find(program: &OsStr) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     if program.as_bytes().contains(&b'/') {
         return Some(program.into()).filter(is_program);
@@ -90,13 +99,21 @@ fn privilege(path: &Path) -> Option<&'static str> {
     }
 }
 
-fn platform(path: &Path) -> Option<Platform> {
+/// None, unless the file is ELF.
+pub fn platform(path: &Path) -> Option<Platform> {
     let file = File::open(path).ok()?;
     let elf = ElfStream::<AnyEndian, _>::open_stream(&file).ok()?;
     let segment = elf.segments().iter().find(|it| it.p_type == PT_INTERP);
-    let name = |offset| Some(first_word(&head(&file, offset)?)?.file_name()?.to_owned());
+    let name = |offset| Some(first_word(&head(&file, offset)?)?.to_owned());
     Some(Platform {
         processor: (elf.ehdr.e_machine, elf.ehdr.class, elf.ehdr.endianness),
         loader: segment.and_then(|it| name(it.p_offset)),
     })
+}
+
+/// The most thread-local storage that a library takes in each thread.
+pub fn tls_bytes(library: &Path) -> Option<u64> {
+    let elf = ElfStream::<AnyEndian, _>::open_stream(File::open(library).ok()?).ok()?;
+    let segment = elf.segments().iter().find(|it| it.p_type == PT_TLS)?;
+    Some(segment.p_memsz.saturating_add(segment.p_align))
 }

@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.13)
+project(sum C CXX)
+find_package(MPI REQUIRED)
+enable_testing()
+
+configure_file(sum.c sum.cc COPYONLY)
+add_executable(C sum.c)
+add_executable(CXX ${CMAKE_BINARY_DIR}/sum.cc)
+foreach(language C CXX)
+  target_link_libraries(${language} MPI::MPI_${language})
+  add_test(NAME ${language} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:${language}>)
+  set_tests_properties(${language} PROPERTIES PASS_REGULAR_EXPRESSION "3 ranks, 3 on this node, sum 3")
+endforeach()
