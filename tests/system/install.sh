@@ -67,7 +67,7 @@ binaries=0
 while read -r file; do
     readelf --file-header "$file" 2>/dev/null | grep -q 'Type: *DYN' || continue
     ((++binaries))
-    versions=$(readelf --version-info --wide "$file" | grep -oP 'Name: \K\S+_\S+(?= +Flags)')
+    versions=$(readelf --version-info --wide "$file" | grep -oP 'Name: \K\S+_\S+(?= +Flags)' || true)
     for newest in GLIBC_2.28 GCC_7.0.0; do
         needed=$({ grep "^${newest%_*}_" <<<"$versions" || true; echo $newest; } | sort --version-sort | tail -1)
         [[ $needed == "$newest" ]] || fail "$file needs $needed"
