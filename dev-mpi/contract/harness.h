@@ -135,12 +135,15 @@ static inline int run_clauses(const struct clause *clauses, size_t count)
     for (size_t i = 0; i < count; i++) {
         pid_t child = fork();
         if (child == 0) {
+            setpgid(0, 0);
             alarm(SECONDS_PER_CLAUSE);
             open_parked();
             clauses[i].test();
             exit(0);
         }
         int holds = succeeded(child);
+        /* A clause's own children have no alarm, and one that hangs would keep our output open. */
+        kill(-child, SIGKILL);
         printf("%s %zu - %s\n", holds ? "ok" : "not ok", i + 1, clauses[i].name);
         all_hold &= holds;
     }

@@ -12,11 +12,12 @@ use std::sync::MutexGuard;
 /// The locks during a fork. Only the thread that holds them touches this.
 static mut HELD: Option<(Option<MutexGuard<Heap>>, MutexGuard<Table>)> = None;
 
-/// On first use would be too late, since another thread may fork just then.
+/// Registers the handlers. On first use would be too late, since another thread may fork just then.
+/// A static C library must refer to this, or the linker leaves it out.
 // SAFETY: the loader calls each entry of this section once, as a C function.
 #[unsafe(link_section = ".init_array")]
 #[used]
-static AT_LOAD: extern "C" fn() = register;
+pub static AT_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
     Allocator::get();

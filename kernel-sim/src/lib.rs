@@ -8,7 +8,7 @@ pub mod clock;
 pub mod conformance;
 pub mod cpu;
 pub mod descriptor;
-mod fork;
+pub mod fork;
 pub mod host;
 pub mod job;
 pub mod maps;

@@ -59,7 +59,7 @@ pub fn files() -> Result<Arc<Files>, Errno> {
     static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
     if !HAS_HANDLERS.swap(true, Relaxed) {
         // A static link takes only the objects that something refers to.
-        std::hint::black_box(&DESTRUCTOR);
+        std::hint::black_box([&kernel_sim::fork::AT_LOAD, &DESTRUCTOR]);
         // SAFETY: the handlers take what they are given, and the library is never unloaded.
         let statuses = unsafe {
             [

@@ -225,6 +225,18 @@ static void a_forked_child_keeps_the_clock_and_opens_a_device_of_its_own(void)
     CHECK(succeeded(child) && still_receives());
 }
 
+static void a_forked_child_has_its_own_copy_of_device_memory(void)
+{
+    char *block = strcpy(devmpi_alloc(MIB), "parent");
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(strcmp(block, "parent") == 0);
+        strcpy(block, "child");
+        exit(0);
+    }
+    CHECK(succeeded(child) && strcmp(block, "parent") == 0);
+}
+
 static void a_close_ends_the_feeds_thread(void)
 {
     CHECK(close(device) == 0);
@@ -453,6 +465,7 @@ int main(int argc, char **argv)
         CLAUSE(threads_take_turns),
         CLAUSE(the_feed_takes_none_of_the_programs_signals),
         CLAUSE(a_forked_child_keeps_the_clock_and_opens_a_device_of_its_own),
+        CLAUSE(a_forked_child_has_its_own_copy_of_device_memory),
         CLAUSE(a_close_ends_the_feeds_thread),
         CLAUSE(the_end_of_the_last_thread_is_an_exit),
     };
