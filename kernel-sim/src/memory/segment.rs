@@ -121,13 +121,14 @@ impl Segment {
         };
         // SAFETY: nobody uses the range.
         let advise = |advice| unsafe { self.mapping.advise(range.clone(), advice) };
-        if advise(advice) {
-            return true;
+        // libfabric's registration cache hears of advice, but not of a hole in the file.
+        let is_advised = advise(advice);
+        if !is_advised {
+            advise(libc::MADV_DONTNEED_LOCKED);
         }
-        // Only the file can discard pages that the program has locked. libfabric's registration
-        // cache would not hear of that, but it hears of this advice.
-        advise(libc::MADV_DONTNEED_LOCKED);
-        self.punch(range)
+        // Only the file can discard pages that the program has locked. And qemu-user reports
+        // success for `MADV_REMOVE`, but ignores it.
+        self.punch(range) || is_advised
     }
 
     /// Gives back both the copies and the file's pages of a private range that nobody uses. After
