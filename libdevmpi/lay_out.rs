@@ -7,7 +7,7 @@ use std::{env, fs, io};
 /// Puts `files` (name and text) and `links` (name and target) in the directory `mpi` beside the
 /// programs, where `devmpi` looks for them. The package's tests get it as `LIBRARY_DIRECTORY`.
 pub fn lay_out(files: &[(&str, &str)], links: &[(&str, &str)]) -> io::Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=lay_out.rs");
     // OUT_DIR is PROFILE/build/PACKAGE/out.
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let directory = out.ancestors().nth(3).expect("a profile").join("mpi");

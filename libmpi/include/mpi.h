@@ -1,6 +1,6 @@
 /* MPI on the devmpi device. The values and layouts are those of MPICH's binary interface.
  *
- * The library's build reads the constants and the list of unsupported calls from this file. */
+ * The library's build reads the constants from this file, and adds the calls' prototypes. */
 #ifndef MPI_INCLUDED
 #define MPI_INCLUDED
 
@@ -15,20 +15,34 @@ extern "C" {
 #define MPI_SUBVERSION 1
 
 typedef int MPI_Comm, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info, MPI_Message, MPI_Op;
-typedef int MPI_Request, MPI_Win, MPI_Fint;
+typedef int MPI_Request, MPI_Session, MPI_Win, MPI_Fint;
 typedef struct ADIOI_FileD *MPI_File;
 typedef intptr_t MPI_Aint;
-typedef int64_t MPI_Count, MPI_Offset;
+typedef long long MPI_Count, MPI_Offset;
 
 typedef struct MPI_Status {
     int private_length[2];
     int MPI_SOURCE;
     int MPI_TAG;
     int MPI_ERROR;
-} MPI_Status;
+} MPI_Status, MPI_F08_status;
 
 typedef void MPI_User_function(void *left, void *right, int *count, MPI_Datatype *type);
-typedef void MPI_Comm_errhandler_function(MPI_Comm *comm, int *code, ...);
+typedef void MPI_User_function_c(void *left, void *right, MPI_Count *count, MPI_Datatype *type);
+typedef void MPI_Comm_errhandler_function(int *owner, int *code, ...);
+typedef void MPI_File_errhandler_function(MPI_File *file, int *code, ...);
+typedef MPI_Comm_errhandler_function MPI_Win_errhandler_function, MPI_Session_errhandler_function;
+typedef MPI_Comm_errhandler_function MPI_Handler_function, MPI_Comm_errhandler_fn;
+typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
+typedef MPI_File_errhandler_function MPI_File_errhandler_fn;
+typedef int MPI_Grequest_query_function(void *state, MPI_Status *status);
+typedef int MPI_Grequest_free_function(void *state);
+typedef int MPI_Grequest_cancel_function(void *state, int is_complete);
+typedef int MPI_Datarep_extent_function(MPI_Datatype type, MPI_Aint *extent, void *state);
+typedef int MPI_Datarep_conversion_function(void *data, MPI_Datatype type, int count,
+    void *stored, MPI_Offset position, void *state);
+typedef int MPI_Datarep_conversion_function_c(void *data, MPI_Datatype type, MPI_Count count,
+    void *stored, MPI_Offset position, void *state);
 typedef int MPI_Copy_function(int owner, int key, void *state, void *value, void *copy, int *keep);
 typedef int MPI_Delete_function(int owner, int key, void *value, void *state);
 typedef MPI_Copy_function MPI_Comm_copy_attr_function, MPI_Type_copy_attr_function;
@@ -51,14 +65,19 @@ typedef MPI_Delete_function MPI_Win_delete_attr_function;
 #define MPI_ERRORS_ARE_FATAL ((MPI_Errhandler)0x54000000)
 #define MPI_ERRORS_RETURN ((MPI_Errhandler)0x54000001)
 #define MPI_ERRORS_ABORT ((MPI_Errhandler)0x54000003)
+#define MPI_FILE_NULL ((MPI_File)0)
+#define MPI_SESSION_NULL ((MPI_Session)0x38000000)
+#define MPI_WIN_NULL ((MPI_Win)0x20000000)
 
 /* Special arguments and results */
 #define MPI_PROC_NULL (-1)
 #define MPI_ANY_SOURCE (-2)
+#define MPI_ROOT (-3)
 #define MPI_ANY_TAG (-1)
 #define MPI_UNDEFINED (-32766)
 #define MPI_BOTTOM ((void *)0)
 #define MPI_IN_PLACE ((void *)-1)
+#define MPI_BUFFER_AUTOMATIC ((void *)-2)
 #define MPI_STATUS_IGNORE ((MPI_Status *)1)
 #define MPI_STATUSES_IGNORE ((MPI_Status *)1)
 #define MPI_THREAD_SINGLE 0
@@ -70,9 +89,13 @@ typedef MPI_Delete_function MPI_Win_delete_attr_function;
 #define MPI_SIMILAR 2
 #define MPI_UNEQUAL 3
 #define MPI_COMM_TYPE_SHARED 1
+#define MPI_COMM_TYPE_HW_GUIDED 2
+#define MPI_COMM_TYPE_HW_UNGUIDED 3
+#define MPI_COMM_TYPE_RESOURCE_GUIDED 4
 #define MPI_GRAPH 1
 #define MPI_CART 2
 #define MPI_DIST_GRAPH 3
+extern int *const MPI_UNWEIGHTED, *const MPI_WEIGHTS_EMPTY;
 #define MPI_ORDER_C 56
 #define MPI_ORDER_FORTRAN 57
 #define MPI_TYPECLASS_REAL 1
@@ -87,6 +110,8 @@ typedef MPI_Delete_function MPI_Win_delete_attr_function;
 #define MPI_MAX_OBJECT_NAME 128
 #define MPI_MAX_INFO_KEY 255
 #define MPI_MAX_INFO_VAL 1024
+#define MPI_MAX_PSET_NAME_LEN 256
+#define MPI_MAX_STRINGTAG_LEN 256
 
 /* Datatypes. Bits 8 to 15 of most hold the size. */
 #define MPI_DATATYPE_NULL ((MPI_Datatype)0x0c000000)
@@ -156,6 +181,8 @@ typedef MPI_Delete_function MPI_Win_delete_attr_function;
 #define MPI_2INTEGER ((MPI_Datatype)0x4c000820)
 #define MPI_2REAL ((MPI_Datatype)0x4c000821)
 #define MPI_2DOUBLE_PRECISION ((MPI_Datatype)0x4c001023)
+#define MPI_LB ((MPI_Datatype)0x4c000010)
+#define MPI_UB ((MPI_Datatype)0x4c000011)
 
 /* How a datatype was made */
 #define MPI_COMBINER_NAMED 1
@@ -171,6 +198,13 @@ typedef MPI_Delete_function MPI_Win_delete_attr_function;
 #define MPI_COMBINER_SUBARRAY 13
 #define MPI_COMBINER_DARRAY 14
 #define MPI_COMBINER_RESIZED 18
+#define MPI_COMBINER_VALUE_INDEX 20
+#define MPI_COMBINER_F90_REAL 15
+#define MPI_COMBINER_F90_COMPLEX 16
+#define MPI_COMBINER_F90_INTEGER 17
+#define MPI_COMBINER_HVECTOR_INTEGER 5
+#define MPI_COMBINER_HINDEXED_INTEGER 8
+#define MPI_COMBINER_STRUCT_INTEGER 11
 
 /* Operations */
 #define MPI_OP_NULL ((MPI_Op)0x18000000)
@@ -274,12 +308,10 @@ MPI_Copy_function MPIR_Dup_fn;
 #define MPI_ERR_SESSION 75
 #define MPI_ERR_PROC_ABORTED 76
 #define MPI_ERR_VALUE_TOO_LARGE 77
+#define MPI_ERR_ERRHANDLER 80
 #define MPI_ERR_LASTCODE 0x3fffffff
 
-/* Only for unsupported calls */
-#define MPI_WIN_NULL ((MPI_Win)0x20000000)
-#define MPI_FILE_NULL ((MPI_File)0)
-#define MPI_ROOT (-3)
+/* Windows, files and distributed arrays */
 #define MPI_LOCK_EXCLUSIVE 234
 #define MPI_LOCK_SHARED 235
 #define MPI_MODE_NOCHECK 1024
@@ -305,10 +337,8 @@ MPI_Copy_function MPIR_Dup_fn;
 #define MPI_DISTRIBUTE_NONE 123
 #define MPI_DISTRIBUTE_DFLT_DARG (-49767)
 #define MPI_MAX_DATAREP_STRING 128
-#define MPI_MAX_PORT_NAME 256
-#define MPI_ARGV_NULL ((char **)0)
-#define MPI_ARGVS_NULL ((char ***)0)
-#define MPI_ERRCODES_IGNORE ((int *)0)
+#define MPI_CONVERSION_FN_NULL ((MPI_Datarep_conversion_function *)0)
+#define MPI_CONVERSION_FN_NULL_C ((MPI_Datarep_conversion_function_c *)0)
 #define MPI_WIN_BASE 0x66000001
 #define MPI_WIN_SIZE 0x66000003
 #define MPI_WIN_DISP_UNIT 0x66000005
@@ -320,443 +350,94 @@ MPI_Copy_function MPIR_Dup_fn;
 #define MPI_WIN_FLAVOR_SHARED 4
 #define MPI_WIN_SEPARATE 1
 #define MPI_WIN_UNIFIED 2
-extern int *const MPI_UNWEIGHTED, *const MPI_WEIGHTS_EMPTY;
+
+/* Statuses in Fortran */
+#define MPI_F_STATUS_SIZE 5
+#define MPI_F_SOURCE 2
+#define MPI_F_TAG 3
+#define MPI_F_ERROR 4
+extern MPI_Fint *MPI_F_STATUS_IGNORE, *MPI_F_STATUSES_IGNORE;
+extern MPI_F08_status *MPI_F08_STATUS_IGNORE, *MPI_F08_STATUSES_IGNORE;
+
+/* Spawning and connecting jobs, which the library does not do */
+#define MPI_MAX_PORT_NAME 256
+#define MPI_ARGV_NULL ((char **)0)
+#define MPI_ARGVS_NULL ((char ***)0)
+#define MPI_ERRCODES_IGNORE ((int *)0)
+
+/* The tool interface, which has no variables and no events */
+typedef struct MPIR_T_enum_s *MPI_T_enum;
+typedef struct MPIR_T_cvar_handle_s *MPI_T_cvar_handle;
+typedef struct MPIR_T_pvar_handle_s *MPI_T_pvar_handle;
+typedef struct MPIR_T_pvar_session_s *MPI_T_pvar_session;
+typedef struct MPIR_T_event_registration_s *MPI_T_event_registration;
+typedef struct MPIR_T_event_instance_s *MPI_T_event_instance;
+typedef enum {
+    MPI_T_CB_REQUIRE_NONE, MPI_T_CB_REQUIRE_MPI_RESTRICTED, MPI_T_CB_REQUIRE_THREAD_SAFE,
+    MPI_T_CB_REQUIRE_ASYNC_SIGNAL_SAFE
+} MPI_T_cb_safety;
+typedef enum { MPI_T_SOURCE_ORDERED, MPI_T_SOURCE_UNORDERED } MPI_T_source_order;
+typedef void MPI_T_event_cb_function(MPI_T_event_instance event, MPI_T_event_registration handle,
+    MPI_T_cb_safety safety, void *state);
+typedef void MPI_T_event_free_cb_function(MPI_T_event_registration handle, MPI_T_cb_safety safety,
+    void *state);
+typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_registration handle,
+    int source, MPI_T_cb_safety safety, void *state);
+extern MPI_T_pvar_handle const MPI_T_PVAR_ALL_HANDLES;
+#define MPI_T_ENUM_NULL ((MPI_T_enum)0)
+#define MPI_T_CVAR_HANDLE_NULL ((MPI_T_cvar_handle)0)
+#define MPI_T_PVAR_HANDLE_NULL ((MPI_T_pvar_handle)0)
+#define MPI_T_PVAR_SESSION_NULL ((MPI_T_pvar_session)0)
+enum {
+    MPI_T_VERBOSITY_USER_BASIC = 221, MPI_T_VERBOSITY_USER_DETAIL, MPI_T_VERBOSITY_USER_ALL,
+    MPI_T_VERBOSITY_TUNER_BASIC, MPI_T_VERBOSITY_TUNER_DETAIL, MPI_T_VERBOSITY_TUNER_ALL,
+    MPI_T_VERBOSITY_MPIDEV_BASIC, MPI_T_VERBOSITY_MPIDEV_DETAIL, MPI_T_VERBOSITY_MPIDEV_ALL
+};
+enum {
+    MPI_T_BIND_NO_OBJECT = 9700, MPI_T_BIND_MPI_COMM, MPI_T_BIND_MPI_DATATYPE,
+    MPI_T_BIND_MPI_ERRHANDLER, MPI_T_BIND_MPI_FILE, MPI_T_BIND_MPI_GROUP, MPI_T_BIND_MPI_OP,
+    MPI_T_BIND_MPI_REQUEST, MPI_T_BIND_MPI_WIN, MPI_T_BIND_MPI_MESSAGE, MPI_T_BIND_MPI_INFO,
+    MPI_T_BIND_MPI_SESSION
+};
+enum {
+    MPI_T_SCOPE_CONSTANT = 60438, MPI_T_SCOPE_READONLY, MPI_T_SCOPE_LOCAL, MPI_T_SCOPE_GROUP,
+    MPI_T_SCOPE_GROUP_EQ, MPI_T_SCOPE_ALL, MPI_T_SCOPE_ALL_EQ
+};
+enum {
+    MPI_T_PVAR_CLASS_STATE = 240, MPI_T_PVAR_CLASS_LEVEL, MPI_T_PVAR_CLASS_SIZE,
+    MPI_T_PVAR_CLASS_PERCENTAGE, MPI_T_PVAR_CLASS_HIGHWATERMARK, MPI_T_PVAR_CLASS_LOWWATERMARK,
+    MPI_T_PVAR_CLASS_COUNTER, MPI_T_PVAR_CLASS_AGGREGATE, MPI_T_PVAR_CLASS_TIMER,
+    MPI_T_PVAR_CLASS_GENERIC
+};
+#define MPI_T_ERR_MEMORY 59
+#define MPI_T_ERR_NOT_INITIALIZED 60
+#define MPI_T_ERR_CANNOT_INIT 61
+#define MPI_T_ERR_INVALID_INDEX 62
+#define MPI_T_ERR_INVALID_ITEM 63
+#define MPI_T_ERR_INVALID_HANDLE 64
+#define MPI_T_ERR_OUT_OF_HANDLES 65
+#define MPI_T_ERR_OUT_OF_SESSIONS 66
+#define MPI_T_ERR_INVALID_SESSION 67
+#define MPI_T_ERR_CVAR_SET_NOT_NOW 68
+#define MPI_T_ERR_CVAR_SET_NEVER 69
+#define MPI_T_ERR_PVAR_NO_STARTSTOP 70
+#define MPI_T_ERR_PVAR_NO_WRITE 71
+#define MPI_T_ERR_PVAR_NO_ATOMIC 72
+#define MPI_T_ERR_INVALID_NAME 73
+#define MPI_T_ERR_INVALID 74
+#define MPI_T_ERR_NOT_SUPPORTED 78
+#define MPI_T_ERR_NOT_ACCESSIBLE 79
+
+/* PENDING: begin */
+#if defined __cplusplus || (defined __STDC_VERSION__ && __STDC_VERSION__ > 201710L)
+#define DEVMPI_ANY ...
+#else
+#define DEVMPI_ANY
+#endif
+/* PENDING: end */
 
 /* Every call also has a name that begins with PMPI_, for profilers. */
-#define DEVMPI_CALL(name, ...) int MPI_##name(__VA_ARGS__), PMPI_##name(__VA_ARGS__);
-
-/* Starting, ending and the environment */
-DEVMPI_CALL(Init, int *argc, char ***argv)
-DEVMPI_CALL(Init_thread, int *argc, char ***argv, int required, int *provided)
-DEVMPI_CALL(Finalize, void)
-DEVMPI_CALL(Initialized, int *flag)
-DEVMPI_CALL(Finalized, int *flag)
-DEVMPI_CALL(Is_thread_main, int *flag)
-DEVMPI_CALL(Query_thread, int *provided)
-DEVMPI_CALL(Abort, MPI_Comm comm, int code)
-DEVMPI_CALL(Get_version, int *version, int *subversion)
-DEVMPI_CALL(Get_library_version, char *text, int *length)
-DEVMPI_CALL(Get_processor_name, char *text, int *length)
-DEVMPI_CALL(Alloc_mem, MPI_Aint size, MPI_Info info, void *pointer_to_base)
-DEVMPI_CALL(Free_mem, void *base)
-DEVMPI_CALL(Pcontrol, const int level, ...)
-double MPI_Wtime(void), PMPI_Wtime(void);
-double MPI_Wtick(void), PMPI_Wtick(void);
-
-/* Errors */
-DEVMPI_CALL(Error_class, int code, int *error_class)
-DEVMPI_CALL(Error_string, int code, char *text, int *length)
-DEVMPI_CALL(Add_error_class, int *error_class)
-DEVMPI_CALL(Add_error_code, int error_class, int *code)
-DEVMPI_CALL(Add_error_string, int code, const char *text)
-DEVMPI_CALL(Comm_create_errhandler, MPI_Comm_errhandler_function *function, MPI_Errhandler *handler)
-DEVMPI_CALL(Comm_set_errhandler, MPI_Comm comm, MPI_Errhandler handler)
-DEVMPI_CALL(Comm_get_errhandler, MPI_Comm comm, MPI_Errhandler *handler)
-DEVMPI_CALL(Comm_call_errhandler, MPI_Comm comm, int code)
-DEVMPI_CALL(Errhandler_free, MPI_Errhandler *handler)
-
-/* Info objects */
-DEVMPI_CALL(Info_create, MPI_Info *info)
-DEVMPI_CALL(Info_free, MPI_Info *info)
-DEVMPI_CALL(Info_dup, MPI_Info info, MPI_Info *new_info)
-DEVMPI_CALL(Info_set, MPI_Info info, const char *key, const char *value)
-DEVMPI_CALL(Info_delete, MPI_Info info, const char *key)
-DEVMPI_CALL(Info_get, MPI_Info info, const char *key, int room, char *value, int *found)
-DEVMPI_CALL(Info_get_valuelen, MPI_Info info, const char *key, int *length, int *found)
-DEVMPI_CALL(Info_get_nkeys, MPI_Info info, int *count)
-DEVMPI_CALL(Info_get_nthkey, MPI_Info info, int index, char *key)
-DEVMPI_CALL(Comm_set_info, MPI_Comm comm, MPI_Info info)
-DEVMPI_CALL(Comm_get_info, MPI_Comm comm, MPI_Info *info)
-
-/* Attributes and names */
-DEVMPI_CALL(Comm_create_keyval, MPI_Copy_function *on_copy, MPI_Delete_function *on_delete,
-    int *key, void *state)
-DEVMPI_CALL(Type_create_keyval, MPI_Copy_function *on_copy, MPI_Delete_function *on_delete,
-    int *key, void *state)
-DEVMPI_CALL(Keyval_create, MPI_Copy_function *on_copy, MPI_Delete_function *on_delete, int *key,
-    void *state)
-DEVMPI_CALL(Comm_free_keyval, int *key)
-DEVMPI_CALL(Type_free_keyval, int *key)
-DEVMPI_CALL(Keyval_free, int *key)
-DEVMPI_CALL(Comm_set_attr, MPI_Comm comm, int key, void *value)
-DEVMPI_CALL(Attr_put, MPI_Comm comm, int key, void *value)
-DEVMPI_CALL(Comm_get_attr, MPI_Comm comm, int key, void *pointer_to_value, int *found)
-DEVMPI_CALL(Attr_get, MPI_Comm comm, int key, void *pointer_to_value, int *found)
-DEVMPI_CALL(Comm_delete_attr, MPI_Comm comm, int key)
-DEVMPI_CALL(Attr_delete, MPI_Comm comm, int key)
-DEVMPI_CALL(Type_set_attr, MPI_Datatype type, int key, void *value)
-DEVMPI_CALL(Type_get_attr, MPI_Datatype type, int key, void *pointer_to_value, int *found)
-DEVMPI_CALL(Type_delete_attr, MPI_Datatype type, int key)
-DEVMPI_CALL(Comm_set_name, MPI_Comm comm, const char *text)
-DEVMPI_CALL(Comm_get_name, MPI_Comm comm, char *text, int *length)
-DEVMPI_CALL(Type_set_name, MPI_Datatype type, const char *text)
-DEVMPI_CALL(Type_get_name, MPI_Datatype type, char *text, int *length)
-
-/* Point to point */
-DEVMPI_CALL(Send, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm)
-DEVMPI_CALL(Ssend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm)
-DEVMPI_CALL(Bsend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm)
-DEVMPI_CALL(Rsend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm)
-DEVMPI_CALL(Isend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Issend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Ibsend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Irsend, const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Send_init, const void *data, int count, MPI_Datatype type, int to, int tag,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Ssend_init, const void *data, int count, MPI_Datatype type, int to, int tag,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Bsend_init, const void *data, int count, MPI_Datatype type, int to, int tag,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Rsend_init, const void *data, int count, MPI_Datatype type, int to, int tag,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Recv, void *data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-    MPI_Status *status)
-DEVMPI_CALL(Irecv, void *data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Recv_init, void *data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Sendrecv, const void *input, int in_count, MPI_Datatype in_type, int to, int in_tag,
-    void *output, int out_count, MPI_Datatype out_type, int from, int out_tag, MPI_Comm comm,
-    MPI_Status *status)
-DEVMPI_CALL(Sendrecv_replace, void *data, int count, MPI_Datatype type, int to, int to_tag,
-    int from, int from_tag, MPI_Comm comm, MPI_Status *status)
-DEVMPI_CALL(Probe, int from, int tag, MPI_Comm comm, MPI_Status *status)
-DEVMPI_CALL(Iprobe, int from, int tag, MPI_Comm comm, int *found, MPI_Status *status)
-DEVMPI_CALL(Mprobe, int from, int tag, MPI_Comm comm, MPI_Message *message, MPI_Status *status)
-DEVMPI_CALL(Improbe, int from, int tag, MPI_Comm comm, int *found, MPI_Message *message,
-    MPI_Status *status)
-DEVMPI_CALL(Mrecv, void *data, int count, MPI_Datatype type, MPI_Message *message,
-    MPI_Status *status)
-DEVMPI_CALL(Imrecv, void *data, int count, MPI_Datatype type, MPI_Message *message,
-    MPI_Request *request)
-DEVMPI_CALL(Buffer_attach, void *buffer, int size)
-DEVMPI_CALL(Buffer_detach, void *pointer_to_buffer, int *size)
-
-/* Requests and statuses */
-DEVMPI_CALL(Wait, MPI_Request *request, MPI_Status *status)
-DEVMPI_CALL(Test, MPI_Request *request, int *done, MPI_Status *status)
-DEVMPI_CALL(Request_get_status, MPI_Request request, int *done, MPI_Status *status)
-DEVMPI_CALL(Waitall, int count, MPI_Request *requests, MPI_Status *statuses)
-DEVMPI_CALL(Testall, int count, MPI_Request *requests, int *done, MPI_Status *statuses)
-DEVMPI_CALL(Waitany, int count, MPI_Request *requests, int *index, MPI_Status *status)
-DEVMPI_CALL(Testany, int count, MPI_Request *requests, int *index, int *done, MPI_Status *status)
-DEVMPI_CALL(Waitsome, int count, MPI_Request *requests, int *ended, int *indices,
-    MPI_Status *statuses)
-DEVMPI_CALL(Testsome, int count, MPI_Request *requests, int *ended, int *indices,
-    MPI_Status *statuses)
-DEVMPI_CALL(Start, MPI_Request *request)
-DEVMPI_CALL(Cancel, MPI_Request *request)
-DEVMPI_CALL(Request_free, MPI_Request *request)
-DEVMPI_CALL(Startall, int count, MPI_Request *requests)
-DEVMPI_CALL(Test_cancelled, const MPI_Status *status, int *cancelled)
-DEVMPI_CALL(Status_set_cancelled, MPI_Status *status, int cancelled)
-DEVMPI_CALL(Get_count, const MPI_Status *status, MPI_Datatype type, int *count)
-DEVMPI_CALL(Get_elements, const MPI_Status *status, MPI_Datatype type, int *count)
-DEVMPI_CALL(Get_elements_x, const MPI_Status *status, MPI_Datatype type, MPI_Count *count)
-DEVMPI_CALL(Status_set_elements, MPI_Status *status, MPI_Datatype type, int count)
-DEVMPI_CALL(Status_set_elements_x, MPI_Status *status, MPI_Datatype type, MPI_Count count)
-
-/* Groups */
-DEVMPI_CALL(Group_size, MPI_Group group, int *size)
-DEVMPI_CALL(Group_rank, MPI_Group group, int *rank)
-DEVMPI_CALL(Group_translate_ranks, MPI_Group group, int count, const int ranks[],
-    MPI_Group other_group, int translated[])
-DEVMPI_CALL(Group_compare, MPI_Group group, MPI_Group other_group, int *result)
-DEVMPI_CALL(Group_union, MPI_Group group, MPI_Group other_group, MPI_Group *new_group)
-DEVMPI_CALL(Group_intersection, MPI_Group group, MPI_Group other_group, MPI_Group *new_group)
-DEVMPI_CALL(Group_difference, MPI_Group group, MPI_Group other_group, MPI_Group *new_group)
-DEVMPI_CALL(Group_incl, MPI_Group group, int count, const int ranks[], MPI_Group *new_group)
-DEVMPI_CALL(Group_excl, MPI_Group group, int count, const int ranks[], MPI_Group *new_group)
-DEVMPI_CALL(Group_range_incl, MPI_Group group, int count, int ranges[][3], MPI_Group *new_group)
-DEVMPI_CALL(Group_range_excl, MPI_Group group, int count, int ranges[][3], MPI_Group *new_group)
-DEVMPI_CALL(Group_free, MPI_Group *group)
-
-/* Communicators */
-DEVMPI_CALL(Comm_rank, MPI_Comm comm, int *rank)
-DEVMPI_CALL(Comm_size, MPI_Comm comm, int *size)
-DEVMPI_CALL(Comm_group, MPI_Comm comm, MPI_Group *group)
-DEVMPI_CALL(Comm_compare, MPI_Comm comm, MPI_Comm other_comm, int *result)
-DEVMPI_CALL(Comm_dup, MPI_Comm comm, MPI_Comm *new_comm)
-DEVMPI_CALL(Comm_dup_with_info, MPI_Comm comm, MPI_Info info, MPI_Comm *new_comm)
-DEVMPI_CALL(Comm_idup, MPI_Comm comm, MPI_Comm *new_comm, MPI_Request *request)
-DEVMPI_CALL(Comm_create, MPI_Comm comm, MPI_Group group, MPI_Comm *new_comm)
-DEVMPI_CALL(Comm_create_group, MPI_Comm comm, MPI_Group group, int tag, MPI_Comm *new_comm)
-DEVMPI_CALL(Comm_split, MPI_Comm comm, int colour, int key, MPI_Comm *new_comm)
-DEVMPI_CALL(Comm_split_type, MPI_Comm comm, int kind, int key, MPI_Info info, MPI_Comm *new_comm)
-DEVMPI_CALL(Comm_free, MPI_Comm *comm)
-DEVMPI_CALL(Comm_get_parent, MPI_Comm *comm)
-DEVMPI_CALL(Comm_test_inter, MPI_Comm comm, int *flag)
-
-/* Cartesian topologies */
-DEVMPI_CALL(Dims_create, int ranks, int axes, int lengths[])
-DEVMPI_CALL(Cart_create, MPI_Comm comm, int axes, const int lengths[], const int periodic[],
-    int reorder, MPI_Comm *new_comm)
-DEVMPI_CALL(Cart_map, MPI_Comm comm, int axes, const int lengths[], const int periodic[], int *rank)
-DEVMPI_CALL(Cart_sub, MPI_Comm comm, const int keep[], MPI_Comm *new_comm)
-DEVMPI_CALL(Topo_test, MPI_Comm comm, int *kind)
-DEVMPI_CALL(Cartdim_get, MPI_Comm comm, int *axes)
-DEVMPI_CALL(Cart_get, MPI_Comm comm, int room, int lengths[], int periodic[], int place[])
-DEVMPI_CALL(Cart_coords, MPI_Comm comm, int rank, int room, int place[])
-DEVMPI_CALL(Cart_rank, MPI_Comm comm, const int place[], int *rank)
-DEVMPI_CALL(Cart_shift, MPI_Comm comm, int axis, int steps, int *from, int *to)
-
-/* Datatypes */
-DEVMPI_CALL(Type_contiguous, int count, MPI_Datatype type, MPI_Datatype *new_type)
-DEVMPI_CALL(Type_vector, int count, int length, int stride, MPI_Datatype type,
-    MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_hvector, int count, int length, MPI_Aint stride, MPI_Datatype type,
-    MPI_Datatype *new_type)
-DEVMPI_CALL(Type_indexed, int count, const int lengths[], const int at[], MPI_Datatype type,
-    MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_indexed_block, int count, int length, const int at[], MPI_Datatype type,
-    MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_hindexed, int count, const int lengths[], const MPI_Aint at[],
-    MPI_Datatype type, MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_hindexed_block, int count, int length, const MPI_Aint at[],
-    MPI_Datatype type, MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_struct, int count, const int lengths[], const MPI_Aint at[],
-    const MPI_Datatype types[], MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_subarray, int axes, const int sizes[], const int lengths[],
-    const int starts[], int order, MPI_Datatype type, MPI_Datatype *new_type)
-DEVMPI_CALL(Type_create_resized, MPI_Datatype type, MPI_Aint lower, MPI_Aint extent,
-    MPI_Datatype *new_type)
-DEVMPI_CALL(Type_dup, MPI_Datatype type, MPI_Datatype *new_type)
-DEVMPI_CALL(Type_commit, MPI_Datatype *type)
-DEVMPI_CALL(Type_free, MPI_Datatype *type)
-DEVMPI_CALL(Type_size, MPI_Datatype type, int *size)
-DEVMPI_CALL(Type_size_x, MPI_Datatype type, MPI_Count *size)
-DEVMPI_CALL(Type_get_extent, MPI_Datatype type, MPI_Aint *lower, MPI_Aint *extent)
-DEVMPI_CALL(Type_get_true_extent, MPI_Datatype type, MPI_Aint *lower, MPI_Aint *extent)
-DEVMPI_CALL(Type_get_extent_x, MPI_Datatype type, MPI_Count *lower, MPI_Count *extent)
-DEVMPI_CALL(Type_get_true_extent_x, MPI_Datatype type, MPI_Count *lower, MPI_Count *extent)
-DEVMPI_CALL(Type_get_envelope, MPI_Datatype type, int *integers, int *addresses, int *parts,
-    int *combiner)
-DEVMPI_CALL(Type_get_contents, MPI_Datatype type, int integer_room, int address_room, int part_room,
-    int integers[], MPI_Aint addresses[], MPI_Datatype parts[])
-DEVMPI_CALL(Type_match_size, int family, int size, MPI_Datatype *type)
-DEVMPI_CALL(Pack, const void *data, int count, MPI_Datatype type, void *packed, int size,
-    int *position, MPI_Comm comm)
-DEVMPI_CALL(Unpack, const void *packed, int size, int *position, void *data, int count,
-    MPI_Datatype type, MPI_Comm comm)
-DEVMPI_CALL(Pack_size, int count, MPI_Datatype type, MPI_Comm comm, int *size)
-DEVMPI_CALL(Get_address, const void *location, MPI_Aint *address)
-MPI_Aint MPI_Aint_add(MPI_Aint base, MPI_Aint offset), PMPI_Aint_add(MPI_Aint, MPI_Aint);
-MPI_Aint MPI_Aint_diff(MPI_Aint address, MPI_Aint base), PMPI_Aint_diff(MPI_Aint, MPI_Aint);
-
-/* Collectives */
-DEVMPI_CALL(Barrier, MPI_Comm comm)
-DEVMPI_CALL(Ibarrier, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Bcast, void *data, int count, MPI_Datatype type, int root, MPI_Comm comm)
-DEVMPI_CALL(Ibcast, void *data, int count, MPI_Datatype type, int root, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Gather, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, int root, MPI_Comm comm)
-DEVMPI_CALL(Igather, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, int root, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Scatter, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, int root, MPI_Comm comm)
-DEVMPI_CALL(Iscatter, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, int root, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Gatherv, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    const int out_counts[], const int out_at[], MPI_Datatype out_type, int root, MPI_Comm comm)
-DEVMPI_CALL(Igatherv, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    const int out_counts[], const int out_at[], MPI_Datatype out_type, int root, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Scatterv, const void *input, const int in_counts[], const int in_at[],
-    MPI_Datatype in_type, void *output, int out_count, MPI_Datatype out_type, int root,
-    MPI_Comm comm)
-DEVMPI_CALL(Iscatterv, const void *input, const int in_counts[], const int in_at[],
-    MPI_Datatype in_type, void *output, int out_count, MPI_Datatype out_type, int root,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Allgather, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Iallgather, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Alltoall, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Ialltoall, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Allgatherv, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    const int out_counts[], const int out_at[], MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Iallgatherv, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    const int out_counts[], const int out_at[], MPI_Datatype out_type, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Alltoallv, const void *input, const int in_counts[], const int in_at[],
-    MPI_Datatype in_type, void *output, const int out_counts[], const int out_at[],
-    MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Ialltoallv, const void *input, const int in_counts[], const int in_at[],
-    MPI_Datatype in_type, void *output, const int out_counts[], const int out_at[],
-    MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Alltoallw, const void *input, const int in_counts[], const int in_at[],
-    const MPI_Datatype in_types[], void *output, const int out_counts[], const int out_at[],
-    const MPI_Datatype out_types[], MPI_Comm comm)
-DEVMPI_CALL(Ialltoallw, const void *input, const int in_counts[], const int in_at[],
-    const MPI_Datatype in_types[], void *output, const int out_counts[], const int out_at[],
-    const MPI_Datatype out_types[], MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Neighbor_allgather, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Ineighbor_allgather, const void *input, int in_count, MPI_Datatype in_type,
-    void *output, int out_count, MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Neighbor_alltoall, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Ineighbor_alltoall, const void *input, int in_count, MPI_Datatype in_type, void *output,
-    int out_count, MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Neighbor_allgatherv, const void *input, int in_count, MPI_Datatype in_type,
-    void *output, const int out_counts[], const int out_at[], MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Ineighbor_allgatherv, const void *input, int in_count, MPI_Datatype in_type,
-    void *output, const int out_counts[], const int out_at[], MPI_Datatype out_type, MPI_Comm comm,
-    MPI_Request *request)
-DEVMPI_CALL(Neighbor_alltoallv, const void *input, const int in_counts[], const int in_at[],
-    MPI_Datatype in_type, void *output, const int out_counts[], const int out_at[],
-    MPI_Datatype out_type, MPI_Comm comm)
-DEVMPI_CALL(Ineighbor_alltoallv, const void *input, const int in_counts[], const int in_at[],
-    MPI_Datatype in_type, void *output, const int out_counts[], const int out_at[],
-    MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Neighbor_alltoallw, const void *input, const int in_counts[], const MPI_Aint in_at[],
-    const MPI_Datatype in_types[], void *output, const int out_counts[], const MPI_Aint out_at[],
-    const MPI_Datatype out_types[], MPI_Comm comm)
-DEVMPI_CALL(Ineighbor_alltoallw, const void *input, const int in_counts[], const MPI_Aint in_at[],
-    const MPI_Datatype in_types[], void *output, const int out_counts[], const MPI_Aint out_at[],
-    const MPI_Datatype out_types[], MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Reduce, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    int root, MPI_Comm comm)
-DEVMPI_CALL(Ireduce, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    int root, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Allreduce, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    MPI_Comm comm)
-DEVMPI_CALL(Iallreduce, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Reduce_scatter_block, const void *input, void *output, int count, MPI_Datatype type,
-    MPI_Op op, MPI_Comm comm)
-DEVMPI_CALL(Ireduce_scatter_block, const void *input, void *output, int count, MPI_Datatype type,
-    MPI_Op op, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Scan, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    MPI_Comm comm)
-DEVMPI_CALL(Iscan, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Exscan, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    MPI_Comm comm)
-DEVMPI_CALL(Iexscan, const void *input, void *output, int count, MPI_Datatype type, MPI_Op op,
-    MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Reduce_scatter, const void *input, void *output, const int counts[], MPI_Datatype type,
-    MPI_Op op, MPI_Comm comm)
-DEVMPI_CALL(Ireduce_scatter, const void *input, void *output, const int counts[], MPI_Datatype type,
-    MPI_Op op, MPI_Comm comm, MPI_Request *request)
-DEVMPI_CALL(Reduce_local, const void *left, void *right, int count, MPI_Datatype type, MPI_Op op)
-DEVMPI_CALL(Op_create, MPI_User_function *function, int commutes, MPI_Op *op)
-DEVMPI_CALL(Op_free, MPI_Op *op)
-DEVMPI_CALL(Op_commutative, MPI_Op op, int *commutes)
-
-/* A handle is its own Fortran form. */
-#define MPI_Comm_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Comm_f2c(handle) ((MPI_Comm)(handle))
-#define MPI_Errhandler_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Errhandler_f2c(handle) ((MPI_Errhandler)(handle))
-#define MPI_Group_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Group_f2c(handle) ((MPI_Group)(handle))
-#define MPI_Info_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Info_f2c(handle) ((MPI_Info)(handle))
-#define MPI_Message_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Message_f2c(handle) ((MPI_Message)(handle))
-#define MPI_Op_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Op_f2c(handle) ((MPI_Op)(handle))
-#define MPI_Request_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Request_f2c(handle) ((MPI_Request)(handle))
-#define MPI_Type_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Type_f2c(handle) ((MPI_Datatype)(handle))
-#define MPI_Win_c2f(handle) ((MPI_Fint)(handle))
-#define MPI_Win_f2c(handle) ((MPI_Win)(handle))
-#define PMPI_Comm_c2f MPI_Comm_c2f
-#define PMPI_Comm_f2c MPI_Comm_f2c
-#define PMPI_Errhandler_c2f MPI_Errhandler_c2f
-#define PMPI_Errhandler_f2c MPI_Errhandler_f2c
-#define PMPI_Group_c2f MPI_Group_c2f
-#define PMPI_Group_f2c MPI_Group_f2c
-#define PMPI_Info_c2f MPI_Info_c2f
-#define PMPI_Info_f2c MPI_Info_f2c
-#define PMPI_Message_c2f MPI_Message_c2f
-#define PMPI_Message_f2c MPI_Message_f2c
-#define PMPI_Op_c2f MPI_Op_c2f
-#define PMPI_Op_f2c MPI_Op_f2c
-#define PMPI_Request_c2f MPI_Request_c2f
-#define PMPI_Request_f2c MPI_Request_f2c
-#define PMPI_Type_c2f MPI_Type_c2f
-#define PMPI_Type_f2c MPI_Type_f2c
-#define PMPI_Win_c2f MPI_Win_c2f
-#define PMPI_Win_f2c MPI_Win_f2c
-
-/* These calls exist so that a program which only mentions them builds and loads. Each takes any
- * arguments, and raises MPI_ERR_UNSUPPORTED_OPERATION. */
-#if defined __cplusplus || (defined __STDC_VERSION__ && __STDC_VERSION__ > 201710L)
-#define DEVMPI_UNSUPPORTED(name) DEVMPI_CALL(name, ...)
-#else
-#define DEVMPI_UNSUPPORTED(name) DEVMPI_CALL(name, )
-#endif
-DEVMPI_UNSUPPORTED(Accumulate) DEVMPI_UNSUPPORTED(Close_port) DEVMPI_UNSUPPORTED(Comm_accept)
-DEVMPI_UNSUPPORTED(Comm_connect) DEVMPI_UNSUPPORTED(Comm_disconnect) DEVMPI_UNSUPPORTED(Comm_join)
-DEVMPI_UNSUPPORTED(Comm_remote_group) DEVMPI_UNSUPPORTED(Comm_remote_size)
-DEVMPI_UNSUPPORTED(Comm_spawn) DEVMPI_UNSUPPORTED(Comm_spawn_multiple)
-DEVMPI_UNSUPPORTED(Compare_and_swap) DEVMPI_UNSUPPORTED(Dist_graph_create)
-DEVMPI_UNSUPPORTED(Dist_graph_create_adjacent) DEVMPI_UNSUPPORTED(Dist_graph_neighbors)
-DEVMPI_UNSUPPORTED(Dist_graph_neighbors_count) DEVMPI_UNSUPPORTED(Fetch_and_op)
-DEVMPI_UNSUPPORTED(File_call_errhandler) DEVMPI_UNSUPPORTED(File_close)
-DEVMPI_UNSUPPORTED(File_create_errhandler) DEVMPI_UNSUPPORTED(File_delete)
-DEVMPI_UNSUPPORTED(File_get_amode) DEVMPI_UNSUPPORTED(File_get_atomicity)
-DEVMPI_UNSUPPORTED(File_get_byte_offset) DEVMPI_UNSUPPORTED(File_get_errhandler)
-DEVMPI_UNSUPPORTED(File_get_group) DEVMPI_UNSUPPORTED(File_get_info)
-DEVMPI_UNSUPPORTED(File_get_position) DEVMPI_UNSUPPORTED(File_get_position_shared)
-DEVMPI_UNSUPPORTED(File_get_size) DEVMPI_UNSUPPORTED(File_get_type_extent)
-DEVMPI_UNSUPPORTED(File_get_view) DEVMPI_UNSUPPORTED(File_iread) DEVMPI_UNSUPPORTED(File_iread_at)
-DEVMPI_UNSUPPORTED(File_iread_shared) DEVMPI_UNSUPPORTED(File_iwrite)
-DEVMPI_UNSUPPORTED(File_iwrite_at) DEVMPI_UNSUPPORTED(File_iwrite_shared)
-DEVMPI_UNSUPPORTED(File_iread_all) DEVMPI_UNSUPPORTED(File_iread_at_all)
-DEVMPI_UNSUPPORTED(File_iwrite_all) DEVMPI_UNSUPPORTED(File_iwrite_at_all)
-DEVMPI_UNSUPPORTED(File_open) DEVMPI_UNSUPPORTED(File_preallocate) DEVMPI_UNSUPPORTED(File_read)
-DEVMPI_UNSUPPORTED(File_read_all) DEVMPI_UNSUPPORTED(File_read_all_begin)
-DEVMPI_UNSUPPORTED(File_read_all_end) DEVMPI_UNSUPPORTED(File_read_at)
-DEVMPI_UNSUPPORTED(File_read_at_all) DEVMPI_UNSUPPORTED(File_read_at_all_begin)
-DEVMPI_UNSUPPORTED(File_read_at_all_end) DEVMPI_UNSUPPORTED(File_read_ordered)
-DEVMPI_UNSUPPORTED(File_read_ordered_begin) DEVMPI_UNSUPPORTED(File_read_ordered_end)
-DEVMPI_UNSUPPORTED(File_read_shared) DEVMPI_UNSUPPORTED(File_seek)
-DEVMPI_UNSUPPORTED(File_seek_shared) DEVMPI_UNSUPPORTED(File_set_atomicity)
-DEVMPI_UNSUPPORTED(File_set_errhandler) DEVMPI_UNSUPPORTED(File_set_info)
-DEVMPI_UNSUPPORTED(File_set_size) DEVMPI_UNSUPPORTED(File_set_view) DEVMPI_UNSUPPORTED(File_sync)
-DEVMPI_UNSUPPORTED(File_write) DEVMPI_UNSUPPORTED(File_write_all)
-DEVMPI_UNSUPPORTED(File_write_all_begin) DEVMPI_UNSUPPORTED(File_write_all_end)
-DEVMPI_UNSUPPORTED(File_write_at) DEVMPI_UNSUPPORTED(File_write_at_all)
-DEVMPI_UNSUPPORTED(File_write_at_all_begin) DEVMPI_UNSUPPORTED(File_write_at_all_end)
-DEVMPI_UNSUPPORTED(File_write_ordered) DEVMPI_UNSUPPORTED(File_write_ordered_begin)
-DEVMPI_UNSUPPORTED(File_write_ordered_end) DEVMPI_UNSUPPORTED(File_write_shared)
-DEVMPI_UNSUPPORTED(Get) DEVMPI_UNSUPPORTED(Get_accumulate) DEVMPI_UNSUPPORTED(Graph_create)
-DEVMPI_UNSUPPORTED(Graph_get) DEVMPI_UNSUPPORTED(Graph_map) DEVMPI_UNSUPPORTED(Graph_neighbors)
-DEVMPI_UNSUPPORTED(Graph_neighbors_count) DEVMPI_UNSUPPORTED(Graphdims_get)
-DEVMPI_UNSUPPORTED(Grequest_complete) DEVMPI_UNSUPPORTED(Grequest_start)
-DEVMPI_UNSUPPORTED(Intercomm_create) DEVMPI_UNSUPPORTED(Intercomm_merge)
-DEVMPI_UNSUPPORTED(Lookup_name) DEVMPI_UNSUPPORTED(Open_port) DEVMPI_UNSUPPORTED(Pack_external)
-DEVMPI_UNSUPPORTED(Pack_external_size) DEVMPI_UNSUPPORTED(Publish_name) DEVMPI_UNSUPPORTED(Put)
-DEVMPI_UNSUPPORTED(Raccumulate) DEVMPI_UNSUPPORTED(Register_datarep) DEVMPI_UNSUPPORTED(Rget)
-DEVMPI_UNSUPPORTED(Rget_accumulate) DEVMPI_UNSUPPORTED(Rput) DEVMPI_UNSUPPORTED(Type_create_darray)
-DEVMPI_UNSUPPORTED(Unpack_external) DEVMPI_UNSUPPORTED(Unpublish_name)
-DEVMPI_UNSUPPORTED(Win_allocate) DEVMPI_UNSUPPORTED(Win_allocate_shared)
-DEVMPI_UNSUPPORTED(Win_attach) DEVMPI_UNSUPPORTED(Win_call_errhandler)
-DEVMPI_UNSUPPORTED(Win_complete) DEVMPI_UNSUPPORTED(Win_create)
-DEVMPI_UNSUPPORTED(Win_create_dynamic) DEVMPI_UNSUPPORTED(Win_create_errhandler)
-DEVMPI_UNSUPPORTED(Win_create_keyval) DEVMPI_UNSUPPORTED(Win_delete_attr)
-DEVMPI_UNSUPPORTED(Win_detach) DEVMPI_UNSUPPORTED(Win_fence) DEVMPI_UNSUPPORTED(Win_flush)
-DEVMPI_UNSUPPORTED(Win_flush_all) DEVMPI_UNSUPPORTED(Win_flush_local)
-DEVMPI_UNSUPPORTED(Win_flush_local_all) DEVMPI_UNSUPPORTED(Win_free)
-DEVMPI_UNSUPPORTED(Win_free_keyval) DEVMPI_UNSUPPORTED(Win_get_attr)
-DEVMPI_UNSUPPORTED(Win_get_errhandler) DEVMPI_UNSUPPORTED(Win_get_group)
-DEVMPI_UNSUPPORTED(Win_get_info) DEVMPI_UNSUPPORTED(Win_get_name) DEVMPI_UNSUPPORTED(Win_lock)
-DEVMPI_UNSUPPORTED(Win_lock_all) DEVMPI_UNSUPPORTED(Win_post) DEVMPI_UNSUPPORTED(Win_set_attr)
-DEVMPI_UNSUPPORTED(Win_set_errhandler) DEVMPI_UNSUPPORTED(Win_set_info)
-DEVMPI_UNSUPPORTED(Win_set_name) DEVMPI_UNSUPPORTED(Win_shared_query) DEVMPI_UNSUPPORTED(Win_start)
-DEVMPI_UNSUPPORTED(Win_sync) DEVMPI_UNSUPPORTED(Win_test) DEVMPI_UNSUPPORTED(Win_unlock)
-DEVMPI_UNSUPPORTED(Win_unlock_all) DEVMPI_UNSUPPORTED(Win_wait)
+@PROTOTYPES@
 
 #ifdef __cplusplus
 }

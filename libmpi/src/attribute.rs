@@ -1,29 +1,28 @@
-//! What a program attaches to a communicator or a datatype: a name, and values by key.
+//! What a program attaches to a communicator, a datatype or a window: a name, and values by key.
 
 use crate::abi::SUCCESS;
-use crate::error::{Failure, Result};
-use crate::ffi::{Address, Handle, Int};
+use crate::ffi::callback::{Copy_function, Delete_function};
+use crate::ffi::{Handle, Int};
+use crate::info::Hints;
 use crate::library::Mpi;
 use indexmap::IndexMap;
+use mpi_core::{Address, Class, Failure, Result};
 use std::cell::RefCell;
-
-/// `MPI_Comm_copy_attr_function` and its like. Null copies nothing.
-pub type CopyFunction = extern "C" fn(Handle, Int, Address, Address, &mut Address, &mut Int) -> Int;
-/// `MPI_Comm_delete_attr_function` and its like. Null does nothing.
-pub type DeleteFunction = extern "C" fn(Handle, Int, Address, Address) -> Int;
 
 /// A key stays in its table when it is freed, since attributes may still have it.
 pub struct Key {
     /// The null handle of the kind of object that it is for.
     pub kind: Handle,
-    pub copy: Option<CopyFunction>,
-    pub delete: Option<DeleteFunction>,
+    pub copy: Option<Copy_function>,
+    pub delete: Option<Delete_function>,
     pub state: Address,
 }
 
 #[derive(Default)]
 pub struct Attributes {
     pub name: RefCell<Vec<u8>>,
+    /// Those that a communicator was given and knows.
+    pub hints: RefCell<Hints>,
     /// In the order in which they were set.
     values: RefCell<IndexMap<Int, Address>>,
 }
@@ -79,6 +78,6 @@ fn call(mpi: Mpi, purpose: &str, function: impl FnOnce() -> Int) -> Result {
     let cause = || format!("an attribute's {purpose} function failed");
     match mpi.call_back(function) {
         SUCCESS => Ok(()),
-        code => Err(Failure::new(code, cause)),
+        code => Err(Failure::new(Class::Code(code), cause)),
     }
 }

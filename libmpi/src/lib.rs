@@ -1,33 +1,24 @@
-//! MPI on the device, with MPICH's binary interface.
+//! MPICH's binary interface to [`mpi_core`]: handles, constants, attributes and error handlers.
 //!
-//! `calls` has the C entry points, which check their arguments and go to the `library`. Only `ffi`,
-//! `datatype` and `op` follow a C pointer. Matching and protocols are the driver's.
+//! The build generates the entry points from the rows in `table/`. Each checks and converts its
+//! arguments with the types of `ffi`, and calls one function in `calls`.
 
 #[macro_use]
-mod error;
-#[macro_use]
-mod ffi;
+extern crate mpi_core;
 
-#[doc(hidden)] // For the test that following it is unsafe.
-pub use ffi::Address;
-
+mod argument;
 mod attribute;
+mod blocks;
 mod calls;
-mod collective;
-mod comm;
-mod datatype;
-mod deferred;
-mod detached;
+mod code;
+mod entry;
+mod entry_points;
 mod fast_path;
-mod grid;
-mod group;
+mod ffi;
+mod handler;
+mod info;
 mod library;
-mod op;
-mod point;
-mod request;
-mod scratch;
 mod table;
-mod work;
 
 /// The constants of `mpi.h`, without their prefix.
 #[allow(dead_code, reason = "some are only for C programs")]

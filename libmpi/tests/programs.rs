@@ -1,78 +1,10 @@
-//! Builds the C programs in `c/` against the library and runs them as jobs.
+//! Runs the C programs for messages, collectives, datatypes and communicators.
 
+mod harness;
+
+use harness::{Program, TRANSPORTS, assert_dies, output_of, passes_at_every_size};
 use kernel_sim::job;
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::{Command, Output, Stdio};
-use tempfile::TempDir;
-
-const DIRECTORY: &str = env!("LIBRARY_DIRECTORY");
-const HEADER: &str = include_str!("../include/mpi.h");
-
-const TRANSPORTS: [Option<&str>; 2] = [Some("shm"), Some("tcp")];
-
-struct Program(TempDir);
-
-impl Program {
-    fn build(name: &str) -> Self {
-        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let built = Command::new(std::env::var_os("LIBMPI_TEST_CC").unwrap_or("cc".into()))
-            .arg(Path::new("tests/c").join(name).with_extension("c"))
-            .args([
-                "-Wall", "-pthread", "-I", DIRECTORY, "-L", DIRECTORY, "-lmpi", "-ldl", "-o",
-            ])
-            .arg(directory.path().join("program"))
-            .status();
-        assert!(built.unwrap().success());
-        Self(directory)
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(self.0.path().join("program"));
-        command.args(arguments).env("LD_LIBRARY_PATH", DIRECTORY);
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        command
-    }
-
-    /// Runs a job, on `transport` if one is named.
-    fn run(&self, transport: Option<&str>, size: u32, arguments: &[&str]) -> Vec<Output> {
-        let start = |rank| {
-            let mut command = self.command(arguments);
-            command.envs(transport.map(|name| ("DEVMPI_TRANSPORT", name)));
-            job::spawn(command, rank, size).unwrap()
-        };
-        let (mut ranks, sockets): (Vec<_>, Vec<_>) = (0..size).map(start).unzip();
-        let (sender, events) = std::sync::mpsc::channel();
-        let _server = job::serve(sockets, move |event| _ = sender.send(event)).unwrap();
-        if (events.iter()).any(|event| matches!(event, job::Event::Aborted { .. })) {
-            ranks.iter_mut().for_each(|rank| rank.kill().unwrap());
-        }
-        let outputs = ranks.into_iter().map(|rank| rank.wait_with_output());
-        outputs.map(Result::unwrap).collect()
-    }
-
-    /// Runs a job whose ranks must all succeed.
-    fn passes_on(&self, transport: Option<&str>, size: u32, arguments: &[&str]) {
-        let mut failed = self.run(transport, size, arguments);
-        failed.retain(|output| !output.status.success());
-        assert!(
-            failed.is_empty(),
-            "{arguments:?} with {size} ranks on {transport:?}: {failed:#?}"
-        );
-    }
-
-    fn passes(&self, size: u32, arguments: &[&str]) {
-        self.passes_on(None, size, arguments);
-    }
-}
-
-fn passes_at_every_size(name: &str) {
-    let program = Program::build(name);
-    // 11 ranks are more than one level of the widest tree.
-    for size in [1, 2, 3, 4, 5, 8, 11] {
-        program.passes(size, &[]);
-    }
-}
+use std::process::Output;
 
 #[test]
 fn point_to_point_follows_the_standard() {
@@ -171,7 +103,7 @@ fn datatypes_have_the_extents_that_mpich_gives() {
 #[test]
 fn sends_go_on_when_their_receiver_waits_or_their_sender_computes() {
     let program = Program::build("progress");
-    let file = program.0.path().join("received");
+    let file = program.directory().join("received");
     for transport in TRANSPORTS {
         program.passes_on(transport, 2, &[file.to_str().unwrap()]);
         program.passes_on(transport, 3, &["threads"]);
@@ -230,20 +162,10 @@ fn ranks_that_disagree_on_a_count_do_not_hang() {
     says(&outputs, "longer than the buffer");
 }
 
-fn assert_dies(output: Output, status: i32, stdout: &str, words: &str) {
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(status), "{stderr}");
-    assert_eq!(String::from_utf8_lossy(&output.stdout), stdout);
-    assert!(
-        stderr.contains(words) && stderr.lines().count() == 1,
-        "{stderr}"
-    );
-}
-
 #[test]
 fn a_fatal_error_names_its_cause_and_keeps_the_programs_output() {
     let program = Program::build("failures");
-    let run = |case| program.command(&[case]).output().unwrap();
+    let run = |case| output_of(program.command(&[case]).spawn().unwrap());
     let alone = "rank 0 of 1\n";
     assert_dies(
         run("fatal"),
@@ -254,7 +176,7 @@ fn a_fatal_error_names_its_cause_and_keeps_the_programs_output() {
     assert_dies(run("abort"), 7, alone, "MPI_Abort");
     assert_dies(run("early"), 1, "", "MPI_Barrier: called before MPI_Init");
     let mut foreign = program.command(&["start"]);
-    let refused = foreign.env("OMPI_COMM_WORLD_SIZE", "2").output().unwrap();
+    let refused = output_of(foreign.env("OMPI_COMM_WORLD_SIZE", "2").spawn().unwrap());
     assert_dies(refused, 1, "", "use srun --mpi=pmi2");
 }
 
@@ -271,10 +193,10 @@ fn a_rank_that_cannot_ask_where_the_others_are_does_not_guess() {
 #[test]
 fn the_launcher_is_told_no_status_that_would_pass_for_success() {
     let program = Program::build("failures");
-    let (mut rank, socket) = job::spawn(program.command(&["abort 256"]), 0, 1).unwrap();
+    let (rank, socket) = job::spawn(program.command(&["abort 256"]), 0, 1).unwrap();
     let (sender, events) = std::sync::mpsc::channel();
     let _server = job::serve(vec![socket], move |event| _ = sender.send(event)).unwrap();
-    assert_eq!(rank.wait().unwrap().code(), Some(1));
+    assert_eq!(output_of(rank).status.code(), Some(1));
     let event = events.recv().unwrap();
     assert!(matches!(event, job::Event::Aborted { status: 1, .. }));
 }
@@ -289,50 +211,8 @@ fn a_rank_that_stores_data_differently_is_refused() {
     first.publish("mpi-format", b"16-bit big-endian").unwrap();
     let options = kernel_sim::open::Options::from_environment().unwrap();
     let _port = transports::join(&first, &options).unwrap();
-    let output = rank.wait_with_output().unwrap();
+    let output = output_of(rank);
     assert_dies(output, 1, "", "rank 0 is 16-bit big-endian and rank 1 is");
-}
-
-/// The calls that the header declares with `marker`.
-fn declared(marker: &str) -> BTreeSet<String> {
-    let lines = HEADER.lines().filter(|line| !line.starts_with("#define"));
-    let names = lines.flat_map(|line| line.split(marker).skip(1));
-    let names = names.filter_map(|rest| rest.split([',', ')', '(']).next());
-    let names = names.filter(|name| name.starts_with(char::is_uppercase));
-    names.map(|name| format!("MPI_{name}")).collect()
-}
-
-/// The calls in the table under `heading` in the manual.
-fn documented(heading: &str) -> BTreeSet<String> {
-    let (_, section) = include_str!("../../docs/mpi.md")
-        .split_once(heading)
-        .unwrap();
-    let section = section.lines().take_while(|line| !line.starts_with('#'));
-    let rows = section.filter(|line| line.starts_with('|'));
-    let names = rows.flat_map(|row| row.split('`').skip(1).step_by(2));
-    names.map(|name| format!("MPI_{name}")).collect()
-}
-
-#[test]
-fn the_library_the_header_and_the_manual_list_the_same_calls() {
-    let supported = &declared("DEVMPI_CALL(") | &declared(" PMPI_");
-    let unsupported = declared("DEVMPI_UNSUPPORTED(");
-    assert_eq!(documented("## Supported calls"), supported);
-    assert_eq!(documented("## Unsupported calls"), unsupported);
-
-    let mut list = Command::new("nm");
-    list.args(["-D", "--defined-only"])
-        .arg(Path::new(DIRECTORY).join("libmpich.so.12"));
-    let symbols = String::from_utf8(list.output().unwrap().stdout).unwrap();
-    for prefix in [" T MPI_", " T PMPI_"] {
-        let names = symbols.lines().filter_map(|line| line.split_once(prefix));
-        let names: BTreeSet<_> = names.map(|(_, name)| format!("MPI_{name}")).collect();
-        assert_eq!(names, &supported | &unsupported);
-    }
-
-    let mut arguments = vec!["unsupported"];
-    arguments.extend(unsupported.iter().map(String::as_str));
-    Program::build("failures").passes(1, &arguments);
 }
 
 #[test]

@@ -48,7 +48,7 @@ expect_in stderr 'no libmpi.so.12'
 
 check "every crate can be packaged, with its licences"
 (cd source && cargo package --quiet --workspace --locked)
-for crate in target/package/{kernel-sim,dev-mpi,libmpi,testring,devmpi}-*.crate; do
+for crate in target/package/{kernel-sim,dev-mpi,mpi-core,libmpi,testring,devmpi}-*.crate; do
     expect_equal "$(tar --list --file "$crate" | grep -cE '/(LICENSE-(MIT|APACHE)|README.md)$')" 3
 done
 

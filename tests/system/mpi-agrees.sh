@@ -6,7 +6,9 @@ need_packages mpich libmpich-dev gcc g++
 build
 isolate
 
-header=$root/libmpi/include/mpi.h
+header=$bin/mpi/mpi.h
+# An older MPICH lacks some of our names.
+mpicc.mpich -E -dD -x c - <<<'#include <mpi.h>' | grep -Eo 'MPIX?_\w+' | sort -u >known
 
 check "every constant and layout is MPICH's"
 {
@@ -16,8 +18,9 @@ check "every constant and layout is MPICH's"
           #define SHOW(it) printf("%s %lld %zu\n", #it, (long long)(it), sizeof(it));
           int main(void) {'
     # The version is the standard's that each library covers, and a function's address is its own.
-    sed -En 's/^#define (MPIX?_\w+) .*/SHOW(\1)/p' "$header" | grep -Ev 'MPI_(SUB)?VERSION|DUP_FN'
-    grep -E '^typedef [^(]*;$' "$header" | grep -Eo 'MPI_\w+' | grep -v _function | sed 's/.*/SHOW(sizeof(&))/'
+    sed -En 's/^#define (MPIX?_\w+) .*/SHOW(\1)/p' "$header" | grep -Ev 'MPI_(SUB)?VERSION|DUP_FN' | grep -Fwf known
+    sed -n '/^enum {/,/^};/p' "$header" | grep -Eo 'MPI_\w+' | sed 's/.*/SHOW(&)/'
+    grep -E '^typedef [^(]*;$' "$header" | grep -Eo 'MPI_\w+' | grep -Ev '_function|_fn' | sed 's/.*/SHOW(sizeof(&))/'
     echo 'SHOW(sizeof(MPI_Status))'
     printf 'SHOW(offsetof(MPI_Status, MPI_%s))\n' SOURCE TAG ERROR
     echo '}'
@@ -31,8 +34,11 @@ DEVMPI_CC=c++ devmpi cc -Wall -Werror -x c++ -fsyntax-only constants.c
 check "every prototype is MPICH's: a second declaration that differs does not compile"
 {
     echo '#include <mpi.h>'
-    sed -n '/^#define DEVMPI_CALL/,/Fortran form/p' "$header"
+    # MPICH makes macros of the conversions, and another type of a status for mpi_f08.
+    grep -E '^\w+ MPI_\w+\(.*;$' "$header" | grep -Ev 'MPI_Pready_list|f08|DEVMPI_ANY' |
+        sed -E 's/ (MPI_\w+)\(/ (\1)(/'
 } >prototypes.c
+(($(wc -l <prototypes.c) > 500)) || fail "too few prototypes were compared"
 mpicc.mpich -c prototypes.c
 
 # MPICH's ranks spin, so where they outnumber cores each message would cost a time slice.

@@ -1,50 +1,101 @@
-//! Collectives and reduction operations.
+//! Collectives. One function serves the blocking, non-blocking and persistent forms of each.
+//!
+//! Each makes its team before it checks its buffers. A rank whose arguments are refused then still
+//! agrees with the others on the number of the next collective.
 
-use super::*;
-use crate::collective::{Block, Blocks, Team};
-use crate::datatype::{Data, Elements};
-use crate::op::{Arguments, Op, Reduction, UserFunction};
+use super::prelude::*;
+use crate::blocks::{BlockBuffer, operands};
+pub use crate::blocks::{even, mixed, varied};
+use mpi_core::{Block, Blocks, Data, Team};
 
-/// Defines a collective's blocking and non-blocking calls. Their last arguments, the communicator
-/// and the request, are added here. The first block checks the others, and the second is awaited.
-macro_rules! collectives {
-    ($(fn $blocking:ident, $immediate:ident
-       ($team:ident $(, $argument:ident: $type:ty $([$len:expr])?)*)
-       { $($check:tt)* } then $algorithm:block)*) => {$(calls! {
-        fn $blocking(mpi $(, $argument: $type)*, comm: Handle) on comm {
-            let $team = &Team::new(mpi, mpi.comms.get(comm)?);
-            $($(bind_length!($argument[$len]);)?)*
-            $($check)*
-            $team.complete($algorithm)
+/// How a collective runs.
+pub trait Form {
+    /// What to do if it does not block.
+    fn later(self) -> Option<Later>;
+}
+
+pub struct Blocking;
+
+pub enum Later {
+    Now(Out<RequestHandle>),
+    AtEachStart(Out<RequestHandle>),
+}
+
+impl Form for Blocking {
+    #[inline(always)]
+    fn later(self) -> Option<Later> {
+        None
+    }
+}
+
+impl Form for Later {
+    #[inline(always)]
+    fn later(self) -> Option<Later> {
+        Some(self)
+    }
+}
+
+impl Later {
+    fn run(self, team: Team, algorithm: impl AsyncFn(&Team) + 'static) -> Result {
+        match self {
+            Self::Now(request) => request.set(team.spawn(algorithm)),
+            Self::AtEachStart(request) => {
+                let duplicate = team.comm.duplicate(team.mpi)?;
+                request.set(Team::persistent(team.mpi, &team.comm, duplicate, algorithm))
+            }
         }
+    }
+}
 
-        fn $immediate(mpi $(, $argument: $type)*, comm: Handle, request: Out<Handle>) on comm {
-            let team = Team::new(mpi, mpi.comms.get(comm)?);
-            #[allow(unused_variables, reason = "a barrier checks nothing")]
-            let $team = &team;
-            $($(bind_length!($argument[$len]);)?)*
-            $($check)*
-            request.fill(|| Ok(team.spawn(async move |$team| $algorithm.await)))
+/// Runs an algorithm of `team` in a form. It is a macro because an async closure cannot ask to be
+/// inlined, which a short blocking collective needs.
+macro_rules! run {
+    ($form:ident, $team:ident.$($algorithm:tt)*) => {
+        match $form.later() {
+            None => $team.complete($team.$($algorithm)*),
+            Some(later) => later.run($team, async move |$team| $team.$($algorithm)*.await),
         }
-    })*};
+    };
 }
 
 /// What `check` makes of an argument, if it is `used` on this rank.
 #[inline(always)]
 fn when<T>(used: bool, check: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-    used.then(check).transpose()
+    match used {
+        true => check().map(Some),
+        false => Ok(None),
+    }
 }
 
-/// This rank's own part, unless it `may_stay` in place and does.
 #[inline(always)]
-fn own(
-    team: &Team,
-    (buffer, count, datatype): (Choice, Int, Handle),
-    may_stay: bool,
-) -> Result<Option<Elements>> {
-    when(!(may_stay && buffer.is_in_place()), || {
-        team.mpi.elements(buffer, count, datatype)
+fn root_of(team: &Team, root: Int) -> Result<usize> {
+    team.root(match root {
+        ROOT if team.comm.is_inter() => Team::THIS_RANK,
+        PROC_NULL if team.comm.is_inter() => Team::THIS_GROUP,
+        _ => root as usize,
     })
+}
+
+/// Whether an argument `is_in_place`, which it cannot be between two groups.
+#[inline(always)]
+fn stays(team: &Team, is_in_place: bool) -> Result<bool> {
+    ensure!(
+        !(is_in_place && team.comm.is_inter()),
+        Buffer,
+        "MPI_IN_PLACE is not allowed on an inter-communicator"
+    );
+    Ok(is_in_place)
+}
+
+/// This rank's own part, unless it has none, or is the root and leaves it in place.
+#[inline(always)]
+fn own(mpi: Mpi, team: &Team, buffer: Buffer, root: usize) -> Result<Option<Elements>> {
+    let stays = team.is_root(root) && buffer.is_in_place();
+    when(
+        team.has_part(root) && !stays,
+        #[inline(always)]
+        || buffer.check(mpi),
+    )
 }
 
 #[inline(always)]
@@ -57,200 +108,265 @@ fn data(part: &Option<Elements>) -> Option<Data<'_>> {
     part.as_ref().map(Elements::data)
 }
 
-/// Checks a reduce-scatter. Also gives where each rank's share begins, and where the last ends.
-fn shares(
-    team: &Team,
-    buffers: (Choice, Choice),
-    count: impl Fn(usize) -> Int,
-    datatype: Handle,
+#[inline(always)]
+pub fn barrier(mpi: Mpi, comm: &Rc<Comm>, form: impl Form) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    run!(form, team.barrier())
+}
+
+/// What a rank gives for a buffer that means nothing there: in the root's group, beside the root.
+#[inline(always)]
+fn unless_idle(buffer: Buffer, root: usize) -> Buffer {
+    match root {
+        Team::THIS_GROUP => buffer.emptied(UNSIGNED_CHAR),
+        _ => buffer,
+    }
+}
+
+#[inline(always)]
+pub fn bcast(mpi: Mpi, buffer: Buffer, root: Int, comm: &Rc<Comm>, form: impl Form) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let root = root_of(&team, root)?;
+    let buffer = unless_idle(buffer, root).check(mpi)?;
+    run!(form, team.broadcast(buffer.data(), root))
+}
+
+#[inline(always)]
+pub fn gather(
+    mpi: Mpi,
+    input: Buffer,
+    output: BlockBuffer,
+    root: Int,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let (root, are_even) = (root_of(&team, root)?, output.is_even());
+    let mine = own(mpi, &team, input, root)?;
+    let all = when(
+        team.is_root(root),
+        #[inline(always)]
+        || output.check(mpi),
+    )?;
+    run!(form, team.gather(data(&mine), blocks(&all), root, are_even))
+}
+
+#[inline(always)]
+pub fn scatter(
+    mpi: Mpi,
+    input: BlockBuffer,
+    output: Buffer,
+    root: Int,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let (root, are_even) = (root_of(&team, root)?, input.is_even());
+    let all = when(
+        team.is_root(root),
+        #[inline(always)]
+        || input.check(mpi),
+    )?;
+    let mine = own(mpi, &team, output, root)?;
+    run!(
+        form,
+        team.scatter(blocks(&all), data(&mine), root, are_even)
+    )
+}
+
+#[inline(always)]
+pub fn allgather(
+    mpi: Mpi,
+    input: Buffer,
+    output: BlockBuffer,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let mine = when(
+        !stays(&team, input.is_in_place())?,
+        #[inline(always)]
+        || input.check(mpi),
+    )?;
+    let (all, rank) = (output.check(mpi)?, team.rank);
+    run!(
+        form,
+        team.allgather(data(&mine).unwrap_or_else(|| all.of(rank)), all.each())
+    )
+}
+
+#[inline(always)]
+pub fn alltoall(
+    mpi: Mpi,
+    input: BlockBuffer,
+    output: BlockBuffer,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let outgoing = when(
+        !stays(&team, input.is_in_place())?,
+        #[inline(always)]
+        || input.check(mpi),
+    )?;
+    let (incoming, are_even) = (output.check(mpi)?, output.is_even());
+    run!(
+        form,
+        team.alltoall(blocks(&outgoing), incoming.each(), are_even)
+    )
+}
+
+pub fn sources(comm: &Comm) -> Result<usize> {
+    Ok(comm.neighbours()?[0].degree)
+}
+
+pub fn destinations(comm: &Comm) -> Result<usize> {
+    Ok(comm.neighbours()?[1].degree)
+}
+
+pub fn neighbor_allgather(
+    mpi: Mpi,
+    input: Buffer,
+    output: BlockBuffer,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let (mine, incoming) = (input.check(mpi)?, output.check(mpi)?);
+    run!(
+        form,
+        team.neighbour_alltoall_linear(|_| mine.data(), &incoming)
+    )
+}
+
+pub fn neighbor_alltoall(
+    mpi: Mpi,
+    input: BlockBuffer,
+    output: BlockBuffer,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let (outgoing, incoming) = (input.check(mpi)?, output.check(mpi)?);
+    run!(
+        form,
+        team.neighbour_alltoall_linear(outgoing.each(), &incoming)
+    )
+}
+
+#[inline(always)]
+pub fn reduce(
+    mpi: Mpi,
+    input: Buffer,
+    output: Buffer,
     op: Handle,
-) -> Result<(Arguments, Vec<usize>)> {
-    let mut edges = Vec::with_capacity(team.size + 1);
+    root: Int,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let root = root_of(&team, root)?;
+    let (input, op) = match root {
+        Team::THIS_GROUP => (unless_idle(input, root), BOR),
+        Team::THIS_RANK => (input.emptied(input.parts().2), op),
+        _ => (input, op),
+    };
+    let of = operands(mpi, op, input, team.is_root(root).then_some(output))?;
+    run!(form, team.reduce(of.operands(), root))
+}
+
+#[inline(always)]
+pub fn allreduce(
+    mpi: Mpi,
+    input: Buffer,
+    output: Buffer,
+    op: Handle,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    stays(&team, input.is_in_place())?;
+    let of = operands(mpi, op, input, Some(output))?;
+    run!(form, team.allreduce(of.operands()))
+}
+
+#[inline(always)]
+pub fn scan(
+    mpi: Mpi,
+    is_inclusive: bool,
+    input: Buffer,
+    output: Buffer,
+    op: Handle,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    let output = match is_inclusive || team.rank > 0 {
+        true => output,
+        false => output.emptied(output.parts().2),
+    };
+    let of = operands(mpi, op, input, Some(output))?;
+    run!(form, team.scan(of.operands(), is_inclusive))
+}
+
+/// How many ranks share the result of a reduce-scatter.
+pub fn members(comm: &Comm) -> usize {
+    comm.local_group().size()
+}
+
+pub fn sum(counts: Counts) -> Result<i64> {
+    Ok(counts.iter()?.fold(0, i64::saturating_add))
+}
+
+pub fn share(counts: Counts, comm: &Comm) -> Result<i64> {
+    Ok(counts.iter()?.nth(comm.rank).expect("each member has one"))
+}
+
+#[inline(always)]
+pub fn times(count: impl Into<i64>, comm: &Comm) -> i64 {
+    count.into().saturating_mul(members(comm) as i64)
+}
+
+#[inline(always)]
+fn reduce_to_shares(
+    mpi: Mpi,
+    (input, output, op): (Buffer, Buffer, Handle),
+    counts: impl Iterator<Item = i64>,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let team = Team::new(mpi, comm.clone());
+    stays(&team, input.is_in_place())?;
+    // Where each rank's share begins, and where the last ends.
+    let mut edges = Vec::with_capacity(members(comm) + 1);
     edges.push(0_usize);
-    for rank in 0..team.size {
-        edges.push(edges[rank].saturating_add(natural(count(rank))?));
+    for (rank, count) in counts.enumerate() {
+        edges.push(edges[rank].saturating_add(natural(count)?));
     }
-    let total = Int::try_from(edges[team.size]);
-    let total =
-        total.map_err(|_| error!(ERR_COUNT, "the counts add up to more than an int holds"))?;
-    let counts = (total, Some(count(team.rank)));
-    Arguments::new(team.mpi, datatype, op, buffers, counts).map(|of| (of, edges))
+    let of = operands(mpi, op, input, Some(output))?;
+    run!(form, team.reduce_scatter(of.operands(), &edges))
 }
 
-collectives! {
-    fn Barrier, Ibarrier(team) {} then { team.barrier() }
-
-    fn Bcast, Ibcast(team, buffer: Choice, count: Int, datatype: Handle, root: Int) {
-        let (buffer, root) = (team.mpi.elements(buffer, count, datatype)?, team.root(root)?);
-    } then { team.broadcast(buffer.data(), root) }
-
-    fn Gather, Igather(team, input: Choice, in_count: Int, in_type: Handle,
-                       output: Choice, out_count: Int, out_type: Handle, root: Int) {
-        let root = team.root(root)?;
-        let mine = own(team, (input, in_count, in_type), team.rank == root)?;
-        let all = || Blocks::even(team.mpi, team.size, (output, out_count, out_type));
-        let all = when(team.rank == root, all)?;
-    } then { team.gather(data(&mine), blocks(&all), root, true) }
-
-    fn Gatherv, Igatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
-                         counts: Array<Int>[team.size], at: Array<Int>[team.size], out_type: Handle,
-                         root: Int) {
-        let root = team.root(root)?;
-        let mine = own(team, (input, in_count, in_type), team.rank == root)?;
-        let all = || Blocks::varied(team.mpi, (output, counts, at, out_type));
-        let all = when(team.rank == root, all)?;
-    } then { team.gather(data(&mine), blocks(&all), root, false) }
-
-    fn Scatter, Iscatter(team, input: Choice, in_count: Int, in_type: Handle,
-                         output: Choice, out_count: Int, out_type: Handle, root: Int) {
-        let root = team.root(root)?;
-        let all = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
-        let all = when(team.rank == root, all)?;
-        let mine = own(team, (output, out_count, out_type), team.rank == root)?;
-    } then { team.scatter(blocks(&all), data(&mine), root, true) }
-
-    fn Scatterv, Iscatterv(team, input: Choice, counts: Array<Int>[team.size],
-                           at: Array<Int>[team.size], in_type: Handle, output: Choice,
-                           out_count: Int, out_type: Handle, root: Int) {
-        let root = team.root(root)?;
-        let all = || Blocks::varied(team.mpi, (input, counts, at, in_type));
-        let all = when(team.rank == root, all)?;
-        let mine = own(team, (output, out_count, out_type), team.rank == root)?;
-    } then { team.scatter(blocks(&all), data(&mine), root, false) }
-
-    fn Allgather, Iallgather(team, input: Choice, in_count: Int, in_type: Handle,
-                             output: Choice, out_count: Int, out_type: Handle) {
-        let mine = own(team, (input, in_count, in_type), true)?;
-        let all = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
-    } then { team.allgather(data(&mine).unwrap_or(all.of(team.rank)), all.each()) }
-
-    fn Allgatherv, Iallgatherv(team, input: Choice, in_count: Int, in_type: Handle, output: Choice,
-                               counts: Array<Int>[team.size], at: Array<Int>[team.size],
-                               out_type: Handle) {
-        let mine = own(team, (input, in_count, in_type), true)?;
-        let all = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
-    } then { team.allgather(data(&mine).unwrap_or(all.of(team.rank)), all.each()) }
-
-    fn Alltoall, Ialltoall(team, input: Choice, in_count: Int, in_type: Handle,
-                           output: Choice, out_count: Int, out_type: Handle) {
-        let outgoing = || Blocks::even(team.mpi, team.size, (input, in_count, in_type));
-        let outgoing = when(!input.is_in_place(), outgoing)?;
-        let incoming = Blocks::even(team.mpi, team.size, (output, out_count, out_type))?;
-    } then { team.alltoall(blocks(&outgoing), incoming.each(), true) }
-
-    fn Alltoallv, Ialltoallv(team, input: Choice, in_counts: Array<Int>[team.size],
-                             in_at: Array<Int>[team.size], in_type: Handle, output: Choice,
-                             out_counts: Array<Int>[team.size], out_at: Array<Int>[team.size],
-                             out_type: Handle) {
-        let outgoing = || Blocks::varied(team.mpi, (input, in_counts, in_at, in_type));
-        let outgoing = when(!input.is_in_place(), outgoing)?;
-        let incoming = Blocks::varied(team.mpi, (output, out_counts, out_at, out_type))?;
-    } then { team.alltoall(blocks(&outgoing), incoming.each(), false) }
-
-    fn Alltoallw, Ialltoallw(team, input: Choice, in_counts: Array<Int>[team.size],
-                             in_at: Array<Int>[team.size], in_types: Array<Handle>[team.size],
-                             output: Choice, out_counts: Array<Int>[team.size],
-                             out_at: Array<Int>[team.size], out_types: Array<Handle>[team.size]) {
-        let outgoing = || Blocks::mixed(team.mpi, (input, in_counts, in_at, in_types));
-        let outgoing = when(!input.is_in_place(), outgoing)?;
-        let incoming = Blocks::mixed(team.mpi, (output, out_counts, out_at, out_types))?;
-    } then { team.alltoall(blocks(&outgoing), incoming.each(), false) }
-
-    fn Neighbor_allgather, Ineighbor_allgather(team, input: Choice, in_count: Int, in_type: Handle,
-                                               output: Choice, out_count: Int, out_type: Handle) {
-        let (degree, mine) = (team.degree()?, team.mpi.elements(input, in_count, in_type)?);
-        let incoming = Blocks::even(team.mpi, degree, (output, out_count, out_type))?;
-    } then { team.neighbour_alltoall_linear(|_| mine.data(), &incoming) }
-
-    fn Neighbor_allgatherv, Ineighbor_allgatherv(team, input: Choice, in_count: Int,
-                                                 in_type: Handle, output: Choice,
-                                                 counts: Array<Int>[team.degree()?],
-                                                 at: Array<Int>[team.degree()?], out_type: Handle) {
-        let mine = team.mpi.elements(input, in_count, in_type)?;
-        let incoming = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
-    } then { team.neighbour_alltoall_linear(|_| mine.data(), &incoming) }
-
-    fn Neighbor_alltoall, Ineighbor_alltoall(team, input: Choice, in_count: Int, in_type: Handle,
-                                             output: Choice, out_count: Int, out_type: Handle) {
-        let outgoing = Blocks::even(team.mpi, team.degree()?, (input, in_count, in_type))?;
-        let incoming = Blocks::even(team.mpi, team.degree()?, (output, out_count, out_type))?;
-    } then { team.neighbour_alltoall_linear(|side| outgoing.of(side), &incoming) }
-
-    fn Neighbor_alltoallv, Ineighbor_alltoallv(team, input: Choice,
-                                               in_counts: Array<Int>[team.degree()?],
-                                               in_at: Array<Int>[team.degree()?], in_type: Handle,
-                                               output: Choice, counts: Array<Int>[team.degree()?],
-                                               at: Array<Int>[team.degree()?], out_type: Handle) {
-        let outgoing = Blocks::varied(team.mpi, (input, in_counts, in_at, in_type))?;
-        let incoming = Blocks::varied(team.mpi, (output, counts, at, out_type))?;
-    } then { team.neighbour_alltoall_linear(|side| outgoing.of(side), &incoming) }
-
-    fn Neighbor_alltoallw, Ineighbor_alltoallw(team, input: Choice,
-                                               in_counts: Array<Int>[team.degree()?],
-                                               in_at: Array<Aint>[team.degree()?],
-                                               in_types: Array<Handle>[team.degree()?],
-                                               output: Choice, counts: Array<Int>[team.degree()?],
-                                               at: Array<Aint>[team.degree()?],
-                                               out_types: Array<Handle>[team.degree()?]) {
-        let outgoing = Blocks::mixed(team.mpi, (input, in_counts, in_at, in_types))?;
-        let incoming = Blocks::mixed(team.mpi, (output, counts, at, out_types))?;
-    } then { team.neighbour_alltoall_linear(|side| outgoing.of(side), &incoming) }
-
-    fn Reduce, Ireduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
-                       op: Handle, root: Int) {
-        let root = team.root(root)?;
-        let results = (team.rank == root).then_some(count);
-        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, results))?;
-    } then { team.reduce(of.operands(), root) }
-
-    fn Allreduce, Iallreduce(team, input: Choice, output: Choice, count: Int, datatype: Handle,
-                             op: Handle) {
-        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
-    } then { team.allreduce(of.operands()) }
-
-    fn Reduce_scatter, Ireduce_scatter(team, input: Choice, output: Choice,
-                                       counts: Array<Int>[team.size], datatype: Handle,
-                                       op: Handle) {
-        let counts = counts.cells()?;
-        let (of, edges) = shares(team, (input, output), |rank| counts[rank].get(), datatype, op)?;
-    } then { team.reduce_scatter(of.operands(), &edges) }
-
-    fn Reduce_scatter_block, Ireduce_scatter_block(team, input: Choice, output: Choice,
-                                                   count: Int, datatype: Handle, op: Handle) {
-        let (of, edges) = shares(team, (input, output), |_| count, datatype, op)?;
-    } then { team.reduce_scatter(of.operands(), &edges) }
-
-    fn Scan, Iscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
-                   op: Handle) {
-        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, Some(count)))?;
-    } then { team.scan(of.operands(), true) }
-
-    fn Exscan, Iexscan(team, input: Choice, output: Choice, count: Int, datatype: Handle,
-                       op: Handle) {
-        let results = if team.rank == 0 { 0 } else { count };
-        let of = Arguments::new(team.mpi, datatype, op, (input, output), (count, Some(results)))?;
-    } then { team.scan(of.operands(), false) }
+pub fn reduce_scatter(
+    mpi: Mpi,
+    input: Buffer,
+    output: Buffer,
+    counts: Counts,
+    op: Handle,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    reduce_to_shares(mpi, (input, output, op), counts.iter()?, comm, form)
 }
 
-calls! {
-    fn Op_create(mpi, function: Option<UserFunction>, commutes: Int, op: Out<Handle>) {
-        ensure!(function.is_some(), ERR_ARG, "the function is null");
-        op.set(mpi.ops.add(Op { function, commutes: commutes != 0 }))
-    }
-
-    fn Op_free(mpi, op: Out<Handle>) {
-        mpi.ops.remove(op.get()?)?;
-        op.set(OP_NULL)
-    }
-
-    fn Op_commutative(mpi, op: Handle, commutes: Out<Int>) {
-        commutes.set(mpi.ops.get(op)?.commutes.into())
-    }
-
-    fn Reduce_local(mpi, left: Choice, right: Choice, count: Int, datatype: Handle, op: Handle) {
-        let (reduction, of) = (Reduction::new(mpi, datatype, op)?, mpi.datatypes.get(datatype)?);
-        let (left, right) = (of.check(left, count)?, of.check(right, count)?);
-        reduction.combine(mpi, [&left, &right, &right]);
-        Ok(())
-    }
+pub fn reduce_scatter_block(
+    mpi: Mpi,
+    input: Buffer,
+    output: Buffer,
+    op: Handle,
+    comm: &Rc<Comm>,
+    form: impl Form,
+) -> Result {
+    let counts = std::iter::repeat_n(output.parts().1, members(comm));
+    reduce_to_shares(mpi, (input, output, op), counts, comm, form)
 }

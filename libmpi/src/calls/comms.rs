@@ -1,169 +1,213 @@
 //! Communicators.
 
-use super::*;
-use crate::collective::Team;
-use crate::comm::{Comm, MAX_TAG, check_tag};
-use crate::grid::Axis;
-use crate::group::Group;
+use super::groups::{constant_of, process_set};
+use super::prelude::*;
+use mpi_core::Duplicate;
 
-/// Learns the other members' contexts and nodes. `team` has the same members in the same order.
-async fn exchange_contexts(comm: &Comm, team: &Team) {
-    let ours = [comm.context.into(), team.mpi.node].map(u64::to_be_bytes);
-    let all = team.share(ours).await;
-    for (known, [context, _]) in std::iter::zip(&comm.contexts, &all) {
-        known.set(u64::from_be_bytes(*context) as u32);
-    }
-    (comm.placement).set_nodes(all.iter().map(|it| u64::from_be_bytes(it[1])).collect());
-}
+/// The hints that a communicator keeps. The library is as fast without them.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
+];
 
-/// Makes a communicator of `group`, whose members all call this with one `tag`, and gives its
-/// handle. Other ranks of `parent` get the null handle.
-fn create(
-    mpi: Mpi,
+/// The one kind of hardware resource that ranks can be split by: a node.
+const SHARED_MEMORY: &str = "mpi_shared_memory";
+
+/// Gives what `make` makes a handle, and the error handler of `parent`. After an error the handle is
+/// null.
+pub fn publish<C: Into<Option<Rc<Comm>>>>(
     parent: &Comm,
-    group: Rc<Group>,
-    tag: u32,
-    grid: Option<Vec<Axis>>,
-) -> Result<Handle> {
-    let is_subgroup = group.ranks.is_subset(&parent.group.ranks);
-    ensure!(
-        is_subgroup,
-        ERR_GROUP,
-        "the group is not within the communicator"
-    );
-    if !group.ranks.contains(&mpi.rank) {
-        return Ok(COMM_NULL);
-    }
-    let team = Team::new(mpi, Rc::new(parent.within(mpi, group.clone(), tag)));
-    let child = parent.child(mpi, group, grid)?;
-    team.complete(exchange_contexts(&child, &team))?;
-    Ok(child.handle.get())
+    out: &Slot<Comm>,
+    make: impl FnOnce() -> Result<C>,
+) -> Result {
+    out.set_handle(COMM_NULL)?;
+    let child = make()?.into();
+    (child.iter()).for_each(|child| child.face().handler.set(parent.face().handler.get()));
+    out.set_or_null(child)
 }
 
-/// Makes a communicator of the ranks that give the same `colour`, in the order of their keys.
-pub fn split(
+pub fn comm_rank(_: Mpi, comm: &Comm, rank: Out<Int>) -> Result {
+    rank.set(comm.rank)
+}
+
+pub fn comm_size(_: Mpi, comm: &Comm, size: Out<Int>) -> Result {
+    size.set(comm.local_group().size())
+}
+
+pub fn comm_group(_: Mpi, comm: &Comm, group: Slot<Group>) -> Result {
+    group.set(comm.local_group().clone())
+}
+
+pub fn comm_compare(_: Mpi, a: &Comm, b: &Comm, result: Out<Int>) -> Result {
+    result.set(match constant_of(a.compare(b)) {
+        IDENT if !std::ptr::eq(a, b) => CONGRUENT,
+        likeness => likeness,
+    })
+}
+
+/// Gives `out` a duplicate with copies of the attributes, and has `finish` make it ready for use.
+fn duplicate(
     mpi: Mpi,
-    parent: &Rc<Comm>,
-    colour: Option<u64>,
+    comm: &Rc<Comm>,
+    hints: &Hints,
+    out: Slot<Comm>,
+    finish: impl FnOnce(Duplicate) -> Result,
+) -> Result {
+    let duplicate = comm.prepare_duplicate(mpi)?;
+    let (child, face) = (duplicate.comm.clone(), comm.face());
+    comm_set_info(mpi, &child, hints)?;
+    publish(comm, &out, || Ok(child.clone()))?;
+    let copied = (face.attributes).copy_to(mpi, face.handle.get(), &child.face().attributes);
+    let result = copied.and_then(|()| finish(duplicate));
+    result.or_else(|error| comm_free(mpi, out).and(Err(error)))
+}
+
+pub fn comm_dup(mpi: Mpi, comm: &Rc<Comm>, out: Slot<Comm>) -> Result {
+    comm_dup_with_info(mpi, comm, &Hints::default(), out)
+}
+
+pub fn comm_dup_with_info(mpi: Mpi, comm: &Rc<Comm>, hints: &Hints, out: Slot<Comm>) -> Result {
+    duplicate(mpi, comm, hints, out, Duplicate::complete)
+}
+
+pub fn comm_idup(
+    mpi: Mpi,
+    comm: &Rc<Comm>,
+    out: Slot<Comm>,
+    request: Out<RequestHandle>,
+) -> Result {
+    comm_idup_with_info(mpi, comm, &Hints::default(), out, request)
+}
+
+pub fn comm_idup_with_info(
+    mpi: Mpi,
+    comm: &Rc<Comm>,
+    hints: &Hints,
+    out: Slot<Comm>,
+    request: Out<RequestHandle>,
+) -> Result {
+    duplicate(mpi, comm, hints, out, |it| request.set(it.spawn()))
+}
+
+pub fn comm_create(mpi: Mpi, comm: &Rc<Comm>, group: &Rc<Group>, out: Slot<Comm>) -> Result {
+    publish(comm, &out, || comm.create(mpi, group.clone()))
+}
+
+pub fn comm_create_group(
+    mpi: Mpi,
+    comm: &Comm,
+    group: &Rc<Group>,
+    tag: Int,
+    out: Slot<Comm>,
+) -> Result {
+    publish(comm, &out, || {
+        comm.create_group(mpi, group.clone(), tag as u32)
+    })
+}
+
+pub fn comm_split(mpi: Mpi, comm: &Rc<Comm>, colour: Int, key: Int, out: Slot<Comm>) -> Result {
+    ensure!(
+        colour >= 0 || colour == UNDEFINED,
+        Arg,
+        "the colour {colour} is negative"
+    );
+    publish(comm, &out, || {
+        comm.split(mpi, colour.try_into().ok(), key.into(), None)
+    })
+}
+
+pub fn comm_split_type(
+    mpi: Mpi,
+    comm: &Rc<Comm>,
+    kind: Int,
     key: Int,
-    grid: Option<Vec<Axis>>,
-) -> Result<Handle> {
-    let team = Team::new(mpi, parent.clone());
-    let wish = [colour.is_some().into(), colour.unwrap_or(0), key as u64].map(u64::to_be_bytes);
-    let wishes = team.complete(team.share(wish))?;
-    let is_with_us = |&rank: &usize| colour.is_some() && wishes[rank][..2] == wish[..2];
-    let mut ranks: Vec<_> = (0..parent.size()).filter(is_with_us).collect();
-    ranks.sort_by_key(|&rank| i64::from_be_bytes(wishes[rank][2]));
-    let ranks = ranks.iter().map(|&rank| parent.group.ranks[rank]).collect();
-    create(
-        mpi,
-        parent,
-        Rc::new(Group { ranks }),
-        parent.next_tag(),
-        grid,
-    )
+    hints: &Hints,
+    out: Slot<Comm>,
+) -> Result {
+    let node = (hints.get("mpi_hw_resource_type") == Some(SHARED_MEMORY)).then_some(mpi.node);
+    let set = (hints.get("mpi_pset_name")).and_then(|name| process_set(mpi, name.as_bytes()));
+    let colour = match kind {
+        COMM_TYPE_SHARED | COMM_TYPE_HW_UNGUIDED => Some(mpi.node),
+        COMM_TYPE_HW_GUIDED => node,
+        COMM_TYPE_RESOURCE_GUIDED => node.or(set.map(|ranks| ranks[0].into())),
+        UNDEFINED => None,
+        _ => return Err(error!(Arg, "{kind} is no split type")),
+    };
+    // An unguided split gives only a strict subset.
+    let counts = |part: &Rc<Comm>| {
+        kind != COMM_TYPE_HW_UNGUIDED || part.local_group().size() < comm.local_group().size()
+    };
+    publish(comm, &out, || {
+        Ok(comm.split(mpi, colour, key.into(), None)?.filter(counts))
+    })?;
+    out.get()
+        .map_or(Ok(()), |part| comm_set_info(mpi, &part, hints))
 }
 
-/// Makes a duplicate that has yet to exchange contexts, and the team to do that.
-fn duplicate(mpi: Mpi, comm: Handle, out: Out<Handle>) -> Result<(Rc<Comm>, Team)> {
-    let parent = mpi.comms.get(comm)?;
-    out.set(COMM_NULL)?;
-    let child = parent.child(mpi, parent.group.clone(), parent.grid.clone())?;
-    if let Err(error) = parent.attributes.copy_to(mpi, comm, &child.attributes) {
-        free(mpi, &child).map_err(|error| child.blame(error))?;
-        return Err(error);
-    }
-    out.set(child.handle.get())?;
-    Ok((child, Team::new(mpi, parent)))
+pub fn comm_free(mpi: Mpi, slot: Slot<Comm>) -> Result {
+    let comm = mpi.comms.get_freeable(slot.handle())?;
+    comm.face().attributes.clear(mpi, slot.handle())?;
+    slot.take().map(drop)
 }
 
-fn duplicate_now(mpi: Mpi, comm: Handle, out: Out<Handle>) -> Result {
-    let (child, team) = duplicate(mpi, comm, out)?;
-    team.complete(exchange_contexts(&child, &team))
+pub fn comm_disconnect(mpi: Mpi, slot: Slot<Comm>) -> Result {
+    mpi.comms.get_freeable(slot.handle())?.quiesce(mpi)?;
+    comm_free(mpi, slot)
 }
 
-fn free(mpi: Mpi, comm: &Comm) -> Result {
-    let handle = comm.handle.get();
-    if handle != COMM_WORLD && handle != COMM_SELF {
-        comm.attributes.clear(mpi, handle)?;
-    }
-    mpi.comms.remove(handle)?;
-    comm.handle.set(COMM_NULL);
+pub fn comm_set_info(_: Mpi, comm: &Comm, hints: &Hints) -> Result {
+    let given = ASSERTIONS
+        .into_iter()
+        .filter_map(|key| Some((key, hints.get(key)?)));
+    let valid = Hints::from_iter(given.filter(|it| matches!(it.1, "true" | "false")));
+    comm.face().attributes.hints.borrow_mut().0.extend(valid.0);
     Ok(())
 }
 
-calls! {
-    fn Comm_rank(mpi, comm: Handle, rank: Out<Int>) on comm {
-        rank.set(mpi.comms.get(comm)?.rank as Int)
-    }
+pub fn comm_get_info(_: Mpi, comm: &Comm, out: Out<Handle>) -> Result {
+    let given = comm.face().attributes.hints.borrow();
+    let assertions = ASSERTIONS.map(|key| (key, given.get(key).unwrap_or("false")));
+    out.set(info::add(Hints::from_iter(assertions)))
+}
 
-    fn Comm_size(mpi, comm: Handle, size: Out<Int>) on comm {
-        size.set(mpi.comms.get(comm)?.group.size())
-    }
+/// No job is spawned.
+pub fn comm_get_parent(_: Mpi, parent: Slot<Comm>) -> Result {
+    parent.set_handle(COMM_NULL)
+}
 
-    fn Comm_group(mpi, comm: Handle, group: Out<Handle>) on comm {
-        group.fill(|| Ok(mpi.groups.add(mpi.comms.get(comm)?.group.clone())))
-    }
+pub fn comm_test_inter(_: Mpi, comm: &Comm, flag: Out<Int>) -> Result {
+    flag.set(comm.is_inter())
+}
 
-    fn Comm_compare(mpi, a: Handle, b: Handle, result: Out<Int>) on a {
-        result.set(match mpi.comms.get(a)?.group.compare(&mpi.comms.get(b)?.group) {
-            IDENT if a != b => CONGRUENT,
-            likeness => likeness,
-        })
-    }
+pub fn comm_remote_size(_: Mpi, comm: &Comm, size: Out<Int>) -> Result {
+    size.set(comm.remote_group()?.size())
+}
 
-    fn Comm_dup(mpi, comm: Handle, out: Out<Handle>) on comm {
-        duplicate_now(mpi, comm, out)
-    }
+pub fn comm_remote_group(_: Mpi, comm: &Comm, group: Slot<Group>) -> Result {
+    group.set(comm.remote_group()?.clone())
+}
 
-    fn Comm_dup_with_info(mpi, comm: Handle, info: Handle, out: Out<Handle>) on comm {
-        info::check_hints(mpi, info)?;
-        duplicate_now(mpi, comm, out)
-    }
+pub fn intercomm_create(
+    mpi: Mpi,
+    local: &Rc<Comm>,
+    leader: Int,
+    peer: Handle,
+    remote_leader: Int,
+    tag: Int,
+    out: Slot<Comm>,
+) -> Result {
+    let peer = mpi
+        .comms
+        .get(peer)
+        .map(|peer| (peer, remote_leader as usize));
+    publish(local, &out, || {
+        local.connect(mpi, leader as usize, peer, tag as u32)
+    })
+}
 
-    fn Comm_idup(mpi, comm: Handle, out: Out<Handle>, request: Out<Handle>) on comm {
-        request.fill(|| {
-            let (child, team) = duplicate(mpi, comm, out)?;
-            Ok(team.spawn(async move |team| exchange_contexts(&child, team).await))
-        })
-    }
-
-    fn Comm_create(mpi, comm: Handle, group: Handle, out: Out<Handle>) on comm {
-        let (parent, group) = (mpi.comms.get(comm)?, mpi.groups.get(group)?);
-        out.fill(|| create(mpi, &parent, group, parent.next_tag(), None))
-    }
-
-    fn Comm_create_group(mpi, comm: Handle, group: Handle, tag: Int, out: Out<Handle>) on comm {
-        let (parent, group) = (mpi.comms.get(comm)?, mpi.groups.get(group)?);
-        out.fill(|| create(mpi, &parent, group, MAX_TAG as u32 + 1 + check_tag(tag)?, None))
-    }
-
-    fn Comm_split(mpi, comm: Handle, colour: Int, key: Int, out: Out<Handle>) on comm {
-        ensure!(colour >= 0 || colour == UNDEFINED, ERR_ARG, "the colour {colour} is negative");
-        out.fill(|| split(mpi, &mpi.comms.get(comm)?, colour.try_into().ok(), key, None))
-    }
-
-    fn Comm_split_type(mpi, comm: Handle, kind: Int, key: Int, info: Handle,
-                       out: Out<Handle>) on comm {
-        ensure!(matches!(kind, COMM_TYPE_SHARED | UNDEFINED), ERR_ARG, "{kind} is no split type");
-        info::check_hints(mpi, info)?;
-        let colour = (kind == COMM_TYPE_SHARED).then_some(mpi.node);
-        out.fill(|| split(mpi, &mpi.comms.get(comm)?, colour, key, None))
-    }
-
-    fn Comm_free(mpi, handle: Out<Handle>) {
-        let comm = mpi.comms.get(handle.get()?)?;
-        free(mpi, &comm).map_err(|error| comm.blame(error))?;
-        handle.set(COMM_NULL)
-    }
-
-    // There are no inter-communicators, and no job is spawned.
-    fn Comm_test_inter(mpi, comm: Handle, flag: Out<Int>) on comm {
-        mpi.comms.get(comm)?;
-        flag.set(0)
-    }
-
-    fn Comm_get_parent(_mpi, parent: Out<Handle>) {
-        parent.set(COMM_NULL)
-    }
+pub fn intercomm_merge(mpi: Mpi, comm: &Rc<Comm>, is_high: bool, out: Slot<Comm>) -> Result {
+    publish(comm, &out, || comm.merge(mpi, is_high))
 }

@@ -1,293 +1,515 @@
-//! Making datatypes, and asking about them.
+//! Making datatypes, and asking about them. A constructor `is_large` if its name ends in `_c`.
+#![expect(clippy::too_many_arguments, reason = "they are the standard's")]
 
-use super::*;
-use crate::datatype::{Bounds, Datatype, Form, Recipe, too_large};
+use super::prelude::*;
+pub use super::setup::get_address;
+use mpi_core::{Bounds, Distribution, Numbers, Order, Recipe};
+pub use mpi_core::{TypeClass, Unit};
 
-/// Makes a datatype. `shape` gets the datatypes that it is made of.
-fn make(
-    mpi: Mpi,
-    (combiner, integers, addresses, handles): (Int, &[&[Int]], &[Aint], &[Handle]),
-    out: Out<Handle>,
-    shape: impl FnOnce(&[Rc<Datatype>]) -> Result<Form>,
+type Old<'a> = &'a Rc<Datatype>;
+type New = Slot<Datatype>;
+
+fn make(is_large: bool, recipe: Recipe, out: New) -> Result {
+    let datatype = Datatype::new(recipe)?;
+    if is_large {
+        datatype.face().is_large.set(true);
+    }
+    out.set(datatype)
+}
+
+impl From<Slice<Int>> for Counts {
+    fn from(counts: Slice<Int>) -> Self {
+        Self::Narrow(counts)
+    }
+}
+
+fn numbers(counts: impl Into<Counts>) -> Result<Numbers> {
+    match counts.into() {
+        Counts::Narrow(all) => all.read().map(Numbers::from),
+        Counts::Wide(all) => all.read().map(Numbers::from),
+    }
+}
+
+fn order_of(order: Int) -> Result<Order> {
+    match order {
+        ORDER_C => Ok(Order::C),
+        ORDER_FORTRAN => Ok(Order::Fortran),
+        _ => Err(error!(Arg, "{order} is no array order")),
+    }
+}
+
+pub fn contiguous(_: Mpi, is_large: bool, count: i64, old: Old, out: New) -> Result {
+    let old = old.clone();
+    make(is_large, Recipe::Contiguous { count, old }, out)
+}
+
+pub fn vector<N: Into<i64>>(
+    _: Mpi,
+    is_large: bool,
+    unit: Unit,
+    count: N,
+    len: N,
+    stride: i64,
+    old: Old,
+    out: New,
 ) -> Result {
-    let mut datatypes = Vec::with_capacity(handles.len());
-    for &handle in handles {
-        datatypes.push(mpi.datatypes.get(handle)?);
-    }
-    let recipe = Recipe {
-        combiner,
-        integers: integers.concat(),
-        addresses: addresses.to_vec(),
-        datatypes,
-    };
-    let mut form = shape(&recipe.datatypes)?;
-    if form.size() == 0 && !keeps_bounds_when_empty(&recipe) {
-        form = Form::basic(0, 1);
-    }
-    out.fill(|| Ok(mpi.datatypes.add(Datatype::new(form, Rc::new(recipe)))))
-}
-
-/// The standard leaves open the bounds of a datatype with no data. These are MPICH's.
-fn keeps_bounds_when_empty(recipe: &Recipe) -> bool {
-    match recipe.combiner {
-        COMBINER_RESIZED | COMBINER_SUBARRAY => true,
-        COMBINER_VECTOR | COMBINER_HVECTOR | COMBINER_INDEXED_BLOCK | COMBINER_HINDEXED_BLOCK => {
-            recipe.datatypes[0].form.size() > 0
-        }
-        _ => false,
-    }
-}
-
-/// The datatype that this one is only another name for, or else itself.
-fn original(datatype: &Datatype) -> &Datatype {
-    let recipe = &datatype.recipe;
-    match (recipe.combiner, &recipe.integers[..]) {
-        (COMBINER_DUP, _) | (COMBINER_CONTIGUOUS, [1]) => original(&recipe.datatypes[0]),
-        _ => datatype,
-    }
-}
-
-/// The bytes that `count` elements span.
-fn span(of: &Form, count: Int) -> Result<Aint> {
-    of.extent().checked_mul(count as Aint).ok_or_else(too_large)
-}
-
-fn block_length(len: Int) -> Result<usize> {
-    ensure!(len >= 0, ERR_ARG, "the block length {len} is negative");
-    Ok(len as usize)
-}
-
-fn block(of: &Form, len: Int) -> Result<Form> {
-    match block_length(len)? {
-        0 => Ok(of.none()),
-        len => of.contiguous(len),
-    }
-}
-
-/// Blocks at `displacements`. `lens` and `of` have an entry for each block, or one for all.
-fn blocks(
-    of: &[Rc<Datatype>],
-    lens: &[Int],
-    displacements: impl Iterator<Item = Aint> + Clone,
-) -> Result<Form> {
-    if lens == [0] {
-        let none = of[0].form.none();
-        return Form::join(displacements.map(|at| (&none, 1, at)));
-    }
-    lens.iter()
-        .try_for_each(|&len| block_length(len).map(drop))?;
-    let blocks = displacements.zip(lens.iter().cycle().zip(of.iter().cycle()));
-    let blocks = blocks.map(|(at, (&len, of))| (&of.form, len as usize, at));
-    Form::join(blocks.filter(|&(_, len, _)| len > 0))
-}
-
-/// As [`blocks`], with displacements that count elements.
-fn indexed(of: &[Rc<Datatype>], lens: &[Int], indices: &[Int]) -> Result<Form> {
-    let form = &of[0].form;
-    indices
-        .iter()
-        .try_for_each(|&index| span(form, index).map(drop))?;
-    blocks(
-        of,
-        lens,
-        indices.iter().map(|&index| form.extent() * index as Aint),
+    let (count, len, old) = (count.into(), len.into(), old.clone());
+    make(
+        is_large,
+        Recipe::Vector {
+            count,
+            len,
+            stride,
+            unit,
+            old,
+        },
+        out,
     )
 }
 
-fn subarray(of: &Form, [sizes, lens, starts]: [&[Int]; 3], order: Int) -> Result<Form> {
-    ensure!(
-        matches!(order, ORDER_C | ORDER_FORTRAN),
-        ERR_ARG,
-        "{order} is no array order"
+pub fn indexed<N>(
+    _: Mpi,
+    is_large: bool,
+    unit: Unit,
+    _: N,
+    lens: impl Into<Counts>,
+    at: Counts,
+    old: Old,
+    out: New,
+) -> Result {
+    let (lens, at, old) = (numbers(lens)?, numbers(at)?, old.clone());
+    make(
+        is_large,
+        Recipe::Indexed {
+            lens,
+            at,
+            unit,
+            old,
+        },
+        out,
+    )
+}
+
+pub fn indexed_block(
+    _: Mpi,
+    is_large: bool,
+    unit: Unit,
+    _: i64,
+    len: i64,
+    at: Counts,
+    old: Old,
+    out: New,
+) -> Result {
+    let (at, old) = (numbers(at)?, old.clone());
+    make(is_large, Recipe::IndexedBlock { len, at, unit, old }, out)
+}
+
+pub fn structure<N>(
+    mpi: Mpi,
+    is_large: bool,
+    _: N,
+    lens: impl Into<Counts>,
+    at: Counts,
+    members: Slice<Handle>,
+    out: New,
+) -> Result {
+    let (lens, at, members) = (numbers(lens)?, numbers(at)?, objects(mpi, members)?);
+    make(is_large, Recipe::Struct { lens, at, members }, out)
+}
+
+pub fn subarray(
+    _: Mpi,
+    is_large: bool,
+    _: Int,
+    sizes: Counts,
+    lens: Counts,
+    starts: Counts,
+    order: Int,
+    old: Old,
+    out: New,
+) -> Result {
+    let (sizes, lens, starts) = (numbers(sizes)?, numbers(lens)?, numbers(starts)?);
+    let (order, old) = (order_of(order)?, old.clone());
+    make(
+        is_large,
+        Recipe::Subarray {
+            sizes,
+            lens,
+            starts,
+            order,
+            old,
+        },
+        out,
+    )
+}
+
+pub fn darray(
+    _: Mpi,
+    is_large: bool,
+    size: Int,
+    rank: Int,
+    _: Int,
+    sizes: Counts,
+    ways: Slice<Int>,
+    lens: Slice<Int>,
+    processes: Slice<Int>,
+    order: Int,
+    old: Old,
+    out: New,
+) -> Result {
+    let ways = std::iter::zip(ways.read()?, lens.read()?).map(|(way, len)| {
+        let len = Some(len).filter(|&len| len != DISTRIBUTE_DFLT_DARG);
+        match way {
+            DISTRIBUTE_BLOCK => Ok(Distribution::Block(len)),
+            DISTRIBUTE_CYCLIC => Ok(Distribution::Cyclic(len)),
+            DISTRIBUTE_NONE => Ok(Distribution::Whole(len)),
+            _ => Err(error!(Arg, "{way} is no distribution")),
+        }
+    });
+    let (sizes, ways, processes) = (
+        numbers(sizes)?,
+        ways.collect::<Result<_>>()?,
+        processes.read()?,
     );
-    ensure!(!sizes.is_empty(), ERR_ARG, "an array needs a dimension");
-    let mut fastest_first = Vec::from_iter(0..sizes.len());
-    if order == ORDER_C {
-        fastest_first.reverse();
+    let (order, old) = (order_of(order)?, old.clone());
+    make(
+        is_large,
+        Recipe::Darray {
+            size,
+            rank,
+            sizes,
+            ways,
+            processes,
+            order,
+            old,
+        },
+        out,
+    )
+}
+
+pub fn resized(_: Mpi, is_large: bool, old: Old, lower: i64, extent: i64, out: New) -> Result {
+    let old = old.clone();
+    make(is_large, Recipe::Resized { lower, extent, old }, out)
+}
+
+pub fn type_dup(mpi: Mpi, old: Old, out: New) -> Result {
+    let (duplicate, face) = (Datatype::new(Recipe::Dup(old.clone()))?, old.face());
+    let copied = (face.attributes).copy_to(mpi, face.handle.get(), &duplicate.face().attributes);
+    out.set_or_null(copied.is_ok().then(|| duplicate.into()))
+        .and(copied)
+}
+
+pub fn type_commit(_: Mpi, datatype: New) -> Result {
+    datatype.get().map(|it| it.commit())
+}
+
+pub fn type_free(mpi: Mpi, handle: New) -> Result {
+    let datatype = handle.get()?;
+    ensure!(
+        datatype.name().is_none(),
+        Type,
+        "a predefined datatype cannot be freed"
+    );
+    datatype.face().attributes.clear(mpi, handle.handle())?;
+    handle.take().map(drop)
+}
+
+/// The standard counts these as predefined, so the same arguments give the same handle.
+pub fn kind(mpi: Mpi, class: TypeClass, precision: Int, range: Int, out: New) -> Result {
+    ensure!(
+        (precision, range) != (UNDEFINED, UNDEFINED),
+        Arg,
+        "neither a precision nor a range is given"
+    );
+    let name = class.selected(precision, range);
+    let name = name.ok_or_else(|| error!(Arg, "no kind has so much precision and range"))?;
+    let datatype = Datatype::new(Recipe::Kind {
+        class,
+        precision,
+        range,
+        name,
+    })?;
+    let mut kinds = mpi.kinds.borrow_mut();
+    let known = kinds.entry([class as Int, precision, range]);
+    out.set_handle(*known.or_insert_with(|| mpi.datatypes.add(datatype)))
+}
+
+pub fn type_match_size(_: Mpi, class: Int, size: Int, out: New) -> Result {
+    let name = match class {
+        TYPECLASS_INTEGER => TypeClass::Integer.of_size(size as usize),
+        TYPECLASS_REAL => TypeClass::Real.of_size(size as usize),
+        TYPECLASS_COMPLEX => TypeClass::Complex.of_size(size as usize),
+        _ => None,
+    };
+    let name = name.ok_or_else(|| error!(Arg, "class {class} has no datatype of {size} bytes"))?;
+    out.set_handle(handle_of_named(name))
+}
+
+pub fn type_get_value_index(_: Mpi, value: Old, index: Old, out: New) -> Result {
+    let pair = (value.name().zip(index.name())).and_then(|(value, index)| value.paired_with(index));
+    out.set_handle(pair.map_or(DATATYPE_NULL, handle_of_named))
+}
+
+pub fn type_size(_: Mpi, datatype: Old, size: CountOut) -> Result {
+    size.set_or_undefined(Some(datatype.size()))
+}
+
+pub fn extent_of(
+    _: Mpi,
+    bounds: fn(&Datatype) -> Bounds,
+    datatype: Old,
+    lower: CountOut,
+    extent: CountOut,
+) -> Result {
+    lower.set(bounds(datatype).lower)?;
+    extent.set(bounds(datatype).extent())
+}
+
+pub fn type_extent(_: Mpi, datatype: Old, extent: CountOut) -> Result {
+    extent.set(datatype.extent())
+}
+
+pub fn type_lb(_: Mpi, datatype: Old, lower: CountOut) -> Result {
+    lower.set(datatype.bounds().lower)
+}
+
+pub fn type_ub(_: Mpi, datatype: Old, upper: CountOut) -> Result {
+    upper.set(datatype.bounds().upper)
+}
+
+/// The handle of a predefined datatype, or else a new one that the program is to free.
+pub fn handle_for(mpi: Mpi, datatype: &Datatype) -> Handle {
+    match (datatype.recipe(), datatype.face()) {
+        (Recipe::Named(name), _) => handle_of_named(*name),
+        (Recipe::Kind { .. }, face) => face.handle.get(),
+        (_, face) => {
+            let twin = datatype.twin();
+            twin.face().is_large.set(face.is_large.get());
+            mpi.datatypes.add(twin)
+        }
     }
-    fastest_first.into_iter().try_fold(of.clone(), |row, axis| {
-        let (size, len, start) = (sizes[axis], lens[axis], starts[axis]);
-        let fits = (0..=size).contains(&len) && (0..=size - len).contains(&start);
-        ensure!(
-            fits,
-            ERR_ARG,
-            "{len} elements from {start} do not fit in {size}"
+}
+
+const INTEGERS: usize = 0;
+const ADDRESSES: usize = 1;
+const LARGE_COUNTS: usize = 2;
+
+/// The combiner of a datatype, and its constructor's integers, addresses and large counts.
+fn decode(datatype: &Datatype) -> (Int, [Vec<i64>; 3]) {
+    let (counts, spans) = match datatype.face().is_large.get() {
+        true => (LARGE_COUNTS, LARGE_COUNTS),
+        false => (INTEGERS, ADDRESSES),
+    };
+    let mut lists = [const { Vec::new() }; 3];
+    let mut add = |list: usize, one: &[i64], arrays: &[&Numbers]| {
+        lists[list].extend(
+            one.iter()
+                .copied()
+                .chain(arrays.iter().flat_map(|it| it.iter())),
         );
-        block(&row, len)?
-            .shifted(span(&row, start)?)?
-            .resized(0, span(&row, size)?)
-    })
+    };
+    let by_unit = |unit: &Unit, of_elements, of_bytes| match unit {
+        Unit::Elements => (counts, of_elements),
+        Unit::Bytes => (spans, of_bytes),
+    };
+    let code_of = |order: &Order| {
+        i64::from(if *order == Order::C {
+            ORDER_C
+        } else {
+            ORDER_FORTRAN
+        })
+    };
+    let combiner = match datatype.recipe() {
+        Recipe::Named(_) => COMBINER_NAMED,
+        Recipe::Dup(_) => COMBINER_DUP,
+        Recipe::Kind {
+            class,
+            precision,
+            range,
+            ..
+        } => {
+            let (skip, combiner) = match class {
+                TypeClass::Integer => (1, COMBINER_F90_INTEGER),
+                TypeClass::Real => (0, COMBINER_F90_REAL),
+                TypeClass::Complex => (0, COMBINER_F90_COMPLEX),
+            };
+            add(INTEGERS, &[*precision, *range].map(i64::from)[skip..], &[]);
+            combiner
+        }
+        Recipe::Contiguous { count, .. } => {
+            add(counts, &[*count], &[]);
+            COMBINER_CONTIGUOUS
+        }
+        Recipe::Vector {
+            count,
+            len,
+            stride,
+            unit,
+            ..
+        } => {
+            let (list, combiner) = by_unit(unit, COMBINER_VECTOR, COMBINER_HVECTOR);
+            add(counts, &[*count, *len], &[]);
+            add(list, &[*stride], &[]);
+            combiner
+        }
+        Recipe::Indexed { lens, at, unit, .. } => {
+            let (list, combiner) = by_unit(unit, COMBINER_INDEXED, COMBINER_HINDEXED);
+            add(counts, &[at.len() as i64], &[lens]);
+            add(list, &[], &[at]);
+            combiner
+        }
+        Recipe::IndexedBlock { len, at, unit, .. } => {
+            let (list, combiner) = by_unit(unit, COMBINER_INDEXED_BLOCK, COMBINER_HINDEXED_BLOCK);
+            add(counts, &[at.len() as i64, *len], &[]);
+            add(list, &[], &[at]);
+            combiner
+        }
+        Recipe::Struct { lens, at, .. } => {
+            add(counts, &[at.len() as i64], &[lens]);
+            add(spans, &[], &[at]);
+            COMBINER_STRUCT
+        }
+        Recipe::Subarray {
+            sizes,
+            lens,
+            starts,
+            order,
+            ..
+        } => {
+            add(INTEGERS, &[sizes.len() as i64], &[]);
+            add(counts, &[], &[sizes, lens, starts]);
+            add(INTEGERS, &[code_of(order)], &[]);
+            COMBINER_SUBARRAY
+        }
+        Recipe::Darray {
+            size,
+            rank,
+            sizes,
+            ways,
+            processes,
+            order,
+            ..
+        } => {
+            let ways = ways.iter().map(|way| match *way {
+                Distribution::Block(len) => (DISTRIBUTE_BLOCK, len),
+                Distribution::Cyclic(len) => (DISTRIBUTE_CYCLIC, len),
+                Distribution::Whole(len) => (DISTRIBUTE_NONE, len),
+            });
+            let lens = ways.clone().map(|it| it.1.unwrap_or(DISTRIBUTE_DFLT_DARG));
+            let rest = Vec::from_iter(ways.map(|it| it.0).chain(lens).chain(processes.clone()));
+            add(
+                INTEGERS,
+                &[(*size).into(), (*rank).into(), sizes.len() as i64],
+                &[],
+            );
+            add(counts, &[], &[sizes]);
+            add(INTEGERS, &[], &[&rest.into()]);
+            add(INTEGERS, &[code_of(order)], &[]);
+            COMBINER_DARRAY
+        }
+        Recipe::Resized { lower, extent, .. } => {
+            add(spans, &[*lower, *extent], &[]);
+            COMBINER_RESIZED
+        }
+    };
+    (combiner, lists)
 }
 
-fn tell<T: Copy>(bounds: Bounds, lower: Out<T>, extent: Out<T>, widen: fn(Aint) -> T) -> Result {
-    lower.set(widen(bounds.lower))?;
-    extent.set(widen(bounds.extent()))
+/// Reports the lengths of the lists that a call has places for. The others must be empty.
+fn envelope(
+    datatype: &Datatype,
+    lens: &[CountOut],
+    datatypes: CountOut,
+    combiner: Out<Int>,
+) -> Result {
+    let (code, lists) = decode(datatype);
+    check_form(&lists, lens.len())?;
+    (lens.iter().zip(lists)).try_for_each(|(len, list)| len.set(list.len()))?;
+    datatypes.set(datatype.recipe().parts().len())?;
+    combiner.set(code)
 }
 
-calls! {
-    fn Type_contiguous(mpi, count: Int, old: Handle, out: Out<Handle>) {
-        make(mpi, (COMBINER_CONTIGUOUS, &[&[count]], &[], &[old]), out, |of| {
-            of[0].form.contiguous(natural(count)?)
-        })
-    }
+fn check_form(lists: &[Vec<i64>], places: usize) -> Result {
+    let fits = lists[places..].iter().all(Vec::is_empty);
+    ensure!(
+        fits,
+        Type,
+        "the datatype has large counts: use the call that ends in _c"
+    );
+    Ok(())
+}
 
-    fn Type_vector(mpi, count: Int, len: Int, stride: Int, old: Handle, out: Out<Handle>) {
-        make(mpi, (COMBINER_VECTOR, &[&[count, len, stride]], &[], &[old]), out, |of| {
-            block(&of[0].form, len)?.repeat(natural(count)?, span(&of[0].form, stride)?)
-        })
-    }
+fn contents(mpi: Mpi, datatype: &Datatype, arrays: &[Counts], datatypes: Slice<Handle>) -> Result {
+    let ((combiner, lists), parts) = (decode(datatype), datatype.recipe().parts());
+    ensure!(
+        combiner != COMBINER_NAMED,
+        Type,
+        "the datatype is predefined"
+    );
+    check_form(&lists, arrays.len())?;
+    (arrays.iter().zip(lists)).try_for_each(|(array, list)| array.write(list))?;
+    // No handle is made unless there is room for them all.
+    datatypes.write(parts.iter().map(|_| DATATYPE_NULL))?;
+    datatypes.write(parts.iter().map(|part| handle_for(mpi, part)))
+}
 
-    fn Type_create_hvector(mpi, count: Int, len: Int, stride: Aint, old: Handle, out: Out<Handle>) {
-        make(mpi, (COMBINER_HVECTOR, &[&[count, len]], &[stride], &[old]), out, |of| {
-            block(&of[0].form, len)?.repeat(natural(count)?, stride)
-        })
-    }
+pub fn type_get_envelope(
+    _: Mpi,
+    datatype: Old,
+    integers: CountOut,
+    addresses: CountOut,
+    datatypes: CountOut,
+    combiner: Out<Int>,
+) -> Result {
+    envelope(datatype, &[integers, addresses], datatypes, combiner)
+}
 
-    fn Type_indexed(mpi, count: Int, lens: Array<Int>[count], at: Array<Int>[count], old: Handle,
-                    out: Out<Handle>) {
-        let (lens, at) = (&lens.read()?, &at.read()?);
-        make(mpi, (COMBINER_INDEXED, &[&[count], lens, at], &[], &[old]), out, |of| {
-            indexed(of, lens, at)
-        })
-    }
+pub fn type_get_envelope_c(
+    _: Mpi,
+    datatype: Old,
+    integers: CountOut,
+    addresses: CountOut,
+    counts: CountOut,
+    datatypes: CountOut,
+    combiner: Out<Int>,
+) -> Result {
+    envelope(
+        datatype,
+        &[integers, addresses, counts],
+        datatypes,
+        combiner,
+    )
+}
 
-    fn Type_create_indexed_block(mpi, count: Int, len: Int, at: Array<Int>[count], old: Handle,
-                                 out: Out<Handle>) {
-        let at = &at.read()?;
-        make(mpi, (COMBINER_INDEXED_BLOCK, &[&[count, len], at], &[], &[old]), out, |of| {
-            indexed(of, &[len], at)
-        })
-    }
+pub fn type_get_contents(
+    mpi: Mpi,
+    datatype: Old,
+    _: i64,
+    _: i64,
+    _: i64,
+    integers: Slice<Int>,
+    addresses: Counts,
+    datatypes: Slice<Handle>,
+) -> Result {
+    contents(mpi, datatype, &[integers.into(), addresses], datatypes)
+}
 
-    fn Type_create_hindexed(mpi, count: Int, lens: Array<Int>[count], at: Array<Aint>[count],
-                            old: Handle, out: Out<Handle>) {
-        let (lens, at) = (&lens.read()?, &at.read()?);
-        make(mpi, (COMBINER_HINDEXED, &[&[count], lens], at, &[old]), out, |of| {
-            blocks(of, lens, at.iter().copied())
-        })
-    }
-
-    fn Type_create_hindexed_block(mpi, count: Int, len: Int, at: Array<Aint>[count], old: Handle,
-                                  out: Out<Handle>) {
-        let at = &at.read()?;
-        make(mpi, (COMBINER_HINDEXED_BLOCK, &[&[count, len]], at, &[old]), out, |of| {
-            blocks(of, &[len], at.iter().copied())
-        })
-    }
-
-    fn Type_create_struct(mpi, count: Int, lens: Array<Int>[count], at: Array<Aint>[count],
-                          old: Array<Handle>[count], out: Out<Handle>) {
-        let (lens, at) = (&lens.read()?, &at.read()?);
-        make(mpi, (COMBINER_STRUCT, &[&[count], lens], at, &old.read()?), out, |of| {
-            let form = blocks(of, lens, at.iter().copied())?;
-            // MPICH takes a struct of one datatype for an indexed one, which has no padding.
-            match of.iter().all(|member| std::ptr::eq(original(member), original(&of[0]))) {
-                true => Ok(form),
-                false => form.padded(),
-            }
-        })
-    }
-
-    fn Type_create_subarray(mpi, count: Int, sizes: Array<Int>[count], lens: Array<Int>[count],
-                            starts: Array<Int>[count], order: Int, old: Handle, out: Out<Handle>) {
-        let (sizes, lens, starts) = (&sizes.read()?, &lens.read()?, &starts.read()?);
-        let integers = [&[count][..], sizes, lens, starts, &[order]];
-        make(mpi, (COMBINER_SUBARRAY, &integers, &[], &[old]), out, |of| {
-            subarray(&of[0].form, [sizes, lens, starts], order)
-        })
-    }
-
-    fn Type_create_resized(mpi, old: Handle, lower: Aint, extent: Aint, out: Out<Handle>) {
-        make(mpi, (COMBINER_RESIZED, &[], &[lower, extent], &[old]), out, |of| {
-            of[0].form.resized(lower, extent)
-        })
-    }
-
-    fn Type_dup(mpi, old: Handle, out: Out<Handle>) {
-        let original = mpi.datatypes.get(old)?;
-        let datatypes = vec![original.clone()];
-        let recipe = Recipe { combiner: COMBINER_DUP, datatypes, ..Recipe::default() };
-        let duplicate = original.duplicate(Rc::new(recipe));
-        out.fill(|| {
-            original.attributes.copy_to(mpi, old, &duplicate.attributes)?;
-            Ok(mpi.datatypes.add(duplicate))
-        })
-    }
-
-    fn Type_commit(mpi, datatype: Out<Handle>) {
-        mpi.datatypes.get(datatype.get()?)?.is_committed.set(true);
-        Ok(())
-    }
-
-    fn Type_free(mpi, handle: Out<Handle>) {
-        let datatype = mpi.datatypes.get(handle.get()?)?;
-        ensure!(datatype.predefined.is_none(), ERR_TYPE, "a predefined datatype cannot be freed");
-        datatype.attributes.clear(mpi, handle.get()?)?;
-        mpi.datatypes.remove(handle.get()?)?;
-        handle.set(DATATYPE_NULL)
-    }
-
-    fn Type_size(mpi, datatype: Handle, size: Out<Int>) {
-        size.set(narrow(mpi.datatypes.get(datatype)?.form.size()))
-    }
-
-    fn Type_size_x(mpi, datatype: Handle, size: Out<Count>) {
-        size.set(mpi.datatypes.get(datatype)?.form.size() as Count)
-    }
-
-    fn Type_get_extent(mpi, datatype: Handle, lower: Out<Aint>, extent: Out<Aint>) {
-        tell(mpi.datatypes.get(datatype)?.form.bounds, lower, extent, |it| it)
-    }
-
-    fn Type_get_extent_x(mpi, datatype: Handle, lower: Out<Count>, extent: Out<Count>) {
-        tell(mpi.datatypes.get(datatype)?.form.bounds, lower, extent, |it| it as Count)
-    }
-
-    fn Type_get_true_extent(mpi, datatype: Handle, lower: Out<Aint>, extent: Out<Aint>) {
-        tell(mpi.datatypes.get(datatype)?.form.true_bounds, lower, extent, |it| it)
-    }
-
-    fn Type_get_true_extent_x(mpi, datatype: Handle, lower: Out<Count>, extent: Out<Count>) {
-        tell(mpi.datatypes.get(datatype)?.form.true_bounds, lower, extent, |it| it as Count)
-    }
-
-    fn Type_get_envelope(mpi, datatype: Handle, integers: Out<Int>, addresses: Out<Int>,
-                         datatypes: Out<Int>, combiner: Out<Int>) {
-        let recipe = &mpi.datatypes.get(datatype)?.recipe;
-        integers.set(recipe.integers.len() as Int)?;
-        addresses.set(recipe.addresses.len() as Int)?;
-        datatypes.set(recipe.datatypes.len() as Int)?;
-        combiner.set(recipe.combiner)
-    }
-
-    fn Type_get_contents(mpi, datatype: Handle, integer_room: Int, address_room: Int,
-                         datatype_room: Int, integers: Array<Int>[integer_room],
-                         addresses: Array<Aint>[address_room],
-                         datatypes: Array<Handle>[datatype_room]) {
-        let recipe = &mpi.datatypes.get(datatype)?.recipe;
-        ensure!(recipe.combiner != COMBINER_NAMED, ERR_TYPE, "the datatype is predefined");
-        integers.write(&recipe.integers)?;
-        addresses.write(&recipe.addresses)?;
-        let handles = recipe.datatypes.iter().map(|part| {
-            let renew = || mpi.datatypes.add(part.duplicate(part.recipe.clone()));
-            part.predefined.unwrap_or_else(renew)
-        });
-        datatypes.write(&Vec::from_iter(handles))
-    }
-
-    fn Type_match_size(_mpi, class: Int, size: Int, datatype: Out<Handle>) {
-        datatype.set(match (class, size) {
-            (TYPECLASS_INTEGER, 1) => INTEGER1,
-            (TYPECLASS_INTEGER, 2) => INTEGER2,
-            (TYPECLASS_INTEGER, 4) => INTEGER4,
-            (TYPECLASS_INTEGER, 8) => INTEGER8,
-            (TYPECLASS_REAL, 4) => REAL4,
-            (TYPECLASS_REAL, 8) => REAL8,
-            (TYPECLASS_REAL, 16) => REAL16,
-            (TYPECLASS_COMPLEX, 8) => COMPLEX8,
-            (TYPECLASS_COMPLEX, 16) => COMPLEX16,
-            (TYPECLASS_COMPLEX, 32) => COMPLEX32,
-            _ => return Err(error!(ERR_ARG, "class {class} has no datatype of {size} bytes")),
-        })
-    }
+pub fn type_get_contents_c(
+    mpi: Mpi,
+    datatype: Old,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    integers: Slice<Int>,
+    addresses: Counts,
+    counts: Counts,
+    datatypes: Slice<Handle>,
+) -> Result {
+    contents(
+        mpi,
+        datatype,
+        &[integers.into(), addresses, counts],
+        datatypes,
+    )
 }

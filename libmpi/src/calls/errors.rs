@@ -1,59 +1,85 @@
 //! Error handlers, classes and strings.
 
-use super::*;
-use crate::error::codes;
-use crate::library::{Handler, HandlerFunction};
+use super::prelude::*;
+use crate::code::codes;
+use crate::handler::{self, Handler};
 
-calls_at_any_time! {
-    fn Error_class(code: Int, class: Out<Int>) {
-        class.set(codes().describe(code)?.0)
-    }
-
-    fn Error_string(code: Int, string: Array<u8>[MAX_ERROR_STRING], len: Out<Int>) {
-        len.set(string.write_text(codes().describe(code)?.1)?)
-    }
-
-    fn Add_error_class(class: Out<Int>) {
-        class.fill(|| Ok(codes().add(None)))
-    }
-
-    fn Add_error_code(class: Int, code: Out<Int>) {
-        ensure!(codes().describe(class)?.0 == class, ERR_ARG, "{class} is no error class");
-        code.fill(|| Ok(codes().add(Some(class))))
-    }
-
-    fn Add_error_string(code: Int, string: Text) {
-        let mut codes = codes();
-        let added = codes.added(code).ok_or_else(|| error!(ERR_ARG, "code {code} was not added"))?;
-        added.1 = String::from_utf8_lossy(&string.read()?).into();
-        Ok(())
-    }
+pub fn error_class(code: Int, class: Out<Int>) -> Result {
+    class.set(codes().describe(code)?.0)
 }
 
-calls! {
-    fn Comm_create_errhandler(mpi, function: Option<HandlerFunction>, handler: Out<Handle>) {
-        let function = function.ok_or_else(|| error!(ERR_ARG, "the function is null"))?;
-        handler.set(mpi.handlers.add(Handler::Call(function)))
-    }
+pub fn error_string(code: Int, string: TextOut, len: Out<Int>) -> Result {
+    len.set(string.write(codes().describe(code)?.1)?)
+}
 
-    fn Comm_set_errhandler(mpi, comm: Handle, handler: Handle) on comm {
-        mpi.handlers.get(handler)?;
-        mpi.comms.get(comm)?.handler.set(handler);
-        Ok(())
-    }
+pub fn add_error_class(class: Out<Int>) -> Result {
+    class.set(codes().add(None))
+}
 
-    fn Comm_get_errhandler(mpi, comm: Handle, handler: Out<Handle>) on comm {
-        handler.set(mpi.comms.get(comm)?.handler.get())
-    }
+pub fn add_error_code(class: Int, code: Out<Int>) -> Result {
+    let mut codes = codes();
+    ensure!(
+        codes.describe(class)?.0 == class,
+        Arg,
+        "{class} is no error class"
+    );
+    code.set(codes.add(Some(class)))
+}
 
-    fn Comm_call_errhandler(mpi, comm: Handle, code: Int) on comm {
-        mpi.handle(mpi.comms.get(comm)?.handles(), code);
-        Ok(())
-    }
+pub fn add_error_string(code: Int, string: &[u8]) -> Result {
+    codes().added(code)?.1 = String::from_utf8_lossy(string).into();
+    Ok(())
+}
 
-    // The handler stays in its table, since communicators may still have it.
-    fn Errhandler_free(mpi, handler: Out<Handle>) {
-        mpi.handlers.get(handler.get()?)?;
-        handler.set(ERRHANDLER_NULL)
-    }
+pub fn remove_error_class(class: Int) -> Result {
+    codes().remove(class, true)
+}
+
+pub fn remove_error_code(code: Int) -> Result {
+    codes().remove(code, false)
+}
+
+pub fn remove_error_string(code: Int) -> Result {
+    add_error_string(code, b"")
+}
+
+fn add(handler: Option<Handler>, out: Out<Handle>) -> Result {
+    out.set(handler::add(
+        handler.ok_or_else(|| error!(Arg, "the function is null"))?,
+    ))
+}
+
+pub fn create<T: Faced>(
+    function: Option<callback::Comm_errhandler_function>,
+    out: Out<Handle>,
+) -> Result {
+    add(function.map(|it| Handler::Call(T::NULL, it)), out)
+}
+
+pub fn file_create_errhandler(
+    function: Option<callback::File_errhandler_function>,
+    out: Out<Handle>,
+) -> Result {
+    add(function.map(Handler::CallWithFile), out)
+}
+
+pub fn set<T: Faced>(mpi: Mpi, owner: Handle, handler: Handle) -> Result {
+    let owner = handler::owner::<T>(mpi, owner)?;
+    (owner.get::<Face>().handler).set(Some(handler::check::<T>(handler)?));
+    Ok(())
+}
+
+pub fn get<T: Faced>(mpi: Mpi, owner: Handle, out: Out<Handle>) -> Result {
+    let handler = handler::owner::<T>(mpi, owner)?.get::<Face>().handler.get();
+    out.set(handler.unwrap_or(ERRORS_ARE_FATAL))
+}
+
+pub fn call<T: Faced>(mpi: Mpi, owner: Handle, code: Int) -> Result {
+    handler::invoke(Some(mpi), handler::owner::<T>(mpi, owner)?.get(), code);
+    Ok(())
+}
+
+pub fn errhandler_free(handler: Out<Handle>) -> Result {
+    handler::get(handler.get())?;
+    handler.set(ERRHANDLER_NULL)
 }

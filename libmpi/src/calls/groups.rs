@@ -1,89 +1,132 @@
 //! Groups.
 
-use super::*;
-use crate::group::{Group, Ranks};
+use super::prelude::*;
+use mpi_core::{Likeness, Ranks};
 
-fn publish(mpi: Mpi, ranks: Ranks, handle: Out<Handle>) -> Result {
-    handle.fill(|| match ranks.is_empty() {
-        true => Ok(GROUP_EMPTY),
-        false => Ok(mpi.groups.add(Group { ranks })),
-    })
+/// A rank as C has it.
+pub fn or_undefined(rank: Option<usize>) -> Int {
+    rank.map_or(UNDEFINED, |rank| rank as Int)
+}
+
+pub fn constant_of(likeness: Likeness) -> Int {
+    match likeness {
+        Likeness::Identical => IDENT,
+        Likeness::Similar => SIMILAR,
+        Likeness::Unequal => UNEQUAL,
+    }
+}
+
+/// The members of a session's process set.
+pub fn process_set(mpi: Mpi, name: &[u8]) -> Option<Ranks> {
+    match name {
+        b"mpi://WORLD" => Some((0..mpi.size).collect()),
+        b"mpi://SELF" => Some([mpi.rank].into_iter().collect()),
+        _ => None,
+    }
+}
+
+fn publish(ranks: Ranks, out: Slot<Group>) -> Result {
+    match ranks.is_empty() {
+        true => out.set_handle(GROUP_EMPTY),
+        false => out.set(Group { ranks }),
+    }
+}
+
+/// Refuses a negative length as a bad argument, and not as a bad count.
+pub fn read<T: Copy>(len: Int, array: Slice<T>) -> Result<Vec<T>> {
+    ensure!(len >= 0, Arg, "the length {len} is negative");
+    array.read()
+}
+
+fn listed(len: Int, ranks: Slice<Int>) -> Result<impl Iterator<Item = usize>> {
+    Ok(read(len, ranks)?.into_iter().map(|rank| rank as usize))
 }
 
 /// The ranks in triples of first, last and stride.
-fn expand(ranges: Slice<[Int; 3]>) -> Result<impl Iterator<Item = Int>> {
-    let ranges = ranges.read()?.into_iter().map(|range| {
+fn expand(len: Int, ranges: Slice<[Int; 3]>) -> Result<impl Iterator<Item = usize>> {
+    let ranges = read(len, ranges)?.into_iter().map(|range| {
         let [first, last, stride] = range.map(i64::from);
         let arrives = stride != 0 && (last - first) * stride.signum() >= 0;
         ensure!(
             arrives,
-            ERR_ARG,
+            Arg,
             "steps of {stride} do not lead from {first} to {last}"
         );
-        Ok((0..=(last - first) / stride).map(move |index| (first + index * stride) as Int))
+        Ok((0..=(last - first) / stride).map(move |index| (first + index * stride) as usize))
     });
     Ok(ranges.collect::<Result<Vec<_>>>()?.into_iter().flatten())
 }
 
-calls! {
-    fn Group_size(mpi, group: Handle, size: Out<Int>) {
-        size.set(mpi.groups.get(group)?.size())
-    }
+pub fn group_size(_: Mpi, group: &Group, size: Out<Int>) -> Result {
+    size.set(group.size())
+}
 
-    fn Group_rank(mpi, group: Handle, rank: Out<Int>) {
-        rank.set(mpi.groups.get(group)?.rank_of(mpi.rank))
-    }
+pub fn group_rank(mpi: Mpi, group: &Group, rank: Out<Int>) -> Result {
+    rank.set(or_undefined(group.rank_of(mpi.rank)))
+}
 
-    fn Group_translate_ranks(mpi, from: Handle, count: Int, ranks: Array<Int>[count], to: Handle,
-                             translated: Array<Int>[count]) {
-        let (from, to) = (mpi.groups.get(from)?, mpi.groups.get(to)?);
-        let ranks = ranks.read()?.into_iter().map(|rank| match rank {
-            PROC_NULL => Ok(PROC_NULL),
-            _ => Ok(to.rank_of(from.member(rank)?)),
-        });
-        translated.write(&ranks.collect::<Result<Vec<_>>>()?)
-    }
+pub fn group_translate_ranks(
+    _: Mpi,
+    from: &Group,
+    len: Int,
+    ranks: Slice<Int>,
+    to: &Group,
+    translated: Slice<Int>,
+) -> Result {
+    let ranks = read(len, ranks)?.into_iter().map(|rank| match rank {
+        PROC_NULL => Ok(PROC_NULL),
+        _ => Ok(or_undefined(to.rank_of(from.member(rank as usize)?))),
+    });
+    translated.write(ranks.collect::<Result<Vec<_>>>()?)
+}
 
-    fn Group_compare(mpi, a: Handle, b: Handle, result: Out<Int>) {
-        result.set(mpi.groups.get(a)?.compare(&*mpi.groups.get(b)?))
-    }
+pub fn group_compare(_: Mpi, a: &Group, b: &Group, result: Out<Int>) -> Result {
+    result.set(constant_of(a.compare(b)))
+}
 
-    fn Group_union(mpi, a: Handle, b: Handle, out: Out<Handle>) {
-        publish(mpi, &mpi.groups.get(a)?.ranks | &mpi.groups.get(b)?.ranks, out)
-    }
+pub fn group_union(_: Mpi, a: &Group, b: &Group, out: Slot<Group>) -> Result {
+    publish(&a.ranks | &b.ranks, out)
+}
 
-    fn Group_intersection(mpi, a: Handle, b: Handle, out: Out<Handle>) {
-        publish(mpi, &mpi.groups.get(a)?.ranks & &mpi.groups.get(b)?.ranks, out)
-    }
+pub fn group_intersection(_: Mpi, a: &Group, b: &Group, out: Slot<Group>) -> Result {
+    publish(&a.ranks & &b.ranks, out)
+}
 
-    fn Group_difference(mpi, a: Handle, b: Handle, out: Out<Handle>) {
-        publish(mpi, &mpi.groups.get(a)?.ranks - &mpi.groups.get(b)?.ranks, out)
-    }
+pub fn group_difference(_: Mpi, a: &Group, b: &Group, out: Slot<Group>) -> Result {
+    publish(&a.ranks - &b.ranks, out)
+}
 
-    fn Group_incl(mpi, group: Handle, count: Int, ranks: Array<Int>[count], out: Out<Handle>) {
-        publish(mpi, mpi.groups.get(group)?.select(ranks.read()?)?, out)
-    }
+pub fn group_incl(_: Mpi, group: &Group, len: Int, ranks: Slice<Int>, out: Slot<Group>) -> Result {
+    publish(group.select(listed(len, ranks)?)?, out)
+}
 
-    fn Group_excl(mpi, group: Handle, count: Int, ranks: Array<Int>[count], out: Out<Handle>) {
-        let group = mpi.groups.get(group)?;
-        publish(mpi, &group.ranks - &group.select(ranks.read()?)?, out)
-    }
+pub fn group_excl(_: Mpi, group: &Group, len: Int, ranks: Slice<Int>, out: Slot<Group>) -> Result {
+    publish(&group.ranks - &group.select(listed(len, ranks)?)?, out)
+}
 
-    fn Group_range_incl(mpi, group: Handle, count: Int, ranges: Array<[Int; 3]>[count],
-                        out: Out<Handle>) {
-        publish(mpi, mpi.groups.get(group)?.select(expand(ranges)?)?, out)
-    }
+pub fn group_range_incl(
+    _: Mpi,
+    group: &Group,
+    len: Int,
+    ranges: Slice<[Int; 3]>,
+    out: Slot<Group>,
+) -> Result {
+    publish(group.select(expand(len, ranges)?)?, out)
+}
 
-    fn Group_range_excl(mpi, group: Handle, count: Int, ranges: Array<[Int; 3]>[count],
-                        out: Out<Handle>) {
-        let group = mpi.groups.get(group)?;
-        publish(mpi, &group.ranks - &group.select(expand(ranges)?)?, out)
-    }
+pub fn group_range_excl(
+    _: Mpi,
+    group: &Group,
+    len: Int,
+    ranges: Slice<[Int; 3]>,
+    out: Slot<Group>,
+) -> Result {
+    publish(&group.ranks - &group.select(expand(len, ranges)?)?, out)
+}
 
-    fn Group_free(mpi, group: Out<Handle>) {
-        if group.get()? != GROUP_EMPTY {
-            mpi.groups.remove(group.get()?)?;
-        }
-        group.set(GROUP_NULL)
+pub fn group_free(_: Mpi, group: Slot<Group>) -> Result {
+    match group.handle() {
+        GROUP_EMPTY => group.set_handle(GROUP_NULL),
+        _ => group.take().map(drop),
     }
 }

@@ -1,41 +1,35 @@
-//! The C entry points, by chapter of the standard.
+//! The calls' functions, by area. `build/model.rs` says what a function gets for each parameter.
 
-mod attributes;
-mod cartesian;
-mod collectives;
-mod comms;
-mod completion;
-mod datatypes;
-mod errors;
-mod groups;
-mod info;
-mod packing;
-mod point;
-mod setup;
+pub mod attributes;
+pub mod buffers;
+pub mod cartesian;
+pub mod collectives;
+pub mod comms;
+pub mod completion;
+pub mod datatypes;
+pub mod errors;
+pub mod generalized;
+pub mod graphs;
+pub mod groups;
+pub mod infos;
+pub mod languages;
+pub mod operations;
+pub mod packing;
+pub mod partitioned;
+pub mod point;
+pub mod setup;
+pub mod statuses;
+pub mod tools;
+pub mod unsupported;
 
-use crate::abi::*;
-use crate::error::{Result, natural};
-use crate::ffi::{Address, Aint, Array, Choice, Count, Handle, Int, Out, Slice, Status, Text};
-use crate::library::Mpi;
-use std::rc::Rc;
-
-/// A result as an `int`, or `MPI_UNDEFINED` if it does not fit.
-fn narrow(number: impl TryInto<Int>) -> Int {
-    number.try_into().unwrap_or(UNDEFINED)
+/// What every area uses.
+pub mod prelude {
+    pub use crate::abi::*;
+    pub use crate::argument::{Buffer, Slot, objects};
+    pub use crate::ffi::*;
+    pub(crate) use crate::info::{self, Hints};
+    pub use crate::library::*;
+    pub use crate::table::Named as _;
+    pub use mpi_core::{Address, Elements, Report, Request, Result};
+    pub use std::rc::Rc;
 }
-
-/// Defines the calls that `mpi.h` marks as unsupported. They ignore their arguments.
-macro_rules! unsupported {
-    ($($name:ident)*) => {
-        calls! {$(fn $name(_mpi) { refuse() })*}
-    };
-}
-
-fn refuse() -> Result {
-    Err(error!(
-        ERR_UNSUPPORTED_OPERATION,
-        "this library does not have the call"
-    ))
-}
-
-include!(concat!(env!("OUT_DIR"), "/unsupported.rs"));

@@ -1,56 +1,98 @@
-//! Packing and unpacking. The packed form is the bytes as they are sent.
+//! Packing and unpacking. The packed form is the bytes as they are sent, or else `external32`.
 
-use super::*;
-use crate::datatype::Data;
+use super::prelude::*;
+use mpi_core::{Data, Scratch};
 
-/// The next `len` of the `size` bytes at `packed`. `position` moves past them.
+/// Has `copy` use the next `len` bytes of `packed`. `position` moves past them.
 fn advance(
     mpi: Mpi,
-    packed: Choice,
-    size: Int,
-    position: Out<Int>,
+    packed: Buffer,
+    position: CountOut,
     len: usize,
-) -> Result<Data<'static>> {
-    let start = position.get()?;
+    copy: impl FnOnce(Data) -> Result,
+) -> Result {
+    let (start, (_, size, _)) = (position.get(), packed.parts());
     ensure!(
         (0..=size).contains(&start),
-        ERR_ARG,
+        Arg,
         "position {start} is outside {size} bytes"
     );
-    let left = (size - start) as usize;
+    let left = size - start;
     ensure!(
-        len <= left,
-        ERR_TRUNCATE,
+        len as i64 <= left,
+        Truncate,
         "the data has {len} bytes, and {left} are left"
     );
-    if len == 0 {
-        return Ok(Data::of(&mut []));
+    if len > 0 {
+        let packed = packed
+            .check(mpi)
+            .map_err(|_| error!(Arg, "the packed buffer is null"))?;
+        copy(packed.data().part(start as usize..start as usize + len))?;
     }
-    let bytes = mpi.datatypes.get(BYTE)?.check_dense(packed, size);
-    let bytes = bytes.ok_or_else(|| error!(ERR_ARG, "the packed buffer is null"))?;
-    position.set(start + len as Int)?;
-    Ok(Data::from(bytes).part(start as usize..start as usize + len))
+    position.set(start + len as i64)
 }
 
-calls! {
-    fn Pack(mpi, buffer: Choice, count: Int, datatype: Handle, packed: Choice, size: Int,
-            position: Out<Int>, comm: Handle) on comm {
-        mpi.comms.get(comm)?;
-        let buffer = mpi.elements(buffer, count, datatype)?;
-        advance(mpi, packed, size, position, buffer.data().len())?.copy_from(buffer.data());
+pub fn pack(mpi: Mpi, buffer: Elements, packed: Buffer, position: CountOut, _: Handle) -> Result {
+    advance(mpi, packed, position, buffer.data().len(), |bytes| {
+        bytes.copy_from(buffer.data());
         Ok(())
-    }
+    })
+}
 
-    fn Unpack(mpi, packed: Choice, size: Int, position: Out<Int>, buffer: Choice, count: Int,
-              datatype: Handle, comm: Handle) on comm {
-        mpi.comms.get(comm)?;
-        let buffer = mpi.elements(buffer, count, datatype)?;
-        buffer.data().copy_from(advance(mpi, packed, size, position, buffer.data().len())?);
+pub fn unpack(mpi: Mpi, packed: Buffer, position: CountOut, buffer: Elements, _: Handle) -> Result {
+    advance(mpi, packed, position, buffer.data().len(), |bytes| {
+        buffer.data().copy_from(bytes);
         Ok(())
-    }
+    })
+}
 
-    fn Pack_size(mpi, count: Int, datatype: Handle, comm: Handle, size: Out<Int>) on comm {
-        mpi.comms.get(comm)?;
-        size.set(narrow(mpi.datatypes.get(datatype)?.form.size().saturating_mul(natural(count)?)))
-    }
+pub fn pack_size(_: Mpi, count: i64, datatype: &Datatype, _: Handle, size: CountOut) -> Result {
+    size.set_or_undefined(datatype.size().checked_mul(natural(count)?))
+}
+
+fn external_size(representation: &[u8], count: usize, datatype: &Datatype) -> Result<usize> {
+    ensure!(
+        representation == b"external32",
+        UnsupportedDatarep,
+        "only external32 can be packed"
+    );
+    let size = datatype.external_size()?.checked_mul(count);
+    size.ok_or_else(|| error!(Count, "the data would not fit in the address space"))
+}
+
+pub fn pack_external(
+    mpi: Mpi,
+    representation: &[u8],
+    buffer: Elements,
+    packed: Buffer,
+    position: CountOut,
+) -> Result {
+    let len = external_size(representation, buffer.count(), buffer.datatype())?;
+    advance(mpi, packed, position, len, |bytes| {
+        let mut external = Scratch::new(mpi, len);
+        (buffer.export(mpi, external.bytes())).map(|()| bytes.copy_from(Data::of(external.bytes())))
+    })
+}
+
+pub fn unpack_external(
+    mpi: Mpi,
+    representation: &[u8],
+    packed: Buffer,
+    position: CountOut,
+    buffer: Elements,
+) -> Result {
+    let len = external_size(representation, buffer.count(), buffer.datatype())?;
+    advance(mpi, packed, position, len, |bytes| {
+        buffer.import(mpi, bytes.set_aside(mpi).bytes()).map(drop)
+    })
+}
+
+pub fn pack_external_size(
+    _: Mpi,
+    representation: &[u8],
+    count: i64,
+    datatype: &Datatype,
+    size: CountOut,
+) -> Result {
+    size.set(external_size(representation, natural(count)?, datatype)?)
 }

@@ -1,10 +1,7 @@
 //! Starting and ending, queries about the library, time and memory.
 
-use super::*;
-use crate::collective::Team;
-use crate::datatype::Data;
-use crate::ffi::install;
-use crate::library::Library;
+use super::prelude::*;
+use crate::entry::install;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
@@ -13,7 +10,7 @@ static FINALIZED: AtomicBool = AtomicBool::new(false);
 fn initialize(level: Int) -> Result<Int> {
     ensure!(
         !INITIALIZED.load(SeqCst),
-        ERR_OTHER,
+        Other,
         "MPI was initialized before"
     );
     let level = level.clamp(THREAD_SINGLE, THREAD_MULTIPLE);
@@ -22,108 +19,124 @@ fn initialize(level: Int) -> Result<Int> {
     Ok(level)
 }
 
+pub fn init(_argc: Address, _argv: Address) -> Result {
+    initialize(THREAD_SINGLE).map(drop)
+}
+
+pub fn init_thread(_argc: Address, _argv: Address, required: Int, provided: Out<Int>) -> Result {
+    provided.set(initialize(required)?)
+}
+
+pub fn finalize(mpi: Mpi) -> Result {
+    for comm in [COMM_SELF, COMM_WORLD] {
+        mpi.comms.get(comm)?.face().attributes.clear(mpi, comm)?;
+    }
+    mpi.world().quiesce(mpi)?;
+    install(None);
+    mpi.stop();
+    FINALIZED.store(true, SeqCst);
+    Ok(())
+}
+
+pub fn initialized(flag: Out<Int>) -> Result {
+    flag.set(INITIALIZED.load(SeqCst))
+}
+
+pub fn finalized(flag: Out<Int>) -> Result {
+    flag.set(FINALIZED.load(SeqCst))
+}
+
+pub fn abort(mpi: Mpi, _comm: Handle, status: Int) -> Result {
+    mpi.abort(
+        &format!("MPI_Abort was called with status {status}"),
+        status,
+    )
+}
+
+pub fn query_thread(mpi: Mpi, provided: Out<Int>) -> Result {
+    provided.set(mpi.thread_level)
+}
+
+pub fn is_thread_main(mpi: Mpi, flag: Out<Int>) -> Result {
+    flag.set(std::thread::current().id() == mpi.main_thread)
+}
+
+pub fn get_version(version: Out<Int>, subversion: Out<Int>) -> Result {
+    version.set(VERSION)?;
+    subversion.set(SUBVERSION)
+}
+
+pub fn get_library_version(version: TextOut, len: Out<Int>) -> Result {
+    len.set(version.write(concat!("devmpi ", env!("CARGO_PKG_VERSION")))?)
+}
+
+pub fn get_processor_name(name: TextOut, len: Out<Int>) -> Result {
+    let host = nix::unistd::gethostname();
+    let host = host.map_err(|error| error!(Other, "the host has no name: {error}"))?;
+    len.set(name.write(host.as_encoded_bytes())?)
+}
+
+/// The library knows of no hardware resource smaller than a node.
+pub fn get_hw_resource_info(resources: Out<Handle>) -> Result {
+    resources.set(info::add(Hints::default()))
+}
+
+/// This is how MPI 5 has a library say that it lacks the standard binary interface.
+pub fn abi_get_version(major: Out<Int>, minor: Out<Int>) -> Result {
+    major.set(-1)?;
+    minor.set(-1)
+}
+
+pub fn abi_get_info(info: Out<Handle>) -> Result {
+    info.set(INFO_NULL)
+}
+
+pub fn wtime() -> f64 {
+    kernel_sim::clock::now() as f64 * 1e-9
+}
+
+pub fn wtick() -> f64 {
+    1e-9
+}
+
+/// It is for profilers to replace.
+pub fn pcontrol(_level: Int) -> Result {
+    Ok(())
+}
+
 #[cold]
-fn asks_for_alignment(mpi: Mpi, info: Handle) -> Result<bool> {
-    let hints = mpi.infos.get(info)?;
-    Ok((hints.borrow()).contains_key(&b"mpi_minimum_memory_alignment"[..]))
+fn asks_for_alignment(info: Handle) -> Result<bool> {
+    info::with(info, |it| it.get("mpi_minimum_memory_alignment").is_some())
 }
 
-calls_at_any_time! {
-    fn Init(_argc: Address, _argv: Address) {
-        initialize(THREAD_SINGLE).map(drop)
-    }
-
-    fn Init_thread(_argc: Address, _argv: Address, required: Int, provided: Out<Int>) {
-        provided.fill(|| initialize(required))
-    }
-
-    fn Initialized(flag: Out<Int>) {
-        flag.set(INITIALIZED.load(SeqCst).into())
-    }
-
-    fn Finalized(flag: Out<Int>) {
-        flag.set(FINALIZED.load(SeqCst).into())
-    }
-
-    fn Get_version(version: Out<Int>, subversion: Out<Int>) {
-        version.set(VERSION)?;
-        subversion.set(SUBVERSION)
-    }
-
-    fn Get_library_version(version: Array<u8>[MAX_LIBRARY_VERSION_STRING], len: Out<Int>) {
-        let text = concat!("devmpi ", env!("CARGO_PKG_VERSION"));
-        len.set(version.write_text(text)?)
-    }
-
-    fn Get_processor_name(name: Array<u8>[MAX_PROCESSOR_NAME], len: Out<Int>) {
-        let host = nix::unistd::gethostname();
-        let host = host.map_err(|error| error!(ERR_OTHER, "the host has no name: {error}"))?;
-        len.set(name.write_text(host.as_encoded_bytes())?)
-    }
-
-    fn Get_address(location: Address, address: Out<Aint>) {
-        address.set(location.number())
-    }
-
-    // It is for profilers to replace.
-    fn Pcontrol(_level: Int) {
-        Ok(())
-    }
+/// It should cost little more than `malloc`.
+#[inline(always)]
+pub fn alloc_mem(mpi: Mpi, size: i64, info: Handle, base: Out<Address>) -> Result {
+    ensure!(size >= 0, Arg, "the size {size} is negative");
+    let is_aligned = info != INFO_NULL && asks_for_alignment(info)?;
+    let block = (mpi.allocations.borrow_mut()).allocate(size as usize, is_aligned);
+    base.set(block.ok_or_else(|| error!(NoMem, "cannot allocate {size} bytes"))?)
 }
 
-calls! {
-    fn Finalize(mpi) {
-        for comm in [COMM_SELF, COMM_WORLD] {
-            mpi.comms.get(comm)?.attributes.clear(mpi, comm)?;
-        }
-        // Buffered and freed sends go on until every rank has received what it wants.
-        let team = Team::new(mpi, mpi.world());
-        let have_freed = team.complete(team.share(u8::from(mpi.has_freed_a_receive.get())))?;
-        if have_freed.contains(&1) {
-            // Nobody has waited for its message, which may still be with the sender.
-            let mut bytes = vec![0; team.size];
-            let tokens = Data::of(&mut bytes);
-            let token = |rank: usize| tokens.part(rank..rank + 1);
-            team.complete(team.alltoall_scattered(|_| token(team.rank), token))?;
-        }
-        install(None);
-        mpi.stop();
-        FINALIZED.store(true, SeqCst);
-        Ok(())
-    }
-
-    fn Abort(mpi, _comm: Handle, status: Int) {
-        mpi.abort(&format!("MPI_Abort was called with status {status}"), status)
-    }
-
-    fn Query_thread(mpi, provided: Out<Int>) {
-        provided.set(mpi.thread_level)
-    }
-
-    fn Is_thread_main(mpi, flag: Out<Int>) {
-        flag.set((std::thread::current().id() == mpi.main_thread).into())
-    }
+#[inline(always)]
+pub fn free_mem(mpi: Mpi, base: Address) -> Result {
+    let is_ours = mpi.allocations.borrow_mut().free(base);
+    ensure!(
+        is_ours || base == Address::NULL,
+        Base,
+        "the memory is not from MPI_Alloc_mem"
+    );
+    Ok(())
 }
 
-// These have nothing to do with receives, and should cost little more than `malloc`.
-deferring_calls! {
-    fn Alloc_mem(mpi, size: Aint, info: Handle, base: Out<Address>) {
-        ensure!(size >= 0, ERR_ARG, "the size {size} is negative");
-        let is_aligned = info != INFO_NULL && asks_for_alignment(mpi, info)?;
-        base.fill(#[inline(always)] || {
-            let block = mpi.allocations.borrow_mut().allocate(size as usize, is_aligned);
-            block.ok_or_else(|| error!(ERR_NO_MEM, "cannot allocate {size} bytes"))
-        })
-    }
-
-    fn Free_mem(mpi, base: Address) {
-        let is_ours = mpi.allocations.borrow_mut().free(base);
-        ensure!(is_ours || base == Address::NULL, ERR_BASE, "the memory is not from MPI_Alloc_mem");
-        Ok(())
-    }
+pub fn get_address(location: Choice, address: CountOut) -> Result {
+    address.set(location.address().number())
 }
 
-export!(Wtime() -> f64 { kernel_sim::clock::now() as f64 * 1e-9 });
-export!(Wtick() -> f64 { 1e-9 });
-export!(Aint_add(base: Aint, offset: Aint) -> Aint { base.wrapping_add(offset) });
-export!(Aint_diff(address: Aint, base: Aint) -> Aint { address.wrapping_sub(base) });
+pub fn aint_add(base: i64, offset: i64) -> i64 {
+    base.wrapping_add(offset)
+}
+
+pub fn aint_diff(address: i64, base: i64) -> i64 {
+    address.wrapping_sub(base)
+}

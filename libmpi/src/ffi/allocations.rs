@@ -1,8 +1,8 @@
 //! The blocks that `MPI_Alloc_mem` has given out.
 
-use super::Address;
 use indexmap::IndexMap;
 use kernel_sim::memory::{Extent, MIN_DEVICE_BYTES};
+use mpi_core::Address;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::Arc;
 

@@ -1,84 +1,128 @@
-//! Pointers to a call's small arguments and results.
+//! Pointers to a call's arguments and results.
 
 use super::Int;
-use crate::abi::{STATUS_IGNORE, SUCCESS};
-use crate::error::{Error, Result, natural};
+use crate::abi::{IN_PLACE, STATUS_IGNORE, UNDEFINED};
+use mpi_core::{Address, Error, Result};
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
+use std::ptr::NonNull;
+
+/// A count, which must not be negative.
+#[inline(always)]
+pub fn natural(count: impl Into<i64>) -> Result<usize> {
+    let count = count.into();
+    usize::try_from(count).map_err(|_| match count < 0 {
+        true => error!(Count, "the count {count} is negative"),
+        false => error!(Count, "the count {count} is too large for this machine"),
+    })
+}
 
 #[cold]
 fn missing(address: usize) -> Error {
     match address {
-        0 => error!(ERR_ARG, "a pointer argument is null"),
-        _ => error!(ERR_ARG, "the status is ignored"),
+        0 => error!(Arg, "a pointer argument is null"),
+        _ => error!(Arg, "the status is ignored"),
+    }
+}
+
+#[cold]
+fn too_large() -> Error {
+    error!(
+        ValueTooLarge,
+        "a result does not fit its argument: use the call that ends in _c"
+    )
+}
+
+/// A buffer argument, which the standard calls a *choice* argument. Only C can make one. It is good
+/// for the count and datatype that came with it, until its operation completes.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Choice(Address);
+
+impl Choice {
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        self.0
+    }
+
+    #[inline]
+    pub fn is_in_place(self) -> bool {
+        self.0.number() == IN_PLACE as isize
     }
 }
 
 /// Points to one value: a result, or a handle that the call changes.
 #[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Out<T>(*mut T);
+pub struct Out<T>(NonNull<T>);
 
 impl<T: Copy> Out<T> {
-    /// Whether it is neither null nor `MPI_STATUS_IGNORE`, which is 1.
+    /// Refuses null and `MPI_STATUS_IGNORE`, which is 1.
+    ///
+    /// # Safety
+    /// Any other pointer can be read and written for as long as the result is used.
     #[inline(always)]
-    fn is_given(self) -> bool {
-        self.0.addr() > STATUS_IGNORE as usize
+    pub unsafe fn new(pointer: *mut T) -> Result<Self> {
+        // SAFETY: passed on.
+        unsafe { Self::given(pointer) }.ok_or_else(|| missing(pointer.addr()))
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline(always)]
+    pub(super) unsafe fn given(pointer: *mut T) -> Option<Self> {
+        let pointer = NonNull::new(pointer).filter(|it| it.addr().get() > STATUS_IGNORE as usize);
+        pointer.map(Self)
+    }
+
+    /// A cell, because two arguments may point to one variable.
+    #[inline(always)]
+    pub fn cell(&self) -> &Cell<T> {
+        // SAFETY: promised to `new`.
+        unsafe { self.0.cast().as_ref() }
     }
 
     #[inline(always)]
-    pub fn cell(&self) -> Result<&Cell<T>> {
-        // SAFETY: see the module. A cell, because two arguments may point to one variable.
-        let cell = self.is_given().then(|| unsafe { &*self.0.cast() });
-        cell.ok_or_else(|| missing(self.0.addr()))
+    pub fn get(self) -> T {
+        self.cell().get()
     }
 
+    /// It fails only for a number that does not fit.
     #[inline(always)]
-    pub fn get(self) -> Result<T> {
-        self.cell().map(Cell::get)
-    }
-
-    #[inline(always)]
-    pub fn set(self, value: T) -> Result {
-        self.fill(|| Ok(value))
-    }
-
-    /// Sets it to what `make` gives, which does not run if the pointer is null.
-    #[inline(always)]
-    pub fn fill(self, make: impl FnOnce() -> Result<T>) -> Result {
-        let cell = self.cell()?;
-        cell.set(make()?);
+    pub fn set(self, value: impl TryInto<T>) -> Result {
+        self.cell().set(value.try_into().map_err(|_| too_large())?);
         Ok(())
     }
 }
 
-/// Points to as many values as another argument says.
-pub type Array<T> = Out<T>;
-
-impl<T> Array<T> {
-    /// # Safety
-    /// The standard promises `len` values, if the call uses the array at all.
-    #[inline(always)]
-    pub unsafe fn with_len(self, len: Int) -> Slice<T> {
-        Slice { first: self, len }
-    }
-}
-
-/// An [`Array`] with its length. Both are checked only when it is used.
+/// An array with its length. Both are checked only when it is used.
 #[derive(Clone, Copy)]
 pub struct Slice<T> {
-    first: Out<T>,
-    len: Int,
+    first: *mut T,
+    len: i64,
 }
 
 impl<T: Copy> Slice<T> {
+    /// # Safety
+    /// The standard promises `len` values, if the call uses the array at all.
+    #[inline(always)]
+    pub unsafe fn new(first: *mut T, len: i64) -> Self {
+        Self { first, len }
+    }
+
+    /// Where it begins, to compare with a constant such as `MPI_UNWEIGHTED`.
+    pub fn address(self) -> Address {
+        Address::of(self.first)
+    }
+
     #[inline]
     pub fn cells(&self) -> Result<&[Cell<T>]> {
         match natural(self.len)? {
             0 => Ok(&[]),
-            _ if !self.first.is_given() => Err(missing(self.first.0.addr())),
-            // SAFETY: promised to `with_len`. Cells, as in `Out::cell`.
-            len => Ok(unsafe { std::slice::from_raw_parts(self.first.0.cast(), len) }),
+            // SAFETY: promised to `new`.
+            len => unsafe {
+                Out::new(self.first)?;
+                Ok(std::slice::from_raw_parts(self.first.cast(), len))
+            },
         }
     }
 
@@ -87,111 +131,147 @@ impl<T: Copy> Slice<T> {
     }
 
     /// Stores `values` at the front.
-    pub fn write(self, values: &[T]) -> Result {
-        let (len, room) = (values.len() as Int, self.len);
-        ensure!(len <= room, ERR_ARG, "{len} values do not fit in {room}");
+    pub fn write(self, values: impl IntoIterator<Item: TryInto<T>>) -> Result {
+        let values = values
+            .into_iter()
+            .map(|it| it.try_into().map_err(|_| too_large()));
+        let values = values.collect::<Result<Vec<T>>>()?;
+        let (len, room) = (values.len() as i64, self.len);
+        ensure!(len <= room, Arg, "{len} values do not fit in {room}");
         let front = Self { len, ..self };
-        std::iter::zip(front.cells()?, values).for_each(|(cell, value)| cell.set(*value));
+        std::iter::zip(front.cells()?, values).for_each(|(cell, value)| cell.set(value));
         Ok(())
     }
 
-    /// Points to one value, unless the whole array is null or ignored. Panics past the end.
+    /// One value's place, unless the whole array is null or ignored. Panics past the end.
     #[inline(always)]
-    pub fn at(self, index: usize) -> Out<T> {
-        if !self.first.is_given() {
-            return self.first;
+    pub(super) fn place(self, index: usize) -> Option<Out<T>> {
+        // SAFETY: promised to `new`.
+        unsafe {
+            let first = Out::given(self.first)?;
+            assert!((index as u64) < self.len.max(0) as u64);
+            Some(Out(first.0.add(index)))
         }
-        assert!(index < self.len.max(0) as usize);
-        Out(self.first.0.wrapping_add(index))
     }
 }
 
-impl<T> From<Out<T>> for Slice<T> {
-    fn from(first: Out<T>) -> Self {
-        Self { first, len: 1 }
-    }
-}
-
-impl Slice<u8> {
-    /// Stores as much of `text` as fits before a terminating null, and returns its length.
-    pub fn write_text(self, text: impl AsRef<[u8]>) -> Result<Int> {
-        let fits = text.as_ref().iter().take(self.len.max(1) as usize - 1);
-        let bytes: Vec<u8> = fits.copied().chain([0]).collect();
-        self.write(&bytes).map(|()| bytes.len() as Int - 1)
-    }
-}
-
-/// A C string.
+/// An array of counts, sizes or displacements. Their width depends on the call's form.
 #[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Text(Out<c_char>);
+pub enum Counts {
+    Narrow(Slice<i32>),
+    Wide(Slice<i64>),
+}
 
-impl Text {
-    pub fn read(self) -> Result<Vec<u8>> {
-        self.0.cell()?;
-        // SAFETY: see the module.
-        Ok(unsafe { CStr::from_ptr(self.0.0) }.to_bytes().to_vec())
+impl Counts {
+    /// # Safety
+    /// As for [`Slice::new`].
+    #[inline(always)]
+    pub unsafe fn new<T: TryInto<i64>>(first: *mut T, len: i64) -> Self {
+        const { assert!(matches!(size_of::<T>(), 4 | 8)) };
+        // SAFETY: passed on. `T` is an integer of that size.
+        unsafe {
+            match size_of::<T>() {
+                4 => Self::Narrow(Slice::new(first.cast(), len)),
+                _ => Self::Wide(Slice::new(first.cast(), len)),
+            }
+        }
     }
-}
 
-/// `MPI_Status`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Status {
-    bytes_low: u32,
-    /// The rest of the length, above a bit that says whether the request was cancelled.
-    bytes_high: u32,
-    pub source: Int,
-    pub tag: Int,
-    pub error: Int,
-}
-
-impl Status {
     #[inline]
-    pub fn new(source: Int, tag: Int, bytes: u64, cancelled: bool) -> Self {
-        Self {
-            bytes_low: bytes as u32,
-            bytes_high: ((bytes >> 32) as u32) << 1 | u32::from(cancelled),
-            source,
-            tag,
-            error: SUCCESS,
+    pub fn iter(&self) -> Result<impl Iterator<Item = i64>> {
+        let (narrow, wide) = match self {
+            Self::Narrow(all) => (all.cells()?, &[][..]),
+            Self::Wide(all) => (&[][..], all.cells()?),
+        };
+        Ok((narrow.iter().map(|it| it.get().into())).chain(wide.iter().map(Cell::get)))
+    }
+
+    /// Stores `values` at the front.
+    pub fn write(self, values: impl IntoIterator<Item: TryInto<i32> + TryInto<i64>>) -> Result {
+        match self {
+            Self::Narrow(all) => all.write(values),
+            Self::Wide(all) => all.write(values),
         }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        u64::from(self.bytes_high >> 1) << 32 | u64::from(self.bytes_low)
-    }
-
-    pub fn is_cancelled(&self) -> bool {
-        self.bytes_high & 1 == 1
     }
 }
 
-impl Out<Status> {
-    pub const IGNORE: Self = Self(std::ptr::without_provenance_mut(STATUS_IGNORE as usize));
+/// Points to one count, size or displacement.
+#[derive(Clone, Copy)]
+pub struct CountOut(Counts);
 
-    /// A status may be ignored, but not null.
+impl CountOut {
+    /// # Safety
+    /// As for [`Out::new`].
     #[inline(always)]
-    pub fn check(self) -> Result {
-        ensure!(!self.0.is_null(), ERR_ARG, "a pointer argument is null");
-        Ok(())
+    pub unsafe fn new<T: Copy + TryInto<i64>>(pointer: *mut T) -> Result<Self> {
+        // SAFETY: passed on.
+        unsafe { Out::new(pointer).map(|_| Self(Counts::new(pointer, 1))) }
     }
 
-    /// Sets all but the error, which the standard leaves to the calls that end several requests.
-    #[inline(always)]
-    pub fn report(self, status: impl FnOnce() -> Status) {
-        if self.is_given()
-            && let Ok(Status { error, .. }) = self.get()
-        {
-            let _ = self.set(Status { error, ..status() });
+    #[inline]
+    pub fn get(self) -> i64 {
+        let value = match self.0 {
+            Counts::Narrow(one) => one.place(0).map(|it| it.get().into()),
+            Counts::Wide(one) => one.place(0).map(Out::get),
+        };
+        value.expect("`new` checked it")
+    }
+
+    /// It fails only for a number that does not fit.
+    #[inline]
+    pub fn set(self, value: impl TryInto<i32> + TryInto<i64>) -> Result {
+        let result = match self.0 {
+            Counts::Narrow(one) => one.place(0).map(|it| it.set(value)),
+            Counts::Wide(one) => one.place(0).map(|it| it.set(value)),
+        };
+        result.expect("`new` checked it")
+    }
+
+    /// Sets it to `MPI_UNDEFINED` if there is no value, or if that does not fit.
+    #[inline]
+    pub fn set_or_undefined(self, value: Option<impl TryInto<i32> + TryInto<i64>>) -> Result {
+        match value.map(|value| self.set(value)) {
+            Some(Ok(())) => Ok(()),
+            _ => self.set(UNDEFINED),
         }
     }
+}
 
-    pub fn report_error(self, error: Int) {
-        if self.is_given()
-            && let Ok(old) = self.get()
-        {
-            let _ = self.set(Status { error, ..old });
-        }
+/// Room for a C string.
+#[derive(Clone, Copy)]
+pub struct TextOut(Slice<u8>);
+
+impl TextOut {
+    /// # Safety
+    /// As for [`Slice::new`].
+    pub unsafe fn new(first: *mut u8, len: i64) -> Self {
+        // SAFETY: passed on.
+        Self(unsafe { Slice::new(first, len) })
     }
+
+    /// Stores as much of `text` as fits before a terminating null, and returns its length.
+    pub fn write(self, text: impl AsRef<[u8]>) -> Result<Int> {
+        let fits = text.as_ref().iter().take(self.0.len.max(1) as usize - 1);
+        let len = fits.len() as Int;
+        self.0.write(fits.copied().chain([0])).map(|()| len)
+    }
+
+    /// As MPI 4 returns a string: with no room it stores none, and `len` becomes the room needed.
+    pub fn write_sized(self, text: impl AsRef<[u8]>, len: Out<Int>) -> Result {
+        let room = self.0.len;
+        ensure!(room >= 0, Arg, "the length {room} is negative");
+        if room > 0 {
+            self.write(&text)?;
+        }
+        len.set(text.as_ref().len() + 1)
+    }
+}
+
+/// A copy of a C string.
+///
+/// # Safety
+/// `first` is null or points to one.
+pub unsafe fn text(first: *mut u8) -> Result<Vec<u8>> {
+    // SAFETY: passed on.
+    unsafe { Out::new(first).map(|_| CStr::from_ptr(first.cast()).to_bytes().to_vec()) }
 }

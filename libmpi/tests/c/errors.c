@@ -32,7 +32,7 @@ static void a_bad_argument_has_its_class(void) {
     FAILS(MPI_Group_excl(group, 2, (int[]){0, 0}, &chosen), MPI_ERR_RANK);
     FAILS(MPI_Group_range_incl(group, 1, (int[][3]){{0, 0, 0}}, &chosen), MPI_ERR_ARG);
     FAILS(MPI_Group_range_incl(group, 1, (int[][3]){{0, INT32_MAX, 1}}, &chosen), MPI_ERR_RANK);
-    FAILS(MPI_Group_incl(group, -1, data, &chosen), MPI_ERR_COUNT);
+    FAILS(MPI_Group_incl(group, -1, data, &chosen), MPI_ERR_ARG);
     FAILS(MPI_Group_incl(group, 1, NULL, &chosen), MPI_ERR_ARG);
     FAILS(MPI_Get_count(MPI_STATUS_IGNORE, MPI_INT, &position), MPI_ERR_ARG);
 #endif

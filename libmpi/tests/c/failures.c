@@ -1,6 +1,5 @@
 /* How this library fails, where the standard leaves that open. The argument chooses the case. */
 #include "check.h"
-#include <dlfcn.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -104,14 +103,6 @@ static void overflow(void) {
     FAILS(MPI_Free_mem(data), MPI_ERR_BASE);
 }
 
-/* A program that mentions a window's attributes builds. */
-static void make_a_windows_key(void) {
-    MPI_Win_copy_attr_function *copies[] = {MPI_WIN_NULL_COPY_FN, MPI_WIN_DUP_FN};
-    MPI_Win_delete_attr_function *delete = MPI_WIN_NULL_DELETE_FN;
-    int key;
-    FAILS(MPI_Win_create_keyval(copies[0], delete, &key, NULL), MPI_ERR_UNSUPPORTED_OPERATION);
-}
-
 /* The ranks are connected, but only the first can still ask where the other is. */
 static void lose_the_launcher(void) {
     int launcher = dup(atoi(getenv("PMI_FD")));
@@ -142,10 +133,5 @@ int main(int argc, char **argv) {
     if (!strcmp(running, "disagree")) disagree_on_a_length();
     if (!strcmp(running, "alone")) talk_to_oneself();
     if (!strcmp(running, "overflow")) overflow();
-    if (!strcmp(running, "unsupported")) make_a_windows_key();
-    for (int i = 2; i < argc; i++) {
-        int (*call)(void) = (int (*)(void))dlsym(dlopen(NULL, RTLD_NOW), argv[i]);
-        expect_error(call(), MPI_ERR_UNSUPPORTED_OPERATION, argv[i]);
-    }
     return MPI_Finalize();
 }

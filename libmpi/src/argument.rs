@@ -1,0 +1,122 @@
+//! Arguments that need the library's tables.
+#![allow(unsafe_code)]
+
+use crate::ffi::{Choice, Handle, Out, Slice, natural};
+use crate::library::{Mpi, Object};
+use crate::table::Table;
+use kernel_sim::memory::CallerBytes;
+use mpi_core::{Elements, Result};
+use std::rc::Rc;
+
+/// A buffer argument with its count and datatype, none of them checked.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    start: Choice,
+    count: i64,
+    datatype: Handle,
+}
+
+impl Buffer {
+    /// # Safety
+    /// The program gave this count and datatype for the buffer.
+    #[inline(always)]
+    pub unsafe fn new(start: Choice, count: impl TryInto<i64>, datatype: Handle) -> Self {
+        let count = count.try_into().unwrap_or(-1);
+        Self {
+            start,
+            count,
+            datatype,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_in_place(self) -> bool {
+        self.start.is_in_place()
+    }
+
+    /// Its start, count and datatype.
+    #[inline(always)]
+    pub fn parts(self) -> (Choice, i64, Handle) {
+        (self.start, self.count, self.datatype)
+    }
+
+    /// A buffer of no elements in the same place.
+    #[inline(always)]
+    pub fn emptied(self, datatype: Handle) -> Self {
+        Self {
+            count: 0,
+            datatype,
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub fn check(self, mpi: Mpi) -> Result<Elements> {
+        let (datatype, count) = (mpi.datatypes.get(self.datatype)?, natural(self.count)?);
+        ensure!(
+            !self.is_in_place() || count == 0,
+            Buffer,
+            "MPI_IN_PLACE is not allowed here"
+        );
+        // SAFETY: promised to `new`.
+        unsafe { Elements::new(datatype, self.start.address(), count) }
+    }
+
+    /// A quicker [`check`](Self::check), for a predefined datatype with no holes.
+    #[inline(always)]
+    pub fn dense_bytes(self, mpi: Mpi) -> Option<CallerBytes> {
+        let datatype = mpi
+            .datatypes
+            .predefined(self.datatype)
+            .filter(|_| !self.is_in_place())?;
+        // SAFETY: promised to `new`.
+        unsafe { datatype.dense_bytes(self.start.address(), self.count.try_into().ok()?) }
+    }
+}
+
+/// The program's variable for a handle that the call makes or frees.
+pub struct Slot<T: Object> {
+    table: &'static Table<T>,
+    out: Out<T::Stored>,
+}
+
+impl<T: Object> Slot<T> {
+    #[inline]
+    pub fn new(mpi: Mpi, out: Out<T::Stored>) -> Self {
+        let table = T::table(mpi);
+        Self { table, out }
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.out.get().into()
+    }
+
+    pub fn get(&self) -> Result<Rc<T>> {
+        self.table.get(self.handle())
+    }
+
+    pub fn set_handle(&self, handle: Handle) -> Result {
+        self.out.set(T::Stored::from(handle))
+    }
+
+    /// Gives `object` a new handle.
+    pub fn set(&self, object: impl Into<Rc<T>>) -> Result {
+        self.set_handle(self.table.add(object))
+    }
+
+    pub fn set_or_null(&self, object: Option<Rc<T>>) -> Result {
+        self.set_handle(object.map_or(T::NULL, |it| self.table.add(it)))
+    }
+
+    /// Frees the handle, makes the variable null, and gives the object.
+    pub fn take(&self) -> Result<Rc<T>> {
+        let object = self.table.remove(self.handle())?;
+        self.set_handle(T::NULL).map(|()| object)
+    }
+}
+
+/// The objects that an array of handles names.
+pub fn objects<T: Object>(mpi: Mpi, handles: Slice<Handle>) -> Result<Vec<Rc<T>>> {
+    let handles = handles.cells()?.iter();
+    handles.map(|it| T::table(mpi).get(it.get())).collect()
+}

@@ -1,0 +1,42 @@
+//! Sends and receives that nobody waits for: buffered sends, and requests that the program freed.
+
+use super::Engine;
+use super::scratch::Scratch;
+use super::work::take;
+use crate::send_buffer::Share;
+use dev_mpi::Request;
+
+pub struct Detached {
+    request: Request,
+    /// A buffered send's copy, and its share of the attached buffer.
+    _copy: Option<(Scratch, Share)>,
+}
+
+impl Engine {
+    /// Leaves a request to end by itself. Nobody hears of its error.
+    pub(crate) fn detach(&self, request: Request, _copy: Option<(Scratch, Share)>) {
+        let mut all = self.detached.borrow_mut();
+        self.endpoint()
+            .set_watcher(&request, all.vacant_key() as u32);
+        all.insert(Detached { request, _copy });
+    }
+
+    /// Forgets the detached requests that have ended. Returns whether there were any.
+    #[inline(never)]
+    pub(super) fn reap_detached(&self) -> bool {
+        let ended = std::mem::take(self.endpoint().finished());
+        for &key in &ended {
+            let detached = self.detached.borrow_mut().remove(key as usize);
+            take(&mut self.endpoint(), detached.request);
+        }
+        !ended.is_empty()
+    }
+
+    /// Cancels the detached requests that nothing has matched, and waits for all to end.
+    pub(super) fn finish_detached(&self) {
+        for (_, detached) in self.detached.borrow().iter() {
+            self.endpoint().recall(&detached.request);
+        }
+        self.wait_until(|| self.detached.borrow().is_empty(), || false);
+    }
+}
