@@ -67,6 +67,10 @@ pub fn is_default(options: &Options) -> bool {
     }
 }
 
+pub fn uses_sockets(info: &Info) -> bool {
+    SOCKETS.contains(&info.core())
+}
+
 fn is_down(info: &Info) -> bool {
     info.link.is_some_and(|link| link.state == FI_LINK_DOWN)
 }
@@ -90,7 +94,7 @@ fn domains(options: &Options) -> Result<Vec<Info>> {
                 .into(),
         });
     };
-    let (provider, uses_sockets) = (best.provider.clone(), SOCKETS.contains(&best.core()));
+    let (provider, uses_sockets) = (best.provider.clone(), uses_sockets(best));
     let mut names = BTreeSet::new();
     all.retain(|info| info.provider == provider && names.insert(info.domain.clone()));
     let interface = options.interface.as_ref().filter(|_| uses_sockets);

@@ -4,21 +4,23 @@
 use crate::Result;
 use crate::abi::*;
 use crate::domain::{Domain, Object, Region, Remote, call};
+use crate::frame::Frame;
 use crate::library::{Info, unnoticed};
 use crate::queues::Queues;
-use crate::registry::{Exposed, Registry};
-use crate::wire::HEAD;
+use crate::registry::{Exposed, Registration, Registry};
+use crate::wire::{FRAME_BYTES, HEAD};
 use kernel_sim::Rank;
 use kernel_sim::memory::{Buffer, GRAIN, Kind};
 use kernel_sim::transport::Transfer;
+use slab::Slab;
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-/// The longest frame. Above this, `cxi` and `ofi_rxm` need several trips for a message.
-const FRAME_BYTES: usize = 16 << 10;
 /// The memory for posted receives. When they run out, the provider holds messages back.
 const RECEIVE_BYTES: usize = 1 << 20;
+/// The same for `shm`. The processor fills them in turn, so they must stay in its cache.
+const SHM_RECEIVE_BYTES: usize = 128 << 10;
 /// Frames are allocated and registered so many at a time.
 const FRAMES_AT_ONCE: usize = 32;
 /// The longest read: long enough to fill a link, and short enough to show progress.
@@ -26,23 +28,9 @@ const READ_BYTES: usize = 4 << 20;
 /// The most completions that one poll takes.
 const BATCH: usize = 16;
 
-/// A buffer for one message of libfabric's.
-pub struct Frame {
-    buffer: Buffer,
-    len: usize,
-    /// Its index in [`Endpoint::regions`], if the provider wants it registered.
-    region: usize,
-}
-
-impl Frame {
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer[..self.len]
-    }
-}
-
 /// A pull by reads, one after another.
 pub struct Read {
-    region: Option<Arc<Region>>,
+    region: Option<Registration>,
     sink: Transfer,
     pub ticket: u32,
     source: Remote,
@@ -60,9 +48,10 @@ impl Read {
 }
 
 pub enum Work {
-    Receive(Arc<Frame>),
-    Send(Rank, Arc<Frame>),
-    Read(Rank, Box<Read>),
+    Receive(Frame),
+    Send(Rank, Frame),
+    /// With its key for [`Endpoint::take_read`].
+    Read(Rank, usize),
 }
 
 /// What the provider knows an operation by.
@@ -73,8 +62,8 @@ struct Context {
     work: Option<Work>,
 }
 
-/// An operation that has ended. A provider may report a failure without saying whose it is.
-pub type Completion = (Option<Work>, Result<()>);
+/// An operation that has failed, and why. A provider may not say which it is.
+pub struct Failure(pub Option<Work>, pub String);
 
 pub struct Endpoint {
     /// None once closed.
@@ -85,7 +74,9 @@ pub struct Endpoint {
     contexts: Vec<NonNull<Context>>,
     spare_contexts: Vec<NonNull<Context>>,
     /// Nothing else refers to these.
-    spare_frames: Vec<Arc<Frame>>,
+    spare_frames: Vec<Frame>,
+    /// Those that the provider has.
+    reads: Slab<Read>,
     frame_bytes: usize,
     missing_receives: usize,
     entries: [fi_cq_msg_entry; BATCH],
@@ -93,18 +84,15 @@ pub struct Endpoint {
     untaken: std::ops::Range<usize>,
 }
 
-// SAFETY: the pointers are to contexts that it owns.
-unsafe impl Send for Endpoint {}
-
 impl Endpoint {
     pub fn open(info: Info, peers: u32) -> Result<Self> {
         // A longer message costs `shm` a system call, and a receiver that computes holds up the rest.
-        let longest = match info.core() {
-            "shm" => info.inject_size,
-            _ => info.max_msg_size,
+        let (longest, receive_bytes) = match info.core() {
+            "shm" => (info.inject_size, SHM_RECEIVE_BYTES),
+            _ => (info.max_msg_size, RECEIVE_BYTES),
         };
         let frame_bytes = longest.min(FRAME_BYTES);
-        let missing_receives = (RECEIVE_BYTES / frame_bytes).min(info.rx_size);
+        let missing_receives = (receive_bytes / frame_bytes).min(info.rx_size);
         let domain = unnoticed(|| Domain::open(info))?;
         let mut endpoint = Self {
             queues: Some(unnoticed(|| Queues::open(&domain, peers))?),
@@ -114,6 +102,7 @@ impl Endpoint {
             contexts: Vec::new(),
             spare_contexts: Vec::new(),
             spare_frames: Vec::new(),
+            reads: Slab::new(),
             frame_bytes,
             missing_receives,
             // SAFETY: an entry is numbers and a pointer.
@@ -134,21 +123,20 @@ impl Endpoint {
     }
 
     /// The most bytes in a frame's body.
+    #[inline]
     pub fn body_bytes(&self) -> usize {
-        (self.frame_bytes - HEAD) / GRAIN * GRAIN
+        self.frame_bytes - HEAD
     }
 
     /// A frame of `len` bytes, which `fill` writes.
     #[inline]
-    pub fn frame(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Arc<Frame>> {
+    pub fn frame(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Frame> {
         if self.spare_frames.is_empty() {
             self.add_frames()?;
         }
-        let mut shared = self.spare_frames.pop().expect("some were added");
-        let frame = Arc::get_mut(&mut shared).expect("it was spare");
-        frame.len = len;
-        fill(&mut frame.buffer[..len]);
-        Ok(shared)
+        let mut frame = self.spare_frames.pop().expect("some were added");
+        fill(frame.resize(len));
+        Ok(frame)
     }
 
     #[cold]
@@ -170,21 +158,15 @@ impl Endpoint {
             };
             self.regions.push(registered);
         }
-        self.spare_frames.extend((0..FRAMES_AT_ONCE).map(|_| {
-            let (buffer, len) = (all.split_to(stride), 0);
-            Arc::new(Frame {
-                buffer,
-                len,
-                region,
-            })
-        }));
+        let frames = (0..FRAMES_AT_ONCE).map(|_| Frame::new(all.split_to(stride), region));
+        self.spare_frames.extend(frames);
         Ok(())
     }
 
     /// Keeps a frame for later, once both the provider and the peer are done with it.
     #[inline]
-    pub fn recycle(&mut self, frame: Arc<Frame>) {
-        if Arc::strong_count(&frame) == 1 {
+    pub fn recycle(&mut self, frame: Frame) {
+        if !frame.is_shared() {
             self.spare_frames.push(frame);
         }
     }
@@ -230,12 +212,11 @@ impl Endpoint {
     }
 
     /// Replaces the receives that have completed.
-    #[inline]
-    pub fn post_receives(&mut self) -> Result<()> {
+    fn post_receives(&mut self) -> Result<()> {
         while self.missing_receives > 0 {
             let (mut start, len) = (null_mut(), self.frame_bytes);
             let frame = self.frame(len, |bytes| start = bytes.as_mut_ptr())?;
-            let local = Region::descriptor(self.regions.get(frame.region));
+            let local = Region::descriptor(self.regions.get(frame.region()));
             let mut work = Some(Work::Receive(frame));
             // SAFETY: the work keeps the bytes, and nothing else refers to them.
             self.start("post a receive", &mut work, |endpoint, context| unsafe {
@@ -265,12 +246,12 @@ impl Endpoint {
 
     /// Sends a frame, if the provider has room.
     #[inline]
-    pub fn send(&mut self, peer: Rank, to: u64, frame: &Arc<Frame>) -> Result<bool> {
-        let (start, len) = (frame.bytes().as_ptr(), frame.len);
+    pub fn send(&mut self, peer: Rank, to: u64, frame: &Frame) -> Result<bool> {
+        let (start, len) = (frame.bytes().as_ptr(), frame.bytes().len());
         if len <= self.info().inject_size {
             return self.inject(to, frame.bytes());
         }
-        let local = Region::descriptor(self.regions.get(frame.region));
+        let local = Region::descriptor(self.regions.get(frame.region()));
         let work = &mut Some(Work::Send(peer, frame.clone()));
         // SAFETY: the work keeps the bytes, and a shared frame cannot change.
         self.start("send", work, |endpoint, context| unsafe {
@@ -286,12 +267,12 @@ impl Endpoint {
         &mut self,
         transfer: &Transfer,
         access: u64,
-    ) -> Option<(Arc<Region>, Remote)> {
+    ) -> Option<(Registration, Remote)> {
         let bytes = transfer.payload.source()?.part(0, transfer.len as usize);
         let endpoint = &self.queues.as_ref()?.endpoint;
         // SAFETY: promised.
         let region = unsafe { self.registry.find(&self.domain, endpoint, bytes, access)? };
-        let remote = region.remote(bytes);
+        let remote = region.region().remote(bytes);
         Some((region, remote))
     }
 
@@ -308,7 +289,7 @@ impl Endpoint {
         sink: Transfer,
         source: Remote,
         ticket: u32,
-    ) -> Result<Box<Read>, Transfer> {
+    ) -> Result<Read, Transfer> {
         let must_register = self.info().requires(FI_MR_LOCAL);
         // SAFETY: the sink is kept beside its region, and dropped after it.
         let region = must_register.then(|| unsafe { self.register(&sink, FI_READ) });
@@ -316,17 +297,17 @@ impl Endpoint {
         if sink.payload.source().is_none() || must_register && region.is_none() {
             return Err(sink);
         }
-        Ok(Box::new(Read {
+        Ok(Read {
             region,
             sink,
             ticket,
             source,
             moved: 0,
-        }))
+        })
     }
 
     /// Starts the next read of a pull, and takes the pull, if the provider has room.
-    pub fn read(&mut self, peer: Rank, from: u64, next: &mut Option<Box<Read>>) -> Result<bool> {
+    pub fn read(&mut self, peer: Rank, from: u64, next: &mut Option<Read>) -> Result<bool> {
         let Some(mut read) = next.take() else {
             return Ok(false);
         };
@@ -338,10 +319,10 @@ impl Endpoint {
             sink.part(offset, len).as_ptr(),
             address.wrapping_add(offset as u64),
         );
-        let local = Region::descriptor(read.region.as_deref());
+        let local = Region::descriptor(read.region.as_ref().map(Registration::region));
         read.moved += len;
-        let mut work = Some(Work::Read(peer, read));
-        // SAFETY: the work keeps the sink, and nothing else reaches it.
+        let mut work = Some(Work::Read(peer, self.reads.insert(read)));
+        // SAFETY: the endpoint keeps the sink while the work lasts, and nothing else reaches it.
         let result = self.start("read", &mut work, |endpoint, context| unsafe {
             call!(
                 endpoint,
@@ -350,38 +331,53 @@ impl Endpoint {
                     .read(start, len, local, from, address, key, context)
             )
         });
-        if let Some(Work::Read(_, mut refused)) = work {
-            refused.moved = offset;
-            *next = Some(refused);
+        if let Some(Work::Read(_, refused)) = work {
+            next.insert(self.take_read(refused)).moved = offset;
         }
         result
     }
 
-    /// Lets the provider work, unless completions are still waiting to be taken.
-    #[inline]
-    pub fn poll(&mut self) -> Result<Option<Completion>> {
-        if self.untaken.is_empty() {
-            let (entries, queues) = (self.entries.as_mut_ptr(), self.queues()?);
-            // SAFETY: the queue has this format, and the array this length.
-            let read = || unsafe { call!(queues.completions, fid_cq.ops.read(entries, BATCH)) };
-            match queues.watchdog.during(read) {
-                count @ 0.. => self.untaken = 0..count as usize,
-                status if status == -FI_EAVAIL as isize => return self.take_failure(),
-                status => _ = self.is_taken("read its completions", status)?,
-            }
-        }
-        Ok(self.take())
+    /// Gives back the pull of a [`Work::Read`] that has ended.
+    pub fn take_read(&mut self, key: usize) -> Read {
+        self.reads.remove(key)
     }
 
-    /// The next completion that the last poll found.
+    /// Whether completions are waiting to be taken.
     #[inline]
-    pub fn take(&mut self) -> Option<Completion> {
-        let entry = self.entries[self.untaken.next()?];
-        Some((self.finish(entry.op_context, entry.len), Ok(())))
+    pub fn has_untaken(&self) -> bool {
+        !self.untaken.is_empty()
+    }
+
+    /// Lets the provider work, unless completions are still waiting to be taken.
+    #[inline]
+    pub fn poll(&mut self) -> Result<Option<Failure>> {
+        if self.has_untaken() {
+            return Ok(None);
+        }
+        // Receives are replaced now, and not on the way from a message to its reply.
+        if self.missing_receives > 0 {
+            self.post_receives()?;
+        }
+        let (entries, queues) = (self.entries.as_mut_ptr(), self.queues()?);
+        // SAFETY: the queue has this format, and the array this length.
+        let read = || unsafe { call!(queues.completions, fid_cq.ops.read(entries, BATCH)) };
+        match queues.watchdog.during(read) {
+            count @ 0.. => self.untaken = 0..count as usize,
+            status if status == -FI_EAVAIL as isize => return self.take_failure(),
+            status => _ = self.is_taken("read its completions", status)?,
+        }
+        Ok(None)
+    }
+
+    /// The work of the next completion that the last poll found, if it names any.
+    #[inline(always)]
+    pub fn take(&mut self) -> Option<Work> {
+        let entry = &self.entries[self.untaken.next()?];
+        self.finish(entry.op_context, entry.len)
     }
 
     #[cold]
-    fn take_failure(&mut self) -> Result<Option<Completion>> {
+    fn take_failure(&mut self) -> Result<Option<Failure>> {
         let queue = &self.queues()?.completions;
         // SAFETY: an entry is numbers and pointers, and zeros ask for no details.
         let (status, entry) = unsafe {
@@ -400,26 +396,21 @@ impl Endpoint {
             _ => "read",
         };
         let why = self.info().library.failure(what, entry.err.abs());
-        Ok(Some((work, Err(why))))
+        Ok(Some(Failure(work, why)))
     }
 
     /// Takes the work of the operation whose `context` a completion names.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, context: Opaque, len: usize) -> Option<Work> {
         let context = NonNull::new(context.cast::<Context>())?;
         // SAFETY: a completion names a context of ours, or none.
         let mut work = unsafe { (*context.as_ptr()).work.take()? };
         self.spare_contexts.push(context);
         if let Work::Receive(frame) = &mut work {
-            Arc::get_mut(frame).expect("it was not shared").len = len.min(self.frame_bytes);
+            frame.resize(len.min(self.frame_bytes));
             self.missing_receives += 1;
         }
         Some(work)
-    }
-
-    fn works(&mut self) -> impl Iterator<Item = &mut Option<Work>> {
-        // SAFETY: each context is ours, once, and the provider touches only its scratch.
-        (self.contexts.iter()).map(|context| unsafe { &mut (*context.as_ptr()).work })
     }
 
     /// Whether a read from a peer that has ended will write no more, even if it has no completion.
@@ -434,12 +425,13 @@ impl Endpoint {
         let are_over = self.can_abandon_reads();
         let is_ours =
             |work: &mut Work| are_over && matches!(work, Work::Read(it, _) if *it == peer);
-        let taken = self
-            .works()
-            .filter_map(|work| match work.take_if(is_ours)? {
-                Work::Read(_, read) => Some(read.into_sink()),
+        let taken = self.contexts.iter().filter_map(|context| {
+            // SAFETY: the context is ours, and the provider touches only its scratch.
+            match unsafe { (*context.as_ptr()).work.take_if(is_ours)? } {
+                Work::Read(_, key) => Some(self.reads.remove(key).into_sink()),
                 _ => None,
-            });
+            }
+        });
         taken.collect()
     }
 
@@ -448,11 +440,7 @@ impl Endpoint {
         // fi_mr(3): a region that is bound to the endpoint is closed before it, and any other after.
         if self.info().requires(FI_MR_ENDPOINT) {
             (self.regions, self.registry) = Default::default();
-            for work in self.works() {
-                if let Some(Work::Read(_, read)) = work {
-                    read.region = None;
-                }
-            }
+            (self.reads.iter_mut()).for_each(|(_, read)| read.region = None);
         }
         if let Some(queues) = self.queues.take() {
             queues.close();

@@ -13,6 +13,10 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 /// The newest interface that we ask for. From 1.18 on, `efa` reads with the card by default.
 const INTERFACE: u32 = 1 << 16 | 18;
+/// The first version that has `FI_PROGRESS_CONTROL_UNIFIED`.
+const HAS_UNIFIED_PROGRESS: u32 = 1 << 16 | 21;
+/// fi_domain(3): we make no two calls at once, of any kind, so a poll needs no lock.
+const FI_PROGRESS_CONTROL_UNIFIED: u32 = 3;
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -200,6 +204,11 @@ impl Info {
                 library.check("list its providers", status)?;
             }
             while !list.is_null() {
+                // As a hint, libfabric 2 would make it the data's progress model too, which `opx`
+                // does not know.
+                if library.version >= HAS_UNIFIED_PROGRESS {
+                    (*(*list).domain_attr).control_progress = FI_PROGRESS_CONTROL_UNIFIED;
+                }
                 let next = std::mem::take(&mut (*list).next);
                 all.push(Self::new(library, std::mem::replace(&mut list, next)));
             }

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::endpoint::Endpoint;
 use crate::outbox::Outbox;
 use crate::transfers::Transfers;
-use crate::wire::{Head, WINDOW, broken, kind};
+use crate::wire::{FRAME_BYTES, HEAD, Head, WINDOW, broken, kind};
 use kernel_sim::memory::Source;
 use kernel_sim::transport::{Completions, Header};
 use std::collections::BTreeMap;
@@ -64,6 +64,8 @@ impl Link {
 
     /// Takes a message only if the provider takes its first frame, since the caller may not come
     /// back for a long time.
+    ///
+    /// The first frame has the odd bytes, so that the last is full. See [`join`](Self::join).
     #[inline]
     pub fn send(&mut self, endpoint: &mut Endpoint, header: Header, bytes: Source) -> Result<bool> {
         let (most, mut sent) = (endpoint.body_bytes(), 0);
@@ -71,7 +73,11 @@ impl Link {
             return Ok(false);
         }
         loop {
-            let part = bytes.part(sent, most.min(bytes.len() - sent));
+            let mut len = bytes.len() - sent;
+            while len > most {
+                len -= most;
+            }
+            let part = bytes.part(sent, len);
             let is_last = sent + part.len() == bytes.len();
             self.outbox.push(endpoint, header, part.len(), |body| {
                 part.copy_to(body);
@@ -94,11 +100,11 @@ impl Link {
     }
 
     /// Takes a frame from libfabric. Returns whether `completions` wants more.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         endpoint: &mut Endpoint,
-        (head, frame): (&Head, &[u8]),
+        (head, frame): (Head, &mut [u8]),
         completions: &mut dyn Completions,
     ) -> Result<bool> {
         self.stall = None;
@@ -114,20 +120,20 @@ impl Link {
             self.early.insert(sequence, frame.to_vec());
             return Ok(true);
         }
-        Ok(self.deliver(frame, completions)? & self.deliver_early(completions)?)
+        let wants_more = self.deliver(frame, completions)?;
+        Ok(wants_more & (self.early.is_empty() || self.deliver_early(completions)?))
     }
 
-    #[inline]
     fn deliver_early(&mut self, completions: &mut dyn Completions) -> Result<bool> {
         let mut wants_more = true;
-        while let Some(frame) = self.early.remove(&self.expected) {
-            wants_more = self.deliver(&frame, completions)?;
+        while let Some(mut frame) = self.early.remove(&self.expected) {
+            wants_more = self.deliver(&mut frame, completions)?;
         }
         Ok(wants_more)
     }
 
-    #[inline]
-    fn deliver(&mut self, frame: &[u8], completions: &mut dyn Completions) -> Result<bool> {
+    #[inline(always)]
+    fn deliver(&mut self, frame: &mut [u8], completions: &mut dyn Completions) -> Result<bool> {
         let (head, body) = Head::ref_from_prefix(frame).map_err(|_| broken())?;
         let (peer, words) = (self.outbox.peer, head.words.map(Into::into));
         self.expected = self.expected.wrapping_add(1);
@@ -137,12 +143,12 @@ impl Link {
                 return Ok(completions.received(peer, words, body));
             }
             kind::MESSAGE => {
-                self.parts.extend_from_slice(body);
-                let wants_more = completions.received(peer, words, &self.parts);
+                let message = Self::join(&mut self.parts, frame);
+                let wants_more = completions.received(peer, words, message);
                 self.parts.clear();
                 return Ok(wants_more);
             }
-            kind::PART if self.parts.len() < (crate::FRAMES_IN_MESSAGE - 1) * body.len() => {
+            kind::PART if self.parts.len() < (crate::FRAMES_IN_MESSAGE - 1) * FRAME_BYTES => {
                 self.parts.extend_from_slice(body);
             }
             kind => {
@@ -152,11 +158,30 @@ impl Link {
         Ok(true)
     }
 
+    /// Joins a message's earlier parts to its `last` frame.
+    ///
+    /// A message as long as a frame is common, since both are powers of two. Its first part fits
+    /// where the last frame's head was, which saves a copy.
+    fn join<'a>(parts: &'a mut Vec<u8>, last: &'a mut [u8]) -> &'a [u8] {
+        if let Some(start) = HEAD.checked_sub(parts.len()) {
+            last[start..HEAD].copy_from_slice(parts);
+            return &last[start..];
+        }
+        parts.extend_from_slice(&last[HEAD..]);
+        parts
+    }
+
     pub fn keep_copy(&mut self, frame: Vec<u8>) -> Result<()> {
         let (head, _) = Head::read_from_prefix(&frame).map_err(|_| broken())?;
         self.copies.insert(head.sequence.get(), frame);
         (self.copies).retain(|&sequence, _| Self::awaits(self.expected, sequence));
         Ok(())
+    }
+
+    /// Whether [`advance`](Self::advance) has something to send.
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.outbox.has_unposted() || self.outbox.owes_much() || self.transfers.has_unsent()
     }
 
     /// Sends what there is room for. Returns whether anything was sent, and whether the provider

@@ -39,12 +39,11 @@ impl Links {
         work: impl FnOnce(&mut Link, &mut Endpoint) -> Result<T>,
     ) -> Option<T> {
         let link = self.all.get_mut(peer)?.as_mut()?;
-        if !std::mem::replace(&mut link.is_active, true) {
+        let result = work(link, &mut self.endpoint);
+        if link.has_unsent() && !std::mem::replace(&mut link.is_active, true) {
             self.active.push(peer);
         }
-        work(link, &mut self.endpoint)
-            .map_err(|why| self.give_up(peer, why))
-            .ok()
+        result.map_err(|why| self.give_up(peer, why)).ok()
     }
 
     pub fn live(&self) -> impl Iterator<Item = (Rank, &Link)> {

@@ -2,12 +2,12 @@
 //! receiver must hold, and lets a rank that ends hand over what may not have arrived.
 
 use crate::Result;
-use crate::endpoint::{Endpoint, Frame};
+use crate::endpoint::Endpoint;
+use crate::frame::Frame;
 use crate::wire::{HEAD, Head, WINDOW, broken, kind};
 use kernel_sim::Rank;
 use kernel_sim::transport::Header;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use zerocopy::{FromZeros, IntoBytes};
 
 /// So many bytes are acknowledged at once. A socket holds the copies of fewer with nobody reading,
@@ -26,7 +26,7 @@ pub struct Outbox {
     head: Head,
     /// Oldest first. The provider has taken the first `posted`, and the control connection the
     /// first `copied`.
-    unacknowledged: VecDeque<Arc<Frame>>,
+    unacknowledged: VecDeque<Frame>,
     posted: usize,
     copied: usize,
     /// The frames and bytes that we have received and not acknowledged.
@@ -65,7 +65,7 @@ impl Outbox {
     }
 
     /// Adds a frame, room or no room. `fill` writes its body, and says what kind it is.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         endpoint: &mut Endpoint,
@@ -75,8 +75,15 @@ impl Outbox {
     ) -> Result<()> {
         let frame = endpoint.frame(HEAD + len, |bytes| {
             let (head, body) = bytes.split_at_mut(HEAD);
-            (self.head.kind, self.head.words) = (fill(body).into(), words.map(Into::into));
-            head.copy_from_slice(self.head.as_bytes());
+            let (kind, words) = (fill(body).into(), words.map(Into::into));
+            head.copy_from_slice(
+                Head {
+                    kind,
+                    words,
+                    ..self.head
+                }
+                .as_bytes(),
+            );
         })?;
         self.head.sequence = self.head.sequence.get().wrapping_add(1).into();
         self.unacknowledged.push_back(frame);
@@ -94,7 +101,7 @@ impl Outbox {
     }
 
     /// Gives the provider as many frames as it has room for.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, endpoint: &mut Endpoint) -> Result<()> {
         while self.is_open
             && let Some(frame) = self.unacknowledged.get(self.posted)
@@ -119,12 +126,17 @@ impl Outbox {
         self.owed.0 > 0
     }
 
+    /// Whether the peer's frames are too many to wait for a frame of ours that acknowledges them.
+    #[inline]
+    pub fn owes_much(&self) -> bool {
+        self.owed.0 > WINDOW / 2 || self.owed.1 > ACKNOWLEDGE_BYTES
+    }
+
     /// Acknowledges the peer's frames if they are many, or if there are any and `all` is set.
     /// Returns `false` if that must be tried again.
     #[inline]
     pub fn acknowledge(&mut self, endpoint: &mut Endpoint, all: bool) -> Result<bool> {
-        let (frames, bytes) = self.owed;
-        if self.is_open && (all && frames > 0 || frames > WINDOW / 2 || bytes > ACKNOWLEDGE_BYTES) {
+        if self.is_open && (all && self.owes() || self.owes_much()) {
             self.head.kind = kind::ACKNOWLEDGE.into();
             // It needs a frame, since `opx` injects only 16 bytes.
             let frame = endpoint.frame(HEAD, |it| it.copy_from_slice(self.head.as_bytes()))?;
@@ -147,7 +159,9 @@ impl Outbox {
         let count = next.wrapping_sub(oldest).cast_signed().max(0) as usize;
         self.posted = self.posted.checked_sub(count).ok_or_else(broken)?;
         self.copied = self.copied.saturating_sub(count);
-        (self.unacknowledged.drain(..count)).for_each(|frame| endpoint.recycle(frame));
+        for _ in 0..count {
+            endpoint.recycle(self.unacknowledged.pop_front().expect("it was posted"));
+        }
         Ok(())
     }
 

@@ -8,9 +8,26 @@ use kernel_sim::transport::Transfer;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+/// The region that holds a transfer's bytes.
+pub enum Registration {
+    /// Made for this transfer.
+    Own(Region),
+    /// That of a whole extent of device memory.
+    Shared(Arc<Region>),
+}
+
+impl Registration {
+    pub fn region(&self) -> &Region {
+        match self {
+            Self::Own(region) => region,
+            Self::Shared(region) => region,
+        }
+    }
+}
+
 /// An offered source, and where a peer may read it.
 pub struct Exposed {
-    pub region: Option<(Arc<Region>, Remote)>,
+    pub region: Option<(Registration, Remote)>,
     pub source: Transfer,
 }
 
@@ -39,23 +56,23 @@ impl Registry {
         endpoint: &Object,
         bytes: Source,
         access: u64,
-    ) -> Option<Arc<Region>> {
+    ) -> Option<Registration> {
         // SAFETY: promised for `bytes`. Operations name the rest of an extent only while some
         // transfer holds it.
         let new = |bytes, access| unsafe { Region::new(domain, endpoint, bytes, access).ok() };
         let Some(extent) = locate(bytes) else {
-            return new(bytes, access).map(Arc::new);
+            return new(bytes, access).map(Registration::Own);
         };
         let key = Arc::as_ptr(&extent).addr();
         if let Some((region, _)) = self.extents.get(&key) {
-            return Some(region.clone());
+            return Some(Registration::Shared(region.clone()));
         }
         // SAFETY: these are the extent's bytes, and the view ends before our reference to it.
         let whole = unsafe { Source::new(extent.start().as_ptr(), extent.size()) };
         let kept = extent.keep_pages();
         let region = Arc::new(new(whole, FI_READ | FI_REMOTE_READ)?);
         (self.extents).insert(key, (region.clone(), kept));
-        Some(region)
+        Some(Registration::Shared(region))
     }
 
     /// Lets go of the device memory that has been freed.

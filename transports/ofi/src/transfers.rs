@@ -31,7 +31,7 @@ pub struct Transfers {
     /// By ticket.
     offers: Slab<Exposed>,
     /// Pulls whose next read has yet to start.
-    unread: VecDeque<Box<Read>>,
+    unread: VecDeque<Read>,
     pub reads_in_flight: usize,
     /// Pulls that have been read, or have no bytes, with their tickets.
     done: VecDeque<(u32, Transfer)>,
@@ -45,6 +45,13 @@ impl Transfers {
     /// Whether the provider may be moving bytes with no completion to show for it.
     pub fn may_be_reading(&self) -> bool {
         self.reads_in_flight > 0 || !self.offers.is_empty()
+    }
+
+    /// Whether [`request`](Self::request) or [`advance`](Self::advance) has something to send.
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        !(self.unread.is_empty() && self.done.is_empty() && self.sources.is_empty())
+            || self.requested < self.sinks.len()
     }
 
     pub fn offer(
@@ -92,7 +99,7 @@ impl Transfers {
     }
 
     /// Takes back a pull from the provider. After a failure the peer must be given up.
-    pub fn read_ended(&mut self, read: Box<Read>) {
+    pub fn read_ended(&mut self, read: Read) {
         self.reads_in_flight -= 1;
         match read.is_finished() {
             true => self.done.push_back((read.ticket, read.into_sink())),
@@ -144,7 +151,7 @@ impl Transfers {
         busy |= self.sources.run(completions, |source| {
             // Chunks leave room for messages, or a long transfer would hold them up.
             outbox.has_room(WINDOW / 2) && {
-                let len = source.next_len(endpoint.body_bytes());
+                let len = source.next_len(endpoint.body_bytes() / GRAIN * GRAIN);
                 result = outbox.push(endpoint, [0; 3], len, |body| match source.produce(body) {
                     Ok(()) => kind::CHUNK,
                     Err(Fault) => {

@@ -1,9 +1,10 @@
 //! The driver's view: one [`Transport`] for all of a rank's links.
 
 use crate::control::{Control, Kind};
-use crate::endpoint::{Completion, Endpoint, Work};
+use crate::endpoint::{Endpoint, Failure, Work};
 use crate::link::PROBES;
 use crate::links::Links;
+use crate::moderation::Moderation;
 use crate::wire::{Head, kind};
 use crate::{FRAMES_IN_MESSAGE, choice};
 use kernel_sim::memory::Source;
@@ -31,6 +32,9 @@ pub struct Ofi {
     /// What each frame for us must show.
     key: u64,
     epoll: descriptor::Epoll,
+    /// Whether `epoll` has the completion queue's descriptor. Without it, a rank only naps.
+    is_watching: bool,
+    moderation: Moderation,
     /// When the first sleep since the last completion was announced.
     idle_since: Option<u64>,
     /// Whether a read has ended in this poll.
@@ -39,15 +43,20 @@ pub struct Ofi {
     must_hand_over: Cell<bool>,
 }
 
+#[allow(unsafe_code)]
+// SAFETY: it owns its endpoint's contexts and every clone of its frames, and gives none of them out.
+unsafe impl Send for Ofi {}
+
 impl Ofi {
     /// Opens the domain that `options` and `FI_PROVIDER` choose, as rank `rank` of `size`.
     pub fn new(rank: Rank, size: u32, options: &Options) -> io::Result<Self> {
         let info = choice::choose(rank, options).map_err(io::Error::other)?;
+        let moderation = Moderation::new(choice::uses_sockets(&info));
         let endpoint = Endpoint::open(info, size).map_err(io::Error::other)?;
         let queues = endpoint.queues().map_err(io::Error::other)?;
         let name = hex::encode(queues.name().map_err(io::Error::other)?);
         let (tcp, epoll) = (Tcp::new(rank, size, options)?, descriptor::epoll()?);
-        for descriptor in tcp.descriptor().into_iter().chain(queues.descriptor()) {
+        if let Some(descriptor) = tcp.descriptor() {
             epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
         let (provider, key) = (&endpoint.info().provider, getrandom::u64()?);
@@ -65,6 +74,8 @@ impl Ofi {
             links,
             key,
             epoll,
+            is_watching: false,
+            moderation,
             idle_since: None,
             has_read: false,
             must_hand_over: Cell::new(false),
@@ -72,77 +83,110 @@ impl Ofi {
     }
 
     /// Takes a batch of completions, or fewer if `completions` asks. Returns whether there were any.
-    #[inline]
+    #[inline(always)]
     fn take_completions(&mut self, completions: &mut dyn Completions) -> bool {
-        // Receives are replaced now, and not on the way from a message to its reply.
-        let endpoint = &mut self.links.endpoint;
-        let mut next = match endpoint.post_receives().and_then(|()| endpoint.poll()) {
-            Ok(None) => return false,
-            Ok(first) => first,
+        match self.links.endpoint.poll() {
+            Ok(None) if !self.links.endpoint.has_untaken() => return false,
+            Ok(None) => {
+                while let Some(work) = self.links.endpoint.take()
+                    && self.complete(work, completions)
+                {}
+            }
+            Ok(Some(failure)) => self.fail(failure, completions),
             Err(why) => {
                 self.links.give_up_all(&why);
                 return false;
             }
-        };
-        while let Some(completion) = next {
-            let wants_more = self.complete(completion, completions);
-            next = wants_more.then(|| self.links.endpoint.take()).flatten();
         }
-        self.idle_since = None;
+        if self.idle_since.take().is_some() {
+            self.watch_queue(false);
+        }
         true
     }
 
+    /// Puts the completion queue's descriptor in `epoll`, or takes it out. It is there only around
+    /// a sleep, since the kernel would pass the news of every packet on.
+    #[cold]
+    fn watch_queue(&mut self, should_watch: bool) {
+        let queues = self.links.endpoint.queues().ok();
+        let Some(queue) = queues.and_then(|it| it.descriptor()) else {
+            return;
+        };
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, 0);
+        self.is_watching = match (self.is_watching, should_watch) {
+            (false, true) => self.epoll.add(queue, event).is_ok(),
+            (true, false) => self.epoll.delete(queue).is_err(),
+            _ => should_watch,
+        };
+    }
+
+    #[cold]
     fn drain(&mut self, completions: &mut dyn Completions) -> bool {
         let polls = (0..MAX_POLLS).take_while(|_| self.take_completions(completions));
         polls.count() > 0
     }
 
     /// Returns whether `completions` wants more.
-    #[inline]
-    fn complete(&mut self, (work, result): Completion, completions: &mut dyn Completions) -> bool {
+    #[inline(always)]
+    fn complete(&mut self, work: Work, completions: &mut dyn Completions) -> bool {
         let (links, mut wants_more) = (&mut self.links, None);
         match work {
-            // A receive that failed is empty. Its sender, which is not named, notices the loss.
-            Some(Work::Receive(frame)) => {
-                if let Ok((head, _)) = Head::ref_from_prefix(frame.bytes())
+            Work::Receive(mut frame) => {
+                let bytes = frame.bytes_mut();
+                if let Ok((head, _)) = Head::read_from_prefix(bytes)
                     && head.key == self.key
                 {
-                    wants_more = links.with(head.from.get(), |link, endpoint| {
-                        link.receive(endpoint, (head, frame.bytes()), completions)
-                    });
+                    wants_more = links.with(
+                        head.from.get(),
+                        #[inline(always)]
+                        |link, endpoint| link.receive(endpoint, (head, bytes), completions),
+                    );
                 }
                 links.endpoint.recycle(frame);
             }
-            Some(Work::Send(peer, frame)) => {
-                links.endpoint.recycle(frame);
-                result.unwrap_or_else(|why| links.give_up(peer, why));
-            }
-            Some(Work::Read(peer, read)) => {
-                self.has_read = true;
-                links.with(peer, |link, _| {
-                    link.stall = None;
-                    link.transfers.read_ended(read);
-                    result
-                });
-            }
-            // The failure names no operation, so its link stalls and is probed.
-            None => {}
+            Work::Send(_, frame) => links.endpoint.recycle(frame),
+            Work::Read(peer, key) => self.end_read(peer, key),
         }
         wants_more.unwrap_or(true)
     }
 
+    fn end_read(&mut self, peer: Rank, key: usize) {
+        self.has_read = true;
+        let read = self.links.endpoint.take_read(key);
+        self.links.with(peer, |link, _| {
+            link.stall = None;
+            link.transfers.read_ended(read);
+            Ok(())
+        });
+    }
+
+    /// A receive that failed is empty. Its sender, which is not named, notices the loss. If the
+    /// failure names no operation, its link stalls and is probed.
+    #[cold]
+    fn fail(&mut self, Failure(work, why): Failure, completions: &mut dyn Completions) {
+        if let Some(Work::Send(peer, _) | Work::Read(peer, _)) = work {
+            self.links.give_up(peer, why);
+        }
+        if let Some(work) = work {
+            self.complete(work, completions);
+        }
+    }
+
     /// Lets the active links send what they can. Returns whether they did.
-    #[inline]
     fn advance(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
         let (links, mut busy) = (&mut self.links, false);
         for at in (0..links.active.len()).rev() {
-            let is_refused = links.with(links.active[at], |link, endpoint| {
+            let peer = links.active[at];
+            let is_refused = links.with(peer, |link, endpoint| {
                 let (has_sent, is_refused) = link.advance(endpoint, tend, completions)?;
-                (busy, link.is_active) = (busy | has_sent, is_refused);
+                busy |= has_sent;
                 Ok(is_refused)
             });
             if is_refused != Some(true) {
                 links.active.swap_remove(at);
+                if let Some(Some(link)) = links.all.get_mut(peer) {
+                    link.is_active = false;
+                }
             }
         }
         busy
@@ -177,10 +221,12 @@ impl Transport for Ofi {
     }
 
     fn send_from(&mut self, peer: Rank, header: Header, bytes: Source) -> bool {
+        self.moderation.reset();
         (self.links).with(peer, |link, endpoint| link.send(endpoint, header, bytes)) == Some(true)
     }
 
     fn offer(&mut self, peer: Rank, header: Header, source: Transfer) -> Result<(), Transfer> {
+        self.moderation.reset();
         let mut source = Some(source);
         self.links.with(peer, |link, endpoint| {
             match source.take_if(|_| link.outbox.has_room(1)) {
@@ -192,6 +238,7 @@ impl Transport for Ofi {
     }
 
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
+        self.moderation.reset();
         self.links.with(peer, |link, endpoint| {
             link.transfers.pull(endpoint, offer, sink);
             link.transfers.request(endpoint, &mut link.outbox)
@@ -218,7 +265,11 @@ impl Transport for Ofi {
 
     fn poll(&mut self, tend: bool, completions: &mut dyn Completions) -> bool {
         let mut busy = tend && self.links.poll_control(true);
-        busy |= self.links.all.count() > 0 && self.take_completions(completions);
+        if self.links.all.count() > 0 && (tend || !self.moderation.is_resting()) {
+            let has_found = self.take_completions(completions);
+            self.moderation.count(has_found);
+            busy |= has_found;
+        }
         if std::mem::take(&mut self.has_read) {
             // Not every provider fails a read of an offer that its sender has freed as it closed.
             self.links.poll_control(false);
@@ -229,7 +280,7 @@ impl Transport for Ofi {
         if tend {
             self.links.tend();
         }
-        busy |= self.advance(tend, completions);
+        busy |= !self.links.active.is_empty() && self.advance(tend, completions);
         if !self.links.ending.is_empty() {
             busy |= self.drain(completions);
             busy |= self.links.report_losses(completions);
@@ -238,14 +289,16 @@ impl Transport for Ofi {
     }
 
     fn arm(&mut self) -> Option<Duration> {
+        self.moderation.reset();
+        self.watch_queue(true);
+        // A short nap follows a short wait, so that naps add little to any wait.
+        let nap = clock::since(*self.idle_since.get_or_insert_with(clock::now)) / 8;
         let links = &mut self.links;
         let queues = links.endpoint.queues().ok();
         if queues.is_some_and(|it| !it.may_sleep()) {
             return Some(Duration::ZERO);
         }
-        // A short nap follows a short wait, so that naps add little to any wait.
-        let nap = clock::since(*self.idle_since.get_or_insert_with(clock::now)) / 8;
-        let wakes = queues.is_some_and(|it| it.descriptor().is_some());
+        let wakes = self.is_watching && queues.is_some();
         let limits = links.live().filter_map(|(_, link)| match link {
             _ if !wakes && link.transfers.may_be_reading() => Some(nap.min(READING_NAP)),
             _ if !wakes || link.is_active || link.outbox.was_refused || link.ending.is_some() => {

@@ -6,6 +6,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 /// Of the frames and the control messages.
 pub const VERSION: u32 = 1;
 pub const HEAD: usize = size_of::<Head>();
+/// The longest frame. Above this, `cxi` and `ofi_rxm` need several trips for a message.
+pub const FRAME_BYTES: usize = 16 << 10;
 /// The most frames that may wait for an acknowledgement from one peer.
 pub const WINDOW: usize = 128;
 
