@@ -1,7 +1,7 @@
 #!/bin/bash
 # cargo install, cargo package and the archive, from a copy of the tree and as an ordinary user.
 . "$(dirname "$0")/lib.sh"
-need_packages gcc libc6-dev gcc-i686-linux-gnu libc6-dev-i386-cross git pkgconf man-db zsh fish util-linux binutils
+need_packages gcc gfortran libc6-dev gcc-i686-linux-gnu libc6-dev-i386-cross git pkgconf man-db zsh fish util-linux binutils
 ((EUID == 0)) || fail "this test needs root"
 
 # conda-forge's libgcc_s, unlike the system's, runs on an old glibc.
@@ -24,6 +24,7 @@ git -C source -c user.name=test -c user.email=test@localhost commit --quiet --me
 
 mkdir -m 777 home
 cp "$root/tests/system/launchers.c" home/sum.c
+cp "$root/tests/system/mpi-building/sum.f90" home
 
 # as_user STATUS LINE: runs a shell's line as nobody, who has $prefix and none of our variables.
 as_user() {
@@ -88,9 +89,9 @@ cc --sysroot "$scratch/rhel8" -B rhel8/usr/lib64 -Wl,--allow-shlib-undefined -DD
     "$root/dev-mpi/examples/library.c" "$prefix/lib/devmpi/libdevmpi.a" -pthread -ldl -lm -lrt -o static
 expect_status 0 "${old[@]}" ./static
 
-check "MPI programs are built by devmpi cc and by pkg-config, and find the library by themselves"
+check "MPI programs are built by devmpi cc, devmpi fc and pkg-config, and find the library by themselves"
 # shellcheck disable=SC2016
-for compile in 'devmpi cc sum.c' \
+for compile in 'devmpi cc sum.c' 'devmpi fc sum.f90' \
     'eval "cc sum.c $(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs devmpi)"' \
     'eval "cc sum.c $(PKG_CONFIG_PATH=$(devmpi cc --folder) pkg-config --cflags --libs devmpi)"'; do
     as_user 0 "rm -f a.out; $compile; ldd a.out; devmpi run --system-mpi -n 4 ./a.out"

@@ -1,16 +1,17 @@
 #!/bin/bash
 # CMake and autoconf find us, on a machine that has MPICH too.
 . "$(dirname "$0")/lib.sh"
-need_packages gcc g++ make cmake autoconf automake autoconf-archive mpich libmpich-dev
+need_packages gcc g++ gfortran make cmake autoconf automake autoconf-archive mpich libmpich-dev
 build
 isolate
 ours=$(devmpi cc --folder)
+export XDG_CACHE_HOME=$scratch/cache
 cp "$root"/tests/system/mpi-building/* .
 cp "$root/tests/system/launchers.c" sum.c
 
 # expect_ours DIRECTORY: the programs there find our library by themselves, and run.
 expect_ours() {
-    for program in "$1"/{C,CXX}; do
+    for program in "$1"/{C,CXX,Fortran}; do
         expect_status 0 ldd "$program"
         expect_in stdout "libmpi.so.12 => $ours/"
         expect_status 0 "$ours/bin/mpirun" -np 2 "$program"
@@ -20,7 +21,7 @@ expect_ours() {
 
 check "autoconf"
 expect_status 0 autoreconf
-expect_status 0 ./configure MPICC="$ours/bin/mpicc" MPICXX="$ours/bin/mpicxx"
+expect_status 0 ./configure MPICC="$ours/bin/mpicc" MPICXX="$ours/bin/mpicxx" MPIFC="$ours/bin/mpifort"
 expect_status 0 make -j
 expect_ours .
 

@@ -8,6 +8,9 @@ fn main() -> std::io::Result<()> {
         ("bin/mpicc", "devmpi"),
         ("bin/mpicxx", "devmpi"),
         ("bin/mpic++", "devmpi"),
+        ("bin/mpifort", "devmpi"),
+        ("bin/mpif90", "devmpi"),
+        ("bin/mpif77", "devmpi"),
         ("bin/mpiexec", "devmpi"),
         ("bin/mpirun", "devmpi"),
         // MPICH has its C++ classes here. Its mpicxx links them into programs that use none.

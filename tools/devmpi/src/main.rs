@@ -42,6 +42,9 @@ enum Command {
     /// Compile and link a C++ program, as mpicxx does
     #[command(disable_help_flag = true, disable_version_flag = true)]
     Cxx(compile::Options),
+    /// Compile and link a Fortran program, as mpifort does
+    #[command(disable_help_flag = true, disable_version_flag = true)]
+    Fc(compile::Options),
     #[command(flatten)]
     Measure(perftest::Command),
     #[command(flatten)]
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Exec(options) => mounted::exec::main(&options),
         Command::Cc(options) => compile::main(Language::C, options),
         Command::Cxx(options) => compile::main(Language::Cxx, options),
+        Command::Fc(options) => compile::main(Language::Fortran, options),
         Command::Measure(command) => perftest::main(command),
         Command::Cluster(command) => Ok(cluster::main(command)),
         Command::Results(command) => results::main(command),

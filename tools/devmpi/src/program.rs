@@ -117,3 +117,11 @@ pub fn tls_bytes(library: &Path) -> Option<u64> {
     let segment = elf.segments().iter().find(|it| it.p_type == PT_TLS)?;
     Some(segment.p_memsz.saturating_add(segment.p_align))
 }
+
+/// Whether a program or library needs a symbol that `is_wanted` accepts from another.
+pub fn imports(path: &Path, is_wanted: fn(&str) -> bool) -> Option<bool> {
+    let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+    let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+    let mut imports = symbols.iter().filter(|symbol| symbol.is_undefined());
+    Some(imports.any(|symbol| names.get(symbol.st_name as usize).is_ok_and(is_wanted)))
+}

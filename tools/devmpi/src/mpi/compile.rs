@@ -1,10 +1,11 @@
-//! `cc` and `cxx`: a compiler, with our headers and libraries added to its arguments.
+//! `cc`, `cxx` and `fc`: a compiler, with our headers and libraries added to its arguments.
 
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
+use super::fortran;
 use crate::Outcome;
 
 /// With one of these the compiler does not link.
@@ -24,8 +25,8 @@ pub struct Options {
     #[arg(long = "folder", exclusive = true)]
     only_directory: bool,
 
-    /// For the compiler: $DEVMPI_CC or $DEVMPI_CXX, or else cc or c++. With -show the command is
-    /// printed and not run
+    /// For the compiler: $DEVMPI_CC, $DEVMPI_CXX or $DEVMPI_FC, or else cc, c++ or gfortran. With
+    /// -show the command is printed and not run
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }
@@ -34,6 +35,7 @@ pub struct Options {
 pub enum Language {
     C,
     Cxx,
+    Fortran,
 }
 
 impl Language {
@@ -41,6 +43,7 @@ impl Language {
         let (variable, default) = match self {
             Language::C => ("DEVMPI_CC", "cc"),
             Language::Cxx => ("DEVMPI_CXX", "c++"),
+            Language::Fortran => ("DEVMPI_FC", "gfortran"),
         };
         env::var_os(variable).unwrap_or(default.into())
     }
@@ -67,12 +70,17 @@ pub fn main(language: Language, options: Options) -> Outcome {
     let mut compiler = Command::new(&name);
     compiler.arg(joined("-I"));
     compiler.args(options.device.then_some("-DDEVMPI_LIBRARY"));
-    compiler.args(arguments);
+    let is_fortran = language == Language::Fortran && !options.device;
+    if is_fortran && (show || has_input) {
+        compiler.args(fortran::options(&name, &directory)?);
+    }
+    compiler.args(&arguments);
     if links {
         // Unlike -Wl, -Xlinker leaves a comma in the path alone.
         compiler.arg(joined("-L"));
         compiler.args(["-Xlinker", "-rpath", "-Xlinker"]);
         compiler.arg(&directory);
+        compiler.args(is_fortran.then_some("-lmpifort"));
         compiler.arg(if options.device { "-ldevmpi" } else { "-lmpi" });
     }
     if show {
@@ -81,7 +89,16 @@ pub fn main(language: Language, options: Options) -> Outcome {
         measure::say!("{}", words.join(" "));
         return Ok(ExitCode::SUCCESS);
     }
-    Err(format!("cannot run {name:?}: {}", compiler.exec()).into())
+    let cannot_run = |error| format!("cannot run {name:?}: {error}");
+    // Only the compiler can tell whether it is used: the line may be under an #ifdef.
+    if is_fortran && let Some(file) = arguments.iter().find(|it| fortran::mentions_f08(it)) {
+        let status = compiler.status().map_err(cannot_run)?;
+        if !status.success() {
+            fortran::complain_of_f08(file.as_ref());
+        }
+        return Ok(ExitCode::from(u8::from(!status.success())));
+    }
+    Err(cannot_run(compiler.exec()).into())
 }
 
 /// A word for the shell, in the only form that CMake reads too: `-I"a directory"`.

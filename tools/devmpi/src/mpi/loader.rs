@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use super::fortran;
 use crate::program;
 
 const AUDITOR: &str = "libdevmpi_audit.so";
@@ -79,7 +80,9 @@ fn libraries_if_audited(command: &[OsString], ours: &Path, path: &OsStr) -> Opti
             // Its loader would complain of an auditor that it cannot load.
             Some(theirs) if theirs.processor != our_platform.processor => return None,
             Some(theirs) if theirs.loader.is_some() => {
-                libraries.extend(list_libraries(loader, &program, path));
+                let listed = list_libraries(loader, &program, path);
+                fortran::check_for_f08(&program, &listed);
+                libraries.extend(listed);
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! Where the C libraries are, and how programs are built with them and come to load them.
 
 pub mod compile;
+mod fortran;
 pub mod loader;
 
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ pub fn as_subcommand(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let subcommand = match measure::output::program().as_str() {
         "mpicc" => "cc",
         "mpicxx" | "mpic++" => "cxx",
+        "mpifort" | "mpif90" | "mpif77" => "fc",
         "mpiexec" | "mpirun" => "run",
         _ => return arguments,
     };

@@ -1,0 +1,1 @@
+../../libmpi/build/model.rs

@@ -1,0 +1,1 @@
+../libdevmpi/lay_out.rs
