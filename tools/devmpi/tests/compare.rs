@@ -105,8 +105,8 @@ fn no_tip_names_an_option_that_the_command_lacks() {
         .lines()
         .filter_map(|it| it.split_whitespace().next());
     let mut tips = 0;
-    // `cc` hands its options to the compiler.
-    for name in names.filter(|it| !["cc", "help"].contains(it)) {
+    // These hand their options to a compiler.
+    for name in names.filter(|it| !["cc", "cxx", "fc", "help"].contains(it)) {
         let (help, said) = (
             desk.devmpi(&format!("{name} --help")),
             desk.devmpi(&format!("{name} --no-such --json a.json")),
