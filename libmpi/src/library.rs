@@ -84,6 +84,7 @@ macro_rules! objects {
             pub main_thread: ThreadId,
             /// That of `MPI_FILE_NULL`, whose error handler each new file inherits.
             pub null_file: Extension,
+            pub representations: RefCell<Vec<mpi_core::Representation>>,
             pub allocations: RefCell<Allocations>,
             /// The datatypes of Fortran's kinds, by class, precision and range.
             pub kinds: RefCell<std::collections::BTreeMap<[Int; 3], Handle>>,
@@ -97,6 +98,7 @@ macro_rules! objects {
                     thread_level,
                     main_thread: thread::current().id(),
                     null_file: Extension::default(),
+                    representations: RefCell::default(),
                     allocations: RefCell::default(),
                     kinds: RefCell::default(),
                     $($table: Table::default(),)*
@@ -110,7 +112,7 @@ objects! {
     Comm = mpi_core::Comm, comms, Int, COMM_NULL, Comm, "communicator", extension;
     Datatype = mpi_core::Datatype, datatypes, Int, DATATYPE_NULL, Type, "datatype", extension;
 
-    File = NoFile, files, FileHandle, FILE_NULL, File, "file", extension;
+    File = OpenFile, files, FileHandle, FILE_NULL, File, "file", extension;
 
     Group = mpi_core::Group, groups, Int, GROUP_NULL, Group, "group";
     Key = attribute::Key, keys, Int, KEYVAL_INVALID, Keyval, "attribute key";
@@ -122,9 +124,14 @@ objects! {
     Win = NoWindow, windows, Int, WIN_NULL, Win, "window", extension;
 }
 
-/// No file can be opened yet.
-pub struct NoFile {
-    extension: Extension,
+/// A file that the program has opened.
+pub struct OpenFile {
+    pub core: Rc<mpi_core::File>,
+    pub amode: Int,
+    /// The result of a split collective that has yet to be ended.
+    pub split: Cell<Option<(mpi_core::Direction, mpi_core::Status)>>,
+    /// It is also that of the file's communicator.
+    pub extension: Extension,
 }
 
 /// No session can be started yet.

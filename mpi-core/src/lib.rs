@@ -14,6 +14,7 @@ mod comm;
 mod construct;
 mod datatype;
 mod engine;
+mod file;
 pub mod grid;
 mod group;
 mod kernel;
@@ -34,6 +35,7 @@ pub use engine::{
     Callbacks, Engine, Failures, Lock, Mpi, Request, RequestList, Scratch, Task, end_process, until,
 };
 pub use error::{Class, Error, Extension, Failure, Result};
+pub use file::{Amode, Conversion, Direction, File, Hints, Position, Representation, View, Whence};
 pub use group::{Group, Likeness, Ranks};
 pub use kernel::Builtin;
 pub use op::{Arguments, Op, Operands, Reduction};

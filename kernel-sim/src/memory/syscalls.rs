@@ -43,6 +43,20 @@ pub fn read_socket(socket: BorrowedFd, parts: &[Sink]) -> io::Result<usize> {
     })
 }
 
+/// Writes to a file at `offset` (`pwrite`). Returns how many bytes it took.
+pub fn write_file(file: BorrowedFd, offset: u64, from: Source) -> io::Result<usize> {
+    let (file, offset) = (file.as_raw_fd(), offset.cast_signed());
+    // SAFETY: the kernel only reads the view.
+    count(unsafe { libc::pwrite64(file, from.as_ptr().cast(), from.len(), offset) })
+}
+
+/// Reads from a file at `offset` (`pread`). Returns how many bytes came.
+pub fn read_file(file: BorrowedFd, offset: u64, into: Sink) -> io::Result<usize> {
+    let (file, offset) = (file.as_raw_fd(), offset.cast_signed());
+    // SAFETY: the kernel writes only within the view.
+    count(unsafe { libc::pread64(file, into.as_ptr().cast(), into.source().len(), offset) })
+}
+
 /// Reads from `address` in another process (`process_vm_readv`). Returns how many bytes came.
 pub fn read_process(process: Pid, address: usize, into: Sink) -> io::Result<usize> {
     let from = libc::iovec {

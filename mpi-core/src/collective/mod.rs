@@ -280,7 +280,7 @@ impl Team {
 
     /// The other ranks, from the next one up.
     #[inline(always)]
-    fn others(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn others(&self) -> impl Iterator<Item = usize> {
         (1..self.size).map(|distance| self.above(distance))
     }
 

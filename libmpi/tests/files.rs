@@ -1,0 +1,42 @@
+//! Files. `tests/system/mpi-files.sh` adds several nodes and a full disk.
+
+mod harness;
+
+use harness::{Program, TRANSPORTS};
+use std::os::unix::process::ExitStatusExt;
+
+#[test]
+fn files_hold_what_was_written() {
+    let program = Program::build("files");
+    for (transport, size) in [("shm", 1), ("shm", 2), ("tcp", 3), ("shm", 6)] {
+        let directory = tempfile::tempdir_in(program.directory()).unwrap();
+        program.passes_on(Some(transport), size, &[directory.path().to_str().unwrap()]);
+    }
+}
+
+#[test]
+fn a_limit_on_the_size_fails_a_collective_write_on_every_rank() {
+    let program = Program::build("files");
+    program.passes(3, &[program.directory().to_str().unwrap(), "limit"]);
+}
+
+#[test]
+fn a_rank_that_is_killed_in_a_collective_fails_the_others() {
+    let program = Program::build("files");
+    let directory = program.directory().to_str().unwrap();
+    for transport in TRANSPORTS {
+        for (call, steps) in [
+            ("write", "0"),
+            ("write", "1"),
+            ("write", "30"),
+            ("read", "20"),
+        ] {
+            let mut ranks = program.run(transport, 5, &[directory, call, steps]);
+            assert_eq!(ranks.pop().unwrap().status.signal(), Some(libc::SIGKILL));
+            assert!(
+                ranks.iter().all(|it| it.status.success()),
+                "{call} {steps}: {ranks:#?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,373 @@
+//! One rank's descriptor of a file: whole reads and writes, locks, and data sieving.
+//!
+//! *Sieving* moves many small pieces by way of one long read. A sieved write also writes back the
+//! gaps between its pieces, so nobody else may write there meanwhile. Every writer therefore either
+//! locks what it writes, or *announces* that it does not, with a shared lock on a byte that no file
+//! reaches. Nobody sieves while there is such a writer.
+
+use super::failure::of_system;
+use crate::datatype::{Data, Stride};
+use crate::engine::{Mpi, Scratch};
+use crate::error::Result;
+use kernel_sim::descriptor::Private;
+use kernel_sim::memory::{Sink, Source, read_file, write_file};
+use libc::{F_RDLCK, F_UNLCK, F_WRLCK, c_int, off_t};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statfs::fstatfs;
+use std::cell::Cell;
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// The byte whose lock announces a writer that takes no others.
+const ANNOUNCEMENT: u64 = off_t::MAX as u64 - 1;
+/// Every byte of data.
+const EVERYTHING: Range<u64> = 0..ANNOUNCEMENT;
+/// A read costs about as much as copying so many bytes, and a write several times more.
+const CALL_BYTES: u64 = 4 << 10;
+/// A sieve of this length stays in a core's own cache.
+const MIN_WINDOW: u64 = 256 << 10;
+const MAX_WINDOW: u64 = 16 << 20;
+
+/// NFS, CIFS and SMB2, by `statfs`. Their nodes see each other's writes only under a lock.
+const CACHED_BY_NODE: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+/// It may be mounted so that a lock holds only on its own node.
+const LUSTRE: u32 = 0x0bd0_0bd0;
+
+/// Which way data goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    /// From the file.
+    Read,
+    /// To the file.
+    Write,
+}
+
+pub struct Storage {
+    mpi: Mpi,
+    file: Private<File>,
+    pub path: PathBuf,
+    /// The most bytes of the file to sieve at once.
+    pub window: u64,
+    is_cached_by_node: bool,
+    may_sieve_writes: bool,
+    /// `RLIMIT_FSIZE`, past which the kernel would end the process with `SIGXFSZ`.
+    limit: Cell<u64>,
+    /// Whether writes take locks, so that other ranks can sieve.
+    locks_writes: Cell<bool>,
+    is_announced: Cell<bool>,
+    is_locked: Cell<bool>,
+    is_dirty: Cell<bool>,
+}
+
+/// Locked bytes. It has none if an outer lock covers them.
+pub struct Locked<'a>(&'a Storage, Option<Range<u64>>);
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        if let Some(bytes) = self.1.take() {
+            _ = self.0.set_lock(F_UNLCK, bytes, false);
+            self.0.is_locked.set(false);
+        }
+    }
+}
+
+fn size_limit() -> u64 {
+    #[allow(clippy::useless_conversion, reason = "it is narrower on some machines")]
+    match getrlimit(Resource::RLIMIT_FSIZE) {
+        Ok((limit, _)) if limit != libc::RLIM_INFINITY => limit.into(),
+        _ => u64::MAX,
+    }
+}
+
+fn flock(kind: c_int, bytes: Range<u64>) -> libc::flock {
+    libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: bytes.start as off_t,
+        l_len: (bytes.end - bytes.start) as off_t,
+        l_pid: 0,
+    }
+}
+
+/// The bytes from the first of `strides` to the last.
+pub fn span_of<'a>(strides: impl IntoIterator<Item = &'a Stride>) -> Range<u64> {
+    let spans = (strides.into_iter()).map(|it| it.offset as u64..it.offset as u64 + it.span());
+    let span = spans.reduce(|all, more| all.start.min(more.start)..all.end.max(more.end));
+    span.unwrap_or_default()
+}
+
+/// Whether moving the first `len` bytes of a window costs less than a call for each run.
+pub fn pays_to_sieve<'a>(len: u64, strides: impl IntoIterator<Item = &'a Stride>) -> bool {
+    let costs = strides
+        .into_iter()
+        .map(|it| it.count * (it.len + CALL_BYTES));
+    len + CALL_BYTES < costs.sum()
+}
+
+/// The offset and the bytes of each run.
+fn runs<'a>(
+    start: u64,
+    strides: &[Stride],
+    packed: Sink<'a>,
+) -> impl Iterator<Item = (u64, Sink<'a>)> {
+    let runs = strides
+        .iter()
+        .flat_map(|it| it.offsets().map(|at| (at as u64, it.len as usize)));
+    runs.scan(0, move |done, (offset, len)| {
+        *done += len;
+        Some((start + offset, packed.part(*done - len, len)))
+    })
+}
+
+impl Storage {
+    /// A file that is to be written is also opened for reading if it can be, for locks and sieving.
+    pub fn open(mpi: Mpi, path: &Path, options: &OpenOptions) -> Result<Self> {
+        let open = || {
+            let (file, can_read) = match Private::new(|| options.clone().read(true).open(path)) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    (Private::new(|| options.open(path))?, false)
+                }
+                file => (file?, true),
+            };
+            let (metadata, system) = (file.metadata()?, fstatfs(&file)?.filesystem_type().0 as u32);
+            if metadata.is_dir() {
+                return Err(io::Error::from(Errno::EISDIR));
+            }
+            Ok(Self {
+                mpi,
+                file,
+                path: std::path::absolute(path)?,
+                window: metadata.blksize().clamp(MIN_WINDOW, MAX_WINDOW),
+                is_cached_by_node: CACHED_BY_NODE.contains(&system),
+                may_sieve_writes: can_read && system != LUSTRE && metadata.is_file(),
+                limit: Cell::new(size_limit()),
+                locks_writes: Cell::new(!can_read),
+                is_announced: Cell::new(false),
+                is_locked: Cell::new(false),
+                is_dirty: Cell::new(false),
+            })
+        };
+        open().map_err(|error| of_system("open", path, error))
+    }
+
+    /// The locks belong to the descriptor, so those of one process exclude each other too.
+    fn set_lock(&self, kind: c_int, bytes: Range<u64>, waits: bool) -> nix::Result<()> {
+        let lock = flock(kind, bytes);
+        loop {
+            let request = if waits {
+                FcntlArg::F_OFD_SETLKW(&lock)
+            } else {
+                FcntlArg::F_OFD_SETLK(&lock)
+            };
+            match fcntl(&self.file, request) {
+                Err(Errno::EINTR) => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    /// Waits for a lock. Its holder never waits for another rank, and the kernel frees a dead one's.
+    pub fn lock(&self, direction: Direction, bytes: Range<u64>) -> Result<Locked<'_>> {
+        if self.is_locked.get() {
+            return Ok(Locked(self, None));
+        }
+        let start = bytes.start.min(ANNOUNCEMENT - 1);
+        let bytes = start..bytes.end.clamp(start + 1, ANNOUNCEMENT);
+        let kind = if direction == Direction::Read {
+            F_RDLCK
+        } else {
+            F_WRLCK
+        };
+        (self.set_lock(kind, bytes.clone(), true))
+            .map_err(|it| of_system("lock", &self.path, it))?;
+        self.is_locked.set(true);
+        Ok(Locked(self, Some(bytes)))
+    }
+
+    /// Locks the bytes if this node could otherwise hold on to an old or a new copy of them.
+    fn lock_if_cached(
+        &self,
+        direction: Direction,
+        bytes: Range<u64>,
+    ) -> Result<Option<Locked<'_>>> {
+        self.is_cached_by_node
+            .then(|| self.lock(direction, bytes))
+            .transpose()
+    }
+
+    /// Says whether the view that follows has gaps. Its writes then take locks.
+    pub fn expect_gaps(&self, has_gaps: bool) {
+        self.locks_writes.set(has_gaps);
+        self.limit.set(size_limit());
+        if self.is_announced.take() {
+            _ = self.set_lock(F_UNLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1, false);
+        }
+    }
+
+    /// Keeps sieves off the bytes. Where locks fail, nobody sieves.
+    fn prepare_to_write(&self, bytes: Range<u64>) -> Result<Option<Locked<'_>>> {
+        if self.is_cached_by_node || self.is_locked.get() {
+            return self.lock(Direction::Write, bytes).map(Some);
+        } else if self.locks_writes.get() {
+            return Ok(self.lock(Direction::Write, bytes).ok());
+        } else if !self.is_announced.replace(true)
+            && self
+                .set_lock(F_RDLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1, false)
+                .is_ok()
+        {
+            // This waits for the sieves that have already begun.
+            drop(self.lock(Direction::Read, EVERYTHING)?);
+        }
+        Ok(None)
+    }
+
+    fn do_all_writers_lock(&self) -> bool {
+        let mut lock = flock(F_WRLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1);
+        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+            && c_int::from(lock.l_type) == F_UNLCK
+    }
+
+    /// Fills `into`, up to the end of the file. Returns how many bytes came.
+    pub fn read(&self, offset: u64, into: Sink) -> Result<usize> {
+        let (len, mut done) = (into.source().len(), 0);
+        let _lock = self.lock_if_cached(Direction::Read, offset..offset + len as u64)?;
+        while done < len {
+            match read_file(
+                self.file.as_fd(),
+                offset + done as u64,
+                into.part(done, len - done),
+            ) {
+                Ok(0) => break,
+                Ok(more) => done += more,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(of_system("read", &self.path, error)),
+            }
+        }
+        Ok(done)
+    }
+
+    /// The same, with zeros for what lies past the end.
+    pub fn read_padded(&self, offset: u64, into: &mut [u8]) -> Result {
+        let len = self.read(offset, (&mut *into).into())?;
+        into[len..].fill(0);
+        Ok(())
+    }
+
+    /// Notes that the file is about to change, up to `end`.
+    fn begin_change(&self, end: u64) -> io::Result<()> {
+        if end > self.limit.get() {
+            self.limit.set(size_limit());
+        }
+        self.is_dirty.set(true);
+        if end <= self.limit.get() {
+            Ok(())
+        } else {
+            Err(Errno::EFBIG.into())
+        }
+    }
+
+    /// Writes all of `from`, or fails.
+    pub fn write(&self, offset: u64, from: Source) -> Result {
+        let (end, mut done) = (offset + from.len() as u64, 0);
+        let _lock = self.prepare_to_write(offset..end)?;
+        let mut write = || {
+            self.begin_change(end)?;
+            while done < from.len() {
+                let rest = from.part(done, from.len() - done);
+                match write_file(self.file.as_fd(), offset + done as u64, rest) {
+                    Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                    Ok(more) if more == rest.len() => done += more,
+                    // The program may have lowered its limit.
+                    Ok(more) => {
+                        self.limit.set(size_limit());
+                        self.begin_change(end)?;
+                        done += more;
+                    }
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            io::Result::Ok(())
+        };
+        write().map_err(|error| of_system("write", &self.path, error))
+    }
+
+    /// Reads the runs of a window that begins at `start`. Returns how many bytes came before the
+    /// end of the file.
+    pub fn read_strides(&self, start: u64, strides: &[Stride], packed: Sink) -> Result<usize> {
+        let (len, mut done) = (span_of(strides).end, 0);
+        if pays_to_sieve(len, strides) {
+            let mut image = Scratch::new(self.mpi, len as usize);
+            if self.read(start, image.bytes().into())? as u64 == len {
+                Data::of(image.bytes()).gather(strides, packed);
+                return Ok(packed.source().len());
+            }
+        }
+        for (offset, run) in runs(start, strides, packed) {
+            let more = self.read(offset, run)?;
+            done += more;
+            if more < run.source().len() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+
+    /// Writes the runs of a window that begins at `start`, with the first of them.
+    pub fn write_strides(&self, start: u64, strides: &[Stride], packed: Sink) -> Result {
+        let len = span_of(strides).end;
+        let wants_sieve = self.may_sieve_writes && pays_to_sieve(len, strides);
+        let lock = wants_sieve.then(|| self.lock(Direction::Write, start..start + len).ok());
+        if lock.as_ref().is_some_and(Option::is_some) && self.do_all_writers_lock() {
+            let mut image = Scratch::new(self.mpi, len as usize);
+            self.read_padded(start, image.bytes())?;
+            Data::of(image.bytes()).scatter(strides, packed.source());
+            return self.write(start, (&*image.bytes()).into());
+        }
+        let _lock = self.prepare_to_write(start..start + len)?;
+        runs(start, strides, packed).try_for_each(|(offset, run)| self.write(offset, run.source()))
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        let _lock = self.lock_if_cached(Direction::Read, EVERYTHING)?;
+        let metadata = self.file.metadata();
+        Ok(metadata
+            .map_err(|it| of_system("measure", &self.path, it))?
+            .len())
+    }
+
+    pub fn set_size(&self, size: u64) -> Result {
+        let result = self
+            .begin_change(size)
+            .and_then(|()| self.file.set_len(size));
+        result.map_err(|error| of_system("resize", &self.path, error))
+    }
+
+    pub fn preallocate(&self, size: u64) -> Result {
+        let result = self
+            .begin_change(size)
+            .and_then(|()| match off_t::try_from(size) {
+                Ok(0) => Ok(()),
+                Ok(size) => Ok(posix_fallocate(&self.file, 0, size)?),
+                Err(_) => Err(Errno::EFBIG.into()),
+            });
+        result.map_err(|error| of_system("preallocate", &self.path, error))
+    }
+
+    /// Waits until this rank's writes are on the disk.
+    pub fn sync(&self) -> Result {
+        match self.is_dirty.take().then(|| self.file.sync_data()) {
+            // A device such as /dev/null has nothing to flush.
+            Some(Err(error)) if error.kind() != ErrorKind::InvalidInput => {
+                Err(of_system("sync", &self.path, error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
