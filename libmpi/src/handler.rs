@@ -81,7 +81,6 @@ fn default_owner(mpi: Mpi) -> Extension {
 /// Takes an error in `call` to its handler, and returns its code.
 #[cold]
 #[inline(never)]
-#[expect(clippy::boxed_local, reason = "entry points then need no drop glue")]
 pub fn raise<T: Faced>(mpi: Option<Mpi>, call: &str, handle: Handle, error: Error) -> Int {
     let code = code::of(&error, call);
     let named = |mpi| {
@@ -92,11 +91,10 @@ pub fn raise<T: Faced>(mpi: Option<Mpi>, call: &str, handle: Handle, error: Erro
         Some(owner) => invoke(mpi, owner.get(), code),
         None => end_process(format_args!("{call}: {}", error.cause), 1, |_| {}),
     }
-    code
 }
 
-/// Calls the error handler of `owner`.
-pub fn invoke(mpi: Option<Mpi>, owner: &Face, mut code: Int) {
+/// Calls the error handler of `owner`, and returns the code as that left it.
+pub fn invoke(mpi: Option<Mpi>, owner: &Face, mut code: Int) -> Int {
     let mut handle = owner.handle.get();
     let call_back = |function: &mut dyn FnMut()| match mpi {
         Some(mpi) => mpi.call_back(function),
@@ -117,4 +115,5 @@ pub fn invoke(mpi: Option<Mpi>, owner: &Face, mut code: Int) {
             }
         }
     }
+    code
 }

@@ -18,7 +18,8 @@ check "every constant and layout is MPICH's"
           #define SHOW(it) printf("%s %lld %zu\n", #it, (long long)(it), sizeof(it));
           int main(void) {'
     # The version is the standard's that each library covers, and a function's address is its own.
-    sed -En 's/^#define (MPIX?_\w+) .*/SHOW(\1)/p' "$header" | grep -Ev 'MPI_(SUB)?VERSION|DUP_FN' | grep -Fwf known
+    # MPICH has MPI_INTEGER16 only if its Fortran compiler had.
+    sed -En 's/^#define (MPIX?_\w+) .*/SHOW(\1)/p' "$header" | grep -Ev 'MPI_(SUB)?VERSION|DUP_FN|INTEGER16' | grep -Fwf known
     sed -n '/^enum {/,/^};/p' "$header" | grep -Eo 'MPI_\w+' | sed 's/.*/SHOW(&)/'
     grep -E '^typedef [^(]*;$' "$header" | grep -Eo 'MPI_\w+' | grep -Ev '_function|_fn' | sed 's/.*/SHOW(sizeof(&))/'
     echo 'SHOW(sizeof(MPI_Status))'

@@ -1,5 +1,4 @@
 //! Making datatypes, and asking about them. A constructor `is_large` if its name ends in `_c`.
-#![expect(clippy::too_many_arguments, reason = "they are the standard's")]
 
 use super::prelude::*;
 pub use super::setup::get_address;

@@ -1,5 +1,4 @@
 //! Graph topologies, whole and distributed. Ranks keep their order.
-#![expect(clippy::too_many_arguments, reason = "they are the standard's")]
 
 use super::comms::publish;
 use super::groups::{or_undefined, read};

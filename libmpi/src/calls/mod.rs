@@ -1,4 +1,5 @@
 //! The calls' functions, by area. `build/model.rs` says what a function gets for each parameter.
+#![allow(clippy::too_many_arguments, reason = "they are the standard's")]
 
 pub mod attributes;
 pub mod buffers;

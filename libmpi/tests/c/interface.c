@@ -73,9 +73,17 @@ static void added_errors_are_removed_from_the_string_up(void) {
     FAILS(MPI_Remove_error_class(MPI_ERR_TAG), MPI_ERR_ARG);
 }
 
+static void fortrans_widest_types_have_their_operations(void) {
+    uint64_t ones[2] = {-1, -1}, sum[2] = {-1, -1}, none[2] = {0, 0};
+    MPI_Reduce_local(ones, sum, 1, MPI_INTEGER16, MPI_PROD);
+    EQUAL(sum[0] + sum[1], 1);
+    MPI_Reduce_local(none, sum, 1, MPI_LOGICAL16, MPI_LAND);
+    EQUAL(sum[0] | sum[1], 0);
+}
+
 static MPI_Comm blamed;
 static int file_code;
-static void hear(MPI_Comm *comm, int *code, ...) { blamed = *comm; }
+static void hear(MPI_Comm *comm, int *code, ...) { blamed = *comm, *code = MPI_ERR_OTHER; }
 static void hear_file(MPI_File *file, int *code, ...) { file_code = *file ? -1 : *code; }
 
 static void an_error_of_no_object_goes_to_self_or_else_the_world(void) {
@@ -83,7 +91,7 @@ static void an_error_of_no_object_goes_to_self_or_else_the_world(void) {
     int size;
     MPI_Comm_create_errhandler(hear, &handler);
     MPI_Errhandler_set(WORLD, handler);
-    MPI_Type_size(MPI_DATATYPE_NULL, &size);
+    EQUAL(MPI_Type_size(MPI_DATATYPE_NULL, &size), MPI_ERR_OTHER);
     EQUAL(blamed, WORLD);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
     MPI_Type_size(MPI_DATATYPE_NULL, &size);
@@ -106,6 +114,7 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     RUN(a_status_and_a_handle_come_back_from_fortran);
     RUN(added_errors_are_removed_from_the_string_up);
+    RUN(fortrans_widest_types_have_their_operations);
     RUN(an_error_of_no_object_goes_to_self_or_else_the_world);
     MPI_Finalize();
     an_info_keeps_its_keys_in_order();

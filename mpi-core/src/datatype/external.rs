@@ -28,6 +28,7 @@ impl Named {
             C_DOUBLE_COMPLEX | CXX_DOUBLE_COMPLEX | DOUBLE_COMPLEX | COMPLEX16 => [DOUBLE; 2],
             _2DOUBLE_PRECISION => [DOUBLE; 2],
             C_LONG_DOUBLE_COMPLEX | CXX_LONG_DOUBLE_COMPLEX => [LONG_DOUBLE; 2],
+            COMPLEX4 => [REAL2; 2],
             COMPLEX32 => [REAL16; 2],
             _2INT | _2INTEGER => [INT; 2],
             FLOAT_INT => [FLOAT, INT],

@@ -61,7 +61,7 @@ macro_rules! numbers {
     )*};
 }
 numbers!(Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul:
-    i8 u8 i16 u16 i32 u32 i64 u64 isize);
+    i8 u8 i16 u16 i32 u32 i64 u64 i128 isize);
 numbers!(std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul: f32 f64);
 
 /// A value and where it was found, for `MPI_MINLOC` and `MPI_MAXLOC`.
