@@ -11,7 +11,8 @@ use tempfile::TempDir;
 pub const DIRECTORY: &str = env!("LIBRARY_DIRECTORY");
 pub const TRANSPORTS: [Option<&str>; 2] = [Some("shm"), Some("tcp")];
 
-const TIME_LIMIT: Duration = Duration::from_secs(120);
+/// It only ends a hang. The longest job takes 20 s of processor time, which a busy machine stretches.
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// Waits for `ranks` to end, and kills them once `is_aborted`. Past the time limit it kills them
 /// and panics.
