@@ -52,7 +52,7 @@ fn conversion(parameter: &Parameter) -> Option<String> {
         });
     }
     Some(match (kind, parameter.direction, parameter.check) {
-        (Int | C(_), Direction::Out, Check::Raw) => format!("Out::new({name}).ok()"),
+        (Int | C(_) | Handle(_), Direction::Out, Check::Raw) => format!("Out::new({name}).ok()"),
         (Choice | C(_) | Function(_), ..) => return None,
         (Handle(of), In, Check::Raw) if of == "File" => format!("Handle::from({name})"),
         (Handle(of), In, Check::Raw) if of == "Request" => format!("Handle::from({name})"),

@@ -40,7 +40,7 @@ fn constant((name, value): (String, i64)) -> String {
 }
 
 fn main() -> io::Result<()> {
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME},-z,nodelete");
     println!("cargo::rerun-if-changed=table");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let constants = model::constants(HEADER);

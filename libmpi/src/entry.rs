@@ -37,6 +37,15 @@ fn leave(mpi: Mpi) {
     mpi.lock.leave();
 }
 
+/// Lends the library, if it is running, to code that has not entered it.
+pub fn with_library<R>(work: impl FnOnce(Mpi) -> R) -> Option<R> {
+    let mpi = installed()?;
+    mpi.lock.is_needed().then(|| arrive(mpi));
+    let result = work(mpi);
+    mpi.lock.is_needed().then(|| leave(mpi));
+    Some(result)
+}
+
 /// Runs the body of call `name`, and takes an error or a panic to the handler of `owner`.
 #[inline(always)]
 pub fn enter_fast<T: Faced>(

@@ -18,6 +18,7 @@ mod ffi;
 mod handler;
 mod info;
 mod library;
+mod lifetime;
 mod table;
 
 /// The constants of `mpi.h`, without their prefix.

@@ -81,7 +81,7 @@ macro_rules! objects {
         pub struct Library {
             engine: Engine,
             pub thread_level: Int,
-            pub main_thread: ThreadId,
+            pub main_thread: Cell<ThreadId>,
             /// That of `MPI_FILE_NULL`, whose error handler each new file inherits.
             pub null_file: Extension,
             pub representations: RefCell<Vec<mpi_core::Representation>>,
@@ -96,7 +96,7 @@ macro_rules! objects {
                 Self {
                     engine,
                     thread_level,
-                    main_thread: thread::current().id(),
+                    main_thread: Cell::new(thread::current().id()),
                     null_file: Extension::default(),
                     representations: RefCell::default(),
                     allocations: RefCell::default(),
@@ -119,7 +119,7 @@ objects! {
     Message = mpi_core::Matched, messages, Int, MESSAGE_NULL, Request, "message";
     Op = mpi_core::Op, ops, Int, OP_NULL, Op, "operation";
 
-    Session = NoSession, sessions, Int, SESSION_NULL, Session, "session", extension;
+    Session = OpenSession, sessions, Int, SESSION_NULL, Session, "session", extension;
 
     Win = NoWindow, windows, Int, WIN_NULL, Win, "window", extension;
 }
@@ -134,9 +134,13 @@ pub struct OpenFile {
     pub extension: Extension,
 }
 
-/// No session can be started yet.
-pub struct NoSession {
-    extension: Extension,
+/// `MPI_Session`.
+#[derive(Default)]
+pub struct OpenSession {
+    pub thread_level: usize,
+    /// It serves the communicators that come from the session's groups.
+    pub buffer: mpi_core::SendBuffer,
+    pub extension: Extension,
 }
 
 /// No window can be made yet.

@@ -56,11 +56,12 @@ impl Member {
         })
     }
 
-    /// This rank's communicator of `local`. It is an inter-communicator if `remote` has members.
-    fn join(self, members: [Vec<Self>; 2], topology: Option<Topology>) -> Rc<Comm> {
+    /// The communicator that `team` has made. It is an inter-communicator if the second group has
+    /// members.
+    fn join(self, team: &Team, members: [Vec<Self>; 2], topology: Option<Topology>) -> Rc<Comm> {
         let [local, remote] = members.each_ref().map(|members| {
             let ranks = members.iter().map(|it| it.rank.get()).collect();
-            Rc::new(Group { ranks })
+            Rc::new(team.comm.group.derive(ranks))
         });
         let mut comm = Comm::new(local, self.rank.get(), self.context.get());
         comm.topology = topology.map(Rc::new);
@@ -110,7 +111,7 @@ impl Duplicate {
 /// A communicator of all the ranks of `comm`, which serves only this collective.
 fn gather_members(mpi: Mpi, comm: Comm) -> Result<Rc<Comm>> {
     let (team, this) = (Team::new(mpi, Rc::new(comm)), Member::new(mpi, None, 0)?);
-    Ok(this.join(team.complete(team.share_with_all(this))?, None))
+    Ok(this.join(&team, team.complete(team.share_with_all(this))?, None))
 }
 
 /// Where the members of `group`, which must hold this rank, meet for one collective. Their `name`
@@ -145,7 +146,11 @@ impl Comm {
 
     fn predefined(mpi: Mpi, all: Range<u32>, context: u32) -> Rc<Self> {
         let ranks = all.collect();
-        Rc::new(Self::new(Rc::new(Group { ranks }), mpi.rank, context))
+        Rc::new(Self::new(
+            Rc::new(Group::default().derive(ranks)),
+            mpi.rank,
+            context,
+        ))
     }
 
     /// A communicator of `group`, whose members all call this with one `name`.
@@ -163,7 +168,7 @@ impl Comm {
     ) -> Result<Rc<Self>> {
         let bridge = remote_leader.and_then(|other| {
             let ranks = [mpi.rank, other].into_iter().collect();
-            let leaders = Rc::new(meeting(mpi, Rc::new(Group { ranks }), name)?);
+            let leaders = Rc::new(meeting(mpi, Rc::new(group.derive(ranks)), name)?);
             Ok((leaders.clone(), leaders.size() - 1, leaders.next_tag()))
         });
         Rc::new(meeting(mpi, group, name)?).connect_by(mpi, leader, bridge)
@@ -206,7 +211,7 @@ impl Comm {
             .iter()
             .any(|it| self.group.ranks.contains(&it.rank.get()));
         ensure!(!overlap, Comm, "the two groups have a rank in common");
-        Ok(this.join(members, None))
+        Ok(this.join(&team, members, None))
     }
 
     /// One communicator of an inter-communicator's groups. The one that `is_high` comes second.
@@ -224,7 +229,7 @@ impl Comm {
             "the ranks of a group disagree on whether it is high"
         );
         groups.sort_by_key(|group| (group[0].key.get(), group[0].rank.get()));
-        Ok(this.join([groups.concat(), Vec::new()], None))
+        Ok(this.join(&team, [groups.concat(), Vec::new()], None))
     }
 
     /// The part of [`duplicate`](Self::duplicate) that needs no other rank.
@@ -303,7 +308,7 @@ impl Comm {
             group.sort_by_key(|it| it.key.get());
         }
         let exists = !members[usize::from(self.is_inter())].is_empty();
-        Ok(exists.then(|| this.join(members, topology)))
+        Ok(exists.then(|| this.join(&team, members, topology)))
     }
 
     /// The part of the grid around this rank that has only the dimensions to `keep`.
@@ -347,6 +352,7 @@ impl Comm {
         }
         let [sources, destinations] = ends;
         Ok(this.join(
+            &team,
             members,
             Some(Topology::Distributed {
                 sources,

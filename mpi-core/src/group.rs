@@ -1,6 +1,7 @@
 //! Ordered sets of the job's ranks.
 
 use crate::error::Result;
+use crate::send_buffer::SendBuffer;
 use indexmap::IndexSet;
 use kernel_sim::Rank;
 use rustc_hash::FxBuildHasher;
@@ -13,6 +14,8 @@ pub type Ranks = IndexSet<Rank, FxBuildHasher>;
 pub struct Group {
     /// Each member's rank in the job.
     pub ranks: Ranks,
+    /// The buffer of the session that it comes from, if it comes from one.
+    pub session: Option<SendBuffer>,
 }
 
 /// How two groups compare, from the most alike.
@@ -27,6 +30,12 @@ pub enum Likeness {
 }
 
 impl Group {
+    /// Another group of the same session.
+    pub fn derive(&self, ranks: Ranks) -> Self {
+        let session = self.session.clone();
+        Self { ranks, session }
+    }
+
     /// How many members it has.
     #[inline]
     pub fn size(&self) -> usize {

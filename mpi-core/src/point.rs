@@ -196,9 +196,8 @@ impl Engine {
     }
 
     fn send_buffered(self: Mpi, comm: &Comm, to: Envelope, data: Data) -> Result {
-        let buffer = Some(&comm.buffer)
-            .filter(|it| it.is_attached())
-            .unwrap_or(&self.buffer);
+        let mut nearer = [&comm.buffer].into_iter().chain(&comm.group.session);
+        let buffer = nearer.find(|it| it.is_attached()).unwrap_or(&self.buffer);
         let share = loop {
             match buffer.reserve(data.len()) {
                 Err(_) if self.progress() => {}
@@ -208,7 +207,7 @@ impl Engine {
         let mut scratch = data.set_aside(self);
         // SAFETY: a detached send keeps its scratch.
         if let Some(request) = unsafe { self.send(to, Data::of(scratch.bytes())) } {
-            self.detach(request, Some((scratch, share)));
+            self.detach(Work::Send(request), Some((scratch, share)));
         }
         Ok(())
     }

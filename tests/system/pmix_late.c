@@ -1,5 +1,5 @@
 /* Rank 0 finalizes before the others begin their first collective, which reads from its store.
- * With an argument, a rank never finalizes. */
+ * It runs no exit handlers. With an argument, a rank never finalizes. */
 #include <mpi.h>
 #include <unistd.h>
 
@@ -16,5 +16,5 @@ int main(int argc, char **argv)
         sleep(1);
     MPI_Bcast(&value, 1, MPI_INT, 0, MPI_COMM_WORLD);
     MPI_Finalize();
-    return value != 42;
+    _exit(value != 42);
 }

@@ -45,7 +45,9 @@ pub use environment::{
 };
 pub use pmi1::server::{Server, serve};
 pub use pmi1::store::Event;
-pub use process::{become_reaper, expect_children, spawn, spawn_among, tether, this_program};
+pub use process::{
+    at_successful_exit, become_reaper, expect_children, spawn, spawn_among, tether, this_program,
+};
 pub use round::{Reports, Round};
 pub use startup::{JobError, Key, Startup};
 
@@ -219,10 +221,15 @@ impl Job {
         self.startup.finalize()
     }
 
+    /// Whether [`finalize`](Self::finalize) waits for every rank.
+    pub fn finalize_waits(&self) -> bool {
+        self.startup.finalize_waits()
+    }
+
     /// As [`finalize`](Self::finalize), for a rank that may be leaving because of an error. Its peers
     /// may then never finalize, so where that would wait for them, it is left to a successful exit.
     pub fn leave(self) {
-        let waits = self.startup.finalize_waits();
+        let waits = self.finalize_waits();
         // A launcher that is gone has nothing to be told.
         let finalize = move || _ = self.finalize();
         match waits {

@@ -78,8 +78,9 @@ pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     started
 }
 
-/// Runs `work` when this process exits with status 0. The calling library must stay loaded.
-pub(super) fn at_successful_exit(work: Box<dyn FnOnce() + Send>) {
+/// Runs `work` when this process exits with status 0, but not when a child of `fork` does. A shared
+/// library that calls this must be linked with `-z nodelete`.
+pub fn at_successful_exit(work: Box<dyn FnOnce() + Send>) {
     unsafe extern "C" {
         fn on_exit(handler: unsafe extern "C" fn(c_int, *mut c_void), with: *mut c_void) -> c_int;
     }
@@ -90,6 +91,9 @@ pub(super) fn at_successful_exit(work: Box<dyn FnOnce() + Send>) {
             work();
         }
     }
+    let parent = std::process::id();
+    let work: Box<dyn FnOnce() + Send> =
+        Box::new(move || _ = (std::process::id() == parent).then(work));
     // SAFETY: the handler gets the argument that it expects.
     let status = unsafe { on_exit(run, Box::into_raw(Box::new(work)).cast()) };
     assert!(status == 0, "out of memory");

@@ -94,6 +94,15 @@ pub fn set_name<T: Faced>(_: Mpi, owner: &T, name: &[u8]) -> Result {
     Ok(())
 }
 
-pub fn get_name<T: Faced>(_: Mpi, owner: &T, name: TextOut, len: Out<Int>) -> Result {
-    len.set(name.write(&*owner.face().attributes.name.borrow())?)
+pub fn get_name<T: Faced>(
+    mpi: Mpi,
+    of_null: &str,
+    owner: Handle,
+    name: TextOut,
+    len: Out<Int>,
+) -> Result {
+    len.set(match owner == T::NULL {
+        true => name.write(of_null)?,
+        false => name.write(&*T::table(mpi).get(owner)?.face().attributes.name.borrow())?,
+    })
 }

@@ -20,6 +20,12 @@ impl Owner for Rc<Comm> {
     }
 }
 
+impl Owner for Rc<Session> {
+    fn buffer(&self) -> &SendBuffer {
+        &self.buffer
+    }
+}
+
 pub fn attach(_: Mpi, owner: &impl Owner, buffer: Choice, size: i64) -> Result {
     let (address, overhead) = (buffer.address(), BSEND_OVERHEAD as usize);
     let is_automatic = address.number() == BUFFER_AUTOMATIC as isize;

@@ -63,8 +63,8 @@ pub fn cart_create(
     _reorder: bool,
     out: Slot<Comm>,
 ) -> Result {
-    let (grid, place) = read_grid(comm, count, lens, periods)?;
     publish(comm, &out, || {
+        let (grid, place) = read_grid(comm, count, lens, periods)?;
         comm.split(mpi, place.map(|_| 0), 0, Some(Topology::Grid(grid)))
     })
 }

@@ -1,7 +1,8 @@
 //! Communicators.
 
-use super::groups::{constant_of, process_set};
+use super::groups::constant_of;
 use super::prelude::*;
+use super::sessions::process_set;
 use mpi_core::Duplicate;
 
 /// The hints that a communicator keeps. The library is as fast without them.
@@ -128,7 +129,7 @@ pub fn comm_split_type(
     out: Slot<Comm>,
 ) -> Result {
     let node = (hints.get("mpi_hw_resource_type") == Some(SHARED_MEMORY)).then_some(mpi.node);
-    let set = (hints.get("mpi_pset_name")).and_then(|name| process_set(mpi, name.as_bytes()));
+    let set = (hints.get("mpi_pset_name")).and_then(|name| process_set(mpi, name.as_bytes()).ok());
     let colour = match kind {
         COMM_TYPE_SHARED | COMM_TYPE_HW_UNGUIDED => Some(mpi.node),
         COMM_TYPE_HW_GUIDED => node,

@@ -91,8 +91,8 @@ pub fn graph_create(
     _reorder: bool,
     out: Slot<Comm>,
 ) -> Result {
-    let (graph, place) = read_graph(comm, index, edges)?;
     publish(comm, &out, || {
+        let (graph, place) = read_graph(comm, index, edges)?;
         comm.split(mpi, place.map(|_| 0), 0, Some(Topology::Graph(graph)))
     })
 }

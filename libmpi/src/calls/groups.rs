@@ -16,19 +16,10 @@ pub fn constant_of(likeness: Likeness) -> Int {
     }
 }
 
-/// The members of a session's process set.
-pub fn process_set(mpi: Mpi, name: &[u8]) -> Option<Ranks> {
-    match name {
-        b"mpi://WORLD" => Some((0..mpi.size).collect()),
-        b"mpi://SELF" => Some([mpi.rank].into_iter().collect()),
-        _ => None,
-    }
-}
-
-fn publish(ranks: Ranks, out: Slot<Group>) -> Result {
+fn publish(parent: &Group, ranks: Ranks, out: Slot<Group>) -> Result {
     match ranks.is_empty() {
         true => out.set_handle(GROUP_EMPTY),
-        false => out.set(Group { ranks }),
+        false => out.set(parent.derive(ranks)),
     }
 }
 
@@ -85,23 +76,27 @@ pub fn group_compare(_: Mpi, a: &Group, b: &Group, result: Out<Int>) -> Result {
 }
 
 pub fn group_union(_: Mpi, a: &Group, b: &Group, out: Slot<Group>) -> Result {
-    publish(&a.ranks | &b.ranks, out)
+    publish(a, &a.ranks | &b.ranks, out)
 }
 
 pub fn group_intersection(_: Mpi, a: &Group, b: &Group, out: Slot<Group>) -> Result {
-    publish(&a.ranks & &b.ranks, out)
+    publish(a, &a.ranks & &b.ranks, out)
 }
 
 pub fn group_difference(_: Mpi, a: &Group, b: &Group, out: Slot<Group>) -> Result {
-    publish(&a.ranks - &b.ranks, out)
+    publish(a, &a.ranks - &b.ranks, out)
 }
 
 pub fn group_incl(_: Mpi, group: &Group, len: Int, ranks: Slice<Int>, out: Slot<Group>) -> Result {
-    publish(group.select(listed(len, ranks)?)?, out)
+    publish(group, group.select(listed(len, ranks)?)?, out)
 }
 
 pub fn group_excl(_: Mpi, group: &Group, len: Int, ranks: Slice<Int>, out: Slot<Group>) -> Result {
-    publish(&group.ranks - &group.select(listed(len, ranks)?)?, out)
+    publish(
+        group,
+        &group.ranks - &group.select(listed(len, ranks)?)?,
+        out,
+    )
 }
 
 pub fn group_range_incl(
@@ -111,7 +106,7 @@ pub fn group_range_incl(
     ranges: Slice<[Int; 3]>,
     out: Slot<Group>,
 ) -> Result {
-    publish(group.select(expand(len, ranges)?)?, out)
+    publish(group, group.select(expand(len, ranges)?)?, out)
 }
 
 pub fn group_range_excl(
@@ -121,7 +116,11 @@ pub fn group_range_excl(
     ranges: Slice<[Int; 3]>,
     out: Slot<Group>,
 ) -> Result {
-    publish(&group.ranks - &group.select(expand(len, ranges)?)?, out)
+    publish(
+        group,
+        &group.ranks - &group.select(expand(len, ranges)?)?,
+        out,
+    )
 }
 
 pub fn group_free(_: Mpi, group: Slot<Group>) -> Result {

@@ -20,6 +20,7 @@ pub mod packing;
 pub mod partitioned;
 pub mod point;
 pub mod representations;
+pub mod sessions;
 pub mod setup;
 pub mod statuses;
 pub mod tools;

@@ -1,41 +1,24 @@
 //! Starting and ending, queries about the library, time and memory.
 
 use super::prelude::*;
-use crate::entry::install;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-
-static INITIALIZED: AtomicBool = AtomicBool::new(false);
-static FINALIZED: AtomicBool = AtomicBool::new(false);
-
-fn initialize(level: Int) -> Result<Int> {
-    ensure!(
-        !INITIALIZED.load(SeqCst),
-        Other,
-        "MPI was initialized before"
-    );
-    let level = level.clamp(THREAD_SINGLE, THREAD_MULTIPLE);
-    install(Some(Library::start(level)?));
-    INITIALIZED.store(true, SeqCst);
-    Ok(level)
-}
+use crate::lifetime::{FINALIZED, INITIALIZED, close_world, open_world};
+use std::sync::atomic::Ordering::SeqCst;
 
 pub fn init(_argc: Address, _argv: Address) -> Result {
-    initialize(THREAD_SINGLE).map(drop)
+    open_world(THREAD_SINGLE).map(drop)
 }
 
 pub fn init_thread(_argc: Address, _argv: Address, required: Int, provided: Out<Int>) -> Result {
-    provided.set(initialize(required)?)
+    provided.set(open_world(required.clamp(THREAD_SINGLE, THREAD_MULTIPLE))?)
 }
 
 pub fn finalize(mpi: Mpi) -> Result {
-    for comm in [COMM_SELF, COMM_WORLD] {
-        mpi.comms.get(comm)?.face().attributes.clear(mpi, comm)?;
-    }
-    mpi.world().quiesce(mpi)?;
-    install(None);
-    mpi.stop();
-    FINALIZED.store(true, SeqCst);
-    Ok(())
+    close_world(mpi, || {
+        for comm in [COMM_SELF, COMM_WORLD] {
+            mpi.comms.get(comm)?.face().attributes.clear(mpi, comm)?;
+        }
+        mpi.world().quiesce(mpi)
+    })
 }
 
 pub fn initialized(flag: Out<Int>) -> Result {
@@ -58,7 +41,7 @@ pub fn query_thread(mpi: Mpi, provided: Out<Int>) -> Result {
 }
 
 pub fn is_thread_main(mpi: Mpi, flag: Out<Int>) -> Result {
-    flag.set(std::thread::current().id() == mpi.main_thread)
+    flag.set(std::thread::current().id() == mpi.main_thread.get())
 }
 
 pub fn get_version(version: Out<Int>, subversion: Out<Int>) -> Result {

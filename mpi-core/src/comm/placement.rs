@@ -2,7 +2,6 @@
 
 use super::Comm;
 use crate::board::{Board, MAX_RANKS};
-use crate::group::Group;
 use indexmap::IndexMap;
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
@@ -92,7 +91,7 @@ pub fn shape(comm: &Comm, nodes: &[u64], maps_memory: bool) -> Shape {
     }
     let cut_down = |members: &[usize], sub_comm: u32| {
         let ranks = members.iter().map(|&rank| comm.group.ranks[rank]).collect();
-        let mut part = comm.within(Rc::new(Group { ranks }), 0);
+        let mut part = comm.within(Rc::new(comm.group.derive(ranks)), 0);
         part.placement.sub_comm = sub_comm;
         (part.placement).set_nodes(members.iter().map(|&rank| nodes[rank]).collect());
         Rc::new(part)

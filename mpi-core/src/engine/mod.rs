@@ -162,6 +162,10 @@ impl Engine {
     pub fn stop(&self) {
         self.finish_detached();
         self.endpoint.take();
+        // The endpoint leaves that to the exit, which `_exit` and `exec` would skip.
+        if let Some(job) = self.job.as_ref().filter(|job| job.finalize_waits()) {
+            _ = job.finalize();
+        }
     }
 
     /// Asks the launcher for a rank's [`node`](Self::node). No answer ends the job: with a guess,

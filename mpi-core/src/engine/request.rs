@@ -465,9 +465,7 @@ impl Engine {
             if matches!(entry.work, Work::Receive(_)) || matches!(entry.kind, Kind::Task(_)) {
                 self.has_freed_a_receive.set(true);
             }
-            if let Work::Send(it) | Work::Receive(it) = std::mem::take(&mut entry.work) {
-                self.detach(it, None);
-            }
+            self.detach(std::mem::take(&mut entry.work), None);
             drop(entry);
             self.requests().free(request);
         }
