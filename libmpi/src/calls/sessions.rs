@@ -142,7 +142,6 @@ pub fn comm_create_from_group(
     })
 }
 
-#[expect(clippy::too_many_arguments, reason = "they are the standard's")]
 pub fn intercomm_create_from_groups(
     mpi: Mpi,
     local: Handle,
