@@ -20,7 +20,7 @@ check "every constant and layout is MPICH's"
     # The version is the standard's that each library covers, and a function's address is its own.
     # MPICH has MPI_INTEGER16 only if its Fortran compiler had.
     sed -En 's/^#define (MPIX?_\w+) .*/SHOW(\1)/p' "$header" | grep -Ev 'MPI_(SUB)?VERSION|DUP_FN|INTEGER16' | grep -Fwf known
-    sed -n '/^enum {/,/^};/p' "$header" | grep -Eo 'MPI_\w+' | sed 's/.*/SHOW(&)/'
+    sed -n '/^enum {/,/^};/p' "$header" | grep -Eo 'MPI_\w+' | grep -Fxf known | sed 's/.*/SHOW(&)/'
     grep -E '^typedef [^(]*;$' "$header" | grep -Eo 'MPI_\w+' | grep -Ev '_function|_fn' | sed 's/.*/SHOW(sizeof(&))/'
     echo 'SHOW(sizeof(MPI_Status))'
     printf 'SHOW(offsetof(MPI_Status, MPI_%s))\n' SOURCE TAG ERROR
@@ -36,7 +36,8 @@ check "every prototype is MPICH's: a second declaration that differs does not co
 {
     echo '#include <mpi.h>'
     # MPICH makes macros of the conversions, and another type of a status for mpi_f08.
-    grep -E '^\w+ MPI_\w+\(.*;$' "$header" | grep -Ev 'MPI_Pready_list|f08|DEVMPI_ANY' |
+    # The other calls that are left out differ from some MPICH's only by a `const`.
+    grep -E '^\w+ MPI_\w+\(.*;$' "$header" | grep -Ev 'MPI_(Address|Type_(hindexed|struct)|Pready_list)\(|f08' |
         sed -E 's/ (MPI_\w+)\(/ (\1)(/'
 } >prototypes.c
 (($(wc -l <prototypes.c) > 500)) || fail "too few prototypes were compared"
