@@ -145,6 +145,7 @@ extern int *const MPI_UNWEIGHTED, *const MPI_WEIGHTS_EMPTY;
 #define MPI_DOUBLE ((MPI_Datatype)0x4c00080b)
 #define MPI_LONG_DOUBLE ((MPI_Datatype)(0x4c00000c | sizeof(long double) << 8))
 #define MPIX_C_FLOAT16 ((MPI_Datatype)0x4c000246)
+#define MPIX_BFLOAT16 ((MPI_Datatype)0x4c00024c)
 #define MPI_C_BOOL ((MPI_Datatype)0x4c00013f)
 #define MPI_C_COMPLEX ((MPI_Datatype)0x4c000840)
 #define MPI_C_FLOAT_COMPLEX MPI_C_COMPLEX

@@ -31,6 +31,14 @@ static void kinds_are_predefined(void) {
     MPI_Type_get_value_index(MPI_DOUBLE, MPI_INT, &again), EQUAL(again, MPI_DOUBLE_INT);
 }
 
+static void sized_kinds_have_operations(void) {
+    uint64_t wide[2] = {-1, -1};
+    uint16_t brain = 0x3f80, truth = 0x100;
+    MPI_Reduce_local((uint64_t[]){-1, -1}, wide, 1, MPI_INTEGER16, MPI_PROD), EQUAL(wide[0] + wide[1], 1);
+    MPI_Reduce_local(&(uint16_t){0x3f80}, &brain, 1, MPIX_BFLOAT16, MPI_SUM), EQUAL(brain, 0x4000);
+    MPI_Reduce_local(&(uint16_t){1}, &truth, 1, MPI_LOGICAL2, MPI_LAND), EQUAL(truth, 1);
+}
+
 static void markers_set_the_bounds(void) {
     MPI_Datatype marked;
     MPI_Aint lower, upper;
@@ -41,6 +49,7 @@ static void markers_set_the_bounds(void) {
 int main(void) {
     start(MPI_THREAD_SINGLE);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    RUN(large_counts_come_back_as_such), RUN(kinds_are_predefined), RUN(markers_set_the_bounds);
+    RUN(large_counts_come_back_as_such), RUN(kinds_are_predefined), RUN(sized_kinds_have_operations);
+    RUN(markers_set_the_bounds);
     return MPI_Finalize();
 }

@@ -1,7 +1,7 @@
 //! The predefined datatypes.
 
 use super::form::Form;
-use crate::kernel::float::{Half, LongDouble, Quad};
+use crate::kernel::float::{BrainFloat, Half, LongDouble, Quad};
 use crate::kernel::{Builtin, Kernel, Pair, bits, complex, integer, located, logical, real};
 use std::ffi::{c_char, c_int, c_long, c_ulong};
 
@@ -84,6 +84,7 @@ define! {
     basic integer[isize]: AINT;
     basic integer[i64]: COUNT OFFSET;
     basic real[Half]: X_C_FLOAT16 REAL2;
+    basic real[BrainFloat]: X_BFLOAT16;
     basic real[f32]: FLOAT REAL REAL4;
     basic real[f64]: DOUBLE DOUBLE_PRECISION REAL8;
     basic real[LongDouble]: LONG_DOUBLE;
@@ -116,26 +117,20 @@ impl TypeClass {
     /// Its kinds from the smallest, each with its decimal precision and its range of exponents.
     fn kinds(self) -> impl Iterator<Item = (Named, i32, i32)> {
         use Named::*;
-        let (names, limits) = (
-            [REAL4, REAL8, LONG_DOUBLE, REAL16],
-            [(6, 37), (15, 307), (18, 4931), (33, 4931)],
-        );
-        let (names, limits) = match self {
+        let reals = [(6, 37), (15, 307), (18, 4931), (33, 4931)];
+        let (names, limits): (&[_], _) = match self {
             Self::Integer => (
-                [INTEGER1, INTEGER2, INTEGER4, INTEGER8],
-                [2, 4, 9, 18].map(|range| (0, range)),
+                &[INTEGER1, INTEGER2, INTEGER4, INTEGER8, INTEGER16],
+                [2, 4, 9, 18, 38].map(|range| (0, range)).to_vec(),
             ),
-            Self::Real => (names, limits),
+            Self::Real => (&[REAL4, REAL8, LONG_DOUBLE, REAL16], reals.into()),
             Self::Complex => (
-                [COMPLEX8, COMPLEX16, C_LONG_DOUBLE_COMPLEX, COMPLEX32],
-                limits,
+                &[COMPLEX8, COMPLEX16, C_LONG_DOUBLE_COMPLEX, COMPLEX32],
+                reals.into(),
             ),
         };
         let has_x87 = cfg!(any(target_arch = "x86", target_arch = "x86_64"));
-        let kinds = names
-            .into_iter()
-            .zip(limits)
-            .map(|(name, it)| (name, it.0, it.1));
+        let kinds = std::iter::zip(names, limits).map(|(&name, it)| (name, it.0, it.1));
         kinds.filter(move |kind| has_x87 || kind.1 != 18)
     }
 

@@ -65,6 +65,7 @@ macro_rules! software {
 }
 
 software!(Half, ieee::Half, 2, 2, 0);
+software!(BrainFloat, ieee::BFloat, 2, 2, 0);
 software!(Quad, ieee::Quad, 16, 16, 0);
 
 cfg_select! {
