@@ -5,14 +5,23 @@ use kernel_sim::clock;
 use kernel_sim::wait::{Idle, Sleeper, Wake};
 use std::time::Duration;
 
+const NAP: Duration = Duration::from_micros(200);
+
 impl Endpoint {
+    /// Keeps the next sleep short, for a caller that waits for something that no message announces.
+    #[inline]
+    pub fn wake_soon(&mut self) {
+        self.naps = true;
+    }
+
     /// Lets some time pass after a [`progress`](Self::progress) that found nothing to do.
     #[inline(always)]
     pub fn pause(&mut self, idle: &mut Idle, mut wake: Wake) {
         if idle.is_long() && self.take_must_not_sleep() {
             return;
         }
-        if let Some(soon) = self.keep_waiting() {
+        let nap = (idle.is_long() && std::mem::take(&mut self.naps)).then_some(NAP);
+        if let Some(soon) = self.keep_waiting().into_iter().chain(nap).min() {
             wake.after = Some(wake.after.map_or(soon, |after| after.min(soon)));
         }
         idle.pause(self.port(), wake);

@@ -3,7 +3,7 @@
 use crate::abi::{self, *};
 use crate::attribute::{self, Attributes};
 use crate::code;
-use crate::ffi::{Allocations, FileHandle, Handle, Int};
+use crate::ffi::{Aint, Allocations, FileHandle, Handle, Int};
 use crate::table::{Named, Table};
 use mpi_core::{Builtin, Class, Engine, Extension, Result};
 use std::cell::{Cell, RefCell};
@@ -23,6 +23,8 @@ pub struct Face {
     pub attributes: Attributes,
     /// Whether a datatype was made with large counts.
     pub is_large: Cell<bool>,
+    /// A window's size and displacement unit, to which its attributes point.
+    pub dimensions: (Cell<Aint>, Cell<Int>),
 }
 
 /// What has a table in the library.
@@ -46,7 +48,7 @@ pub trait Faced: Object {
 /// null value, its error class, its noun, and where it keeps its face.
 macro_rules! objects {
     ($($kind:ident = $type:ty, $table:ident, $stored:ty, $null:ident, $class:ident, $noun:literal
-       $(, $extension:ident)?;)*) => {
+       $(, $($extension:ident).+)?;)*) => {
         $(
             pub type $kind = $type;
 
@@ -56,7 +58,7 @@ macro_rules! objects {
                 const NOUN: &'static str = $noun;
 
                 $(fn set_handle(&self, handle: Handle) {
-                    self.$extension.get::<Face>().handle.set(handle);
+                    self.$($extension).+.get::<Face>().handle.set(handle);
                 })?
             }
 
@@ -71,7 +73,7 @@ macro_rules! objects {
 
             $(impl Faced for $type {
                 fn extension(&self) -> &Extension {
-                    &self.$extension
+                    &self.$($extension).+
                 }
             })?
         )*
@@ -121,7 +123,7 @@ objects! {
 
     Session = OpenSession, sessions, Int, SESSION_NULL, Session, "session", extension;
 
-    Win = NoWindow, windows, Int, WIN_NULL, Win, "window", extension;
+    Win = mpi_core::Window, windows, Int, WIN_NULL, Win, "window", comm.extension;
 }
 
 /// A file that the program has opened.
@@ -141,11 +143,6 @@ pub struct OpenSession {
     /// It serves the communicators that come from the session's groups.
     pub buffer: mpi_core::SendBuffer,
     pub extension: Extension,
-}
-
-/// No window can be made yet.
-pub struct NoWindow {
-    extension: Extension,
 }
 
 impl std::ops::Deref for Library {

@@ -24,6 +24,7 @@ mod point;
 mod send_buffer;
 mod status;
 mod topology;
+mod window;
 
 pub use address::Address;
 pub use collective::{Block, Blocks, Team};
@@ -43,3 +44,4 @@ pub use point::{Matched, Mode, Transfer};
 pub use send_buffer::{Attachment, SendBuffer};
 pub use status::{MAX_TAG, Peer, Report, Status, Tag, check_tag};
 pub use topology::{Edge, Neighbours, Topology};
+pub use window::{Flavor, LockType, Target, Window};

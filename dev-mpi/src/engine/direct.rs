@@ -33,6 +33,7 @@ impl<R: FnMut(Envelope, &[u8]) -> Option<bool>> Completions for Shortcut<'_, R> 
             self.wants_more = wants_more;
             return wants_more;
         }
+        self.wants_more &= header[0] < protocol::ACTIVE;
         self.inbox.received(peer, header, bytes);
         false
     }
@@ -71,7 +72,8 @@ impl Endpoint {
     /// if the next of them does not accept the whole message, and otherwise whether any is left.
     #[inline(always)]
     pub fn receive_directly(&mut self, receiver: impl FnMut(Envelope, &[u8]) -> Option<bool>) {
-        if !self.inbox.posted.is_empty() || self.has_deferred_work() {
+        let has_active = self.inbox.active.as_ref().is_some_and(|it| !it.is_empty());
+        if !self.inbox.posted.is_empty() || self.has_deferred_work() || has_active {
             return;
         }
         let mut polls_left = match self.port.waiter().is_oversubscribed() {

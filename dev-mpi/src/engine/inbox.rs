@@ -61,6 +61,8 @@ pub struct Inbox {
     pub controls: Vec<(Rank, Control)>,
     /// Offers that were taken back, by their senders and numbers, until they are discarded.
     pub recalled: HashMap<(Rank, u32), Offer>,
+    /// Active messages that a poll found without their handler. None until there has been one.
+    pub active: Option<Vec<(Rank, Header, Vec<u8>)>>,
     /// How many held sends wait among the unexpected messages.
     pub held: u32,
     /// For a request that is still buffering a matched message: the receive, and the length.
@@ -314,6 +316,12 @@ impl Inbox {
     fn handle_control(&mut self, rank: Rank, header: &Header, bytes: &[u8]) {
         let ([kind, number, _], peer) = (*header, self.peer(rank));
         match (kind, bytes.try_into()) {
+            (protocol::ACTIVE.., _) => {
+                if let Some(active) = &mut self.active {
+                    active.push((rank, *header, bytes.into()));
+                    self.must_not_sleep = true;
+                }
+            }
             (protocol::CREDIT, _) => peer.credit = peer.credit.saturating_add(number),
             (protocol::GOODBYE, _) => peer.said_goodbye = true,
             (protocol::RECALL, Ok(id)) => {

@@ -1,6 +1,7 @@
 //! The engine: requests, matching and flow control. It owns no job, thread or clock, and never
 //! waits.
 
+mod active;
 mod control;
 mod deadlock;
 mod direct;
@@ -39,6 +40,8 @@ pub struct Endpoint {
     /// The only envelope that other ranks send, if that is known.
     only_message: Option<Envelope>,
     detector: deadlock::Detector,
+    /// Whether the next sleep must be short.
+    pub(crate) naps: bool,
 }
 
 impl Endpoint {
@@ -51,6 +54,7 @@ impl Endpoint {
             scratch: Vec::new(),
             only_message: None,
             detector: deadlock::Detector::default(),
+            naps: false,
         }
     }
 
@@ -97,6 +101,11 @@ impl Endpoint {
     #[inline]
     pub fn progress(&mut self) -> bool {
         let busy = self.port.poll(&mut self.inbox);
+        self.after_poll(busy)
+    }
+
+    #[inline(always)]
+    fn after_poll(&mut self, busy: bool) -> bool {
         if self.has_deferred_work() {
             return self.inbox.report_crash() | self.do_deferred_work() | busy;
         }

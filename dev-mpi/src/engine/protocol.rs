@@ -23,6 +23,8 @@ pub const RECALLED: u32 = 4;
 pub const DISCARD: u32 = 5;
 /// `[PROBE, origin, serial]`, and the hops in little-endian bytes: see [`super::deadlock`].
 pub const PROBE: u32 = 6;
+/// Set in the first word of an active message, whose other bits are its sender's.
+pub const ACTIVE: u32 = 1 << 31;
 
 /// Set in an offer's number if the send is short and not synchronous: see [`super::overflow`].
 pub const HELD: u32 = 1 << 31;

@@ -35,7 +35,7 @@ pub use mapping::{Mapping, sealed_memfd};
 pub use payload::{Chunks, Fault, GRAIN, Payload};
 pub use segment::Segment;
 pub use shared::SharedBytes;
-pub use syscalls::{read_file, read_process, read_socket, write_file, write_socket};
+pub use syscalls::{copy_process, read_file, read_process, read_socket, write_file, write_socket};
 pub(crate) use unnoticed::unnoticed;
 pub use view::{Sink, Source};
 

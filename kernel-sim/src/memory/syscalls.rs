@@ -3,6 +3,7 @@
 
 use super::{Sink, Source};
 use nix::errno::Errno;
+use nix::sys::uio::RemoteIoVec;
 use nix::unistd::Pid;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -59,11 +60,27 @@ pub fn read_file(file: BorrowedFd, offset: u64, into: Sink) -> io::Result<usize>
 
 /// Reads from `address` in another process (`process_vm_readv`). Returns how many bytes came.
 pub fn read_process(process: Pid, address: usize, into: Sink) -> io::Result<usize> {
-    let from = libc::iovec {
-        iov_base: std::ptr::without_provenance_mut(address),
-        iov_len: into.source().len(),
+    let (base, len) = (address, into.source().len());
+    // SAFETY: it only reads there.
+    unsafe { copy_process(process, &[RemoteIoVec { base, len }], into, false) }
+}
+
+/// Copies between our bytes and up to 1,024 `runs` in another process: to them if it `writes`, and
+/// otherwise from them. Returns how many bytes moved.
+///
+/// # Safety
+/// If it `writes`, the process has left those runs to us.
+pub unsafe fn copy_process(
+    process: Pid,
+    runs: &[RemoteIoVec],
+    ours: Sink,
+    writes: bool,
+) -> io::Result<usize> {
+    let call = match writes {
+        true => libc::process_vm_writev,
+        false => libc::process_vm_readv,
     };
-    let into = (&raw const into).cast();
-    // SAFETY: the kernel writes only within the view, which is an `iovec`, and checks `from`.
-    count(unsafe { libc::process_vm_readv(process.as_raw(), into, 1, &from, 1, 0) })
+    let (ours, theirs) = ((&raw const ours).cast(), runs.as_ptr().cast());
+    // SAFETY: the view and the runs are `iovec`s. The kernel stays within the view, and checks the runs.
+    count(unsafe { call(process.as_raw(), ours, 1, theirs, runs.len() as _, 0) })
 }

@@ -25,6 +25,7 @@ pub mod setup;
 pub mod statuses;
 pub mod tools;
 pub mod unsupported;
+pub mod windows;
 
 /// What every area uses.
 pub mod prelude {

@@ -31,7 +31,8 @@ use kernel_sim::open::Options;
 use kernel_sim::wait::{Idle, Wake};
 use request::Requests;
 use slab::Slab;
-use std::cell::{Cell, RefCell, RefMut};
+use std::any::Any;
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
@@ -48,6 +49,12 @@ const NODE_KEY: &str = "mpi-node";
 /// The engine, which lives as long as the process since tasks refer to it.
 pub type Mpi = &'static Engine;
 
+/// Handles the endpoint's active messages.
+pub trait Server: Any {
+    /// Stands in for [`Endpoint::progress`].
+    fn progress(&self, endpoint: &mut Endpoint) -> bool;
+}
+
 /// One rank of a job. Callbacks and other threads may come in wherever it waits or calls the
 /// program, so its parts are cells, each borrowed only for a moment.
 pub struct Engine {
@@ -62,6 +69,8 @@ pub struct Engine {
     job: Option<Job>,
     exit_status: fn(Class) -> i32,
     endpoint: RefCell<Option<Endpoint>>,
+    /// There is none before the first window.
+    pub(crate) server: OnceCell<Rc<dyn Server>>,
     requests: RefCell<Requests>,
     /// The first `deferred_count` are the deferred receives, in order.
     deferred: RefCell<Vec<deferred::Receive>>,
@@ -141,6 +150,7 @@ impl Engine {
             job,
             exit_status,
             endpoint: RefCell::new(Some(endpoint)),
+            server: OnceCell::new(),
             requests: RefCell::default(),
             deferred: RefCell::default(),
             deferred_count: Cell::new(0),
@@ -229,7 +239,10 @@ impl Engine {
     /// Moves messages and tasks on. Returns whether there was anything to do.
     #[inline(always)]
     pub fn progress(&self) -> bool {
-        let mut busy = self.endpoint().progress();
+        let mut busy = match self.server.get() {
+            None => self.endpoint().progress(),
+            Some(server) => server.progress(&mut self.endpoint()),
+        };
         if !self.detached.borrow().is_empty() {
             busy |= self.reap_detached();
         }

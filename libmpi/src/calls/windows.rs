@@ -1,0 +1,381 @@
+//! One-sided communication.
+
+use super::attributes::get_attr;
+use super::prelude::*;
+use mpi_core::{Builtin, Flavor, LockType, Target};
+
+pub use Flavor::{Allocate, Shared};
+
+/// The hints that a window keeps, and their defaults. The library is as fast without them.
+const HINTS: [(&str, &str); 6] = [
+    ("no_locks", "false"),
+    ("accumulate_ordering", "rar,raw,war,waw"),
+    ("accumulate_ops", "same_op_no_op"),
+    ("mpi_accumulate_granularity", "0"),
+    ("same_size", "false"),
+    ("same_disp_unit", "false"),
+];
+
+fn size_of_memory(base: Option<Choice>, size: i64) -> Result<usize> {
+    let is_null = base.is_some_and(|it| it.address() == Address::NULL);
+    ensure!(size >= 0, Size, "the size {size} is negative");
+    ensure!(size == 0 || !is_null, Base, "the memory's address is null");
+    natural(size)
+}
+
+#[allow(unsafe_code)]
+fn make(
+    mpi: Mpi,
+    flavor: Flavor,
+    (base, size, unit): (Option<Choice>, i64, i64),
+    hints: &Hints,
+    comm: &Rc<Comm>,
+    out: &Slot<Win>,
+) -> Result {
+    out.set_handle(WIN_NULL)?;
+    ensure!(
+        unit > 0,
+        Disp,
+        "the displacement unit {unit} is not positive"
+    );
+    let (len, base) = (
+        size_of_memory(base, size)?,
+        base.map_or(Address::NULL, Choice::address),
+    );
+    // SAFETY: the program gave this size for the memory.
+    let window = unsafe { Win::new(mpi, comm, flavor, base, len, natural(unit)?) }?;
+    let face = window.face();
+    face.dimensions.0.set(size as Aint);
+    face.dimensions.1.set(unit.try_into().unwrap_or(UNDEFINED));
+    face.handler.set(Some(ERRORS_ARE_FATAL));
+    win_set_info(mpi, &window, hints)?;
+    out.set(window)
+}
+
+pub fn win_create(
+    mpi: Mpi,
+    base: Choice,
+    size: i64,
+    unit: i64,
+    hints: &Hints,
+    comm: &Rc<Comm>,
+    out: Slot<Win>,
+) -> Result {
+    make(
+        mpi,
+        Flavor::Create,
+        (Some(base), size, unit),
+        hints,
+        comm,
+        &out,
+    )
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are the standard's")]
+pub fn allocate(
+    mpi: Mpi,
+    flavor: Flavor,
+    size: i64,
+    unit: i64,
+    hints: &Hints,
+    comm: &Rc<Comm>,
+    base: Out<Address>,
+    out: Slot<Win>,
+) -> Result {
+    make(mpi, flavor, (None, size, unit), hints, comm, &out)?;
+    base.set(out.get()?.memory_of(comm.rank)?.0)
+}
+
+pub fn win_create_dynamic(mpi: Mpi, hints: &Hints, comm: &Rc<Comm>, out: Slot<Win>) -> Result {
+    make(mpi, Flavor::Dynamic, (None, 0, 1), hints, comm, &out)
+}
+
+#[allow(unsafe_code)]
+pub fn win_attach(_: Mpi, window: &Win, base: Choice, size: i64) -> Result {
+    // SAFETY: the program gave this size for the memory.
+    unsafe { window.attach(base.address(), size_of_memory(Some(base), size)?) }
+}
+
+pub fn win_detach(_: Mpi, window: &Win, base: Choice) -> Result {
+    window.detach(base.address())
+}
+
+pub fn win_free(mpi: Mpi, slot: Slot<Win>) -> Result {
+    let window = slot.get()?;
+    window.check_idle()?;
+    let result = window.free();
+    // A delete function may free the memory, so no rank must be using it.
+    window.face().attributes.clear(mpi, slot.handle())?;
+    slot.take()
+        .and(result.map_err(|error| window.comm.blame(error)))
+}
+
+pub fn win_shared_query(
+    _: Mpi,
+    window: &Win,
+    rank: Int,
+    size: CountOut,
+    unit: CountOut,
+    base: Out<Address>,
+) -> Result {
+    ensure!(
+        window.flavor != Flavor::Dynamic,
+        RmaFlavor,
+        "the window is dynamic"
+    );
+    let has_memory = |&rank: &usize| window.memory_of(rank).is_ok_and(|it| it.1 > 0);
+    let memory = window.memory_of(match rank {
+        PROC_NULL => (0..window.comm.size()).find(has_memory).unwrap_or(0),
+        _ => rank as usize,
+    })?;
+    base.set(memory.0)
+        .and(size.set(memory.1))
+        .and(unit.set(memory.2))
+}
+
+pub fn win_get_group(_: Mpi, window: &Win, group: Slot<Group>) -> Result {
+    group.set(window.comm.group.clone())
+}
+
+/// The value of a predefined key is a pointer to a number, except for the base.
+pub fn win_get_attr(
+    mpi: Mpi,
+    window: &Win,
+    key: Int,
+    value: Out<Address>,
+    flag: Out<Int>,
+) -> Result {
+    let number = |number: &'static Int| Address::of(number);
+    value.set(match (key, window.flavor) {
+        (WIN_BASE, _) => window.memory_of(window.comm.rank)?.0,
+        (WIN_SIZE, _) => Address::of(&window.face().dimensions.0),
+        (WIN_DISP_UNIT, _) => Address::of(&window.face().dimensions.1),
+        (WIN_CREATE_FLAVOR, Flavor::Create) => number(&WIN_FLAVOR_CREATE),
+        (WIN_CREATE_FLAVOR, Flavor::Allocate) => number(&WIN_FLAVOR_ALLOCATE),
+        (WIN_CREATE_FLAVOR, Flavor::Dynamic) => number(&WIN_FLAVOR_DYNAMIC),
+        (WIN_CREATE_FLAVOR, Flavor::Shared) => number(&WIN_FLAVOR_SHARED),
+        (WIN_MODEL, _) => number(&WIN_UNIFIED),
+        _ => return get_attr(mpi, window, key, value, flag),
+    })?;
+    flag.set(true)
+}
+
+pub fn win_set_info(_: Mpi, window: &Win, hints: &Hints) -> Result {
+    let known = HINTS
+        .into_iter()
+        .filter_map(|(key, _)| Some((key, hints.get(key)?)));
+    (window.face().attributes.hints.borrow_mut().0).extend(Hints::from_iter(known).0);
+    Ok(())
+}
+
+pub fn win_get_info(_: Mpi, window: &Win, out: Out<Handle>) -> Result {
+    let given = window.face().attributes.hints.borrow();
+    let hints = HINTS.map(|(key, default)| (key, given.get(key).unwrap_or(default)));
+    let layout = (window.flavor == Shared).then_some(("alloc_shared_noncontig", "false"));
+    out.set(info::add(hints.into_iter().chain(layout).collect()))
+}
+
+/// Gives `access` the target, unless its rank is null.
+#[inline(always)]
+fn with_target(
+    mpi: Mpi,
+    (rank, displacement, count, datatype): (Int, i64, i64, Handle),
+    access: impl FnOnce(Target) -> Result,
+) -> Result {
+    let (count, datatype) = (natural(count)?, &*mpi.datatypes.get(datatype)?);
+    match rank {
+        PROC_NULL => Ok(()),
+        _ => access(Target {
+            rank: rank as usize,
+            displacement: displacement as isize,
+            count,
+            datatype,
+        }),
+    }
+}
+
+#[inline(always)]
+fn builtin(op: &Op) -> Result<Builtin> {
+    match op {
+        Op::Builtin(op) => Ok(*op),
+        Op::User { .. } => Err(error!(Op, "a one-sided call needs a predefined operation")),
+    }
+}
+
+/// Defines a call, and its form that also gives a request.
+macro_rules! with_and_without_request {
+    ($($name:ident, $requesting:ident, fetches: $fetches:literal,
+       ($mpi:ident, $($buffer:ident),+; $target:ident, $window:ident $(, $op:ident)?) $body:block)*) => {$(
+        #[inline(always)]
+        #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
+        pub fn $name($mpi: Mpi, $($buffer: Buffer,)+ rank: Int, at: i64, count: i64, datatype: Handle,
+                     $($op: &Op,)? $window: &Win) -> Result {
+            with_target($mpi, (rank, at, count, datatype), #[inline(always)] |$target| $body)
+        }
+
+        #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
+        pub fn $requesting(mpi: Mpi, $($buffer: Buffer,)+ rank: Int, at: i64, count: i64, datatype: Handle,
+                           $($op: &Op,)? window: &Rc<Win>, request: Out<RequestHandle>) -> Result {
+            $name(mpi, $($buffer,)+ rank, at, count, datatype, $($op,)? window)?;
+            request.set(match rank {
+                PROC_NULL => Request::ENDED,
+                _ => window.request(rank as usize, $fetches)?,
+            })
+        }
+    )*};
+}
+
+with_and_without_request! {
+    put, rput, fetches: false, (mpi, origin; target, window) {
+        window.put(&origin.check(mpi)?, target)
+    }
+    get, rget, fetches: true, (mpi, origin; target, window) {
+        window.get(&origin.check(mpi)?, target)
+    }
+    accumulate, raccumulate, fetches: false, (mpi, origin; target, window, op) {
+        let op = builtin(op)?;
+        ensure!(op != Builtin::NoOp, Op, "MPI_NO_OP is only for calls that fetch");
+        window.accumulate(Some(&origin.check(mpi)?), None, target, op)
+    }
+    get_accumulate, rget_accumulate, fetches: true, (mpi, origin, result; target, window, op) {
+        let op = builtin(op)?;
+        let origin = (op != Builtin::NoOp).then(#[inline(always)] || origin.check(mpi)).transpose()?;
+        window.accumulate(origin.as_ref(), Some(&result.check(mpi)?), target, op)
+    }
+}
+
+#[inline(always)]
+pub fn fetch_and_op(
+    mpi: Mpi,
+    origin: Buffer,
+    result: Buffer,
+    rank: Int,
+    at: i64,
+    op: &Op,
+    window: &Win,
+) -> Result {
+    get_accumulate(
+        mpi,
+        origin,
+        result,
+        rank,
+        at,
+        1,
+        result.parts().2,
+        op,
+        window,
+    )
+}
+
+#[inline(always)]
+pub fn compare_and_swap(
+    mpi: Mpi,
+    new: Buffer,
+    expected: Buffer,
+    result: Buffer,
+    rank: Int,
+    at: i64,
+    window: &Win,
+) -> Result {
+    with_target(
+        mpi,
+        (rank, at, 1, result.parts().2),
+        #[inline(always)]
+        |target| {
+            window.compare_and_swap(
+                [&new.check(mpi)?, &expected.check(mpi)?, &result.check(mpi)?],
+                target,
+            )
+        },
+    )
+}
+
+#[inline(always)]
+fn check_assertions(given: Int, allowed: Int) -> Result {
+    ensure!(
+        given & !allowed == 0,
+        Assert,
+        "{given} has an assertion that is not for this call"
+    );
+    Ok(())
+}
+
+pub fn win_fence(_: Mpi, assert: Int, window: &Win) -> Result {
+    check_assertions(
+        assert,
+        MODE_NOSTORE | MODE_NOPUT | MODE_NOPRECEDE | MODE_NOSUCCEED,
+    )?;
+    window.fence(assert & MODE_NOPRECEDE == 0, assert & MODE_NOSUCCEED == 0)
+}
+
+pub fn win_post(_: Mpi, group: &Group, assert: Int, window: &Win) -> Result {
+    check_assertions(assert, MODE_NOCHECK | MODE_NOSTORE | MODE_NOPUT)?;
+    window.post(group)
+}
+
+pub fn win_start(_: Mpi, group: &Group, assert: Int, window: &Win) -> Result {
+    check_assertions(assert, MODE_NOCHECK)?;
+    window.start(group)
+}
+
+pub fn win_complete(_: Mpi, window: &Win) -> Result {
+    window.complete()
+}
+
+pub fn win_wait(_: Mpi, window: &Win) -> Result {
+    window.end_exposure(true).map(drop)
+}
+
+pub fn win_test(_: Mpi, window: &Win, flag: Out<Int>) -> Result {
+    flag.set(window.end_exposure(false)?)
+}
+
+#[inline(always)]
+pub fn win_lock(_: Mpi, kind: Int, rank: Int, assert: Int, window: &Win) -> Result {
+    check_assertions(assert, MODE_NOCHECK)?;
+    let kind = match kind {
+        LOCK_SHARED => LockType::Shared,
+        LOCK_EXCLUSIVE => LockType::Exclusive,
+        _ => return Err(error!(Locktype, "{kind} is no type of lock")),
+    };
+    match rank {
+        PROC_NULL => Ok(()),
+        _ => window.lock(rank as usize, (assert == 0).then_some(kind)),
+    }
+}
+
+#[inline(always)]
+pub fn win_unlock(_: Mpi, rank: Int, window: &Win) -> Result {
+    match rank {
+        PROC_NULL => Ok(()),
+        _ => window.unlock(rank as usize),
+    }
+}
+
+pub fn win_lock_all(_: Mpi, assert: Int, window: &Win) -> Result {
+    check_assertions(assert, MODE_NOCHECK)?;
+    window.lock_all(assert == 0)
+}
+
+pub fn win_unlock_all(_: Mpi, window: &Win) -> Result {
+    window.unlock_all()
+}
+
+#[inline(always)]
+pub fn flush(_: Mpi, is_local: bool, rank: Int, window: &Win) -> Result {
+    match rank {
+        PROC_NULL => Ok(()),
+        _ => window.flush(Some(rank as usize), is_local),
+    }
+}
+
+#[inline(always)]
+pub fn flush_all(_: Mpi, is_local: bool, window: &Win) -> Result {
+    window.flush(None, is_local)
+}
+
+#[inline(always)]
+pub fn win_sync(_: Mpi, window: &Win) -> Result {
+    window.sync();
+    Ok(())
+}

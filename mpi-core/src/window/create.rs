@@ -1,0 +1,264 @@
+//! Making and freeing windows, and attaching memory to them.
+#![allow(unsafe_code)]
+
+use super::batch::Process;
+use super::control::Control;
+use super::region::Region;
+use super::server::Server;
+use super::{Flavor, Member, Window};
+use crate::address::Address;
+use crate::collective::Team;
+use crate::comm::Comm;
+use crate::engine::Mpi;
+use crate::error::Result;
+use std::rc::Rc;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// What each rank tells the others first.
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+#[repr(C)]
+struct Introduction {
+    node: u64,
+    process: u64,
+    window: u64,
+    control: u64,
+    base: u64,
+    size: u64,
+    unit: u64,
+}
+
+/// Every rank's `value`, or an error on every rank if one has no value.
+fn gather<T: Copy + FromBytes + IntoBytes>(
+    mpi: Mpi,
+    comm: &Rc<Comm>,
+    value: Result<T>,
+) -> Result<Vec<T>> {
+    let team = Team::new(mpi, comm.clone());
+    let all = team.complete(team.share(value.as_ref().map_or(T::new_zeroed(), |it| *it)));
+    let is_zeros = |mut it: T| it.as_mut_bytes().iter().all(|&byte| byte == 0);
+    let all = value.and(all)?;
+    match all.iter().copied().position(is_zeros) {
+        Some(rank) => Err(error!(
+            NoMem,
+            "rank {rank} could not set up its part of the window"
+        )),
+        None => Ok(all),
+    }
+}
+
+/// Every rank's part of one block of memory, which the first rank allocates.
+fn allocate_shared(mpi: Mpi, comm: &Rc<Comm>, size: usize) -> Result<Vec<Region>> {
+    let all = gather(mpi, comm, Ok([1, mpi.node, size as u64]))?;
+    ensure!(
+        all.iter().all(|it| it[1] == mpi.node),
+        RmaShared,
+        "the ranks are not all on one node"
+    );
+    let sizes = all.iter().map(|it| it[2] as usize);
+    let total = sizes.clone().fold(0, usize::saturating_add);
+    let own = Region::allocate(if comm.rank == 0 { total } else { 0 });
+    let ways = own.clone().map(|own| {
+        let token = own.share(&mut mpi.endpoint(), &Vec::from_iter(comm.others()));
+        let ([a, b], [c, d, e, f]) = (token.unwrap_or_default(), own.path().unwrap_or_default());
+        [1, a, b, c, d, e, f]
+    });
+    let [_, a, b, path @ ..] = gather(mpi, comm, ways)?[0];
+    let block = match comm.rank == 0 || total == 0 {
+        true => own.ok(),
+        false => Region::map(&mut mpi.endpoint(), comm.group.ranks[0], [a, b], total)
+            .or_else(|| Region::open(path, total)),
+    };
+    let block = block.ok_or_else(|| error!(RmaShared, "cannot map the first rank's memory"));
+    gather(mpi, comm, block.clone().map(|_| 1_u8))?;
+    let (block, mut next) = (block?, 0);
+    Ok(Vec::from_iter(sizes.map(|size| {
+        next += size;
+        block.part(next - size, size)
+    })))
+}
+
+impl Window {
+    /// Makes a window. Only [`Flavor::Create`] uses `base`, and a dynamic window has the size 0.
+    ///
+    /// # Safety
+    /// For that flavor, `size` bytes at `base` can be read and written until the window is freed.
+    pub unsafe fn new(
+        mpi: Mpi,
+        parent: &Rc<Comm>,
+        flavor: Flavor,
+        base: Address,
+        size: usize,
+        unit: usize,
+    ) -> Result<Rc<Self>> {
+        let fits = (base.number() as usize).checked_add(size).is_some();
+        ensure!(fits, Size, "{size} bytes do not fit in the address space");
+        parent.check_intra()?;
+        let comm = parent.duplicate(mpi)?;
+        let shared = match flavor {
+            Flavor::Shared => allocate_shared(mpi, &comm, size)?,
+            _ => Vec::new(),
+        };
+        let memory = match flavor {
+            // SAFETY: passed on.
+            Flavor::Create | Flavor::Dynamic => Ok(unsafe { Region::lent(base, size) }),
+            Flavor::Allocate => Region::allocate(size),
+            Flavor::Shared => Ok(shared[comm.rank].clone()),
+        };
+        let own = memory.and_then(|memory| Ok((memory, Control::new(comm.size())?)));
+        let server = Server::of(mpi);
+        server.last_number.update(|last| last.wrapping_add(1));
+        let number = server.last_number.get();
+        let introduction = own.clone().map(|(memory, control)| Introduction {
+            node: mpi.node,
+            process: std::process::id().into(),
+            window: number.into(),
+            control: control.0.start().number() as u64,
+            base: memory.start().number() as u64,
+            size: size as u64,
+            unit: unit as u64,
+        });
+        let all = gather(mpi, &comm, introduction)?;
+        let (memory, control) = own?;
+
+        let maps = mpi.endpoint().port().maps_memory();
+        let is_near = |rank: usize| maps && rank != comm.rank && all[rank].node == mpi.node;
+        let near = Vec::from_iter(
+            (0..all.len())
+                .filter(|&it| is_near(it))
+                .map(|it| comm.group.ranks[it]),
+        );
+        // A rank learns through a connection that the holder of a lock has died.
+        near.iter()
+            .for_each(|&peer| _ = mpi.endpoint().active_limit(peer));
+        let share = |region: &Region| region.share(&mut mpi.endpoint(), &near);
+        let tokens = [
+            Some([1; 2]),
+            share(&control.0),
+            shared.is_empty().then(|| share(&memory)).flatten(),
+        ];
+        let mut has_batches =
+            flavor == Flavor::Dynamic || shared.is_empty() && size > 0 && tokens[2].is_none();
+        let tokens = gather(mpi, &comm, Ok(tokens.map(Option::unwrap_or_default)))?;
+
+        let members = all.iter().zip(0..).map(|(it, rank)| {
+            let (peer, size) = (comm.group.ranks[rank], it.size as usize);
+            let map = |token, len| {
+                is_near(rank).then(|| Region::map(&mut mpi.endpoint(), peer, token, len))?
+            };
+            let (control, memory) = match rank == comm.rank {
+                true => (Some(control.clone()), Some(memory.clone())),
+                false => (
+                    map(tokens[rank][1], Control::bytes_for(all.len())).map(Control),
+                    shared
+                        .get(rank)
+                        .cloned()
+                        .or_else(|| map(tokens[rank][2], size)),
+                ),
+            };
+            has_batches |= control.is_none() || memory.is_none() && size > 0;
+            Member {
+                peer,
+                window: it.window as u32,
+                base: it.base as usize,
+                size,
+                unit: it.unit as usize,
+                memory,
+                control,
+                process: Process::new(it.process, it.control as usize),
+                access: Default::default(),
+                lock_flags: Default::default(),
+                queue: Default::default(),
+                guest: Default::default(),
+                has_posted: Default::default(),
+                completed: Default::default(),
+            }
+        });
+        let members = Box::from_iter(members);
+        let window = Rc::new(Self {
+            ranges: members[comm.rank].ranges().into(),
+            has_batches: has_batches && members.len() > 1,
+            comm,
+            flavor,
+            mpi,
+            members,
+            epochs: Default::default(),
+            queued: Default::default(),
+            outbox: server.outbox.clone(),
+            calls: Default::default(),
+        });
+        server.windows.borrow_mut().insert(number, window.clone());
+        // From now on every poll keeps the active messages that it finds.
+        mpi.progress();
+        window.barrier().inspect_err(|_| window.withdraw(false))?;
+        Ok(window)
+    }
+
+    pub(super) fn barrier(&self) -> Result {
+        let team = Team::new(self.mpi, self.comm.clone());
+        team.complete(team.barrier())
+    }
+
+    /// Frees it once every rank has called this, or one is lost. No operation is allowed afterwards.
+    pub fn free(&self) -> Result {
+        self.check_idle()?;
+        if self.epochs.is_freed() {
+            return Ok(());
+        }
+        self.epochs.free();
+        let result = self.barrier();
+        self.withdraw(result.is_ok());
+        result
+    }
+
+    fn withdraw(&self, have_all_left: bool) {
+        Server::of(self.mpi)
+            .windows
+            .borrow_mut()
+            .remove(&self.own().window);
+        if !have_all_left {
+            self.control().0.abandon();
+            self.members
+                .iter()
+                .flat_map(|it| &it.memory)
+                .for_each(Region::abandon);
+        }
+    }
+
+    /// Adds memory to a dynamic window.
+    ///
+    /// # Safety
+    /// `size` bytes at `base` can be read and written until they are detached.
+    pub unsafe fn attach(&self, base: Address, size: usize) -> Result {
+        let start = base.number() as usize;
+        let range = start.checked_add(size).map(|end| start..end);
+        // SAFETY: passed on.
+        let is_added =
+            self.change_ranges(|all| range.is_some_and(|it| unsafe { all.insert(it) }))?;
+        ensure!(
+            is_added,
+            RmaAttach,
+            "the memory overlaps some that is attached already"
+        );
+        Ok(())
+    }
+
+    /// Takes the memory that was attached at `base` out again.
+    pub fn detach(&self, base: Address) -> Result {
+        let is_removed = self.change_ranges(|all| all.remove(base.number() as usize))?;
+        ensure!(is_removed, Base, "no memory is attached at that address");
+        Ok(())
+    }
+
+    fn change_ranges(&self, change: impl FnOnce(&mut super::Ranges) -> bool) -> Result<bool> {
+        ensure!(
+            self.flavor == Flavor::Dynamic,
+            RmaFlavor,
+            "the window is not dynamic"
+        );
+        let guard = self.guard(self.control());
+        let mut ranges = self.ranges.borrow_mut();
+        let is_changed = change(&mut ranges);
+        self.control().set_table(ranges.table(), &guard);
+        Ok(is_changed)
+    }
+}

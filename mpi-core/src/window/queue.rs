@@ -1,0 +1,436 @@
+//! The origin's side of batches, for a target whose memory it cannot map.
+//!
+//! Operations gather in a batch until it is full or flushed. A target that is in an MPI call answers
+//! sooner than a system call returns. If one on this node does not, the origin *takes over*: it
+//! carries out the same batches by CMA, until the target's late reply shows that it is back.
+
+use super::action::Action;
+use super::wire::{Entry, Kind, Label, MAX_BYTES, Verdict, flag};
+use super::{Flavor, Window};
+use crate::datatype::{Data, Elements, Stride};
+use crate::error::{Error, Result};
+use kernel_sim::clock;
+use std::cell::{RefCell, RefMut};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// On one node, the target works on one batch while the origin fills the next.
+const NEAR_BYTES: usize = 16 << 10;
+const NEAR_BATCHES: usize = 16;
+const FAR_BATCHES: usize = 64;
+/// An origin takes over when no reply has come for so many polls, and then for this long.
+const QUICK_POLLS: u32 = 16;
+const PATIENCE: Duration = Duration::from_micros(20);
+
+/// Where a stretch of a reply goes: into packed bytes that follow the first `skip`.
+struct Fetch {
+    into: Elements,
+    skip: usize,
+    len: usize,
+}
+
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    flags: u8,
+    fetches: Vec<Fetch>,
+    reply_len: usize,
+    is_done: bool,
+}
+
+impl Batch {
+    #[inline]
+    fn finish(&mut self, reply: &[u8]) {
+        self.fetches
+            .drain(..)
+            .fold(0, |done, Fetch { into, skip, len }| {
+                into.data().unpack(skip, reply[done..][..len].into());
+                done + len
+            });
+        self.is_done = true;
+    }
+}
+
+/// How many batches had been sealed at some moment.
+#[derive(Clone, Copy)]
+pub struct Mark(u64);
+
+impl Mark {
+    /// The number of the next batch.
+    pub fn number(self) -> u32 {
+        (self.0 as u32).wrapping_mul(2)
+    }
+}
+
+/// How far batches must have got.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// They have left, and what they fetch has come.
+    Local,
+    /// They have taken effect.
+    Remote,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    open: Batch,
+    /// From the oldest that is not done, which is the `first`. Those below `sent` have left.
+    sealed: VecDeque<Batch>,
+    first: u64,
+    sent: u64,
+    /// The longest batch or reply.
+    capacity: usize,
+    /// Whether the target has yet to answer a batch that was taken over.
+    is_away: bool,
+    idle_polls: u32,
+    idle_since: u64,
+    failure: Option<Error>,
+}
+
+impl Queue {
+    fn end(&self) -> u64 {
+        self.first + self.sealed.len() as u64
+    }
+
+    /// How many sealed batches come before the one with this number.
+    fn index_of(&self, number: u32) -> usize {
+        number.wrapping_sub(Mark(self.first).number()) as usize / 2
+    }
+
+    /// How many of the target's bytes one more entry of the open batch can have.
+    #[inline(always)]
+    fn room_for(&self, action: Action) -> usize {
+        let Some(room) = self
+            .capacity
+            .checked_sub(self.open.bytes.len() + Entry::BYTES)
+        else {
+            return 0;
+        };
+        let fetched = if action.fetches {
+            self.open.reply_len
+        } else {
+            0
+        };
+        (self.capacity - fetched).min(match action.operands() {
+            0 => self.capacity,
+            1 => room,
+            _ => room / 2,
+        })
+    }
+
+    fn is_out_of_patience(&mut self) -> bool {
+        self.idle_polls = self.idle_polls.saturating_add(1);
+        if self.idle_polls == QUICK_POLLS {
+            self.idle_since = clock::now();
+        }
+        self.is_away || self.idle_polls > QUICK_POLLS && clock::since(self.idle_since) > PATIENCE
+    }
+
+    fn judge(&mut self, rank: usize, verdict: Verdict) {
+        let error = match verdict {
+            Verdict::Done => return,
+            Verdict::OutOfRange => error!(RmaRange, "rank {rank} has no such memory in the window"),
+            Verdict::NoLock => super::no_lock(rank),
+        };
+        self.failure.get_or_insert(error);
+    }
+}
+
+/// An operation on its way into batches.
+pub struct Operation<'a> {
+    pub action: Action,
+    pub is_atomic: bool,
+    pub operand: Data<'a>,
+    pub result: Option<&'a Elements>,
+    /// How many of the target's bytes are in batches.
+    pub done: usize,
+}
+
+impl Window {
+    #[inline]
+    fn queue(&self, rank: usize) -> RefMut<'_, Queue> {
+        let member = &self.members[rank];
+        let queue = member.queue.get_or_init(|| {
+            self.queued.borrow_mut().push(rank);
+            let most = if member.control.is_some() {
+                NEAR_BYTES
+            } else {
+                MAX_BYTES
+            };
+            let limit = self.mpi.endpoint().active_limit(member.peer);
+            let capacity = limit.map_or(most, |limit| limit.min(most));
+            Box::new(RefCell::new(Queue {
+                capacity,
+                ..Queue::default()
+            }))
+        });
+        queue.borrow_mut()
+    }
+
+    /// Adds the next runs of an operation.
+    #[inline(always)]
+    pub(super) fn enqueue(&self, rank: usize, operation: &mut Operation, mut runs: Stride) {
+        // So many bytes of the first run are in batches.
+        let (action, mut inside) = (operation.action, 0);
+        while runs.count > 0 {
+            let mut queue = self.queue(rank);
+            let (room, left) = (queue.room_for(action) as u64, runs.len - inside);
+            let first = |len| Stride::run(runs.offset.wrapping_add_unsigned(inside), len);
+            let taken = match left <= room {
+                true if inside == 0 && runs.count > 1 => Stride {
+                    count: runs.count.min(room / left).min(Entry::MAX_RUNS as u64),
+                    ..runs
+                },
+                true => first(left),
+                false => first(room - room % action.element.size() as u64),
+            };
+            if taken.len == 0 {
+                drop(queue);
+                self.make_room(rank);
+                continue;
+            }
+            if queue.open.bytes.capacity() == 0 {
+                queue.open.bytes = self.outbox.buffer();
+            }
+            queue.open.add(
+                Entry {
+                    action,
+                    runs: taken,
+                },
+                operation,
+            );
+            inside += taken.len;
+            if inside == runs.len {
+                runs.offset = runs
+                    .offset
+                    .wrapping_add_unsigned(runs.step.wrapping_mul(taken.count));
+                (runs.count, inside) = (runs.count - taken.count, 0);
+            }
+        }
+    }
+
+    /// Sends the open batch, and waits while too many are on their way.
+    fn make_room(&self, rank: usize) {
+        let most = if self.members[rank].control.is_some() {
+            NEAR_BATCHES
+        } else {
+            FAR_BATCHES
+        };
+        self.seal(rank, 0);
+        self.mpi.progress();
+        self.wait(|| self.advance(rank).sealed.len() < most);
+    }
+
+    pub(super) fn has_open_batch(&self, rank: usize) -> bool {
+        (self.members[rank].queue.get()).is_some_and(|queue| !queue.borrow().open.bytes.is_empty())
+    }
+
+    /// Ends the open batch and starts to send it, if it has entries or there are `flags` to send.
+    pub(super) fn seal(&self, rank: usize, flags: u8) -> Mark {
+        let (member, mut queue) = (&self.members[rank], self.queue(rank));
+        if !queue.open.bytes.is_empty() || flags != 0 {
+            let mut batch = std::mem::take(&mut queue.open);
+            batch.flags |= flags | member.lock_flags.take();
+            batch.flags |= if member.control.is_some() {
+                flag::NEAR
+            } else {
+                0
+            };
+            queue.sealed.push_back(batch);
+            self.send(rank, &mut queue);
+        }
+        Mark(queue.end())
+    }
+
+    #[inline]
+    fn send(&self, rank: usize, queue: &mut Queue) {
+        let (member, mut endpoint) = (&self.members[rank], self.mpi.endpoint());
+        while !queue.is_away
+            && let Some(batch) = queue.sealed.get_mut((queue.sent - queue.first) as usize)
+        {
+            let mut label = Label::new(Kind::Batch, member.window, Mark(queue.sent).number());
+            (label.flags, label.reply_len) = (batch.flags, batch.reply_len);
+            if !endpoint.send_active(member.peer, label.header(), &batch.bytes) {
+                break;
+            }
+            if !label.has(flag::NEAR) {
+                self.outbox.recycle(std::mem::take(&mut batch.bytes));
+            }
+            queue.sent += 1;
+        }
+        endpoint.flush();
+    }
+
+    /// Does what can be done for the sealed batches, without waiting.
+    fn advance(&self, rank: usize) -> RefMut<'_, Queue> {
+        let mut queue = self.queue(rank);
+        if queue.sealed.is_empty() {
+            return queue;
+        }
+        if let Err(error) = self.check_alive(rank) {
+            queue.failure.get_or_insert(error);
+            queue
+                .sealed
+                .iter_mut()
+                .for_each(|batch| batch.is_done = true);
+        } else if self.members[rank].control.is_some() {
+            self.mpi.endpoint().wake_soon();
+            if queue.is_out_of_patience() {
+                self.take_over(rank, &mut queue);
+            }
+        }
+        self.retire(&mut queue);
+        if queue.sent < queue.end() {
+            self.send(rank, &mut queue);
+        }
+        queue
+    }
+
+    #[inline]
+    fn retire(&self, queue: &mut Queue) {
+        while let Some(batch) = queue.sealed.pop_front_if(|batch| batch.is_done) {
+            self.outbox.recycle(batch.bytes);
+            (queue.first, queue.idle_polls) = (queue.first + 1, 0);
+        }
+        queue.sent = queue.sent.max(queue.first);
+    }
+
+    /// Moves the batches before `mark` on, and says whether they have reached the goal.
+    pub(super) fn has_reached(&self, rank: usize, mark: Mark, goal: Goal) -> bool {
+        let queue = self.advance(rank);
+        let mut left = queue
+            .sealed
+            .iter()
+            .take(mark.0.saturating_sub(queue.first) as usize);
+        match goal {
+            Goal::Local => queue.sent >= mark.0 && left.all(|batch| batch.fetches.is_empty()),
+            Goal::Remote => left.len() == 0,
+        }
+    }
+
+    /// The first error of the batches since this was last asked.
+    pub(super) fn take_failure(&self, rank: usize) -> Result {
+        self.queue(rank).failure.take().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn replied(&self, rank: usize, label: Label, bytes: &[u8]) {
+        let Some(queue) = self.members[rank].queue.get() else {
+            return;
+        };
+        let queue = &mut *queue.borrow_mut();
+        queue.is_away = false;
+        let index = queue.index_of(label.number);
+        if let Some(batch) = queue.sealed.get_mut(index) {
+            if label.verdict() == Verdict::Done && bytes.len() == batch.reply_len {
+                batch.finish(bytes);
+            } else {
+                batch.fetches.clear();
+                batch.is_done = true;
+                queue.judge(
+                    rank,
+                    if label.verdict() == Verdict::NoLock {
+                        Verdict::NoLock
+                    } else {
+                        Verdict::OutOfRange
+                    },
+                );
+            }
+            self.retire(queue);
+        }
+    }
+
+    /// Carries out the sealed batches, unless the target has begun the first.
+    #[allow(unsafe_code)]
+    #[inline(never)]
+    fn take_over(&self, rank: usize, queue: &mut Queue) {
+        let (member, us) = (&self.members[rank], self.comm.rank);
+        let control = member.control.as_ref().expect("it is on this node");
+        if !member.process.is_reached(control) {
+            queue.is_away = false;
+            return;
+        }
+        if self.flavor != Flavor::Dynamic {
+            // These cannot fail, and their replies may have found no room.
+            let done = queue.index_of(control.turn(us));
+            let done = queue.sealed.iter_mut().take(done);
+            done.for_each(|batch| batch.is_done |= batch.reply_len == 0);
+            self.retire(queue);
+        }
+        let Some(guard) = control.try_guard(us).filter(|_| !queue.sealed.is_empty()) else {
+            return;
+        };
+        control.take_turn(
+            us,
+            [queue.first, queue.end()].map(|it| Mark(it).number()),
+            || {
+                queue.is_away |= queue.sent > queue.first;
+                let mut run = || {
+                    let ranges = match self.flavor {
+                        Flavor::Dynamic => member.process.ranges(control.table(&guard))?,
+                        _ => member.ranges(),
+                    };
+                    let (mut reply, mut verdict) = (Vec::new(), Verdict::Done);
+                    for batch in &mut queue.sealed {
+                        let Some(checked) = ranges.check(&batch.bytes, batch.reply_len) else {
+                            verdict = Verdict::OutOfRange;
+                            continue;
+                        };
+                        reply.resize(batch.reply_len, 0);
+                        // SAFETY: it is reached, and these are its ranges.
+                        unsafe { checked.run(Some(&member.process), &mut reply) }?;
+                        batch.finish(&reply);
+                    }
+                    std::io::Result::Ok(verdict)
+                };
+                match run() {
+                    Ok(verdict) => queue.judge(rank, verdict),
+                    Err(why) => _ = queue.failure.get_or_insert(super::unreached(rank, why)),
+                }
+                queue
+                    .sealed
+                    .iter_mut()
+                    .for_each(|batch| batch.is_done = true);
+            },
+        );
+    }
+}
+
+impl Batch {
+    #[inline(always)]
+    fn add(&mut self, entry: Entry, operation: &mut Operation) {
+        let (skip, len, operands) = (operation.done, entry.runs.bytes(), entry.action.operands());
+        entry.append_to(&mut self.bytes);
+        match operation.operand.sink() {
+            Some(all) => all
+                .source()
+                .part(skip * operands, len * operands)
+                .append_to(&mut self.bytes),
+            None => {
+                let start = self.bytes.len();
+                self.bytes.resize(start + len * operands, 0);
+                operation
+                    .operand
+                    .pack(skip * operands, (&mut self.bytes[start..]).into());
+            }
+        }
+        if let Some(into) = operation.result {
+            match self.fetches.last_mut() {
+                Some(last) if last.skip + last.len == skip && is_same(&last.into, into) => {
+                    last.len += len
+                }
+                _ => self.fetches.push(Fetch {
+                    into: into.clone(),
+                    skip,
+                    len,
+                }),
+            }
+            self.reply_len += len;
+        }
+        self.flags |= if operation.is_atomic { flag::ATOMIC } else { 0 };
+        operation.done += len;
+    }
+}
+
+fn is_same(one: &Elements, other: &Elements) -> bool {
+    one.items() == other.items() && one.items().is_array_of(other.datatype(), other.count())
+}
