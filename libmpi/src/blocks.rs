@@ -107,7 +107,7 @@ fn listed(
 #[inline(always)]
 pub fn operands(mpi: Mpi, op: Handle, input: Buffer, output: Option<Buffer>) -> Result<Arguments> {
     let (start, count, datatype) = input.parts();
-    let reduction = Reduction::new(mpi.datatypes.get(datatype)?, Op::clone(&*mpi.ops.get(op)?))?;
+    let reduction = Reduction::new(mpi.datatypes.get(datatype)?, mpi.ops.get(op)?)?;
     let output = match output.map(Buffer::parts) {
         Some((start, results, output_type)) => {
             assert!(output_type == datatype);

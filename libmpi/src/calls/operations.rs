@@ -13,7 +13,7 @@ pub fn op_create<Count: From<Int> + 'static>(
     op: Slot<Op>,
 ) -> Result {
     let function = function.ok_or_else(|| error!(Arg, "the function is null"))?;
-    let function = Rc::new(move |datatype: &Datatype, left: Items, right: Items| {
+    let function = Box::new(move |datatype: &Datatype, left: Items, right: Items| {
         // The program may have freed its handle since it started a non-blocking reduction.
         let handle = datatype.face().handle.get();
         let is_freed = !(mpi.datatypes.get(handle)).is_ok_and(|it| std::ptr::eq(&*it, datatype));
@@ -35,16 +35,10 @@ pub fn op_free(_: Mpi, op: Slot<Op>) -> Result {
 }
 
 pub fn op_commutative(_: Mpi, op: &Op, commutes: Out<Int>) -> Result {
-    commutes.set(!matches!(
-        op,
-        Op::User {
-            commutes: false,
-            ..
-        }
-    ))
+    commutes.set(op.commutes())
 }
 
-pub fn reduce_local(_: Mpi, left: Elements, right: Elements, op: &Op) -> Result {
+pub fn reduce_local(_: Mpi, left: Elements, right: Elements, op: &Rc<Op>) -> Result {
     let reduction = Reduction::new(left.datatype().clone(), op.clone())?;
     reduction.combine([&left.items(), &right.items(), &right.items()]);
     Ok(())

@@ -183,9 +183,9 @@ table! {
                 team.reduce_rabenseifner_shared(board, of, Takers::Root(root)),
             Board(board) => team.if_all_agree(board, of, team.reduce_in_order(of, root, Radix::Flat)),
             Group => team.reduce_in_order(of, root, Radix::Flat),
-            Levels(levels) if levels.is_in_rank_order || of.reduction.commutes =>
+            Levels(levels) if levels.is_in_rank_order || of.reduction.commutes() =>
                 team.reduce_two_level(levels, of, root),
-            _ if of.reduction.commutes => team.reduce_to_root(of, root),
+            _ if of.reduction.commutes() => team.reduce_to_root(of, root),
             _ => team.reduce_in_order(of, root, Radix::Narrow),
         }
     }
@@ -202,7 +202,7 @@ table! {
                 team.reduce_rabenseifner_shared(board, of, Takers::All),
             Board(board) => team.if_all_agree(board, of, team.allreduce_with_messages(of, true)),
             Group => team.allreduce_with_messages(of, true),
-            Levels(levels) if levels.is_in_rank_order || of.reduction.commutes =>
+            Levels(levels) if levels.is_in_rank_order || of.reduction.commutes() =>
                 team.allreduce_two_level(levels, of),
             Levels(_) | Apart => team.allreduce_with_messages(of, false),
         }
@@ -224,10 +224,10 @@ table! {
             Group if team.prefers_tree(|_| of.len() / team.size) =>
                 team.by_tree().reduce_and_scatter(of, edges, Radix::Flat),
             Group => team.reduce_scatter_pairwise(of, edges, true),
-            Levels(levels) if (levels.is_in_rank_order || of.reduction.commutes)
+            Levels(levels) if (levels.is_in_rank_order || of.reduction.commutes())
                 && (levels.spans_nodes || team.prefers_tree(|_| of.len() / team.size)) =>
                 team.by_tree().reduce_scatter_two_level(levels, of, edges),
-            _ if !of.reduction.commutes || team.prefers_tree(|_| of.len() / team.size) =>
+            _ if !of.reduction.commutes() || team.prefers_tree(|_| of.len() / team.size) =>
                 team.by_tree().reduce_and_scatter(of, edges, Radix::Narrow),
             _ => team.reduce_scatter_pairwise(of, edges, false),
         }
@@ -256,7 +256,7 @@ impl Team {
     /// A group's ranks combine `in_order`, from the first up, whatever the algorithm.
     async fn allreduce_with_messages(&self, of: Operands<'_>, in_order: bool) {
         let (len, size) = (of.len(), self.size);
-        let can_share = in_order || of.reduction.commutes;
+        let can_share = in_order || of.reduction.commutes();
         match size {
             2 if len <= MAX_DIRECT_BYTES_FOR_TWO => self.allreduce_recursive_multiplying(of).await,
             3..=FEW if len <= MAX_DIRECT_BYTES_FOR_FEW => {

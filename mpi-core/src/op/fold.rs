@@ -1,7 +1,7 @@
 //! Combining packed bytes: those that arrive, and those in shared memory.
 #![allow(unsafe_code)]
 
-use super::{Method, Reduction};
+use super::Reduction;
 use crate::address::Address;
 use crate::datatype::Items;
 use crate::kernel::Kernel;
@@ -46,7 +46,7 @@ impl Reduction {
     /// or if their lengths differ. The datatype has no holes.
     #[inline(always)]
     pub(crate) fn combine_packed(&self, [left, right, out]: [Sink; 3]) {
-        let (&Method::Kernel(kernel), len) = (&self.method, out.source().len()) else {
+        let (Some(kernel), len) = (self.kernel, out.source().len()) else {
             panic!("the caller asked for a kernel");
         };
         assert!(left.source().len() == len && right.source().len() == len);

@@ -12,10 +12,9 @@ use crate::kernel::{Builtin, Kernel};
 use kernel_sim::memory::Sink;
 use std::rc::Rc;
 
-pub type UserFunction = Rc<dyn Fn(&Datatype, Items, Items)>;
+pub type UserFunction = Box<dyn Fn(&Datatype, Items, Items)>;
 
 /// `MPI_Op`.
-#[derive(Clone)]
 pub enum Op {
     /// A predefined one.
     Builtin(Builtin),
@@ -28,35 +27,55 @@ pub enum Op {
     },
 }
 
-enum Method {
-    Kernel(Kernel),
-    User(UserFunction),
+impl Op {
+    /// Whether its operands may be swapped.
+    pub fn commutes(&self) -> bool {
+        !matches!(
+            self,
+            Self::User {
+                commutes: false,
+                ..
+            }
+        )
+    }
+
+    /// Checks that it is defined for the datatype. The program's own has no kernel.
+    #[inline(always)]
+    fn kernel(&self, datatype: &Datatype) -> Result<Option<Kernel>> {
+        let Self::Builtin(op) = *self else {
+            return Ok(None);
+        };
+        let kernel = datatype.operand().and_then(|it| it.kernel(op));
+        ensure!(
+            kernel.is_some(),
+            Op,
+            "the operation is not defined for the datatype"
+        );
+        Ok(kernel)
+    }
 }
 
 /// An operation on arrays of one datatype.
 pub struct Reduction {
     datatype: Rc<Datatype>,
-    pub(crate) commutes: bool,
-    method: Method,
+    op: Rc<Op>,
+    kernel: Option<Kernel>,
 }
 
 impl Reduction {
     /// Checks that the operation is defined for the datatype.
     #[inline(always)]
-    pub fn new(datatype: Rc<Datatype>, op: Op) -> Result<Self> {
-        let (method, commutes) = match op {
-            Op::User { function, commutes } => (Method::User(function), commutes),
-            Op::Builtin(op) => {
-                let undefined = || error!(Op, "the operation is not defined for the datatype");
-                let kernel = datatype.operand().and_then(|it| it.kernel(op));
-                (Method::Kernel(kernel.ok_or_else(undefined)?), true)
-            }
-        };
+    pub fn new(datatype: Rc<Datatype>, op: Rc<Op>) -> Result<Self> {
+        let kernel = op.kernel(&datatype)?;
         Ok(Self {
             datatype,
-            commutes,
-            method,
+            op,
+            kernel,
         })
+    }
+
+    pub(crate) fn commutes(&self) -> bool {
+        self.op.commutes()
     }
 
     /// The kernel, if it can work on the chunks of a packed stream.
@@ -64,10 +83,8 @@ impl Reduction {
     pub(crate) fn chunk_kernel(&self) -> Option<Kernel> {
         let size = self.datatype.size();
         let whole_elements = size.is_power_of_two() && size <= kernel_sim::memory::GRAIN;
-        match self.method {
-            Method::Kernel(kernel) if self.datatype.is_dense() && whole_elements => Some(kernel),
-            _ => None,
-        }
+        self.kernel
+            .filter(|_| self.datatype.is_dense() && whole_elements)
     }
 
     /// The bytes of an element when packed.
@@ -91,12 +108,15 @@ impl Reduction {
     #[inline(always)]
     pub fn combine(&self, arrays @ [left, right, out]: [&Items; 3]) {
         let len = self.check_arrays(arrays) * self.datatype.extent() as usize;
-        match &self.method {
+        match (self.kernel, &*self.op) {
             // SAFETY: the kernel is the datatype's, and each array has that length.
-            Method::Kernel(kernel) => unsafe {
+            (Some(kernel), _) => unsafe {
                 kernel(left.address(), right.address(), out.address(), len)
             },
-            Method::User(function) => call(function, &self.datatype, [*left, *right, *out]),
+            (None, Op::Builtin(_)) => unreachable!("`new` found its kernel"),
+            (None, Op::User { function, .. }) => {
+                call(function, &self.datatype, [*left, *right, *out])
+            }
         }
     }
 }
@@ -183,8 +203,8 @@ impl<'a> Operands<'a> {
     /// The input and output, if it [has a kernel](Self::has_kernel).
     #[inline(always)]
     pub(crate) fn packed(self) -> [Sink<'a>; 2] {
-        let dense = |items: Items<'a>| items.data().sink().expect("it has no holes");
-        [dense(self.input), dense(self.output)]
+        let both = self.input.data().sink().zip(self.output.data().sink());
+        both.expect("they have no holes").into()
     }
 
     /// The input's length when packed.

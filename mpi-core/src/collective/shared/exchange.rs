@@ -94,6 +94,12 @@ impl<'a> Stream<'a> {
     }
 }
 
+/// Only a closure that is an argument can have an attribute.
+#[inline(always)]
+fn inlined<'a>(block: impl Block<'a>) -> impl Block<'a> {
+    block
+}
+
 impl Team {
     /// Every writer's block goes to every reader, itself included.
     #[inline(always)]
@@ -108,10 +114,13 @@ impl Team {
             let (writes, reads) = (writers.contains(&self.rank), readers.contains(&self.rank));
             let mut must_post = false;
             if writes && readers != (self.rank..self.rank + 1) {
-                let block = |index: usize| outgoing.to(self.above(index + 1));
+                let block = inlined(
+                    #[inline(always)]
+                    |index| outgoing.to(self.above(index + 1)),
+                );
                 let (count, len) = (outgoing.count(self.size), block(0).len());
                 must_post = !Self::posts_whole(count, block(0))
-                    || (1..count).any(|it| block(it).len() != len);
+                    || (count > 1 && (1..count).any(|it| block(it).len() != len));
                 if !must_post {
                     self.post_blocks(board, (count, len), block).await;
                 }

@@ -303,11 +303,11 @@ impl Team {
         #[inline(always)]
         async move {
             let (total, is_inline) = (count * len, count * len <= INLINE_BYTES);
-            let short = self
-                .failure()
-                .is_none()
-                .then(|| board.take_short_post(total));
-            let post = match short.flatten() {
+            let short = match self.failure() {
+                None => board.take_short_post(total),
+                Some(_) => None,
+            };
+            let post = match short {
                 Some(post) => post,
                 None => {
                     board.claim_ahead(if is_inline { total } else { 0 });
