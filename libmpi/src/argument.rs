@@ -1,6 +1,7 @@
 //! Arguments that need the library's tables.
 #![allow(unsafe_code)]
 
+use crate::abi::{BYTE, DATATYPE_NULL};
 use crate::ffi::{Choice, Handle, Out, Slice, natural};
 use crate::library::{Mpi, Object};
 use crate::table::Table;
@@ -52,7 +53,10 @@ impl Buffer {
 
     #[inline(always)]
     pub fn check(self, mpi: Mpi) -> Result<Elements> {
-        let (datatype, count) = (mpi.datatypes.get(self.datatype)?, natural(self.count)?);
+        // MPICH's programs give the null datatype for an empty message.
+        let is_typeless = self.datatype == DATATYPE_NULL && self.count == 0;
+        let datatype = if is_typeless { BYTE } else { self.datatype };
+        let (datatype, count) = (mpi.datatypes.get(datatype)?, natural(self.count)?);
         ensure!(
             !self.is_in_place() || count == 0,
             Buffer,

@@ -53,6 +53,15 @@ impl BlockBuffer {
         self.0.is_in_place()
     }
 
+    /// Whether the two are the same even blocks, and hold something.
+    #[inline(always)]
+    pub fn aliases(&self, other: &Self) -> bool {
+        self.0 == other.0
+            && self.0.address() != Address::NULL
+            && matches!((&self.1, &other.1), (Spacing::Even(ours, _), Spacing::Even(theirs, _))
+                if ours.parts() == theirs.parts() && ours.parts().1 > 0)
+    }
+
     /// Whether the call gives all its blocks one length.
     #[inline(always)]
     pub fn is_even(&self) -> bool {

@@ -209,6 +209,11 @@ pub fn alltoall(
         #[inline(always)]
         || input.check(mpi),
     )?;
+    ensure!(
+        !input.aliases(&output),
+        Buffer,
+        "the two buffers are one: use MPI_IN_PLACE"
+    );
     let (incoming, are_even) = (output.check(mpi)?, output.is_even());
     run!(
         form,

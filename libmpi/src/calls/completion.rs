@@ -42,18 +42,21 @@ pub enum Way {
     Look,
 }
 
-/// The result of a call that has filled `count` statuses.
+/// The result of a call that has filled `count` statuses. It sets their errors even if nothing
+/// failed, as MPICH's programs expect.
 #[inline(always)]
 fn verdict(failures: Failures, statuses: Slice<Status>, count: usize) -> Result {
+    if statuses.address().number() != STATUSES_IGNORE as isize {
+        (0..count).for_each(|index| statuses.at(index).report_error(SUCCESS));
+    }
     match failures.is_empty() {
         true => Ok(()),
-        false => Err(in_statuses(failures, statuses, count)),
+        false => Err(in_statuses(failures, statuses)),
     }
 }
 
 #[cold]
-fn in_statuses(mut failures: Failures, statuses: Slice<Status>, count: usize) -> Error {
-    (0..count).for_each(|index| statuses.at(index).report_error(SUCCESS));
+fn in_statuses(mut failures: Failures, statuses: Slice<Status>) -> Error {
     for (index, error) in &failures {
         statuses
             .at(*index)

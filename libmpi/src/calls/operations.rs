@@ -39,6 +39,12 @@ pub fn op_commutative(_: Mpi, op: &Op, commutes: Out<Int>) -> Result {
 }
 
 pub fn reduce_local(_: Mpi, left: Elements, right: Elements, op: &Rc<Op>) -> Result {
+    let differ = left.items() != right.items() || left.items().address() == Address::NULL;
+    ensure!(
+        differ || left.count() == 0,
+        Buffer,
+        "the two buffers are one"
+    );
     let reduction = Reduction::new(left.datatype().clone(), op.clone())?;
     reduction.combine([&left.items(), &right.items(), &right.items()]);
     Ok(())

@@ -21,6 +21,9 @@ static void a_bad_argument_has_its_class(void) {
     FAILS(MPI_Bcast(data, 1, MPI_INT, ranks, WORLD), MPI_ERR_ROOT);
     FAILS(MPI_Allreduce(data, data + 2, 1, MPI_DOUBLE, MPI_BAND, WORLD), MPI_ERR_OP);
     FAILS(MPI_Allreduce(data, data, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER);
+    FAILS(MPI_Alltoall(data, 1, MPI_INT, data, 1, MPI_INT, WORLD), MPI_ERR_BUFFER);
+    FAILS(MPI_Reduce_local(data, data, 1, MPI_INT, MPI_SUM), MPI_ERR_BUFFER);
+    FAILS(MPI_Send(NULL, 0, MPI_DATATYPE_NULL, MPI_PROC_NULL, 0, WORLD), MPI_SUCCESS);
     FAILS(MPI_Comm_free(&comm), MPI_ERR_COMM);
     FAILS(MPI_Cartdim_get(WORLD, &position), MPI_ERR_TOPOLOGY);
     FAILS(MPI_Dims_create(7, 2, (int[]){2, 0}), MPI_ERR_DIMS);

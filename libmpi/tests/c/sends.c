@@ -7,10 +7,11 @@ static void exchanges_run_side_by_side(void) {
     for (int count = 3; count <= LONG; count *= 10) {
         int *out = numbers(count, rank), *in = numbers(count, -1), *both = numbers(count, 2 * rank);
         MPI_Request requests[2];
-        MPI_Status statuses[2];
+        MPI_Status statuses[2] = {{.MPI_ERROR = -1}};
         MPI_Isendrecv(out, count, MPI_INT, above, 1, in, count, MPI_INT, below, 1, WORLD, requests);
         MPI_Isendrecv_replace(both, count, MPI_INT, below, 2, MPI_ANY_SOURCE, 2, WORLD, requests + 1);
         MPI_Waitall(2, requests, statuses);
+        EQUAL(statuses[0].MPI_ERROR, MPI_SUCCESS);
         CHECK(are_numbers(in, count, below) && are_numbers(both, count, 2 * above));
         free(out), free(in), free(both);
     }
