@@ -119,7 +119,7 @@ fn a_deadlock_past_the_limit_on_unreceived_messages_says_what_waits_for_what() {
 fn a_wildcard_notices_that_no_sender_is_left() {
     let program = Program::build("failures");
     for transport in TRANSPORTS {
-        for way in ["recv", "probe", "iprobe", "test", "waitany"] {
+        for way in ["recv", "probe", "iprobe", "test", "waitany", "exchange"] {
             program.passes_on(transport, 4, &["deserted", way]);
             program.passes_on(transport, 7, &["deserted by some", way]);
             program.passes_on(transport, 4, &["deserted by some", way, "threads"]);

@@ -19,6 +19,10 @@ static void lose_a_rank(void) {
                  MPI_ERR_PROC_ABORTED, "lost rank");
     FAILS(MPI_Probe(last, 0, WORLD, MPI_STATUS_IGNORE), MPI_ERR_PROC_ABORTED);
     FAILS(MPI_Send(&value, 1, MPI_INT, last, 0, WORLD), MPI_ERR_PROC_ABORTED);
+    MPI_Request request;
+    MPI_Precv_init(&value, 1, 1, MPI_INT, last, 0, WORLD, MPI_INFO_NULL, &request);
+    MPI_Start(&request);
+    FAILS(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_PROC_ABORTED);
     CHECK(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD) != MPI_SUCCESS);
     CHECK(MPI_Barrier(WORLD) != MPI_SUCCESS);
 }
@@ -43,8 +47,10 @@ static void be_deserted(const char *way, MPI_Comm comm) {
     else if (!strcmp(way, "iprobe"))
         while (!code) code = MPI_Iprobe(MPI_ANY_SOURCE, 0, comm, &done, MPI_STATUS_IGNORE);
     else {
-        MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, comm, &request);
-        if (!strcmp(way, "waitany")) code = MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE);
+        if (!strcmp(way, "exchange"))
+            MPI_Isendrecv_replace(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_ANY_SOURCE, 0, comm, &request);
+        else MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, comm, &request);
+        if (strcmp(way, "test")) code = MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE);
         else while (!done) code = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     }
     FAILS(code, MPI_ERR_PROC_ABORTED);
