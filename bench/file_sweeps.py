@@ -2,7 +2,9 @@
 
 from commands import GB, KIB, MIB, Row, peers, size_name
 
-CASES = [(shape, size) for shape in ["block", "8", "cube"] for size in [4 * KIB, 16 * MIB]]
+CASES = [(shape, size) for shape in ["block", "cube"] for size in [4 * KIB, 16 * MIB]]
+# Some peers would take minutes over 16 MiB of such pieces.
+CASES += [("8", 4 * KIB), ("8", 256 * KIB)]
 # Open MPI's I/O is the same over UCX.
 PEERS = "impi ompi mpich"
 

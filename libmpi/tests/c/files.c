@@ -291,6 +291,7 @@ static void mistakes(void) {
     FAILS(MPI_File_open(WORLD, "data", MPI_MODE_RDONLY, NONE, &file), MPI_ERR_NO_SUCH_FILE);
     FAILS(MPI_File_open(WORLD, ".", MPI_MODE_RDONLY, NONE, &file), MPI_ERR_BAD_FILE);
     FAILS(MPI_File_open(WORLD, "data", MPI_MODE_RDONLY | MPI_MODE_CREATE, NONE, &file), MPI_ERR_AMODE);
+    if (ranks > 1) FAILS(MPI_File_open(WORLD, rank ? "elsewhere" : "data", SCRATCH, NONE, &file), MPI_ERR_NO_SUCH_FILE);
     open_plainly(SCRATCH);
     MPI_File other;
     FAILS(MPI_File_open(WORLD, "data", SCRATCH | MPI_MODE_EXCL, NONE, &other), MPI_ERR_FILE_EXISTS);

@@ -5,6 +5,7 @@ use crate::comm::Comm;
 use crate::engine::Mpi;
 use crate::error::{Class, Error, Failure, Result};
 use libc::*;
+use std::hash::{BuildHasher, Hash};
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -82,6 +83,11 @@ pub fn agree<T, const N: usize>(
     let (value, all) = (outcome?, all?);
     first_among(all.iter().map(|it| it[0][0]))?;
     Ok((value, all.iter().map(|it| it[1]).collect()))
+}
+
+/// A word by which ranks can compare an argument.
+pub fn digest(argument: impl Hash) -> u64 {
+    rustc_hash::FxBuildHasher.hash_one(argument)
 }
 
 /// Refuses an argument, which is each rank's first word, unless all ranks gave the same.

@@ -3,87 +3,34 @@
 mod access;
 mod failure;
 mod hints;
+mod open;
 mod shared_pointer;
 mod storage;
 mod two_phase;
 mod view;
 
 pub use hints::Hints;
+pub use open::Amode;
 pub use storage::Direction;
 pub use view::{Conversion, Representation, View};
 
 use crate::collective::Team;
 use crate::comm::Comm;
-use crate::datatype::{Datatype, Elements, Named};
+use crate::datatype::{Datatype, Elements};
 use crate::engine::{Mpi, Request};
 use crate::error::Result;
 use crate::status::Status;
 use access::Access;
-use failure::{agree, check_same, of_system};
+use failure::{agree, check_same, digest, of_system};
 use hints::Info;
 use kernel_sim::descriptor::above_stdio;
-use nix::unistd::{AccessFlags, access};
 use shared_pointer::SharedPointer;
 use std::cell::{Cell, RefCell};
-use std::fs::OpenOptions;
-use std::hash::{BuildHasher, RandomState};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::rc::Rc;
 use storage::Storage;
 use two_phase::{Collective, MAX_SIEVING_READERS};
 use view::natural;
-
-/// An aggregator's window, unless the file system prefers longer writes.
-const MIN_CB_BUFFER_SIZE: u64 = 1 << 20;
-
-/// An access mode.
-#[derive(Clone, Copy, Hash)]
-#[expect(
-    missing_docs,
-    reason = "each is the standard's `MPI_MODE_` of that name"
-)]
-pub struct Amode {
-    pub rdonly: bool,
-    pub rdwr: bool,
-    pub wronly: bool,
-    pub create: bool,
-    pub excl: bool,
-    pub delete_on_close: bool,
-    pub sequential: bool,
-    pub append: bool,
-}
-
-impl Amode {
-    fn options(self, is_first: bool, info: Info) -> Result<OpenOptions> {
-        let kinds = u8::from(self.rdonly) + u8::from(self.rdwr) + u8::from(self.wronly);
-        ensure!(
-            kinds == 1,
-            Amode,
-            "give one of MPI_MODE_RDONLY, MPI_MODE_RDWR and MPI_MODE_WRONLY"
-        );
-        ensure!(
-            !(self.rdonly && (self.create || self.excl)),
-            Amode,
-            "a read-only file cannot be created"
-        );
-        ensure!(
-            !(self.rdwr && self.sequential),
-            Amode,
-            "a sequential file is either read or written"
-        );
-        let permissions = info("file_perm").and_then(|it| u32::from_str_radix(&it, 8).ok());
-        let mut options = OpenOptions::new();
-        options
-            .read(!self.wronly)
-            .write(!self.rdonly)
-            .mode(permissions.unwrap_or(0o666));
-        options
-            .create(self.create)
-            .create_new(self.create && self.excl && is_first);
-        Ok(options)
-    }
-}
 
 /// Where a read or write begins.
 #[derive(Clone, Copy, PartialEq)]
@@ -112,8 +59,7 @@ pub struct File {
     mpi: Mpi,
     /// Its own communicator, on which the errors of its requests are blamed.
     pub comm: Rc<Comm>,
-    /// How it was opened.
-    pub amode: Amode,
+    amode: Amode,
     storage: Storage,
     view: RefCell<Rc<View>>,
     /// Whether any rank's view has gaps.
@@ -126,82 +72,7 @@ pub struct File {
     shared: SharedPointer,
 }
 
-/// A number by which ranks can compare an argument.
-fn digest(argument: impl std::hash::Hash) -> u64 {
-    rustc_hash::FxBuildHasher.hash_one(argument)
-}
-
-fn directory_of(storage: &Storage) -> &Path {
-    storage.path.parent().unwrap_or(Path::new("/"))
-}
-
 impl File {
-    /// Opens a file on all ranks of `comm`, or on none.
-    pub fn open(mpi: Mpi, comm: &Rc<Comm>, path: &Path, amode: Amode, info: Info) -> Result<Self> {
-        let (own, is_first, ranks) = (comm.duplicate(mpi), comm.rank == 0, comm.size());
-        let options = amode.options(is_first, info);
-        let open = || Storage::open(mpi, path, &options.clone()?);
-        // Rank 0 goes first, since only one rank can create a file exclusively.
-        let first = is_first.then(open).transpose();
-        let first = agree(
-            mpi,
-            comm,
-            own.and_then(|own| Ok((own, first?))),
-            [digest(amode)],
-        );
-        let opened = first.and_then(|((own, storage), all)| {
-            check_same(&all, "access mode")?;
-            let storage = storage.map_or_else(open, Ok)?;
-            Ok((own, if amode.append { storage.size()? } else { 0 }, storage))
-        });
-        let words = opened.as_ref().map_or([0; 6], |(_, end, storage)| {
-            let (cb_buffer_size, cb_nodes) = (storage.window.max(MIN_CB_BUFFER_SIZE), ranks as u64);
-            let [a, b, c] = Hints {
-                collective_buffering: None,
-                cb_buffer_size,
-                cb_nodes,
-            }
-            .proposal(info);
-            let can_create = access(directory_of(storage), AccessFlags::W_OK).is_ok();
-            [
-                a,
-                b,
-                c,
-                *end,
-                RandomState::new().hash_one(mpi.node),
-                can_create.into(),
-            ]
-        });
-        let ((comm, _, storage), all) = agree(mpi, comm, opened, words)?;
-        let [.., end, id, can_create] = all[0];
-        let nodes = comm.group.ranks.iter().map(|&rank| mpi.node_of(rank));
-        let directory = match can_create == 0 && { nodes }.all(|node| node == mpi.node) {
-            true => std::env::temp_dir(),
-            false => directory_of(&storage).into(),
-        };
-        let shared = (ranks > 1).then(|| directory.join(format!(".mpi-shared-pointer-{id:016x}")));
-        let byte = Rc::new(Datatype::named(Named::BYTE));
-        let native = Representation::predefined("native").expect("the standard has it");
-        Ok(Self {
-            mpi,
-            comm,
-            amode,
-            storage,
-            view: RefCell::new(Rc::new(View::new(
-                mpi,
-                [byte.clone(), byte],
-                native,
-                false,
-            )?)),
-            has_gaps: Cell::new(false),
-            hints: Cell::new(Hints::adopt(&all[0], ranks)),
-            is_atomic: Cell::new(false),
-            is_new: Cell::new(amode.create && is_first),
-            pointer: Cell::new(end),
-            shared: SharedPointer::new(shared, end),
-        })
-    }
-
     /// `MPI_File_delete`.
     pub fn delete(path: &Path) -> Result {
         std::fs::remove_file(path).map_err(|error| of_system("delete", path, error))
@@ -242,7 +113,7 @@ impl File {
     /// Waits until every rank's writes are on the disk.
     pub fn sync(&self) -> Result {
         let mut outcome = self.storage.sync();
-        let directory = directory_of(&self.storage);
+        let directory = &self.storage.directory;
         if self.is_new.take()
             && let Ok(entries) = above_stdio(|| std::fs::File::open(directory))
             && let Err(error) = entries.sync_all()

@@ -52,6 +52,8 @@ pub struct Storage {
     mpi: Mpi,
     file: Private<File>,
     pub path: PathBuf,
+    /// Where it really is. Ranks may reach it through different links.
+    pub directory: PathBuf,
     /// The most bytes of the file to sieve at once.
     pub window: u64,
     is_cached_by_node: bool,
@@ -139,15 +141,19 @@ impl Storage {
             if metadata.is_dir() {
                 return Err(io::Error::from(Errno::EISDIR));
             }
+            let path = std::path::absolute(path)?;
+            let mut directory = path.canonicalize().unwrap_or(path.clone());
+            directory.pop();
             Ok(Self {
                 mpi,
                 file,
-                path: std::path::absolute(path)?,
+                path,
+                directory,
                 window: metadata.blksize().clamp(MIN_WINDOW, MAX_WINDOW),
                 is_cached_by_node: CACHED_BY_NODE.contains(&system),
                 may_sieve_writes: can_read && system != LUSTRE && metadata.is_file(),
                 limit: Cell::new(size_limit()),
-                locks_writes: Cell::new(!can_read),
+                locks_writes: Cell::new(false),
                 is_announced: Cell::new(false),
                 is_locked: Cell::new(false),
                 is_dirty: Cell::new(false),
@@ -216,13 +222,17 @@ impl Storage {
             return self.lock(Direction::Write, bytes).map(Some);
         } else if self.locks_writes.get() {
             return Ok(self.lock(Direction::Write, bytes).ok());
-        } else if !self.is_announced.replace(true)
-            && self
-                .set_lock(F_RDLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1, false)
-                .is_ok()
-        {
-            // This waits for the sieves that have already begun.
-            drop(self.lock(Direction::Read, EVERYTHING)?);
+        } else if !self.is_announced.replace(true) {
+            match self.set_lock(F_RDLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1, false) {
+                // This waits for the sieves that have already begun.
+                Ok(()) => drop(self.lock(Direction::Read, EVERYTHING)?),
+                // A shared lock needs a descriptor that can read.
+                Err(Errno::EBADF) => {
+                    self.locks_writes.set(true);
+                    return self.prepare_to_write(bytes);
+                }
+                Err(_) => {}
+            }
         }
         Ok(None)
     }
