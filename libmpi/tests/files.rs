@@ -1,9 +1,8 @@
-//! Files. `tests/system/mpi-files.sh` adds several nodes and a full disk.
+//! Files. `tests/system/mpi-files.sh` adds several nodes, real disks and more kills.
 
 mod harness;
 
 use harness::{Program, TRANSPORTS};
-use std::os::unix::process::ExitStatusExt;
 
 #[test]
 fn files_hold_what_was_written() {
@@ -25,18 +24,8 @@ fn a_rank_that_is_killed_in_a_collective_fails_the_others() {
     let program = Program::build("files");
     let directory = program.directory().to_str().unwrap();
     for transport in TRANSPORTS {
-        for (call, steps) in [
-            ("write", "0"),
-            ("write", "1"),
-            ("write", "30"),
-            ("read", "20"),
-        ] {
-            let mut ranks = program.run(transport, 5, &[directory, call, steps]);
-            assert_eq!(ranks.pop().unwrap().status.signal(), Some(libc::SIGKILL));
-            assert!(
-                ranks.iter().all(|it| it.status.success()),
-                "{call} {steps}: {ranks:#?}"
-            );
+        for seed in 0..6 {
+            program.passes_on(transport, 5, &[directory, "kill", &seed.to_string()]);
         }
     }
 }

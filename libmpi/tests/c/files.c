@@ -1,9 +1,12 @@
-/* Files. The first argument is a directory that all ranks share, and a second chooses a failure. */
+/* Files. The first argument is a directory that all ranks share, and the others choose
+ * a scenario: limit, full, sync, failed-sync, or kill SEED. */
 #define _GNU_SOURCE
 #include "check.h"
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #define OK(call) FAILS(call, MPI_SUCCESS)
@@ -331,25 +334,52 @@ static void run_out_of_room(int class) {
     }
 }
 
-/* The last rank dies after so many steps of a collective that needs hundreds. */
-static void lose_a_rank(int writes, int steps) {
-    enum { COUNT = 20000 };
-    int *data = numbers(COUNT, 0), done = 0;
+/* Rank 0 writes nothing, and must hear all the same if the disk has not taken the others' writes.
+ * The file stays open, since closing it would also sync it. */
+static void sync_to_disk(int fails) {
+    enum { COUNT = 1 << 19 };
+    int *data = numbers(COUNT, rank * COUNT);
+    open_plainly(MPI_MODE_CREATE | MPI_MODE_WRONLY);
+    if (rank) OK(MPI_File_write_at(file, 4L * COUNT * rank, data, COUNT, MPI_INT, &status));
+    /* The kernel tells of lost data only once. */
+    for (int i = 0; i < 2; i++) EQUAL(MPI_File_sync(file) != MPI_SUCCESS, fails);
+    if (fails) CHECK(MPI_File_close(&file));
+}
+
+static void die(int signal) { _exit(0); }
+
+/* A timer ends one rank anywhere in random collective calls. The others' calls may then fail, but
+ * none may hang, and a write that succeeds has every rank's data in the file. */
+static void lose_a_rank(unsigned seed) {
+    enum { COUNT = 4096, ROUNDS = 12 };
+#define DRAW(limit) (rand_r(&seed) / 256 % (limit))
+    const char *bufferings[] = {"true", "automatic", "false"}, *windows[] = {"256", "4096", "1048576"};
+    int victim = DRAW(ranks), last = DRAW(ROUNDS - 2), delay = 1 + DRAW(3000), piece = 1 << DRAW(13), all = COUNT * ranks;
+    int *data = numbers(COUNT, 0), *found = numbers(all, 0), buffering = DRAW(3), window = DRAW(3);
+    MPI_Datatype pieces;
     MPI_Request request;
-    open_file(MPI_MODE_CREATE | MPI_MODE_RDWR, "true", "256", "99"), view_in_turns();
-    OK(MPI_File_write_at(file, COUNT, data, 1, MPI_INT, &status));
-    /* A rank may fail in a call that the last has already left, so they all say when they are out. */
-    if (rank < ranks - 1) MPI_Send(NULL, 0, MPI_INT, ranks - 1, 0, WORLD);
-    else {
-        for (int i = 0; i < rank; i++) MPI_Recv(NULL, 0, MPI_INT, i, 0, WORLD, &status);
-        if (steps && writes) MPI_File_iwrite_all(file, data, COUNT, MPI_INT, &request);
-        if (steps && !writes) MPI_File_iread_all(file, data, COUNT, MPI_INT, &request);
-        while (steps-- > 1) MPI_Test(&request, &done, &status), usleep(200);
-        raise(SIGKILL);
+    open_file(MPI_MODE_CREATE | MPI_MODE_RDWR, bufferings[buffering], windows[window], DRAW(2) ? "2" : "99");
+    MPI_Type_contiguous(piece, MPI_INT, &pieces), view(4 * piece * rank, MPI_INT, spaced(pieces, 4 * piece * ranks), "native");
+    OK(MPI_File_set_size(file, 0)), OK(MPI_File_set_atomicity(file, DRAW(4) == 0));
+    int descriptor = open("data", O_RDONLY);
+    /* A rank may fail in a call that the victim has already left, so they all say when they are out. */
+    MPI_Gather(&rank, 1, MPI_INT, found, 1, MPI_INT, victim, WORLD), signal(SIGALRM, die);
+    for (int round = 0; round < ROUNDS; round++) {
+        if (rank == victim && round == last) setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL);
+        for (int i = 0; i < COUNT; i++) data[i] = round * all + (i / piece * ranks + rank) * piece + i % piece;
+        int way = DRAW(2), at = round * COUNT;
+        int code = way ? MPI_File_write_at_all(file, at, data, COUNT, MPI_INT, &status)
+                       : MPI_File_iwrite_at_all(file, at, data, COUNT, MPI_INT, &request) ?: MPI_Wait(&request, &status);
+        if (!code) EQUAL(pread(descriptor, found, 4 * all, 4 * round * all), 4 * all), CHECK(are_numbers(found, all, round * all));
+        if (DRAW(2) && !MPI_File_read_at_all(file, at, found, COUNT, MPI_INT, &status) && !code) CHECK(!memcmp(found, data, 4 * COUNT));
     }
-    CHECK(writes ? MPI_File_write_all(file, data, COUNT, MPI_INT, &status) : MPI_File_read_all(file, data, COUNT, MPI_INT, &status));
+    if (rank == victim) die(0);
+    CHECK(MPI_File_write_all(file, data, COUNT, MPI_INT, &status));
     CHECK(MPI_File_set_size(file, 0)), CHECK(MPI_File_close(&file)), CHECK(file == MPI_FILE_NULL);
-    exit(0);
+    /* A rank that left now would free one that waits for it in vain. */
+    for (int other = 0; other < ranks; other++)
+        if (other != victim) MPI_Sendrecv(NULL, 0, MPI_INT, other, 0, NULL, 0, MPI_INT, other, 0, WORLD, &status);
+    puts("survived"), exit(0);
 }
 
 int main(int argc, char **argv) {
@@ -363,8 +393,10 @@ int main(int argc, char **argv) {
         run_out_of_room(MPI_ERR_QUOTA);
     } else if (!strcmp(argv[2], "full")) {
         run_out_of_room(MPI_ERR_NO_SPACE);
+    } else if (!strcmp(argv[2], "kill")) {
+        lose_a_rank(atoi(argv[3]));
     } else {
-        lose_a_rank(!strcmp(argv[2], "write"), atoi(argv[3]));
+        sync_to_disk(!strcmp(argv[2], "failed-sync"));
     }
     return MPI_Finalize();
 }

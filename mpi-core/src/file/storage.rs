@@ -8,7 +8,7 @@
 use super::failure::of_system;
 use crate::datatype::{Data, Stride};
 use crate::engine::{Mpi, Scratch};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use kernel_sim::descriptor::Private;
 use kernel_sim::memory::{Sink, Source, read_file, write_file};
 use libc::{F_RDLCK, F_UNLCK, F_WRLCK, c_int, off_t};
@@ -16,7 +16,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::fstatfs;
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -65,6 +65,8 @@ pub struct Storage {
     is_announced: Cell<bool>,
     is_locked: Cell<bool>,
     is_dirty: Cell<bool>,
+    /// Why a sync failed. The kernel drops the data and tells of that once, so a retry would succeed.
+    loss: OnceCell<Error>,
 }
 
 /// Locked bytes. It has none if an outer lock covers them.
@@ -157,6 +159,7 @@ impl Storage {
                 is_announced: Cell::new(false),
                 is_locked: Cell::new(false),
                 is_dirty: Cell::new(false),
+                loss: OnceCell::new(),
             })
         };
         open().map_err(|error| of_system("open", path, error))
@@ -372,12 +375,13 @@ impl Storage {
 
     /// Waits until this rank's writes are on the disk.
     pub fn sync(&self) -> Result {
-        match self.is_dirty.take().then(|| self.file.sync_data()) {
+        if self.is_dirty.take()
+            && let Err(error) = self.file.sync_data()
             // A device such as /dev/null has nothing to flush.
-            Some(Err(error)) if error.kind() != ErrorKind::InvalidInput => {
-                Err(of_system("sync", &self.path, error))
-            }
-            _ => Ok(()),
+            && error.kind() != ErrorKind::InvalidInput
+        {
+            _ = self.loss.set(of_system("sync", &self.path, error));
         }
+        self.loss.get().cloned().map_or(Ok(()), Err)
     }
 }
