@@ -111,15 +111,16 @@ fn body(call: &Call) -> String {
             .filter(|it| it.is_array() || !taken.contains(&&*it.name)),
     );
     taken.extend(call.form.iter().flat_map(|_| ["info", "request"]));
+    let function = call
+        .function
+        .strip_suffix(')')
+        .and_then(|it| it.split_once('('));
+    taken.extend(function.iter().flat_map(|it| it.1.split(['(', ')'])));
     let passed = converted
         .iter()
         .map(|it| it.name.as_str())
         .filter(|it| !taken.contains(it));
 
-    let function = call
-        .function
-        .strip_suffix(')')
-        .and_then(|it| it.split_once('('));
     let has_library = !call.is_anytime && call.result.is_none();
     let leading = has_library
         .then_some("mpi")

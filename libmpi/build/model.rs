@@ -14,7 +14,8 @@
 //! adds the non-blocking and the persistent call.
 //!
 //! A function takes the library, and then each argument in order as one of these. It may use the
-//! constant `LARGE` as a leading argument.
+//! constant `LARGE` as a leading argument. A parameter that one wraps, as in `At(offset)`, is not
+//! passed again.
 //!
 //! | Kind | In | `out` or `inout` | Array |
 //! |---|---|---|---|

@@ -4,7 +4,7 @@ use super::datatypes::handle_for;
 use super::prelude::*;
 use super::representations;
 pub use mpi_core::Direction::{Read, Write};
-pub use mpi_core::Position::{Individual, Shared};
+pub use mpi_core::Position::{At, Individual, Shared};
 use mpi_core::{Amode, Direction, Position, Whence};
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -218,26 +218,6 @@ pub fn now(
     result.map(drop)
 }
 
-pub fn now_at(
-    mpi: Mpi,
-    direction: Direction,
-    is_collective: bool,
-    file: &File,
-    offset: i64,
-    buffer: Buffer,
-    status: StatusOut,
-) -> Result {
-    now(
-        mpi,
-        direction,
-        is_collective,
-        Position::At(offset),
-        file,
-        buffer,
-        status,
-    )
-}
-
 pub fn later(
     mpi: Mpi,
     direction: Direction,
@@ -254,26 +234,6 @@ pub fn later(
             .start_all(direction, position, buffer.check(mpi))?,
         ALONE => file.core.start(direction, position, buffer.check(mpi)?)?,
     })
-}
-
-pub fn later_at(
-    mpi: Mpi,
-    direction: Direction,
-    is_collective: bool,
-    file: &File,
-    offset: i64,
-    buffer: Buffer,
-    request: Out<RequestHandle>,
-) -> Result {
-    later(
-        mpi,
-        direction,
-        is_collective,
-        Position::At(offset),
-        file,
-        buffer,
-        request,
-    )
 }
 
 /// The standard lets the beginning of a split collective do all its work.
@@ -294,16 +254,6 @@ pub fn begin(
         .transfer_all(direction, position, buffer.check(mpi))?;
     file.split.set(Some((direction, status)));
     Ok(())
-}
-
-pub fn begin_at(
-    mpi: Mpi,
-    direction: Direction,
-    file: &File,
-    offset: i64,
-    buffer: Buffer,
-) -> Result {
-    begin(mpi, direction, Position::At(offset), file, buffer)
 }
 
 pub fn end(_: Mpi, direction: Direction, file: &File, _: Choice, status: StatusOut) -> Result {
