@@ -8,7 +8,6 @@
 //! `special`.
 // It is all C boundary. Every function trusts that its arguments are what the standard asks for.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
-#![allow(dead_code, reason = "the table has no rows for files yet")]
 
 /// Exports a function under one name, or under each that a Fortran compiler may give it.
 macro_rules! export {

@@ -23,13 +23,17 @@ while read -r count sources; do
     expect_checks "$count" devmpi run -n 3 ./theirs
     # shellcheck disable=SC2086
     expect_status 0 devmpi fc -O2 $sources expect.f90 -o ours
-    ! grep -i 'ld.*warning' stderr || fail "the linker complains"
+    ! grep '/ld: ' stderr || fail "the linker complains"
     expect_checks "$count" devmpi run --system-mpi -n 3 ./ours
 done <<'END'
 11 header.f
-18 module.f90
+26 module.f90
 3 main.o mixed.f90
 END
+
+check "beyond.f90"
+expect_status 0 devmpi fc beyond.f90 expect.f90 -o beyond
+expect_checks 4 devmpi run -n 3 ./beyond
 
 check "other compilers' names for subroutines and common blocks"
 for option in -fno-underscoring -fsecond-underscore; do
@@ -37,16 +41,23 @@ for option in -fno-underscoring -fsecond-underscore; do
     expect_checks 11 devmpi run -n 3 ./ours
 done
 
-check "Debian's name and MPICH's lead to our library"
+check "Debian's name and MPICH's lead to our library, which has each of their subroutines"
 expect_status 0 devmpi run -n 1 ldd theirs ours
 expect_in stdout "$ours/libmpichfort.so.12"
 expect_in stdout "$ours/libmpifort.so.12"
+# A predefined callback needs no name for profilers.
+subroutines() {
+    nm --dynamic --defined-only "$1" | grep -ioP ' \Kp?mpi_\w+$' | grep -ivE 'f08|_ignore|_null$|^pmpi.*_fn' | sort
+}
+theirs=$(gcc -print-file-name=libmpichfort.so.12)
+expect_equal "$(comm -23 <(subroutines "$theirs") <(subroutines "$ours/libmpifort.so"))" ""
 
 check "our constants have MPICH's values"
 echo -e "include 'mpif.h'\nend" >empty.f90
+# Debian's is an older version, and has no MPI_INTEGER16.
 constants() {
     "$@" -fsyntax-only -fdump-fortran-original empty.f90 |
-        awk '/symtree:/ { name = $2 } /value:/ && name !~ /version/ { print name, $2 }' | sort
+        awk '/symtree:/ { name = $2 } /value:/ && name !~ /version|integer16/ { print name, $2 }' | sort
 }
 join <(constants mpifort.mpich) <(constants devmpi fc) >both
 (($(wc -l <both) > 200)) || fail "few constants were compared: $(cat both)"

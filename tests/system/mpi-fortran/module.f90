@@ -143,6 +143,49 @@ contains
     call expect('generalized', status(MPI_TAG) == 12 .and. deleted == state)
   end subroutine
 
+  subroutine windows()
+    use, intrinsic :: iso_c_binding
+    integer :: win, bytes
+    integer(wide) :: address, value
+    integer, pointer, volatile :: cells(:)
+    type(c_ptr) :: base
+    logical :: found
+    call MPI_Sizeof(1d0, bytes, e)
+    call expect('sizeof', bytes == 8)
+    call MPI_Win_allocate(64_wide, 4, MPI_INFO_NULL, world, address, win, e)
+    call c_f_pointer(transfer(address, base), cells, [2])
+    call MPI_Win_get_attr(win, MPI_WIN_BASE, value, found, e)
+    call expect('base', found .and. value == address)
+    call MPI_Win_get_attr(win, MPI_WIN_SIZE, value, found, e)
+    call expect('size', found .and. value == 64)
+    call MPI_Win_get_attr(win, MPI_WIN_DISP_UNIT, value, found, e)
+    call expect('unit', found .and. value == 4)
+    call MPI_Win_fence(0, win, e)
+    call MPI_Put(rank, 1, MPI_INTEGER, mod(rank + 1, n), 1_wide, 1, MPI_INTEGER, win, e)
+    call MPI_Win_fence(0, win, e)
+    call expect('put', cells(2) == mod(rank + n - 1, n))
+    call MPI_Win_free(win, e)
+  end subroutine
+
+  subroutine files()
+    integer, parameter :: mode = MPI_MODE_CREATE + MPI_MODE_RDWR + MPI_MODE_DELETE_ON_CLOSE
+    integer(MPI_OFFSET_KIND) :: start
+    integer :: file, etype, filetype, got
+    character(len=MPI_MAX_DATAREP_STRING) :: representation
+    logical :: exists
+    call MPI_File_open(world, 'numbers   ', mode, MPI_INFO_NULL, file, e)
+    inquire (file='numbers', exist=exists)
+    call expect('file name', e == MPI_SUCCESS .and. exists)
+    start = 16
+    call MPI_File_set_view(file, start, MPI_INTEGER, MPI_INTEGER, 'native ', MPI_INFO_NULL, e)
+    call MPI_File_get_view(file, start, etype, filetype, representation, e)
+    call expect('view', start == 16 .and. representation == 'native')
+    start = rank
+    call MPI_File_write_at_all(file, start, rank + 70, 1, MPI_INTEGER, MPI_STATUS_IGNORE, e)
+    call MPI_File_read_at_all(file, start, got, 1, MPI_INTEGER, MPI_STATUS_IGNORE, e)
+    call MPI_File_close(file, e)
+    call expect('file', got == rank + 70 .and. file == MPI_FILE_NULL)
+  end subroutine
 end module
 
 program main
@@ -158,5 +201,7 @@ program main
   call topologies()
   call attributes()
   call callbacks()
+  call windows()
+  call files()
   call finish()
 end program
