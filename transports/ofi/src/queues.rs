@@ -126,12 +126,12 @@ impl Queues {
         (self.descriptor).map(|it| unsafe { BorrowedFd::borrow_raw(it) })
     }
 
-    /// Arms the descriptor, if there is one. Returns `false` if the provider has work already.
+    /// Arms the descriptor, if there is one. Returns `false` if the provider has work, or fails to.
     pub fn may_sleep(&self) -> bool {
         let (fabric, mut queue) = (&self.domain.fabric, self.completions.0);
         // SAFETY: the queue has a wait object, as fi_poll(3) asks.
         self.descriptor.is_none()
-            || unsafe { call!(fabric, fid_fabric.ops.trywait(&mut queue, 1)) } != -FI_EAGAIN
+            || unsafe { call!(fabric, fid_fabric.ops.trywait(&mut queue, 1)) } == 0
     }
 
     /// After this the provider touches no buffer of ours. `shm` does so only inside our calls.

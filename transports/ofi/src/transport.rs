@@ -289,6 +289,10 @@ impl Transport for Ofi {
     }
 
     fn arm(&mut self) -> Option<Duration> {
+        // The provider is not polled before the first link, so its work would end every sleep.
+        if self.links.all.count() == 0 {
+            return self.links.control.tcp.arm();
+        }
         self.moderation.reset();
         self.watch_queue(true);
         // A short nap follows a short wait, so that naps add little to any wait.

@@ -3,7 +3,9 @@
 use devmpi_ofi::Ofi;
 use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
 use kernel_sim::{Rank, wait};
+use nix::poll::{PollFd, PollFlags, poll};
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::SliceRandom};
+use std::net::TcpStream;
 use std::time::Duration;
 
 /// A rank, and what it has heard.
@@ -74,6 +76,24 @@ fn a_peer_that_polls_but_gets_nothing_is_lost() {
 fn both_ranks_hear_why_an_address_is_of_no_use() {
     expect_both_lost(&mut pair(0, "cxi"), "the same FI_PROVIDER");
     expect_both_lost(&mut pair(2, "no name"), "address is damaged");
+}
+
+/// A port scan does this. Only the `tcp` provider has a port to connect to.
+#[test]
+fn a_stray_connection_does_not_keep_a_rank_with_no_peers_awake() {
+    let transport = Ofi::new(0, 2, &super::options()).unwrap();
+    let address = transport.address();
+    let _stray = address.starts_with("tcp").then(|| {
+        // The name is a `sockaddr_in` or a `sockaddr_in6`.
+        let name = hex::decode(address.split(',').nth(2).unwrap()).unwrap();
+        let host = if name.len() == 16 { "127.0.0.1" } else { "::1" };
+        TcpStream::connect((host, u16::from_be_bytes([name[2], name[3]]))).unwrap()
+    });
+    until(&mut [End(transport, Heard::default())], |ends| {
+        let limit = ends[0].0.arm();
+        let watched = PollFd::new(ends[0].0.descriptor().unwrap(), PollFlags::POLLIN);
+        limit != Some(Duration::ZERO) && poll(&mut [watched], 0u8) == Ok(0)
+    });
 }
 
 /// The wrong key keeps libfabric from delivering them.
