@@ -53,7 +53,7 @@ for provider in tcp shm; do
     done
 
     check "$provider: the tools"
-    for tool in {send,write,read}_{bw,lat}" -n 20 -s 64K" "dtest -D -b 64K -B 4" "netpipe --start 64K --end 64K --reps 1"; do
+    for tool in {send,write,read}_{bw,lat}" -n 20 -s 64K" "dtest -D -b 64K -B 4" "netpipe --quick --start 64K --end 64K --reps 1"; do
         # shellcheck disable=SC2086
         expect_status 0 devmpi run -n 2 devmpi $tool --json
         expect_in stdout "\"provider\": *\"$provider"
