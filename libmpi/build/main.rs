@@ -50,21 +50,6 @@ fn main() -> io::Result<()> {
 
     let calls = model::calls("table");
     let (mut rust, mut prototypes) = (String::new(), String::new());
-
-    // PENDING: begin
-    for name in fs::read_to_string("table/pending.list")?.split_whitespace() {
-        if calls.iter().all(|it| it.name != name) {
-            let call = Call {
-                is_unsupported: true,
-                function: "NOT_YET".into(),
-                ..Call::default()
-            };
-            rust += &entry_points::entry_points(&call, &format!("MPI_{name}"), false);
-            prototypes += &format!("int MPI_{name}(DEVMPI_ANY), PMPI_{name}(DEVMPI_ANY);\n");
-        }
-    }
-    // PENDING: end
-
     for calls_of_area in calls.chunk_by(|a, b| a.area == b.area) {
         let area = &calls_of_area[0].area;
         rust +=

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 #define DEVMPI 1
-#define MPI_VERSION 3
+#define MPI_VERSION 4
 #define MPI_SUBVERSION 1
 
 typedef int MPI_Comm, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info, MPI_Message, MPI_Op;
@@ -435,14 +435,6 @@ enum {
 #define MPI_T_ERR_INVALID 74
 #define MPI_T_ERR_NOT_SUPPORTED 78
 #define MPI_T_ERR_NOT_ACCESSIBLE 79
-
-/* PENDING: begin */
-#if defined __cplusplus || (defined __STDC_VERSION__ && __STDC_VERSION__ > 201710L)
-#define DEVMPI_ANY ...
-#else
-#define DEVMPI_ANY
-#endif
-/* PENDING: end */
 
 /* Every call also has a name that begins with PMPI_, for profilers. */
 @PROTOTYPES@

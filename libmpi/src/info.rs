@@ -9,6 +9,9 @@ use slab::Slab;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
+/// The hint which says that buffers may be any memory of the host's, and none of a GPU's.
+pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+
 /// Values by key, in the order in which the keys were first set.
 #[derive(Clone, Default)]
 pub struct Hints(pub IndexMap<Vec<u8>, Vec<u8>>);

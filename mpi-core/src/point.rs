@@ -324,15 +324,7 @@ impl Engine {
         if rank >= comm.size() || tag > MAX_TAG {
             return false;
         }
-        let to = comm.to(rank, tag);
-        let mut endpoint = self.endpoint_for_sends();
-        let is_sent = Data::from(bytes).try_send(&mut endpoint, to);
-        match (is_sent, blocks) {
-            (true, true) => endpoint.flush(),
-            (true, false) => endpoint.release(),
-            (false, _) => {}
-        }
-        is_sent
+        self.try_send(comm.to(rank, tag), bytes, blocks)
     }
 
     /// Receives a short message that is here or about to be.

@@ -171,7 +171,9 @@ pub fn comm_set_info(_: Mpi, comm: &Comm, hints: &Hints) -> Result {
 pub fn comm_get_info(_: Mpi, comm: &Comm, out: Out<Handle>) -> Result {
     let given = comm.face().attributes.hints.borrow();
     let assertions = ASSERTIONS.map(|key| (key, given.get(key).unwrap_or("false")));
-    out.set(info::add(Hints::from_iter(assertions)))
+    out.set(info::add(
+        assertions.into_iter().chain([info::MEMORY_KINDS]).collect(),
+    ))
 }
 
 /// No job is spawned.

@@ -80,8 +80,8 @@ pub fn session_finalize(mpi: Mpi, session: Slot<Session>) -> Result {
 }
 
 pub fn session_get_info(_: Mpi, session: &Session, out: Out<Handle>) -> Result {
-    let level = THREAD_LEVELS[session.thread_level];
-    out.set(info::add(Hints::from_iter([("thread_level", level)])))
+    let level = ("thread_level", THREAD_LEVELS[session.thread_level]);
+    out.set(info::add(Hints::from_iter([level, info::MEMORY_KINDS])))
 }
 
 pub fn session_get_num_psets(_: Mpi, _: &Session, _info: Handle, count: Out<Int>) -> Result {
@@ -115,8 +115,9 @@ pub fn group_from_session_pset(
     out: Slot<Group>,
 ) -> Result {
     let session = Some(session.buffer.clone());
-    let ranks = process_set(mpi, name).ok();
-    out.set_or_null(ranks.map(|ranks| Rc::new(Group { ranks, session })))
+    out.set_handle(GROUP_NULL)?;
+    let ranks = process_set(mpi, name)?;
+    out.set(Group { ranks, session })
 }
 
 /// Gives a new communicator its hints, its error handler and a handle.

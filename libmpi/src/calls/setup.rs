@@ -70,8 +70,19 @@ pub fn abi_get_version(major: Out<Int>, minor: Out<Int>) -> Result {
     minor.set(-1)
 }
 
-pub fn abi_get_info(info: Out<Handle>) -> Result {
-    info.set(INFO_NULL)
+pub fn abi_get_info(out: Out<Handle>) -> Result {
+    let sizes = [
+        ("aint", size_of::<crate::ffi::Aint>()),
+        ("count", size_of::<i64>()),
+        ("offset", size_of::<i64>()),
+    ];
+    let hints = sizes.map(|(name, size)| (format!("mpi_{name}_size"), size.to_string()));
+    out.set(info::add(Hints::from_iter(hints)))
+}
+
+/// Null says that nobody has described a Fortran compiler to the library.
+pub fn abi_get_fortran_info(out: Out<Handle>) -> Result {
+    out.set(INFO_NULL)
 }
 
 pub fn wtime() -> f64 {

@@ -26,6 +26,10 @@ static void an_info_keeps_its_keys_in_order(void) {
     MPI_Info_get_valuelen(info, "command", &length, &found);
     CHECK(found && length > 0);
     MPI_Info_free(&info);
+    MPI_Abi_get_info(&info);
+    MPI_Info_get(info, "mpi_aint_size", MPI_MAX_INFO_KEY, text, &found);
+    CHECK(found && atoi(text) == sizeof(MPI_Aint));
+    MPI_Info_free(&info);
 }
 
 static void the_tool_interface_is_empty(void) {

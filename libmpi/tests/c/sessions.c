@@ -193,9 +193,11 @@ static void process_sets(void) {
         expect_hint(info, "mpi_size", size);
     }
     EQUAL(known, 2);
-    MPI_Group_from_session_pset(session, "mpi://NOWHERE", &group);
-    CHECK(group == MPI_GROUP_NULL);
 #ifndef MPICH_VERSION /* It checks fewer arguments. */
+    FAILS(MPI_Group_from_session_pset(session, "mpi://NOWHERE", &group), MPI_ERR_ARG);
+    CHECK(group == MPI_GROUP_NULL);
+    MPI_Session_get_info(session, &info);
+    expect_hint(info, "mpi_memory_alloc_kinds", "mpi,system");
     FAILS(MPI_Session_get_pset_info(session, "mpi://NOWHERE", &info), MPI_ERR_ARG);
     FAILS(MPI_Session_get_nth_pset(session, MPI_INFO_NULL, sets, &length, name), MPI_ERR_ARG);
     EQUAL(handled, MPI_ERR_ARG);

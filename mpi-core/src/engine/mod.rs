@@ -223,7 +223,7 @@ impl Engine {
 
     /// The driver, which may not know of the deferred receives. It must match no message.
     #[inline(always)]
-    pub(crate) fn endpoint_for_sends(&self) -> RefMut<'_, Endpoint> {
+    fn endpoint_for_sends(&self) -> RefMut<'_, Endpoint> {
         RefMut::map(self.endpoint.borrow_mut(), |endpoint| {
             endpoint.as_mut().expect("the engine has not stopped")
         })
