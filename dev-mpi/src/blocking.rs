@@ -1,8 +1,10 @@
 //! Waiting on an endpoint, for the hosts that run in real time. They give the engine its clock.
 
 use crate::{Completion, Endpoint, Request};
-use kernel_sim::clock;
+use kernel_sim::memory::Sink;
+use kernel_sim::transport::RdmaWork;
 use kernel_sim::wait::{Idle, Sleeper, Wake};
+use kernel_sim::{Rank, clock};
 use std::time::Duration;
 
 const NAP: Duration = Duration::from_micros(200);
@@ -55,6 +57,25 @@ impl Endpoint {
             false => self.block_on(&request),
         }
         self.take(request)
+    }
+
+    /// Has the card do `work` on the memory of `peer`, and waits for that. Returns `false` if the
+    /// peer is lost, or not [connected](kernel_sim::transport::Rdma::is_connected).
+    pub fn rdma(&mut self, peer: Rank, key: u64, work: RdmaWork, fetched: Sink) -> bool {
+        if !(self.port().rdma()).is_some_and(|it| it.start(peer, key, work)) {
+            return false;
+        }
+        let mut idle = Idle::default();
+        while !(self.port().rdma()).is_some_and(|it| it.finish(fetched)) {
+            if self.why_lost(peer).is_some() {
+                return false;
+            } else if self.progress() {
+                idle = Idle::default();
+            } else {
+                self.pause(&mut idle, Wake::default());
+            }
+        }
+        true
     }
 
     #[inline(never)]

@@ -1,7 +1,9 @@
 //! An endpoint's transports behind one completion queue, and the choice among them for each peer.
 
 use crate::memory::{Payload, Source};
-use crate::transport::{Completions, Header, MIN_SEND_LIMIT, Offer, OneSided, Transfer, Transport};
+use crate::transport::{
+    Completions, Header, MIN_SEND_LIMIT, Offer, OneSided, Rdma, Transfer, Transport,
+};
 use crate::wait::{Sleeper, Waiter};
 use crate::{PeerMap, Rank, clock};
 use std::cell::Cell;
@@ -212,6 +214,11 @@ impl Port {
     /// Whether a transport [maps memory](OneSided::maps_memory) between the ranks of a node.
     pub fn maps_memory(&mut self) -> bool {
         (self.transports.iter_mut()).any(|it| it.one_sided().is_some_and(|it| it.maps_memory()))
+    }
+
+    /// The first transport that has [`Transport::rdma`].
+    pub fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        self.transports.iter_mut().find_map(|it| it.rdma())
     }
 
     /// Just before a drop, gives the connected peers a last empty message, as far as possible.

@@ -67,7 +67,7 @@ impl Endpoint {
     }
 
     /// As [`send_active`](Self::send_active), for `len` bytes that `fill` writes. Only a transport
-    /// that maps memory is sure to call it just when there is room.
+    /// that maps memory or has RDMA is sure to call it just when there is room.
     pub fn send_active_with(
         &mut self,
         peer: Rank,

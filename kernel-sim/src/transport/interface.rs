@@ -1,6 +1,7 @@
 //! What a transport does for a port.
 
 use super::one_sided::OneSided;
+use super::rdma::Rdma;
 use crate::Rank;
 use crate::memory::{Payload, Source};
 use std::os::fd::BorrowedFd;
@@ -132,6 +133,11 @@ pub trait Transport: Send {
 
     /// Its own puts, gets and atomics, if the network has any.
     fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        None
+    }
+
+    /// Its card's access to a peer that makes no call, if it has any.
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         None
     }
 

@@ -6,6 +6,7 @@ mod identity;
 mod interface;
 pub mod inventory;
 mod one_sided;
+mod rdma;
 pub mod topology;
 pub mod torus;
 mod traffic;
@@ -16,4 +17,5 @@ pub use interface::{
     Completions, Header, MIN_SEND_LIMIT, Offer, Path, Transfer, TransferError, Transport,
 };
 pub use one_sided::{Access, AtomicOp, OneSided, RemoteRegion, Request, Started, Token};
+pub use rdma::{Rdma, RdmaWork};
 pub use traffic::Traffic;

@@ -1,8 +1,8 @@
-//! Carrying out a batch: in this process, or in another of this node by cross-memory attach (CMA).
+//! Carrying out a batch: in this process, or in another by cross-memory attach (CMA) or a card.
 #![allow(unsafe_code)]
 
 use super::control::{Control, NONCE, Table};
-use super::wire::Entry;
+use super::wire::{Entry, Verdict};
 use crate::datatype::{Data, Stride};
 use crate::kernel::Builtin;
 use kernel_sim::clock;
@@ -61,7 +61,13 @@ impl Ranges {
 
     /// Gives the batch back if it stays within these ranges, and fetches `reply_len` bytes.
     #[inline]
-    pub fn check<'a>(&'a self, batch: &'a [u8], reply_len: usize) -> Option<Checked<'a>> {
+    pub fn check<'a>(&'a self, batch: &'a [u8], reply_len: usize) -> Result<Checked<'a>, Verdict> {
+        let fits = self.fetched_by(batch) == Some(reply_len);
+        fits.then_some(Checked(batch)).ok_or(Verdict::OutOfRange)
+    }
+
+    #[inline]
+    fn fetched_by(&self, batch: &[u8]) -> Option<usize> {
         let (mut rest, mut fetched) = (batch, 0);
         while !rest.is_empty() {
             let (entry, _) = Entry::take(&mut rest)?;
@@ -76,13 +82,16 @@ impl Ranges {
                 is_inside.then_some(())?;
             }
         }
-        (fetched == reply_len).then_some(Checked(batch))
+        Some(fetched)
     }
 }
 
 /// A batch that touches only the window.
 #[derive(Clone, Copy)]
 pub struct Checked<'a>(&'a [u8]);
+
+/// Copies between runs of another process's memory and our bytes: to the runs if it is given `true`.
+pub type Copier<'a> = &'a dyn Fn(&[RemoteIoVec], Sink, bool) -> io::Result<()>;
 
 /// A process of this node.
 pub struct Process {
@@ -148,9 +157,9 @@ impl Checked<'_> {
     /// Carries it out, and fills `reply` with what it fetches.
     ///
     /// # Safety
-    /// It was checked against the ranges of `process`, which is reached, or else against our own.
+    /// It was checked against the ranges of the `process`, or else against our own.
     #[inline]
-    pub unsafe fn run(mut self, process: Option<&Process>, mut reply: &mut [u8]) -> io::Result<()> {
+    pub unsafe fn run(mut self, process: Option<Copier>, mut reply: &mut [u8]) -> io::Result<()> {
         while let Some((entry, operand)) = Entry::take(&mut self.0) {
             let (Entry { action, runs }, fetched) = (entry, usize::from(entry.action.fetches));
             let old = reply
@@ -201,7 +210,7 @@ unsafe fn own<'a>(at: usize, len: usize) -> Sink<'a> {
 #[inline(never)]
 unsafe fn run_on_copy(
     entry: Entry,
-    process: Option<&Process>,
+    process: Option<Copier>,
     operand: &[u8],
     old: &mut [u8],
 ) -> io::Result<()> {
@@ -211,7 +220,7 @@ unsafe fn run_on_copy(
     // SAFETY: the runs are in the window.
     let transfer = |writes| unsafe {
         if let Some(process) = process {
-            return process.copy(&runs, copy, writes);
+            return process(&runs, copy, writes);
         }
         runs.iter().fold(0, |done, run| {
             let (ours, theirs) = (copy.part(done, run.len), own(run.base, run.len));

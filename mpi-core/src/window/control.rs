@@ -1,7 +1,8 @@
 //! The words that guard one rank's part of a window. The ranks of its node map them, so they take
-//! its locks by themselves. Nothing here waits.
+//! its locks by themselves, and other ranks may reach them by a `card`. Nothing here waits.
 
 use super::region::Region;
+use super::wire::{Verdict, flag};
 use crate::error::Result;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicU32;
@@ -12,15 +13,30 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 const APART: usize = 128;
 
 /// How many ranks hold the window's lock shared, or else [`EXCLUSIVE`].
-const LOCK: usize = 0;
+pub const LOCK: usize = 0;
+/// Whether a rank is lost, and whether the owner has then freed the window.
 const IS_BROKEN: usize = 4;
+const IS_CLOSED: usize = 8;
+pub const STATE_BYTES: usize = 12;
 /// 0, or one more than the rank that is accumulating.
-const GUARD: usize = APART;
+pub const GUARD: usize = APART;
+/// The same for a rank on another node, in both halves of a `u64`. Only cards write it.
+pub const CARD_GUARD: usize = GUARD + 8;
+/// The value that a lost rank has left in that.
+const LOST_CARD_GUARD: usize = GUARD + 16;
 pub const NONCE: usize = 2 * APART;
 const TABLE: usize = NONCE + 8;
-const TURNS: usize = 3 * APART;
+/// For each origin, its [turn](Control::turn) and then what its batches have added to [`LOCK`].
+const ORIGINS: usize = 3 * APART;
+pub const ORIGIN_BYTES: usize = 8;
+
+pub fn origin_at(origin: usize) -> usize {
+    ORIGINS + ORIGIN_BYTES * origin
+}
 
 const EXCLUSIVE: u32 = 1 << 31;
+/// In place of what an origin has added, if it could not have the lock.
+const REFUSED: u32 = 2;
 
 /// The kind of `MPI_Win_lock`.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +65,8 @@ pub struct Table {
 pub struct Control(pub Region);
 
 /// The right to accumulate into a rank's memory, and to use its [`Table`]. Its holder waits for
-/// nothing. Every path takes it, which makes all accumulates atomic against each other.
+/// nothing. Every path takes it, which makes all accumulates atomic against each other. Where cards
+/// reach a window, it is also needed to change the lock or a turn.
 pub struct Guard<'a>(&'a AtomicU32);
 
 impl Drop for Guard<'_> {
@@ -61,7 +78,7 @@ impl Drop for Guard<'_> {
 
 impl Control {
     pub fn bytes_for(ranks: usize) -> usize {
-        TURNS + 4 * ranks
+        origin_at(ranks)
     }
 
     pub fn new(ranks: usize) -> Result<Self> {
@@ -95,17 +112,56 @@ impl Control {
         self.0.word(LOCK).fetch_sub(kind.weight(), SeqCst);
     }
 
+    /// Takes the lock that a batch's `flags` ask for, and says whether the batch may run. Gives
+    /// nothing if it must wait for the lock.
+    #[inline]
+    pub fn enter(&self, origin: usize, flags: u8) -> Option<std::result::Result<(), Verdict>> {
+        let held = self.0.word(origin_at(origin) + 4);
+        if flags & (flag::SHARED | flag::EXCLUSIVE) != 0 && held.load(Relaxed) == 0 {
+            let kind = match flags & flag::SHARED {
+                0 => LockType::Exclusive,
+                _ => LockType::Shared,
+            };
+            match self.try_lock(kind) {
+                Some(false) => return None,
+                taken => held.store(taken.map_or(REFUSED, |_| kind.weight()), Relaxed),
+            }
+        }
+        let may_run = held.load(Relaxed) != REFUSED && self.0.word(IS_CLOSED).load(Relaxed) == 0;
+        Some(may_run.then_some(()).ok_or(Verdict::Broken))
+    }
+
     #[inline(always)]
     pub fn try_guard(&self, rank: usize) -> Option<Guard<'_>> {
         let word = self.0.word(GUARD);
-        let take = |holder| (holder == 0).then_some(rank as u32 + 1);
-        (word.fetch_update(Acquire, Relaxed, take).is_ok()).then(|| Guard(word))
+        let has_no_card = || {
+            let holder = self.0.word(CARD_GUARD).load(SeqCst);
+            holder == 0 || holder == self.0.word(LOST_CARD_GUARD).load(Relaxed)
+        };
+        let take = |holder| (holder == 0 && has_no_card()).then_some(rank as u32 + 1);
+        // A card takes its word and then reads ours, so at least one of us sees the other.
+        let guard = (word.fetch_update(SeqCst, Relaxed, take).is_ok()).then(|| Guard(word));
+        guard.filter(|_| has_no_card())
     }
 
     /// Lets nobody wait for what `rank` may have held when it was lost.
     pub fn note_loss(&self, rank: usize) {
+        let holder = rank as u32 + 1;
         self.0.word(IS_BROKEN).store(1, Relaxed);
-        _ = (self.0.word(GUARD)).compare_exchange(rank as u32 + 1, 0, AcqRel, Relaxed);
+        _ = (self.0.word(GUARD)).compare_exchange(holder, 0, AcqRel, Relaxed);
+        if self.0.word(CARD_GUARD).load(Relaxed) == holder {
+            self.0.word(LOST_CARD_GUARD).store(holder, Relaxed);
+        }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.0.word(IS_BROKEN).load(Relaxed) != 0
+    }
+
+    /// Refuses all further batches.
+    pub fn close(&self, _: &Guard) {
+        self.0.word(IS_BROKEN).store(1, Relaxed);
+        self.0.word(IS_CLOSED).store(1, Relaxed);
     }
 
     /// Random bytes, by which a rank knows that it has found the owner's process.
@@ -125,21 +181,27 @@ impl Control {
         (self.0.sink().part(TABLE, size_of::<Table>())).copy_from(table.as_bytes());
     }
 
-    /// The number of the next batch from `origin`, less one while earlier ones are being carried out.
+    /// The number of the next batch from `origin`, less one while the last is being carried out.
     #[inline]
     pub fn turn(&self, origin: usize) -> u32 {
-        self.0.word(TURNS + 4 * origin).load(Acquire)
+        self.0.word(origin_at(origin)).load(Acquire)
     }
 
-    /// Runs `work` for the batches of `origin` from `first` to below `end`, if it is their turn. So
+    /// Runs `work` for a batch of `origin` if it is its turn, and unlocks if its `flags` say so. So
     /// either the target carries a batch out or its origin does, and never both.
     #[inline]
-    pub fn take_turn(&self, origin: usize, [first, end]: [u32; 2], work: impl FnOnce()) -> bool {
-        let word = self.0.word(TURNS + 4 * origin);
-        let is_ours = (word.compare_exchange(first, end.wrapping_sub(1), AcqRel, Relaxed)).is_ok();
+    pub fn take_turn(&self, origin: usize, number: u32, flags: u8, work: impl FnOnce()) -> bool {
+        let word = self.0.word(origin_at(origin));
+        let is_ours =
+            (word.compare_exchange(number, number.wrapping_add(1), AcqRel, Relaxed)).is_ok();
         if is_ours {
             work();
-            word.store(end, Release);
+            if flags & flag::UNLOCK != 0
+                && let held @ (1 | EXCLUSIVE) = self.0.word(origin_at(origin) + 4).swap(0, Relaxed)
+            {
+                self.0.word(LOCK).fetch_sub(held, SeqCst);
+            }
+            word.store(number.wrapping_add(2), Release);
         }
         is_ours
     }

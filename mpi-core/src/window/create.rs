@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::batch::Process;
+use super::card::Card;
 use super::control::Control;
 use super::region::Region;
 use super::server::Server;
@@ -11,8 +12,13 @@ use crate::collective::Team;
 use crate::comm::Comm;
 use crate::engine::Mpi;
 use crate::error::Result;
+use std::any::Any;
 use std::rc::Rc;
 use zerocopy::{FromBytes, IntoBytes};
+
+/// Up to so many ranks connect their cards when they make a window. In a larger one, the first
+/// operation on a target needs it to call MPI.
+const MAX_EAGER_RANKS: usize = 256;
 
 /// What each rank tells the others first.
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
@@ -77,6 +83,20 @@ fn allocate_shared(mpi: Mpi, comm: &Rc<Comm>, size: usize) -> Result<Vec<Region>
     })))
 }
 
+/// Lets cards reach a rank's control words and its memory, if they can. Gives the keys.
+fn expose(mpi: Mpi, regions: [&Region; 2]) -> Option<([u64; 2], Vec<Box<dyn Any>>)> {
+    let (mut endpoint, mut keys, mut exposed) = (mpi.endpoint(), [0; 2], Vec::new());
+    for (region, key) in regions.iter().zip(&mut keys) {
+        if !region.sink().source().is_empty() {
+            // SAFETY: the window ends the exposure before it lets go of the region.
+            let (found, exposure) = unsafe { endpoint.port().rdma()?.expose(region.sink()) }?;
+            *key = found;
+            exposed.push(exposure);
+        }
+    }
+    Some((keys, exposed))
+}
+
 impl Window {
     /// Makes a window. Only [`Flavor::Create`] uses `base`, and a dynamic window has the size 0.
     ///
@@ -131,10 +151,14 @@ impl Window {
         near.iter()
             .for_each(|&peer| _ = mpi.endpoint().active_limit(peer));
         let share = |region: &Region| region.share(&mut mpi.endpoint(), &near);
+        let has_far = flavor != Flavor::Dynamic && near.len() + 1 < all.len();
+        let exposure = has_far.then(|| expose(mpi, [&control.0, &memory]));
+        let (keys, exposed) = exposure.flatten().unwrap_or_default();
         let tokens = [
             Some([1; 2]),
             share(&control.0),
             shared.is_empty().then(|| share(&memory)).flatten(),
+            Some(keys),
         ];
         let mut has_batches =
             flavor == Flavor::Dynamic || shared.is_empty() && size > 0 && tokens[2].is_none();
@@ -156,7 +180,16 @@ impl Window {
                 ),
             };
             has_batches |= control.is_none() || memory.is_none() && size > 0;
+            let keys = tokens[rank][3];
+            let has_card =
+                keys[0] != 0 && control.is_none() && mpi.endpoint().port().rdma().is_some();
             Member {
+                card: has_card.then_some(Card {
+                    mpi,
+                    peer,
+                    control: it.control as usize,
+                    keys,
+                }),
                 peer,
                 window: it.window as u32,
                 base: it.base as usize,
@@ -168,7 +201,6 @@ impl Window {
                 access: Default::default(),
                 lock_flags: Default::default(),
                 queue: Default::default(),
-                guest: Default::default(),
                 has_posted: Default::default(),
                 completed: Default::default(),
             }
@@ -177,6 +209,8 @@ impl Window {
         let window = Rc::new(Self {
             ranges: members[comm.rank].ranges().into(),
             has_batches: has_batches && members.len() > 1,
+            exposed: exposed.into(),
+            has_cards: tokens.iter().any(|it| it[3][0] != 0),
             comm,
             flavor,
             mpi,
@@ -189,8 +223,25 @@ impl Window {
         server.windows.borrow_mut().insert(number, window.clone());
         // From now on every poll keeps the active messages that it finds.
         mpi.progress();
+        if all.len() <= MAX_EAGER_RANKS {
+            window.connect_cards();
+        }
         window.barrier().inspect_err(|_| window.withdraw(false))?;
         Ok(window)
+    }
+
+    /// A handshake needs both ranks, and a target may make no call after this one.
+    fn connect_cards(&self) {
+        let mut left = Vec::from_iter(self.members.iter().filter(|it| it.card.is_some()));
+        self.wait(|| {
+            let mut endpoint = self.mpi.endpoint();
+            left.retain(|&&Member { peer, .. }| {
+                endpoint.active_limit(peer).is_some()
+                    && (endpoint.port().route(peer).and_then(|it| it.rdma()))
+                        .is_some_and(|it| !it.is_connected(peer))
+            });
+            left.is_empty()
+        });
     }
 
     pub(super) fn barrier(&self) -> Result {
@@ -211,17 +262,19 @@ impl Window {
     }
 
     fn withdraw(&self, have_all_left: bool) {
-        Server::of(self.mpi)
-            .windows
-            .borrow_mut()
-            .remove(&self.own().window);
-        if !have_all_left {
-            self.control().0.abandon();
-            self.members
-                .iter()
-                .flat_map(|it| &it.memory)
-                .for_each(Region::abandon);
+        if have_all_left {
+            self.exposed.take();
+            Server::of(self.mpi)
+                .windows
+                .borrow_mut()
+                .remove(&self.own().window);
+            return;
         }
+        // The others may go on, so it stays to refuse their batches.
+        self.control().close(&self.guard(self.control()));
+        self.exposed.borrow_mut().truncate(1);
+        self.control().0.abandon();
+        (self.members.iter().flat_map(|it| &it.memory)).for_each(Region::abandon);
     }
 
     /// Adds memory to a dynamic window.

@@ -3,7 +3,7 @@
 use super::control::LockType;
 use super::queue::{Goal, Mark};
 use super::wire::{Kind, Label, flag};
-use super::{Flavor, Member, Window, no_lock};
+use super::{Flavor, Member, Window, broken};
 use crate::error::Result;
 use crate::group::Group;
 use std::cell::{Cell, RefCell};
@@ -329,8 +329,14 @@ impl Window {
         match (kind, &member.control) {
             (None, _) => {}
             (Some(kind), Some(control)) => {
-                let attempt = || Some(control.try_lock(kind)).filter(|&it| it != Some(false));
-                (attempt().unwrap_or_else(|| self.watch(attempt))).ok_or_else(|| no_lock(rank))?;
+                let attempt = || {
+                    let _guard = match self.has_cards {
+                        true => Some(control.try_guard(self.comm.rank)?),
+                        false => None,
+                    };
+                    Some(control.try_lock(kind)).filter(|&it| it != Some(false))
+                };
+                (attempt().unwrap_or_else(|| self.watch(attempt))).ok_or_else(|| broken(rank))?;
             }
             (Some(kind), None) => {
                 let flags = if kind == LockType::Shared {
@@ -370,7 +376,10 @@ impl Window {
                 continue;
             };
             match kind.zip(member.control.as_ref()) {
-                Some((kind, control)) => control.unlock(kind),
+                Some((kind, control)) => {
+                    let _guard = self.has_cards.then(|| self.guard(control));
+                    control.unlock(kind);
+                }
                 None => fence(SeqCst),
             }
             self.epochs.locks.update(|locks| locks - 1);

@@ -6,11 +6,12 @@
 //! |---|---|---|
 //! | This rank's, or device memory on this node | Loads and stores | Atomics on its `control` words |
 //! | Other memory on this node | Batches, which the origin takes over if the target is busy | The same |
-//! | On another node | Batches | Flags on the first batch and the last |
+//! | On another node | The same, where a card can do the taking over | Flags on the first batch and the last |
 
 mod access;
 mod action;
 mod batch;
+mod card;
 mod control;
 mod create;
 mod epoch;
@@ -28,12 +29,14 @@ use crate::comm::Comm;
 use crate::engine::Mpi;
 use crate::error::{Error, Result};
 use batch::{Process, Ranges};
+use card::Card;
 use control::{Control, Guard};
 use epoch::{Access, Epochs};
 use kernel_sim::Rank;
 use outbox::Outbox;
 use queue::Queue;
 use region::Region;
+use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use wire::{Kind, Label};
@@ -62,6 +65,10 @@ pub struct Window {
     /// How it was made.
     pub flavor: Flavor,
     mpi: Mpi,
+    /// What lets cards reach our control words, and then our memory. It is dropped before those.
+    exposed: RefCell<Vec<Box<dyn Any>>>,
+    /// Whether they reach any rank's.
+    has_cards: bool,
     members: Box<[Member]>,
     ranges: RefCell<Ranges>,
     epochs: Epochs,
@@ -86,17 +93,22 @@ struct Member {
     memory: Option<Region>,
     control: Option<Control>,
     process: Process,
+    card: Option<Card>,
     access: Cell<Access>,
     /// The lock that the next batch asks for.
     lock_flags: Cell<u8>,
     queue: OnceCell<Box<RefCell<Queue>>>,
-    guest: server::Guest,
     has_posted: Cell<bool>,
     /// The number after its last batch, once it has completed.
     completed: Cell<Option<u32>>,
 }
 
 impl Member {
+    #[inline]
+    fn may_take_over(&self) -> bool {
+        self.control.is_some() || self.card.is_some()
+    }
+
     fn notify(&self, label: Label) {
         match label.kind {
             Kind::Post => self.has_posted.set(true),
@@ -115,17 +127,17 @@ impl Member {
 }
 
 #[cold]
-fn no_lock(rank: usize) -> Error {
+fn broken(rank: usize) -> Error {
     error!(
         ProcAborted,
-        "the lock at rank {rank} is held, and a rank of the window is lost"
+        "a rank of the window is lost, and the memory of rank {rank} is locked or freed"
     )
 }
 
 #[cold]
 fn unreached(rank: usize, why: std::io::Error) -> Error {
     match why.raw_os_error() {
-        Some(libc::ESRCH) => error!(ProcAborted, "lost rank {rank} of the window: {why}"),
+        None | Some(libc::ESRCH) => error!(ProcAborted, "lost rank {rank} of the window: {why}"),
         _ => error!(RmaRange, "cannot reach the memory of rank {rank}: {why}"),
     }
 }

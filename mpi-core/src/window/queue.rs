@@ -1,10 +1,12 @@
 //! The origin's side of batches, for a target whose memory it cannot map.
 //!
 //! Operations gather in a batch until it is full or flushed. A target that is in an MPI call answers
-//! sooner than a system call returns. If one on this node does not, the origin *takes over*: it
-//! carries out the same batches by CMA, until the target's late reply shows that it is back.
+//! sooner than a system call returns. If one does not, the origin *takes over*: it
+//! carries out the same batches by CMA or by a card, until the target's late reply shows that it is back.
 
 use super::action::Action;
+use super::batch::{Copier, Ranges};
+use super::control::Control;
 use super::wire::{Entry, Kind, Label, MAX_BYTES, Verdict, flag};
 use super::{Flavor, Window};
 use crate::datatype::{Data, Elements, Stride};
@@ -21,6 +23,8 @@ const FAR_BATCHES: usize = 64;
 /// An origin takes over when no reply has come for so many polls, and then for this long.
 const QUICK_POLLS: u32 = 16;
 const PATIENCE: Duration = Duration::from_micros(20);
+const FAR_PATIENCE: Duration = Duration::from_micros(100);
+const MAX_BACKOFF: u32 = 7;
 
 /// Where a stretch of a reply goes: into packed bytes that follow the first `skip`.
 struct Fetch {
@@ -47,6 +51,11 @@ impl Batch {
                 into.data().unpack(skip, reply[done..][..len].into());
                 done + len
             });
+        self.is_done = true;
+    }
+
+    fn give_up(&mut self) {
+        self.fetches.clear();
         self.is_done = true;
     }
 }
@@ -84,6 +93,8 @@ pub struct Queue {
     is_away: bool,
     idle_polls: u32,
     idle_since: u64,
+    /// How often the patience has doubled, since a card was last of use.
+    backoff: u32,
     failure: Option<Error>,
 }
 
@@ -118,21 +129,26 @@ impl Queue {
         })
     }
 
-    fn is_out_of_patience(&mut self) -> bool {
+    fn is_out_of_patience(&mut self, patience: Duration) -> bool {
         self.idle_polls = self.idle_polls.saturating_add(1);
         if self.idle_polls == QUICK_POLLS {
             self.idle_since = clock::now();
         }
-        self.is_away || self.idle_polls > QUICK_POLLS && clock::since(self.idle_since) > PATIENCE
+        self.is_away
+            || self.idle_polls > QUICK_POLLS
+                && clock::since(self.idle_since) > patience * (1 << self.backoff)
     }
 
-    fn judge(&mut self, rank: usize, verdict: Verdict) {
-        let error = match verdict {
-            Verdict::Done => return,
-            Verdict::OutOfRange => error!(RmaRange, "rank {rank} has no such memory in the window"),
-            Verdict::NoLock => super::no_lock(rank),
-        };
+    fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
+    }
+}
+
+#[cold]
+fn refusal(rank: usize, verdict: Verdict) -> Error {
+    match verdict {
+        Verdict::Broken => super::broken(rank),
+        _ => error!(RmaRange, "rank {rank} has no such memory in the window"),
     }
 }
 
@@ -231,11 +247,7 @@ impl Window {
         if !queue.open.bytes.is_empty() || flags != 0 {
             let mut batch = std::mem::take(&mut queue.open);
             batch.flags |= flags | member.lock_flags.take();
-            batch.flags |= if member.control.is_some() {
-                flag::NEAR
-            } else {
-                0
-            };
+            batch.flags |= u8::from(member.may_take_over()) * flag::MAY_TAKE_OVER;
             queue.sealed.push_back(batch);
             self.send(rank, &mut queue);
         }
@@ -253,7 +265,7 @@ impl Window {
             if !endpoint.send_active(member.peer, label.header(), &batch.bytes) {
                 break;
             }
-            if !label.has(flag::NEAR) {
+            if !label.has(flag::MAY_TAKE_OVER) {
                 self.outbox.recycle(std::mem::take(&mut batch.bytes));
             }
             queue.sent += 1;
@@ -268,14 +280,12 @@ impl Window {
             return queue;
         }
         if let Err(error) = self.check_alive(rank) {
-            queue.failure.get_or_insert(error);
-            queue
-                .sealed
-                .iter_mut()
-                .for_each(|batch| batch.is_done = true);
-        } else if self.members[rank].control.is_some() {
+            queue.fail(error);
+            queue.sealed.iter_mut().for_each(Batch::give_up);
+        } else if self.members[rank].may_take_over() {
             self.mpi.endpoint().wake_soon();
-            if queue.is_out_of_patience() {
+            let is_near = self.members[rank].control.is_some();
+            if queue.is_out_of_patience(if is_near { PATIENCE } else { FAR_PATIENCE }) {
                 self.take_over(rank, &mut queue);
             }
         }
@@ -321,77 +331,107 @@ impl Window {
         queue.is_away = false;
         let index = queue.index_of(label.number);
         if let Some(batch) = queue.sealed.get_mut(index) {
-            if label.verdict() == Verdict::Done && bytes.len() == batch.reply_len {
-                batch.finish(bytes);
-            } else {
-                batch.fetches.clear();
-                batch.is_done = true;
-                queue.judge(
-                    rank,
-                    if label.verdict() == Verdict::NoLock {
-                        Verdict::NoLock
-                    } else {
-                        Verdict::OutOfRange
-                    },
-                );
+            match label.verdict() {
+                Verdict::Done if bytes.len() == batch.reply_len => batch.finish(bytes),
+                verdict => {
+                    batch.give_up();
+                    queue.fail(refusal(rank, verdict));
+                }
             }
             self.retire(queue);
         }
     }
 
-    /// Carries out the sealed batches, unless the target has begun the first.
+    /// Carries out the sealed batches, if the target's guard is free.
     #[allow(unsafe_code)]
     #[inline(never)]
     fn take_over(&self, rank: usize, queue: &mut Queue) {
-        let (member, us) = (&self.members[rank], self.comm.rank);
-        let control = member.control.as_ref().expect("it is on this node");
-        if !member.process.is_reached(control) {
-            queue.is_away = false;
-            return;
+        let (member, first) = (&self.members[rank], queue.first);
+        match (&member.control, &member.card) {
+            (Some(control), _) if member.process.is_reached(control) => {
+                let Some(guard) = control.try_guard(self.comm.rank) else {
+                    return;
+                };
+                let ranges = match self.flavor {
+                    Flavor::Dynamic => member.process.ranges(control.table(&guard)),
+                    _ => Ok(member.ranges()),
+                };
+                // SAFETY: it is reached, and is given only runs within these ranges.
+                let copy: Copier =
+                    &|runs, ours, writes| unsafe { member.process.copy(runs, ours, writes) };
+                // Without its ranges, each batch is refused.
+                let ranges = ranges.map_err(|why| queue.fail(super::unreached(rank, why)));
+                self.carry_out(rank, queue, control, &ranges.unwrap_or_default(), copy);
+            }
+            (_, Some(card)) => {
+                let copy: Copier = &|runs, ours, writes| card.copy(runs, ours, writes);
+                let work = |control: &Control| {
+                    self.carry_out(rank, queue, control, &member.ranges(), copy)
+                };
+                // A failure loses the peer, which fails what is left.
+                if card.with_guard(self.comm.rank, work).is_err()
+                    && let Err(error) = self.check_alive(rank)
+                {
+                    queue.fail(error);
+                }
+                queue.backoff = if queue.first == first {
+                    MAX_BACKOFF.min(queue.backoff + 1)
+                } else {
+                    0
+                };
+                if queue.backoff > 0 {
+                    // Whoever is in the way needs the guard to get out of it.
+                    (queue.is_away, queue.idle_polls) = (false, 0);
+                }
+            }
+            _ => queue.is_away = false,
         }
-        if self.flavor != Flavor::Dynamic {
-            // These cannot fail, and their replies may have found no room.
+    }
+
+    /// Goes on until the target has begun a batch, or one must wait for the lock.
+    #[allow(unsafe_code)]
+    fn carry_out(
+        &self,
+        rank: usize,
+        queue: &mut Queue,
+        control: &Control,
+        ranges: &Ranges,
+        copy: Copier,
+    ) {
+        let (us, mut reply) = (self.comm.rank, Vec::new());
+        if self.flavor != Flavor::Dynamic && !control.is_broken() {
+            // These cannot have failed, and their replies may have found no room.
             let done = queue.index_of(control.turn(us));
             let done = queue.sealed.iter_mut().take(done);
             done.for_each(|batch| batch.is_done |= batch.reply_len == 0);
             self.retire(queue);
         }
-        let Some(guard) = control.try_guard(us).filter(|_| !queue.sealed.is_empty()) else {
-            return;
-        };
-        control.take_turn(
-            us,
-            [queue.first, queue.end()].map(|it| Mark(it).number()),
-            || {
-                queue.is_away |= queue.sent > queue.first;
-                let mut run = || {
-                    let ranges = match self.flavor {
-                        Flavor::Dynamic => member.process.ranges(control.table(&guard))?,
-                        _ => member.ranges(),
-                    };
-                    let (mut reply, mut verdict) = (Vec::new(), Verdict::Done);
-                    for batch in &mut queue.sealed {
-                        let Some(checked) = ranges.check(&batch.bytes, batch.reply_len) else {
-                            verdict = Verdict::OutOfRange;
-                            continue;
-                        };
-                        reply.resize(batch.reply_len, 0);
-                        // SAFETY: it is reached, and these are its ranges.
-                        unsafe { checked.run(Some(&member.process), &mut reply) }?;
-                        batch.finish(&reply);
-                    }
-                    std::io::Result::Ok(verdict)
+        while let Some(batch) = queue.sealed.front_mut()
+            && let (number, flags) = (Mark(queue.first).number(), batch.flags)
+            && control.turn(us) == number
+            && let Some(entered) = control.enter(us, flags)
+        {
+            let mut result = Ok(());
+            let is_ours = control.take_turn(us, number, flags, || {
+                reply.resize(batch.reply_len, 0);
+                result = match entered.and_then(|()| ranges.check(&batch.bytes, reply.len())) {
+                    // SAFETY: these are the ranges of the process that `copy` reaches.
+                    Ok(checked) => unsafe { checked.run(Some(copy), &mut reply) }
+                        .map_err(|why| super::unreached(rank, why)),
+                    Err(verdict) => Err(refusal(rank, verdict)),
                 };
-                match run() {
-                    Ok(verdict) => queue.judge(rank, verdict),
-                    Err(why) => _ = queue.failure.get_or_insert(super::unreached(rank, why)),
+            });
+            match result {
+                _ if !is_ours => return,
+                Ok(()) => batch.finish(&reply),
+                Err(error) => {
+                    batch.give_up();
+                    queue.fail(error);
                 }
-                queue
-                    .sealed
-                    .iter_mut()
-                    .for_each(|batch| batch.is_done = true);
-            },
-        );
+            }
+            queue.is_away |= queue.sent > queue.first;
+            self.retire(queue);
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The target's side of batches. It runs whenever the engine makes progress.
 
 use super::Window;
-use super::control::LockType;
 use super::outbox::Outbox;
 use super::wire::{Kind, Label, Verdict, flag};
 use crate::engine::{self, Mpi};
@@ -14,13 +13,6 @@ use std::rc::Rc;
 
 /// The most polls in one progress, while each brings a batch.
 const MAX_POLLS: usize = 64;
-
-/// What a target keeps for one origin.
-#[derive(Default)]
-pub struct Guest {
-    /// The lock that the target has taken for it, or failed to take.
-    lock: Cell<Option<Result<LockType, ()>>>,
-}
 
 /// A batch that could not be answered when it came.
 struct Waiting {
@@ -133,6 +125,7 @@ impl Server {
             // A rank of this node releases a lock without a message.
             endpoint.wake_soon();
         }
+        endpoint.flush();
         waiting.len() < before
     }
 
@@ -151,7 +144,7 @@ impl Server {
 /// Whether a batch is carried out only once its reply has room, straight into that. Its origin can
 /// then take it over for as long as the reply has not left.
 fn is_answered_in_place(label: Label) -> bool {
-    label.has(flag::NEAR) && label.reply_len > 0
+    label.has(flag::MAY_TAKE_OVER) && label.reply_len > 0
 }
 
 impl engine::Server for Server {
@@ -189,52 +182,29 @@ impl Window {
     fn serve(&self, origin: usize, label: Label, batch: &[u8], reply: impl Replier) -> bool {
         let (control, member) = (self.control(), &self.members[origin]);
         let mut answer = Label::new(Kind::Reply, member.window, label.number);
+        let needs_guard = label.has(flag::ATOMIC) || self.has_cards;
+        let guard = needs_guard.then(|| control.try_guard(self.comm.rank));
+        if let Some(None) = guard {
+            return false;
+        }
         match control.turn(origin).wrapping_sub(label.number) as i32 {
             ..0 => return false,
             0 => {}
             // Its origin has taken it over, and learns from this that we are back.
             1.. => return reply(answer, 0, &mut |_| {}),
         }
-        let lock = &member.guest.lock;
-        if label.has(flag::SHARED | flag::EXCLUSIVE) && lock.get().is_none() {
-            let kind = if label.has(flag::SHARED) {
-                LockType::Shared
-            } else {
-                LockType::Exclusive
-            };
-            match control.try_lock(kind) {
-                Some(false) => return false,
-                taken => lock.set(Some(taken.map(|_| kind).ok_or(()))),
-            }
-        }
-        let guard = label
-            .has(flag::ATOMIC)
-            .then(|| control.try_guard(self.comm.rank));
-        if let Some(None) = guard {
+        let Some(entered) = control.enter(origin, label.flags) else {
             return false;
-        }
-        let ranges = self.ranges.borrow();
-        let batch = match lock.get() {
-            Some(Err(())) => Err(Verdict::NoLock),
-            _ => ranges
-                .check(batch, label.reply_len)
-                .ok_or(Verdict::OutOfRange),
         };
+        let ranges = self.ranges.borrow();
+        let batch = entered.and_then(|()| ranges.check(batch, label.reply_len));
         answer.flags = batch.err().unwrap_or(Verdict::Done) as u8;
-        reply(
-            answer,
-            batch.map_or(0, |_| label.reply_len),
-            &mut |fetched| {
-                control.take_turn(origin, [label.number, label.number.wrapping_add(2)], || {
-                    // SAFETY: these are our ranges.
-                    _ = batch.map(|batch| unsafe { batch.run(None, fetched) });
-                    if label.has(flag::UNLOCK)
-                        && let Some(Ok(kind)) = lock.take()
-                    {
-                        control.unlock(kind);
-                    }
-                });
-            },
-        )
+        let len = batch.map_or(0, |_| label.reply_len);
+        reply(answer, len, &mut |fetched| {
+            control.take_turn(origin, label.number, label.flags, || {
+                // SAFETY: these are our ranges.
+                _ = batch.map(|batch| unsafe { batch.run(None, fetched) });
+            });
+        })
     }
 }

@@ -32,7 +32,7 @@ pub mod flag {
     /// It has accumulates.
     pub const ATOMIC: u8 = 8;
     /// Its origin may take it over.
-    pub const NEAR: u8 = 16;
+    pub const MAY_TAKE_OVER: u8 = 16;
 }
 
 /// How a batch went. One that is refused touches nothing.
@@ -40,8 +40,8 @@ pub mod flag {
 pub enum Verdict {
     Done,
     OutOfRange,
-    /// The lock may be held by a rank that is lost.
-    NoLock,
+    /// A rank is lost, and may hold the lock. Or the target has freed the window for that reason.
+    Broken,
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ impl Label {
 
     pub fn verdict(self) -> Verdict {
         let known = [Verdict::Done, Verdict::OutOfRange].get(usize::from(self.flags));
-        *known.unwrap_or(&Verdict::NoLock)
+        *known.unwrap_or(&Verdict::Broken)
     }
 }
 

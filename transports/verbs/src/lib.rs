@@ -32,6 +32,7 @@ mod registry;
 mod unmapping;
 
 // The transport.
+mod access;
 mod blocks;
 #[doc(hidden)] // For the fuzzer.
 pub mod control;

@@ -9,7 +9,7 @@ use super::credit::{FIRST_WINDOW, FULL_WINDOW, Grant};
 use super::frame::{self, Head, kind};
 use super::memory::Remote;
 use super::outbox::{Outbox, RING_FRAMES, empty_write};
-use super::pair::QueuePair;
+use super::pair::{QueuePair, Work};
 use super::pool::Pool;
 use super::rail::{Rail, RailPair};
 use super::reads::READS;
@@ -17,12 +17,12 @@ use super::registry::Registry;
 use super::transfers::Transfers;
 use super::{BODY, MESSAGE_BYTES, Result};
 use kernel_sim::Rank;
-use kernel_sim::transport::{Completions, Header, Offer, Transfer, Transport};
+use kernel_sim::transport::{Completions, Header, Offer, RdmaWork, Transfer, Transport};
 use std::time::Duration;
 use zerocopy::FromBytes;
 
 /// The most work in the send queue of a link's first rail.
-pub const DEPTH: u32 = RING_FRAMES as u32 + READS as u32;
+pub const DEPTH: u32 = RING_FRAMES as u32 + READS as u32 + RdmaWork::MAX_RUNS as u32;
 /// A peer is busy once it has sent this many frames.
 const BUSY_FRAMES: u32 = 2 * FIRST_WINDOW;
 /// A chunk is posted as soon as it is staged, so that the card works while the next is copied.
@@ -36,6 +36,7 @@ pub mod work {
     pub const READ: u64 = 2;
     /// Shows whether a further rail reaches the peer. One that does not is never used.
     pub const PROBE: u64 = 3;
+    pub const ACCESS: u64 = 4;
 
     pub fn id(kind: u64, peer: kernel_sim::Rank) -> u64 {
         kind << 32 | u64::from(peer)
@@ -71,6 +72,8 @@ pub struct Link {
     pub peer_is_ready: bool,
     /// Whether the card has said that the queue pair holds no receive, and will take none.
     pub is_flushed: bool,
+    /// Whether the card has work from [`access`](Self::access).
+    pub is_accessing: bool,
     peer: Rank,
     /// Our GID, once the peer has said hello.
     pub gid: Option<Gid>,
@@ -105,6 +108,7 @@ impl Link {
             is_active: false,
             peer_is_ready: false,
             is_flushed: false,
+            is_accessing: false,
             peer,
             gid: None,
         };
@@ -256,6 +260,16 @@ impl Link {
         }
     }
 
+    /// Posts work on the peer's exposed memory.
+    ///
+    /// # Safety
+    /// As for [`QueuePair::post`].
+    pub unsafe fn access(&mut self, batch: Vec<Work>) -> Result<()> {
+        self.is_accessing = true;
+        // SAFETY: passed on.
+        unsafe { self.first.pair.post(batch.into_iter()) }
+    }
+
     /// Takes the completion of some work of this kind, on this rail.
     ///
     /// # Safety
@@ -264,6 +278,7 @@ impl Link {
     pub unsafe fn completed(&mut self, rail: usize, kind: u64) {
         match kind {
             work::READ => self.transfers.read_completed(rail),
+            work::ACCESS => self.is_accessing = false,
             work::PROBE => {
                 let longest = self.further[rail - 1].longest.expect("it is connected");
                 self.transfers.reads.open(rail, longest);

@@ -3,23 +3,27 @@
 #![allow(unsafe_code)]
 
 use super::abi::ibv_wc;
+use super::access::{Staging, expose};
 use super::blocks::Supply;
 use super::control::{Control, FAILED, LAST, PeerEvent, READY, broken_protocol, to_json};
 use super::device::Event;
 use super::frame::kind;
 use super::link::{DEPTH, Link, work};
 use super::links::Links;
-use super::memory::lockable_bytes;
+use super::memory::{Pinned, lockable_bytes};
 use super::pool::Pool;
 use super::queues::{STRIPING_LINKS, open_rails};
 use super::rail::Rail;
 use super::registry::Registry;
-use super::{Error, MESSAGE_BYTES, Result};
-use kernel_sim::memory::Source;
+use super::{BODY, Error, MESSAGE_BYTES, Result};
+use kernel_sim::memory::{Sink, Source};
 use kernel_sim::open::Options;
-use kernel_sim::transport::{Completions, Header, Offer, Path, Transfer, TransferError, Transport};
+use kernel_sim::transport::{
+    Completions, Header, Offer, Path, Rdma, RdmaWork, Transfer, TransferError, Transport,
+};
 use kernel_sim::{Rank, wait};
 use nix::sys::epoll::{EpollEvent, EpollFlags};
+use std::any::Any;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
@@ -50,6 +54,8 @@ pub struct Verbs {
     further_entries: Vec<ibv_wc>,
     registry: Registry,
     supply: Supply,
+    /// Made on first use.
+    staging: Option<Staging>,
     /// Holds a message that is to be cut into frames, while it is made.
     scratch: Vec<u8>,
     /// The peers whose loss has been reported.
@@ -90,6 +96,7 @@ impl Verbs {
             further_entries: Vec::new(),
             supply: Supply::new(cards[0].clone(), share),
             registry: Registry::new(cards, share),
+            staging: None,
             scratch: Vec::new(),
             control: Control::new(tcp),
             lost: BTreeSet::new(),
@@ -411,6 +418,9 @@ impl Transport for Verbs {
             return false;
         };
         if len > outbox.longest_body() {
+            if !outbox.has_room(len.div_ceil(BODY)) {
+                return false;
+            }
             self.scratch.resize(len, 0);
             fill(&mut self.scratch);
             return outbox.push_message(header, self.scratch[..].into());
@@ -433,6 +443,10 @@ impl Transport for Verbs {
     fn pull(&mut self, peer: Rank, offer: Offer, sink: Transfer) {
         let link = self.links.activate(peer).expect("the peer is not lost");
         link.pull(&mut self.registry, &mut self.supply, offer, sink);
+    }
+
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        Some(self)
     }
 
     fn say_last(&mut self, header: Header) -> bool {
@@ -499,6 +513,50 @@ impl Transport for Verbs {
             settings.push(("rails", names.join(",")));
         }
         [settings, self.control.tcp.settings()].concat()
+    }
+}
+
+impl Rdma for Verbs {
+    unsafe fn expose(&mut self, bytes: Sink) -> Option<(u64, Box<dyn Any>)> {
+        // SAFETY: passed on.
+        unsafe { expose(&self.rails[0].site.device, bytes) }
+    }
+
+    fn is_connected(&mut self, peer: Rank) -> bool {
+        self.links.get(peer).is_some_and(|link| link.is_open())
+    }
+
+    fn start(&mut self, peer: Rank, key: u64, work: RdmaWork) -> bool {
+        if self.staging.is_none() {
+            let buffer = Pinned::new(&self.rails[0].site.device, RdmaWork::MAX_BYTES, 0);
+            self.staging = buffer.ok().map(|buffer| Staging { buffer, peer });
+        }
+        let Some(staging) = &mut self.staging else {
+            return false;
+        };
+        assert!(
+            self.links
+                .get(staging.peer)
+                .is_none_or(|it| !it.is_accessing)
+        );
+        let Some(link) = self.links.get(peer).filter(|link| link.is_open()) else {
+            return false;
+        };
+        staging.peer = peer;
+        let batch = staging.prepare(work::id(work::ACCESS, peer), key, work);
+        // SAFETY: the buffer outlives the links, and nothing touches it while one is accessing.
+        self.control
+            .events
+            .check(peer, unsafe { link.access(batch) });
+        true
+    }
+
+    fn finish(&mut self, fetched: Sink) -> bool {
+        let is_done = |it: &&Staging| self.links.get(it.peer).is_some_and(|it| !it.is_accessing);
+        let len = fetched.source().len();
+        // SAFETY: the card is done with the buffer.
+        let copy = |it: &Staging| fetched.copy_from(unsafe { it.buffer.bytes(0, len) });
+        self.staging.as_ref().filter(is_done).map(copy).is_some()
     }
 }
 
