@@ -324,7 +324,11 @@ impl Engine {
         if rank >= comm.size() || tag > MAX_TAG {
             return false;
         }
-        self.try_send(comm.to(rank, tag), bytes, blocks)
+        let Some(run) = Data::from(bytes).run() else {
+            return false;
+        };
+        // SAFETY: MPI lets nobody write to a buffer that is being sent.
+        self.try_send(comm.to(rank, tag), unsafe { run.as_ref() }, blocks)
     }
 
     /// Receives a short message that is here or about to be.

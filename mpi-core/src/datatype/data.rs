@@ -81,7 +81,7 @@ impl<'a> Data<'a> {
 
     /// The bytes, if they lie side by side.
     #[inline(always)]
-    fn run(self) -> Option<NonNull<[u8]>> {
+    pub(crate) fn run(self) -> Option<NonNull<[u8]>> {
         // SAFETY: only the pointer is taken.
         let start = unsafe { self.start.bytes(self.len) }.sink().as_ptr();
         let start = NonNull::new(start).unwrap_or(NonNull::dangling());

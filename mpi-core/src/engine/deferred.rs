@@ -9,7 +9,6 @@ use super::Engine;
 use super::request::{Kind, Request, RequestList, pass_sends};
 use super::work::Work;
 use crate::comm::Comm;
-use crate::datatype::Data;
 use crate::status::Report;
 use dev_mpi::Envelope;
 use kernel_sim::memory::CallerBytes;
@@ -51,9 +50,9 @@ impl<L: RequestList, R: Report, S: Fn(usize) -> R + Copy> Walk<'_, L, S> {
 impl Engine {
     /// Sends a message if it can go at once, and leaves the deferred receives as they are.
     #[inline(always)]
-    pub(crate) fn try_send(&self, to: Envelope, bytes: CallerBytes, flushes: bool) -> bool {
+    pub(crate) fn try_send(&self, to: Envelope, bytes: &[u8], flushes: bool) -> bool {
         let mut endpoint = self.endpoint_for_sends();
-        let is_sent = Data::from(bytes).try_send(&mut endpoint, to);
+        let is_sent = endpoint.try_send(to, bytes);
         match (is_sent, flushes) {
             (true, true) => endpoint.flush(),
             (true, false) => endpoint.release(),
