@@ -1,4 +1,5 @@
-/* One-sided calls on each kind of window. The argument "computing" adds a target that makes no call. */
+/* One-sided calls on each kind of window. The argument "computing" adds a target that makes no call,
+ * and "nodes" leaves out shared windows. */
 #define _GNU_SOURCE
 #include "windows.h"
 #include <pthread.h>
@@ -163,7 +164,9 @@ static int has_cma(void) {
 
 /* Rank 0 makes no call until the others have done all their work on its memory. */
 static void computing(void) {
-    if (kind != ALLOC_MEM && kind != ALLOCATE && kind != SHARED && !has_cma()) return;
+    const char *transport = getenv("DEVMPI_TRANSPORT");
+    int is_mapped = kind == ALLOC_MEM || kind == ALLOCATE || kind == SHARED;
+    if (transport && !strcmp(transport, "verbs") ? kind == DYNAMIC : !is_mapped && !has_cma()) return;
     int share = INTS / 16, *sent = numbers(share, rank), *back = numbers(share, 0), one = 1, sum = 0;
     while (!rank && ((volatile int *)memory)[INTS - 1] < ranks - 1) usleep(100);
     if (rank) {
@@ -227,14 +230,16 @@ static void errors(void) {
 }
 
 #define ON_EACH_KIND(test) \
-    for (kind = 0; kind < KINDS; kind++) running = #test, open_window(), test(), close_window()
+    for (kind = 0; kind < KINDS; kind++) \
+        if (kind != SHARED || is_one_node) running = #test, open_window(), test(), close_window()
 
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
+    int is_one_node = strcmp(mode, "nodes");
     start(strcmp(mode, "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
     if (!strcmp(mode, "computing")) ON_EACH_KIND(computing);
     ON_EACH_KIND(atomics);
-    if (!*mode) {
+    if (!*mode || !is_one_node) {
         ON_EACH_KIND(fences);
         ON_EACH_KIND(posts);
         ON_EACH_KIND(datatypes);
