@@ -44,4 +44,6 @@ pub use point::{Matched, Mode, Transfer};
 pub use send_buffer::{Attachment, SendBuffer};
 pub use status::{MAX_TAG, Peer, Report, Status, Tag, check_tag};
 pub use topology::{Edge, Neighbours, Topology};
+#[doc(hidden)] // For the fuzzer.
+pub use window::Ranges;
 pub use window::{Flavor, LockType, Target, Window};

@@ -7,7 +7,7 @@
 . "$(dirname "$0")/lib.sh"
 seconds=${1:-3} seed=${2:-1} targets=("${@:3}")
 kept=$CARGO_TARGET_DIR/fuzz
-need_packages g++
+need_packages g++ libfabric1
 build
 
 if [[ ! ${SYSTEM_TEST_ISOLATED-} ]]; then
@@ -18,6 +18,7 @@ if [[ ! ${SYSTEM_TEST_ISOLATED-} ]]; then
         --manifest-path "$root/tests/fuzz/Cargo.toml" --target-dir "$kept"
 fi
 isolate
+export FI_PROVIDER=tcp
 fuzz=$(echo "$kept"/*/debug/fuzz)
 ((${#targets[@]})) || mapfile -t targets < <("$fuzz" 2>/dev/null)
 (($#)) || kept=$scratch

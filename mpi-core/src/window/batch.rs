@@ -40,7 +40,7 @@ impl Ranges {
         found.map(|index| self.0.remove(index)).is_ok()
     }
 
-    pub fn table(&self) -> Table {
+    pub(super) fn table(&self) -> Table {
         Table {
             address: self.0.as_ptr().expose_provenance(),
             count: self.0.len(),
@@ -48,7 +48,7 @@ impl Ranges {
     }
 
     #[inline]
-    pub fn cover(&self, Range { mut start, end }: Range<usize>) -> bool {
+    pub(super) fn cover(&self, Range { mut start, end }: Range<usize>) -> bool {
         let mut rest = self.0[self.0.partition_point(|it| it[1] <= start)..].iter();
         while start < end {
             match rest.next() {

@@ -22,13 +22,14 @@ mod server;
 mod wire;
 
 pub use access::Target;
+pub use batch::Ranges;
 pub use control::LockType;
 
 use crate::address::Address;
 use crate::comm::Comm;
 use crate::engine::Mpi;
 use crate::error::{Error, Result};
-use batch::{Process, Ranges};
+use batch::Process;
 use card::Card;
 use control::{Control, Guard};
 use epoch::{Access, Epochs};

@@ -26,8 +26,8 @@ const LONGEST: usize = 256;
 /// Counts what a transport reports, and holds it to its rules.
 #[derive(Default)]
 pub struct Tally {
-    messages: usize,
-    lost: Vec<Rank>,
+    pub messages: usize,
+    pub lost: Vec<Rank>,
 }
 
 impl Completions for Tally {

@@ -6,6 +6,7 @@
 
 mod arena;
 mod device;
+mod fabric;
 mod files;
 mod frames;
 mod handshakes;
@@ -14,6 +15,7 @@ mod rendezvous;
 mod script;
 mod session;
 mod stock;
+mod window;
 
 use std::backtrace::Backtrace;
 use std::sync::OnceLock;
@@ -44,6 +46,8 @@ const TARGETS: &[Target] = &[
         handshakes::address_seeds,
     ),
     target("verbs-control", handshakes::verbs, handshakes::verbs_seeds),
+    target("ofi-frames", fabric::frames, fabric::seeds),
+    target("window-batch", window::batch, window::seeds),
     target("session", session::serve, session::record),
     target("stock", stock::run, stock::seeds),
     target("pmi-client", pmi::client, pmi::client_seeds),
