@@ -35,6 +35,13 @@ check "beyond.f90"
 expect_status 0 devmpi fc beyond.f90 expect.f90 -o beyond
 expect_checks 4 devmpi run -n 3 ./beyond
 
+check "MPI_Abort saves buffered output, and ends a rank that calls it within a WRITE"
+expect_status 0 devmpi fc abort.f90 -o abort
+expect_status 3 devmpi run -n 1 ./abort
+expect_in stdout "last words"
+expect_in log "last words"
+expect_status 3 devmpi run -n 1 ./abort within
+
 check "other compilers' names for subroutines and common blocks"
 for option in -fno-underscoring -fsecond-underscore; do
     expect_status 0 devmpi fc $option header.f expect.f90 -o ours
