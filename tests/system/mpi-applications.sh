@@ -6,6 +6,7 @@ build
 application=("$root/tests/system/applications/run" mpich)
 "${application[@]}"
 isolate
+ours=$(devmpi cc --folder)
 add_nodes a b
 head -c 18 /dev/urandom | base64 >key
 
@@ -31,7 +32,7 @@ agrees() {
 
 check "NWChem, which does not say what library it has, loads ours"
 expect_status 0 devmpi run -n 1 ldd /usr/bin/nwchem.mpich
-expect_equal "$(grep -cE "$(devmpi cc --folder)/libmpich(fort)?.so.12" stdout)" 2
+expect_equal "$(grep -cE "$ours/libmpich(fort)?.so.12" stdout)" 2
 
 for name in nwchem petsc h5py fftw; do
     if [[ $name == nwchem ]]; then
