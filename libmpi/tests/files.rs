@@ -25,7 +25,9 @@ fn a_rank_that_is_killed_in_a_collective_fails_the_others() {
     let directory = program.directory().to_str().unwrap();
     for transport in TRANSPORTS {
         for seed in 0..6 {
-            program.passes_on(transport, 5, &[directory, "kill", &seed.to_string()]);
+            for scenario in ["kill-in-writes", "kill-in-others"] {
+                program.passes_on(transport, 5, &[directory, scenario, &seed.to_string()]);
+            }
         }
     }
 }

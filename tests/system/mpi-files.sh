@@ -46,11 +46,13 @@ mount_at failing -o loop thin/disk.img
 expect_status 0 devmpi run -n 3 ./files failing failed-sync
 
 kills=${1-100} first=$((${2-1} * 1000000))
-check "$kills ranks die in collective calls, from seed $first"
 transports=(shm tcp) sizes=(2 3 5 9 19)
-for ((seed = first; seed < first + kills; seed++)); do
-    ranks=${sizes[seed % 5]}
-    expect_status 0 env DEVMPI_TRANSPORT="${transports[seed % 2]}" \
-        devmpi run --bind none -n "$ranks" ./files roomy kill $seed
-    expect_equal "$(grep -c survived stdout)" $((ranks - 1))
+for calls in writes others; do
+    check "$kills ranks die in collective calls ($calls), from seed $first"
+    for ((seed = first; seed < first + kills; seed++)); do
+        ranks=${sizes[seed % 5]}
+        expect_status 0 env DEVMPI_TRANSPORT="${transports[seed % 2]}" \
+            devmpi run --bind none -n "$ranks" ./files roomy kill-in-$calls $seed
+        expect_equal "$(grep -c survived stdout)" $((ranks - 1))
+    done
 done

@@ -1,5 +1,5 @@
 /* Files. The first argument is a directory that all ranks share, and the others choose
- * a scenario: limit, full, sync, failed-sync, or kill SEED. */
+ * a scenario: limit, full, sync, failed-sync, kill-in-writes SEED, or kill-in-others SEED. */
 #define _GNU_SOURCE
 #include "check.h"
 #include <dirent.h>
@@ -348,11 +348,33 @@ static void sync_to_disk(int fails) {
 
 static void die(int signal) { _exit(0); }
 
+#define DRAW(limit) (rand_r(&seed) / 256 % (limit))
+
+/* A change of the view or the hints may then have succeeded on only some ranks. */
+static void change_and_use_settings(unsigned seed, int *data) {
+    MPI_Datatype turns = spaced(MPI_INT, 4 * ranks);
+    MPI_Request request;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    for (int i = 0; i < 30; i++) {
+        int change = DRAW(8), use = DRAW(8);
+        MPI_Info_set(info, "collective_buffering", (const char *[]){"true", "automatic", "false"}[DRAW(3)]);
+        if (change < 4) MPI_File_set_view(file, 4 * rank, MPI_INT, change % 2 ? turns : MPI_INT, "native", info);
+        else if (change < 6) MPI_File_set_info(file, info);
+        else if (change < 7) MPI_File_set_atomicity(file, DRAW(2));
+        else MPI_File_seek_shared(file, 0, MPI_SEEK_END);
+        if (use < 3) MPI_File_read_all(file, data, 4, MPI_INT, &status);
+        else if (use < 6) MPI_File_iread_all(file, data, 4, MPI_INT, &request) ?: MPI_Wait(&request, &status);
+        else if (use < 7) MPI_File_write_ordered(file, data, 4, MPI_INT, &status);
+        else MPI_File_set_size(file, 100);
+    }
+    MPI_Info_free(&info), MPI_Type_free(&turns);
+}
+
 /* A timer ends one rank anywhere in random collective calls. The others' calls may then fail, but
  * none may hang, and a write that succeeds has every rank's data in the file. */
-static void lose_a_rank(unsigned seed) {
+static void lose_a_rank(unsigned seed, int is_in_writes) {
     enum { COUNT = 4096, ROUNDS = 12 };
-#define DRAW(limit) (rand_r(&seed) / 256 % (limit))
     const char *bufferings[] = {"true", "automatic", "false"}, *windows[] = {"256", "4096", "1048576"};
     int victim = DRAW(ranks), last = DRAW(ROUNDS - 2), delay = 1 + DRAW(3000), piece = 1 << DRAW(13), all = COUNT * ranks;
     int *data = numbers(COUNT, 0), *found = numbers(all, 0), buffering = DRAW(3), window = DRAW(3);
@@ -366,6 +388,10 @@ static void lose_a_rank(unsigned seed) {
     MPI_Gather(&rank, 1, MPI_INT, found, 1, MPI_INT, victim, WORLD), signal(SIGALRM, die);
     for (int round = 0; round < ROUNDS; round++) {
         if (rank == victim && round == last) setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL);
+        if (!is_in_writes) {
+            change_and_use_settings(rand_r(&seed), data);
+            continue;
+        }
         for (int i = 0; i < COUNT; i++) data[i] = round * all + (i / piece * ranks + rank) * piece + i % piece;
         int way = DRAW(2), at = round * COUNT;
         int code = way ? MPI_File_write_at_all(file, at, data, COUNT, MPI_INT, &status)
@@ -393,8 +419,8 @@ int main(int argc, char **argv) {
         run_out_of_room(MPI_ERR_QUOTA);
     } else if (!strcmp(argv[2], "full")) {
         run_out_of_room(MPI_ERR_NO_SPACE);
-    } else if (!strcmp(argv[2], "kill")) {
-        lose_a_rank(atoi(argv[3]));
+    } else if (argc == 4) {
+        lose_a_rank(atoi(argv[3]), !strcmp(argv[2], "kill-in-writes"));
     } else {
         sync_to_disk(!strcmp(argv[2], "failed-sync"));
     }

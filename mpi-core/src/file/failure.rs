@@ -1,14 +1,11 @@
 //! The classes of a file's errors, and telling every rank of one rank's error.
 
 use crate::collective::Team;
-use crate::comm::Comm;
-use crate::engine::Mpi;
 use crate::error::{Class, Error, Failure, Result};
 use libc::*;
 use std::hash::{BuildHasher, Hash};
 use std::io;
 use std::path::Path;
-use std::rc::Rc;
 
 /// Each class with the system's errors that it stands for, and what another rank says of it.
 const CLASSES: [(Class, &[c_int], &str); 14] = [
@@ -73,12 +70,10 @@ pub fn first_among(codes: impl Iterator<Item = u64>) -> Result {
 /// A rank may learn of a lost peer sooner than the others do. So a call that agrees twice must do
 /// so the second time even if the first has failed.
 pub fn agree<T, const N: usize>(
-    mpi: Mpi,
-    comm: &Rc<Comm>,
+    team: &Team,
     outcome: Result<T>,
     words: [u64; N],
 ) -> Result<(T, Vec<[u64; N]>)> {
-    let team = Team::new(mpi, comm.clone());
     let all = team.complete(team.share([[code_of(&outcome); N], words]));
     let (value, all) = (outcome?, all?);
     first_among(all.iter().map(|it| it[0][0]))?;

@@ -18,14 +18,14 @@ use crate::collective::Team;
 use crate::comm::Comm;
 use crate::datatype::{Datatype, Elements};
 use crate::engine::{Mpi, Request};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::status::Status;
 use access::Access;
 use failure::{agree, check_same, digest, of_system};
 use hints::Info;
 use kernel_sim::descriptor::above_stdio;
 use shared_pointer::SharedPointer;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 use storage::Storage;
@@ -70,6 +70,9 @@ pub struct File {
     is_new: Cell<bool>,
     pointer: Cell<u64>,
     shared: SharedPointer,
+    /// Why a call failed here that may have succeeded elsewhere: a rank was lost during it. The
+    /// others may now have another view or other hints.
+    lost_rank: OnceCell<Error>,
 }
 
 impl File {
@@ -83,7 +86,12 @@ impl File {
         outcome: Result<T>,
         words: [u64; N],
     ) -> Result<(T, Vec<[u64; N]>)> {
-        agree(self.mpi, &self.comm, outcome, words)
+        let team = Team::new(self.mpi, self.comm.clone());
+        let agreed = agree(&team, outcome, words);
+        if let Some(error) = team.failure() {
+            self.lost_rank.get_or_init(|| error.clone());
+        }
+        agreed
     }
 
     /// Has rank 0 `act` once all ranks have come with the same `argument`, and then lets them go.
@@ -349,6 +357,8 @@ impl File {
             _ => access.and_then(|access| self.place(access, position)),
         };
         let (file, hints, is_atomic) = (self.clone(), self.hints(), self.is_atomic());
+        let is_best_alone = self.is_best_alone(direction, position);
+        let lost_rank = self.lost_rank.get().cloned();
         async move |team| {
             let collective = Collective {
                 team,
@@ -357,9 +367,12 @@ impl File {
                 hints,
                 is_atomic,
             };
-            let len = collective
-                .run(access.as_mut().map_err(|error| error.clone()))
-                .await?;
+            let own = access.as_mut().map_err(|error| error.clone());
+            let len = match lost_rank {
+                Some(error) => return Err(collective.withdraw(error).await),
+                None if is_best_alone => own?.run_alone(&file.storage, is_atomic)?,
+                None => collective.run(own).await?,
+            };
             access?.finish(len)
         }
     }
@@ -383,9 +396,6 @@ impl File {
         position: Position,
         buffer: Result<Elements>,
     ) -> Result<Status> {
-        if self.is_best_alone(direction, position) {
-            return self.transfer(direction, position, buffer?);
-        }
         let plan = self.plan(direction, position, buffer);
         let team = Team::new(self.mpi, self.comm.clone());
         team.complete(plan(&team))?
@@ -398,9 +408,6 @@ impl File {
         position: Position,
         buffer: Result<Elements>,
     ) -> Result<Request> {
-        if self.is_best_alone(direction, position) {
-            return self.start(direction, position, buffer?);
-        }
         let plan = self.plan(direction, position, buffer);
         Ok(Team::new(self.mpi, self.comm.clone()).spawn_reporting(plan))
     }

@@ -6,13 +6,14 @@ use super::hints::{Hints, Info};
 use super::shared_pointer::SharedPointer;
 use super::storage::Storage;
 use super::view::{Representation, View};
+use crate::collective::Team;
 use crate::comm::Comm;
 use crate::datatype::{Datatype, Named};
 use crate::engine::Mpi;
 use crate::error::{Class, Result};
 use kernel_sim::descriptor::above_stdio;
 use nix::unistd::{AccessFlags, access};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::OpenOptions;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::OpenOptionsExt;
@@ -94,7 +95,8 @@ impl File {
             let storage = is_first.then(|| Storage::open(mpi, path, &options));
             Ok((own, options, storage.transpose()?))
         });
-        let first = agree(mpi, comm, first, [digest(amode)]);
+        let team = || Team::new(mpi, comm.clone());
+        let first = agree(&team(), first, [digest(amode)]);
         let mut words = [0; 7];
         let opened = first.and_then(|((own, options, storage), all)| {
             check_same(&all, "access mode")?;
@@ -116,7 +118,7 @@ impl File {
             words[4..].copy_from_slice(&hints.proposal(info));
             Ok((own, storage))
         });
-        let ((comm, storage), all) = agree(mpi, comm, opened, words)?;
+        let ((comm, storage), all) = agree(&team(), opened, words)?;
         let [_, end, id, can_create, ref hints @ ..] = all[0];
         let directory = match can_create == 0 && check_same(&all, "node").is_ok() {
             true => &temporary,
@@ -137,6 +139,7 @@ impl File {
             is_new: Cell::new(amode.create && is_first),
             pointer: Cell::new(end),
             shared: SharedPointer::new(shared, end),
+            lost_rank: OnceCell::new(),
         })
     }
 }

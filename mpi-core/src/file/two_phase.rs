@@ -13,7 +13,7 @@ use super::storage::{Direction, Storage, pays_to_sieve, span_of};
 use crate::collective::Team;
 use crate::datatype::{Data, Stride};
 use crate::engine::Scratch;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use kernel_sim::memory::Sink;
 use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes};
@@ -115,15 +115,19 @@ impl Collective<'_> {
 
     /// Ends a round. After an error there is no other.
     async fn verdict(&self, headers: &[Header]) -> Result {
-        let Some(error) = self.team.failure().cloned() else {
-            return first_among(headers.iter().map(|it| it.failure));
-        };
-        // Others may not know yet, and expect another header.
+        match self.team.failure() {
+            Some(error) => Err(self.withdraw(error.clone()).await),
+            None => first_among(headers.iter().map(|it| it.failure)),
+        }
+    }
+
+    /// Leaves because of a lost rank. Others may not know yet, and expect another header.
+    pub async fn withdraw(&self, error: Error) -> Error {
         self.team
             .others()
             .for_each(|to| self.team.send(to, Data::of(&mut [])));
         self.team.finish().await;
-        Err(error)
+        error
     }
 
     fn pays_to_aggregate(&self, all: &[Header]) -> bool {
