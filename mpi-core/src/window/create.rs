@@ -6,13 +6,12 @@ use super::card::Card;
 use super::control::Control;
 use super::region::Region;
 use super::server::Server;
-use super::{Flavor, Member, Window};
+use super::{Exposure, Flavor, Member, Window};
 use crate::address::Address;
 use crate::collective::Team;
 use crate::comm::Comm;
 use crate::engine::Mpi;
 use crate::error::Result;
-use std::any::Any;
 use std::rc::Rc;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -84,7 +83,7 @@ fn allocate_shared(mpi: Mpi, comm: &Rc<Comm>, size: usize) -> Result<Vec<Region>
 }
 
 /// Lets cards reach a rank's control words and its memory, if they can. Gives the keys.
-fn expose(mpi: Mpi, regions: [&Region; 2]) -> Option<([u64; 2], Vec<Box<dyn Any>>)> {
+fn expose(mpi: Mpi, regions: [&Region; 2]) -> Option<([u64; 2], Vec<Exposure>)> {
     let (mut endpoint, mut keys, mut exposed) = (mpi.endpoint(), [0; 2], Vec::new());
     for (region, key) in regions.iter().zip(&mut keys) {
         if !region.sink().source().is_empty() {

@@ -46,6 +46,9 @@ use wire::{Kind, Label};
 const CALLS_PER_PROGRESS: u32 = 64;
 const CALLS_PER_YIELD: u32 = 1024;
 
+/// Cards reach a region until this is dropped.
+type Exposure = Box<dyn Any>;
+
 /// The call that made a window.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Flavor {
@@ -67,7 +70,7 @@ pub struct Window {
     pub flavor: Flavor,
     mpi: Mpi,
     /// What lets cards reach our control words, and then our memory. It is dropped before those.
-    exposed: RefCell<Vec<Box<dyn Any>>>,
+    exposed: RefCell<Vec<Exposure>>,
     /// Whether they reach any rank's.
     has_cards: bool,
     members: Box<[Member]>,
