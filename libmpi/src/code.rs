@@ -10,100 +10,82 @@ const CLASS_BITS: u32 = 7;
 /// After this many different strings, errors are reported by their bare class.
 const MAX_STRINGS: usize = 4096;
 
-const CLASSES: &[(Class, Int, &str)] = &[
-    (Class::Code(SUCCESS), SUCCESS, "no error"),
-    (Class::Buffer, ERR_BUFFER, "bad buffer"),
-    (Class::Count, ERR_COUNT, "bad count"),
-    (Class::Type, ERR_TYPE, "bad datatype"),
-    (Class::Tag, ERR_TAG, "bad tag"),
-    (Class::Comm, ERR_COMM, "bad communicator"),
-    (Class::Rank, ERR_RANK, "bad rank"),
-    (Class::Root, ERR_ROOT, "bad root"),
-    (Class::Group, ERR_GROUP, "bad group"),
-    (Class::Op, ERR_OP, "bad operation"),
-    (Class::Topology, ERR_TOPOLOGY, "bad topology"),
-    (Class::Dims, ERR_DIMS, "bad dimensions"),
-    (Class::Arg, ERR_ARG, "bad argument"),
-    (Class::Unknown, ERR_UNKNOWN, "unknown error"),
-    (Class::Truncate, ERR_TRUNCATE, "message truncated"),
-    (Class::Other, ERR_OTHER, "other error"),
-    (Class::Intern, ERR_INTERN, "internal error"),
-    (Class::InStatus, ERR_IN_STATUS, "the error is in a status"),
-    (Class::Pending, ERR_PENDING, "request pending"),
-    (Class::Request, ERR_REQUEST, "bad request"),
-    (Class::Access, ERR_ACCESS, "access denied"),
-    (Class::Amode, ERR_AMODE, "bad access mode"),
-    (Class::Assert, ERR_ASSERT, "bad assertion"),
-    (Class::BadFile, ERR_BAD_FILE, "bad file name"),
-    (Class::Base, ERR_BASE, "bad base address"),
-    (Class::Conversion, ERR_CONVERSION, "data conversion failed"),
-    (Class::Disp, ERR_DISP, "bad displacement"),
-    (
-        Class::DupDatarep,
-        ERR_DUP_DATAREP,
-        "data representation defined already",
-    ),
-    (Class::Errhandler, ERR_ERRHANDLER, "bad error handler"),
-    (Class::File, ERR_FILE, "bad file handle"),
-    (Class::FileExists, ERR_FILE_EXISTS, "file exists"),
-    (Class::FileInUse, ERR_FILE_IN_USE, "file in use"),
-    (Class::Info, ERR_INFO, "bad info object"),
-    (Class::InfoKey, ERR_INFO_KEY, "bad info key"),
-    (Class::InfoNokey, ERR_INFO_NOKEY, "no such info key"),
-    (Class::InfoValue, ERR_INFO_VALUE, "bad info value"),
-    (Class::Io, ERR_IO, "input or output failed"),
-    (Class::Keyval, ERR_KEYVAL, "bad attribute key"),
-    (Class::Locktype, ERR_LOCKTYPE, "bad lock type"),
-    (Class::Name, ERR_NAME, "no such service name"),
-    (Class::NoMem, ERR_NO_MEM, "out of memory"),
-    (Class::NoSpace, ERR_NO_SPACE, "no space left"),
-    (Class::NoSuchFile, ERR_NO_SUCH_FILE, "no such file"),
-    (Class::NotSame, ERR_NOT_SAME, "the ranks' arguments differ"),
-    (Class::Port, ERR_PORT, "bad port name"),
-    (Class::ProcAborted, ERR_PROC_ABORTED, "peer lost"),
-    (Class::Quota, ERR_QUOTA, "quota exceeded"),
-    (Class::ReadOnly, ERR_READ_ONLY, "file is read-only"),
-    (
-        Class::RmaAttach,
-        ERR_RMA_ATTACH,
-        "memory cannot be attached",
-    ),
-    (
-        Class::RmaConflict,
-        ERR_RMA_CONFLICT,
-        "conflicting accesses to a window",
-    ),
-    (Class::RmaFlavor, ERR_RMA_FLAVOR, "wrong flavor of window"),
-    (Class::RmaRange, ERR_RMA_RANGE, "access outside the window"),
-    (Class::RmaShared, ERR_RMA_SHARED, "memory cannot be shared"),
-    (
-        Class::RmaSync,
-        ERR_RMA_SYNC,
-        "wrong synchronization of a window",
-    ),
-    (Class::Service, ERR_SERVICE, "bad service name"),
-    (Class::Session, ERR_SESSION, "bad session"),
-    (Class::Size, ERR_SIZE, "bad size"),
-    (Class::Spawn, ERR_SPAWN, "spawning failed"),
-    (
-        Class::UnsupportedDatarep,
-        ERR_UNSUPPORTED_DATAREP,
-        "unsupported data representation",
-    ),
-    (
-        Class::UnsupportedOperation,
-        ERR_UNSUPPORTED_OPERATION,
-        "unsupported operation",
-    ),
-    (Class::ValueTooLarge, ERR_VALUE_TOO_LARGE, "value too large"),
-    (Class::Win, ERR_WIN, "bad window"),
-];
+/// Each line has a class, its constant and its string.
+macro_rules! classes {
+    ($($class:ident $code:ident $string:literal)*) => {
+        const CLASSES: &[(Int, &str)] = &[(SUCCESS, "no error"), $(($code, $string)),*];
 
-pub fn of_class(class: Class) -> Int {
-    match class {
-        Class::Code(code) => code,
-        _ => (CLASSES.iter().find(|it| it.0 == class)).map_or(ERR_UNKNOWN, |it| it.1),
-    }
+        pub fn of_class(class: Class) -> Int {
+            match class {
+                $(Class::$class => $code,)*
+                Class::Code(code) => code,
+            }
+        }
+    };
+}
+
+classes! {
+    Buffer ERR_BUFFER "bad buffer"
+    Count ERR_COUNT "bad count"
+    Type ERR_TYPE "bad datatype"
+    Tag ERR_TAG "bad tag"
+    Comm ERR_COMM "bad communicator"
+    Rank ERR_RANK "bad rank"
+    Root ERR_ROOT "bad root"
+    Group ERR_GROUP "bad group"
+    Op ERR_OP "bad operation"
+    Topology ERR_TOPOLOGY "bad topology"
+    Dims ERR_DIMS "bad dimensions"
+    Arg ERR_ARG "bad argument"
+    Unknown ERR_UNKNOWN "unknown error"
+    Truncate ERR_TRUNCATE "message truncated"
+    Other ERR_OTHER "other error"
+    Intern ERR_INTERN "internal error"
+    InStatus ERR_IN_STATUS "the error is in a status"
+    Pending ERR_PENDING "request pending"
+    Request ERR_REQUEST "bad request"
+    Access ERR_ACCESS "access denied"
+    Amode ERR_AMODE "bad access mode"
+    Assert ERR_ASSERT "bad assertion"
+    BadFile ERR_BAD_FILE "bad file name"
+    Base ERR_BASE "bad base address"
+    Conversion ERR_CONVERSION "data conversion failed"
+    Disp ERR_DISP "bad displacement"
+    DupDatarep ERR_DUP_DATAREP "data representation defined already"
+    Errhandler ERR_ERRHANDLER "bad error handler"
+    File ERR_FILE "bad file handle"
+    FileExists ERR_FILE_EXISTS "file exists"
+    FileInUse ERR_FILE_IN_USE "file in use"
+    Info ERR_INFO "bad info object"
+    InfoKey ERR_INFO_KEY "bad info key"
+    InfoNokey ERR_INFO_NOKEY "no such info key"
+    InfoValue ERR_INFO_VALUE "bad info value"
+    Io ERR_IO "input or output failed"
+    Keyval ERR_KEYVAL "bad attribute key"
+    Locktype ERR_LOCKTYPE "bad lock type"
+    Name ERR_NAME "no such service name"
+    NoMem ERR_NO_MEM "out of memory"
+    NoSpace ERR_NO_SPACE "no space left"
+    NoSuchFile ERR_NO_SUCH_FILE "no such file"
+    NotSame ERR_NOT_SAME "the ranks' arguments differ"
+    Port ERR_PORT "bad port name"
+    ProcAborted ERR_PROC_ABORTED "peer lost"
+    Quota ERR_QUOTA "quota exceeded"
+    ReadOnly ERR_READ_ONLY "file is read-only"
+    RmaAttach ERR_RMA_ATTACH "memory cannot be attached"
+    RmaConflict ERR_RMA_CONFLICT "conflicting accesses to a window"
+    RmaFlavor ERR_RMA_FLAVOR "wrong flavor of window"
+    RmaRange ERR_RMA_RANGE "access outside the window"
+    RmaShared ERR_RMA_SHARED "memory cannot be shared"
+    RmaSync ERR_RMA_SYNC "wrong synchronization of a window"
+    Service ERR_SERVICE "bad service name"
+    Session ERR_SESSION "bad session"
+    Size ERR_SIZE "bad size"
+    Spawn ERR_SPAWN "spawning failed"
+    UnsupportedDatarep ERR_UNSUPPORTED_DATAREP "unsupported data representation"
+    UnsupportedOperation ERR_UNSUPPORTED_OPERATION "unsupported operation"
+    ValueTooLarge ERR_VALUE_TOO_LARGE "value too large"
+    Win ERR_WIN "bad window"
 }
 
 /// A code whose string names `call` and the cause.
@@ -181,8 +163,8 @@ impl Codes {
         let (class, number) = (code % (1 << CLASS_BITS), (code >> CLASS_BITS) as usize);
         let exists = number <= self.strings.len() || code == ERR_LASTCODE;
         ensure!(exists, Arg, "{code} is no error code");
-        let name = CLASSES.iter().find(|known| known.1 == class);
-        let name = name.map_or(format!("error of class {class}"), |known| known.2.into());
+        let name = CLASSES.iter().find(|known| known.0 == class);
+        let name = name.map_or(format!("error of class {class}"), |known| known.1.into());
         Ok(match self.strings.get(number.wrapping_sub(1)) {
             Some(string) => (class, format!("{string} ({name})")),
             None if code == ERR_LASTCODE => (code, "the last error code".into()),

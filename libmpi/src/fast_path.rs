@@ -8,10 +8,10 @@ use mpi_core::{Mode, Transfer};
 /// The arguments that all sends and receives have.
 #[derive(Clone, Copy)]
 pub struct Arguments {
-    pub buffer: Buffer,
-    pub rank: Int,
-    pub tag: Int,
-    pub comm: Handle,
+    buffer: Buffer,
+    rank: Int,
+    tag: Int,
+    comm: Handle,
 }
 
 #[inline(always)]
@@ -21,6 +21,16 @@ pub fn transfer(mode: Mode, rank: Int, number: Int) -> Transfer {
 }
 
 impl Arguments {
+    #[inline(always)]
+    pub fn new(buffer: Buffer, rank: Int, tag: Int, comm: Handle) -> Self {
+        Self {
+            buffer,
+            rank,
+            tag,
+            comm,
+        }
+    }
+
     /// Begins a call that is off the fast path.
     #[inline(always)]
     pub fn check(self, mpi: Mpi, mode: Mode) -> Result<(Transfer, Rc<Comm>, Elements)> {

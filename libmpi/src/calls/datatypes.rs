@@ -53,17 +53,14 @@ pub fn vector<N: Into<i64>>(
     out: New,
 ) -> Result {
     let (count, len, old) = (count.into(), len.into(), old.clone());
-    make(
-        is_large,
-        Recipe::Vector {
-            count,
-            len,
-            stride,
-            unit,
-            old,
-        },
-        out,
-    )
+    let recipe = Recipe::Vector {
+        count,
+        len,
+        stride,
+        unit,
+        old,
+    };
+    make(is_large, recipe, out)
 }
 
 pub fn indexed<N>(
@@ -77,16 +74,13 @@ pub fn indexed<N>(
     out: New,
 ) -> Result {
     let (lens, at, old) = (numbers(lens)?, numbers(at)?, old.clone());
-    make(
-        is_large,
-        Recipe::Indexed {
-            lens,
-            at,
-            unit,
-            old,
-        },
-        out,
-    )
+    let recipe = Recipe::Indexed {
+        lens,
+        at,
+        unit,
+        old,
+    };
+    make(is_large, recipe, out)
 }
 
 pub fn indexed_block(
@@ -129,17 +123,14 @@ pub fn subarray(
 ) -> Result {
     let (sizes, lens, starts) = (numbers(sizes)?, numbers(lens)?, numbers(starts)?);
     let (order, old) = (order_of(order)?, old.clone());
-    make(
-        is_large,
-        Recipe::Subarray {
-            sizes,
-            lens,
-            starts,
-            order,
-            old,
-        },
-        out,
-    )
+    let recipe = Recipe::Subarray {
+        sizes,
+        lens,
+        starts,
+        order,
+        old,
+    };
+    make(is_large, recipe, out)
 }
 
 pub fn darray(
@@ -171,19 +162,16 @@ pub fn darray(
         processes.read()?,
     );
     let (order, old) = (order_of(order)?, old.clone());
-    make(
-        is_large,
-        Recipe::Darray {
-            size,
-            rank,
-            sizes,
-            ways,
-            processes,
-            order,
-            old,
-        },
-        out,
-    )
+    let recipe = Recipe::Darray {
+        size,
+        rank,
+        sizes,
+        ways,
+        processes,
+        order,
+        old,
+    };
+    make(is_large, recipe, out)
 }
 
 pub fn resized(_: Mpi, is_large: bool, old: Old, lower: i64, extent: i64, out: New) -> Result {

@@ -20,12 +20,7 @@ fn start_in_general(mpi: Mpi, mode: Mode, arguments: &Arguments) -> Result<Reque
 #[inline(always)]
 pub fn send(mpi: Mpi, mode: Mode, buffer: Buffer, rank: Int, tag: Int, comm: Handle) -> Result {
     // A closure, so that only the general path puts them in memory.
-    let arguments = || Arguments {
-        buffer,
-        rank,
-        tag,
-        comm,
-    };
+    let arguments = || Arguments::new(buffer, rank, tag, comm);
     match mode == Standard && arguments().send(mpi, true).is_some() {
         true => Ok(()),
         false => complete_in_general(mpi, mode, &arguments(), ()),
@@ -41,12 +36,7 @@ pub fn recv(
     comm: Handle,
     status: StatusOut,
 ) -> Result {
-    let arguments = || Arguments {
-        buffer,
-        rank,
-        tag,
-        comm,
-    };
+    let arguments = || Arguments::new(buffer, rank, tag, comm);
     match arguments().receive(mpi, status) {
         Some(()) => Ok(()),
         None => complete_in_general(mpi, Receive, &arguments(), status),
@@ -63,12 +53,7 @@ pub fn start(
     comm: Handle,
     request: Out<RequestHandle>,
 ) -> Result {
-    let arguments = || Arguments {
-        buffer,
-        rank,
-        tag,
-        comm,
-    };
+    let arguments = || Arguments::new(buffer, rank, tag, comm);
     let started = match mode {
         Standard => arguments().send(mpi, false).map(|()| Request::ENDED),
         Receive => arguments().defer(mpi),
@@ -89,13 +74,7 @@ pub fn prepare(
     comm: Handle,
     request: Out<RequestHandle>,
 ) -> Result {
-    let (transfer, comm, buffer) = Arguments {
-        buffer,
-        rank,
-        tag,
-        comm,
-    }
-    .check(mpi, mode)?;
+    let (transfer, comm, buffer) = Arguments::new(buffer, rank, tag, comm).check(mpi, mode)?;
     request.set(transfer.persistent(mpi, &comm, buffer)?)
 }
 
