@@ -6,6 +6,7 @@ use crate::table::{Named, handle_of, index_of, unknown};
 use indexmap::IndexMap;
 use mpi_core::{Class, Result};
 use slab::Slab;
+use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -25,6 +26,12 @@ impl Named for Hints {
 impl Hints {
     pub fn get(&self, key: &str) -> Option<&str> {
         str::from_utf8(self.0.get(key.as_bytes())?).ok()
+    }
+
+    /// The alignment that memory is asked to have, if it is a power of two, as it must be.
+    pub fn alignment(&self) -> Option<NonZeroUsize> {
+        let bytes = self.get("mpi_minimum_memory_alignment")?.trim().parse();
+        bytes.ok().filter(|it: &NonZeroUsize| it.is_power_of_two())
     }
 
     /// What `MPI_INFO_ENV` begins with.

@@ -46,4 +46,4 @@ pub use status::{MAX_TAG, Peer, Report, Status, Tag, check_tag};
 pub use topology::{Edge, Neighbours, Topology};
 #[doc(hidden)] // For the fuzzer.
 pub use window::Ranges;
-pub use window::{Flavor, LockType, Target, Window};
+pub use window::{Flavor, LockType, Placement, Target, Window};

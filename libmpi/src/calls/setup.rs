@@ -99,16 +99,20 @@ pub fn pcontrol(_level: Int) -> Result {
 }
 
 #[cold]
-fn asks_for_alignment(info: Handle) -> Result<bool> {
-    info::with(info, |it| it.get("mpi_minimum_memory_alignment").is_some())
+fn alignment_in(info: Handle) -> Result<usize> {
+    info::with(info, |it| it.alignment().map_or(1, Into::into))
 }
 
 /// It should cost little more than `malloc`.
 #[inline(always)]
 pub fn alloc_mem(mpi: Mpi, size: i64, info: Handle, base: Out<Address>) -> Result {
     ensure!(size >= 0, Arg, "the size {size} is negative");
-    let is_aligned = info != INFO_NULL && asks_for_alignment(info)?;
-    let block = (mpi.allocations.borrow_mut()).allocate(size as usize, is_aligned);
+    let alignment = if info == INFO_NULL {
+        1
+    } else {
+        alignment_in(info)?
+    };
+    let block = (mpi.allocations.borrow_mut()).allocate(size as usize, alignment);
     base.set(block.ok_or_else(|| error!(NoMem, "cannot allocate {size} bytes"))?)
 }
 

@@ -2,7 +2,8 @@
 
 use super::attributes::get_attr;
 use super::prelude::*;
-use mpi_core::{Builtin, Flavor, LockType, Target};
+use mpi_core::{Builtin, Flavor, LockType, Placement, Target};
+use std::num::NonZeroUsize;
 
 pub use Flavor::{Allocate, Shared};
 
@@ -15,6 +16,10 @@ const HINTS: [(&str, &str); 6] = [
     ("same_size", "false"),
     ("same_disp_unit", "false"),
 ];
+
+const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
+/// Parts that may lie apart share no cache line, and suit any datatype.
+const APART: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
 fn size_of_memory(base: Option<Choice>, size: i64) -> Result<usize> {
     let is_null = base.is_some_and(|it| it.address() == Address::NULL);
@@ -42,9 +47,24 @@ fn make(
         size_of_memory(base, size)?,
         base.map_or(Address::NULL, Choice::address),
     );
+    let is_contiguous = flavor != Shared || hints.get(NONCONTIGUOUS) != Some("true");
+    let least = if is_contiguous {
+        NonZeroUsize::MIN
+    } else {
+        APART
+    };
+    let placement = Placement {
+        alignment: hints.alignment().map_or(least, |asked| asked.max(least)),
+        is_contiguous,
+    };
     // SAFETY: the program gave this size for the memory.
-    let window = unsafe { Win::new(mpi, comm, flavor, base, len, natural(unit)?) }?;
+    let window = unsafe { Win::new(mpi, comm, flavor, base, len, natural(unit)?, placement) }?;
     let face = window.face();
+    if !is_contiguous {
+        face.attributes
+            .hints
+            .replace(Hints::from_iter([(NONCONTIGUOUS, "true")]));
+    }
     face.dimensions.0.set(size as Aint);
     face.dimensions.1.set(unit.try_into().unwrap_or(UNDEFINED));
     face.handler.set(Some(ERRORS_ARE_FATAL));
@@ -170,9 +190,10 @@ pub fn win_set_info(_: Mpi, window: &Win, hints: &Hints) -> Result {
 
 pub fn win_get_info(_: Mpi, window: &Win, out: Out<Handle>) -> Result {
     let given = window.face().attributes.hints.borrow();
-    let hints = HINTS.map(|(key, default)| (key, given.get(key).unwrap_or(default)));
-    let layout = (window.flavor == Shared).then_some(("alloc_shared_noncontig", "false"));
-    out.set(info::add(hints.into_iter().chain(layout).collect()))
+    let layout = (window.flavor == Shared).then_some((NONCONTIGUOUS, "false"));
+    let hints = HINTS.into_iter().chain(layout);
+    let hints = hints.map(|(key, default)| (key, given.get(key).unwrap_or(default)));
+    out.set(info::add(hints.collect()))
 }
 
 /// Gives `access` the target, unless its rank is null.
@@ -216,10 +237,10 @@ macro_rules! with_and_without_request {
         #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
         pub fn $requesting(mpi: Mpi, $($buffer: Buffer,)+ rank: Int, at: i64, count: i64, datatype: Handle,
                            $($op: &Op,)? window: &Rc<Win>, request: Out<RequestHandle>) -> Result {
-            $name(mpi, $($buffer,)+ rank, at, count, datatype, $($op,)? window)?;
+            let operation = || $name(mpi, $($buffer,)+ rank, at, count, datatype, $($op,)? window);
             request.set(match rank {
-                PROC_NULL => Request::ENDED,
-                _ => window.request(rank as usize, $fetches)?,
+                PROC_NULL => operation().map(|()| Request::ENDED)?,
+                _ => window.request(rank as usize, $fetches, operation)?,
             })
         }
     )*};

@@ -53,9 +53,9 @@ impl Allocations {
 
     /// `len` bytes of any value, or `None` if memory has run out.
     #[inline(always)]
-    pub fn allocate(&mut self, len: usize, is_page_aligned: bool) -> Option<Address> {
-        if len >= MIN_DEVICE_BYTES || is_page_aligned {
-            return self.allocate_pages(len);
+    pub fn allocate(&mut self, len: usize, alignment: usize) -> Option<Address> {
+        if len >= MIN_DEVICE_BYTES || alignment > GRANULE {
+            return self.allocate_pages(len, alignment);
         }
         // SAFETY: it takes any length.
         self.keep(unsafe { libc::malloc(len.max(1)) })
@@ -63,12 +63,13 @@ impl Allocations {
 
     /// Where `ulimit -f` allows no such device memory, ordinary memory is slower but as right.
     #[inline(never)]
-    fn allocate_pages(&mut self, len: usize) -> Option<Address> {
-        let Ok(extent) = Extent::unzeroed(len) else {
+    fn allocate_pages(&mut self, len: usize, alignment: usize) -> Option<Address> {
+        let alignment = alignment.max(PAGE).checked_next_power_of_two()?;
+        let Ok(extent) = Extent::unzeroed(len.checked_add(alignment - PAGE)?) else {
             // SAFETY: the alignment is a power of two.
-            return self.keep(unsafe { libc::memalign(PAGE, len.max(1)) });
+            return self.keep(unsafe { libc::memalign(alignment, len.max(1)) });
         };
-        let start = extent.start().as_ptr();
+        let start = (extent.start().as_ptr()).map_addr(|it| it.next_multiple_of(alignment));
         self.device.insert(start.expose_provenance(), extent);
         Some(Address::of(start))
     }

@@ -166,9 +166,14 @@ static void an_alignment_hint_is_followed(void) {
     MPI_Info info;
     void *block;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "mpi_minimum_memory_alignment", "4096");
-    MPI_Alloc_mem(8, info, &block);
-    EQUAL((uintptr_t)block % 4096, 0);
+    for (int alignment = 16; alignment <= 1 << 21; alignment *= 2) {
+        char text[16];
+        sprintf(text, "%d", alignment);
+        MPI_Info_set(info, "mpi_minimum_memory_alignment", text);
+        MPI_Alloc_mem(8, info, &block);
+        EQUAL((uintptr_t)memset(block, 1, 8) % alignment, 0);
+        MPI_Free_mem(block);
+    }
 }
 
 /* The peer has each range mapped while it is freed and used again. */

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "windows.h"
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -153,6 +154,56 @@ static void locks(void) {
 }
 
 /* Whether the kernel lets every rank into the next one's memory. */
+/* All ranks lock in one order, and use their targets in two. */
+static void ordered_locks(void) {
+    if (ranks < 2) return;
+    int first = rank % 2, count;
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window), MPI_Win_lock(MPI_LOCK_EXCLUSIVE, ranks - 1, 0, window);
+    for (int i = 0; i < 2; i++) {
+        int target = (first ^ i) * (ranks - 1);
+        MPI_Get(&count, 1, MPI_INT, target, at(target, 0), 1, MPI_INT, window);
+        MPI_Win_flush(target, window);
+        usleep(2000), count++;
+        MPI_Put(&count, 1, MPI_INT, target, at(target, 0), 1, MPI_INT, window);
+        MPI_Win_flush(target, window);
+    }
+    MPI_Win_unlock(ranks - 1, window), MPI_Win_unlock(0, window);
+    barrier();
+    if (rank == 0 || rank == ranks - 1) EQUAL(memory[0], ranks);
+}
+
+/* A member or an attachment of no bytes is as if it were not there. */
+static void empty_parts(void) {
+    int one = 1;
+    MPI_Datatype type;
+    MPI_Type_create_struct(2, (int[]){0, 1}, (MPI_Aint[]){8, 0}, (MPI_Datatype[]){MPI_DOUBLE, MPI_INT}, &type);
+    MPI_Type_commit(&type);
+    for (int i = 0; i < 2 && kind == DYNAMIC; i++) MPI_Win_attach(window, memory + i, 0), MPI_Win_detach(window, memory + i);
+    MPI_Win_fence(0, window);
+    MPI_Accumulate(&one, 1, MPI_INT, above, at(above, 0), 1, type, MPI_SUM, window);
+    MPI_Win_fence(0, window);
+    EQUAL(memory[0], 1);
+    MPI_Type_free(&type);
+}
+
+static void alignments(int is_one_node) {
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "mpi_minimum_memory_alignment", "65536");
+    for (int way = 0, unit; way < (is_one_node ? 3 : 1); way++) {
+        char *own, *theirs;
+        MPI_Aint size;
+        if (way == 2) MPI_Info_set(info, "alloc_shared_noncontig", "true");
+        (way ? MPI_Win_allocate_shared : MPI_Win_allocate)(13, 1, info, WORLD, &own, &window);
+        if (way != 1 || !rank) EQUAL((uintptr_t)own % 65536, 0);
+        memset(own, rank, 13);
+        barrier();
+        if (way) MPI_Win_shared_query(window, above, &size, &unit, &theirs), CHECK(theirs[0] == above && theirs[12] == above);
+        if (way == 1) CHECK(theirs == own + 13 * (above - rank));
+        MPI_Win_free(&window);
+    }
+}
+
 static int has_cma(void) {
     long ours[2] = {getpid(), (long)ours}, theirs[2], word;
     MPI_Sendrecv(ours, 2, MPI_LONG, below, 0, theirs, 2, MPI_LONG, above, 0, WORLD, MPI_STATUS_IGNORE);
@@ -182,6 +233,22 @@ static void computing(void) {
     barrier();
     for (int i = 0; i < 2 + WIDE && !rank; i++) EQUAL(memory[i], (ranks - 1) * ROUNDS);
     free(sent), free(back);
+}
+
+/* Puts with requests do not pile up in memory while their target is away. */
+static void backlog(void) {
+    struct rusage before, after;
+    MPI_Request request;
+    getrusage(RUSAGE_SELF, &before);
+    if (rank) return (void)usleep(300000);
+    MPI_Win_lock_all(0, window);
+    for (int i = 0; i < 20000; i++) {
+        MPI_Rput(memory + INTS / 2, 2048, MPI_INT, above, at(above, 0), 2048, MPI_INT, window, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    MPI_Win_unlock_all(window);
+    getrusage(RUSAGE_SELF, &after);
+    CHECK(after.ru_maxrss - before.ru_maxrss < 32 << 10);
 }
 
 static void queries(void) {
@@ -224,6 +291,13 @@ static void errors(void) {
     FAILS(MPI_Accumulate(&real, 1, MPI_DOUBLE, above, at(above, 0), 2, MPI_INT, MPI_SUM, window), MPI_ERR_TYPE);
     code = MPI_Put(two, 2, MPI_INT, above, at(above, INTS - 1), 2, MPI_INT, window);
     FAILS(code ? code : MPI_Win_flush(above, window), MPI_ERR_RMA_RANGE);
+    if (kind == DYNAMIC && ranks > 1) {
+        /* Each request reports its own failure, and so does the flush. */
+        MPI_Request requests[2];
+        for (int i = 0; i < 2; i++) MPI_Rget(two + i, 1, MPI_INT, above, at(above, INTS), 1, MPI_INT, window, requests + i);
+        for (int i = 0; i < 2; i++) FAILS(MPI_Wait(requests + i, MPI_STATUS_IGNORE), MPI_ERR_RMA_RANGE);
+        FAILS(MPI_Win_flush(above, window), MPI_ERR_RMA_RANGE);
+    }
     FAILS(MPI_Win_unlock(above, window), MPI_SUCCESS);
     barrier();
     EQUAL(memory[0] | memory[INTS - 1], 0);
@@ -245,8 +319,12 @@ int main(int argc, char **argv) {
         ON_EACH_KIND(datatypes);
         ON_EACH_KIND(pairs);
         ON_EACH_KIND(locks);
+        ON_EACH_KIND(ordered_locks);
+        ON_EACH_KIND(empty_parts);
         ON_EACH_KIND(queries);
         ON_EACH_KIND(errors);
+        running = "alignments", alignments(is_one_node);
+        kind = MALLOC, running = "backlog", open_window(), backlog(), close_window();
     }
     return MPI_Finalize();
 }

@@ -50,18 +50,18 @@ impl Datatype {
             Recipe::Dup(old) => (old.is_committed(), old.operand),
             _ => (false, None),
         };
-        let mut elements = (recipe.parts().iter().filter(|it| it.size() > 0)).map(|it| it.element);
+        let mut elements = recipe.parts_with_data().map(|it| it.element);
         let first = elements
             .next()
             .or(recipe.parts().first().map(|it| it.element));
+        let element =
+            (first.unwrap_or(operand)).filter(move |&one| elements.all(|it| it == Some(one)));
         Ok(Self {
             is_dense: form.layout.is_run() && form.extent() == form.size() as isize,
             form,
             is_committed: Cell::new(is_committed),
             operand,
-            element: first
-                .unwrap_or(operand)
-                .filter(|&one| elements.all(|it| it == Some(one))),
+            element,
             recipe: Rc::new(recipe),
             extension: Extension::default(),
         })

@@ -168,6 +168,16 @@ impl Recipe {
         parts!(self, std::slice::from_ref)
     }
 
+    /// Those that are neither empty nor members in blocks of length 0.
+    pub(super) fn parts_with_data(&self) -> impl Iterator<Item = &Old> {
+        let mut lens = match self {
+            Self::Struct { lens, .. } => Some(lens.iter()),
+            _ => None,
+        };
+        (self.parts().iter())
+            .filter(move |it| lens.as_mut().and_then(Iterator::next) != Some(0) && it.size() > 0)
+    }
+
     pub(super) fn parts_mut(&mut self) -> &mut [Old] {
         parts!(self, std::slice::from_mut)
     }

@@ -319,19 +319,28 @@ impl Window {
         Ok(())
     }
 
-    /// A request that ends once the operations on `rank` so far have given their buffers back.
-    pub fn request(self: &Rc<Self>, rank: usize, fetches: bool) -> Result<Request> {
+    /// Starts an `operation` on `rank`. The request ends once that has given its buffers back.
+    pub fn request(
+        self: &Rc<Self>,
+        rank: usize,
+        fetches: bool,
+        operation: impl FnOnce() -> Result,
+    ) -> Result<Request> {
+        let queue = &self.member(rank)?.queue;
+        let failures = queue.get().map_or(0, |it| it.borrow().failure_count());
+        operation()?;
         self.keep_up();
-        if self.member(rank)?.queue.get().is_none() {
+        if queue.get().is_none() {
             return Ok(Request::ENDED);
         }
         let (window, mark) = (self.clone(), self.seal(rank, 0));
+        self.wait_for_room(rank);
         if !fetches {
             return Ok(Request::ENDED);
         }
         Ok(self.mpi.spawn_request(&self.comm, async move {
             until(|| window.has_reached(rank, mark, Goal::Local)).await;
-            window.take_failure(rank).map(|()| Status::EMPTY)
+            window.failure_after(rank, failures).map(|()| Status::EMPTY)
         }))
     }
 }

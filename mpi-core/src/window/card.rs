@@ -66,19 +66,27 @@ impl Card {
         self.transfer(self.keys[0], &runs, ours.as_mut_bytes().into(), writes)
     }
 
-    fn swap_guard(&self, values: [u64; 2]) -> io::Result<bool> {
+    /// Gives the old value.
+    fn swap_guard(&self, values: [u64; 2]) -> io::Result<u64> {
         let (work, mut old) = (
             RdmaWork::CompareSwap(self.control + CARD_GUARD, values),
             0_u64,
         );
         self.perform(self.keys[0], work, old.as_mut_bytes().into())?;
-        Ok(old == values[0])
+        Ok(old)
     }
 
-    /// Calls `work` with the words that concern `origin`, unless another rank has the guard.
-    pub fn with_guard(&self, origin: usize, work: impl FnOnce(&Control)) -> io::Result<()> {
+    /// Calls `work` with the words that concern `origin`, unless a living rank has the guard.
+    pub fn with_guard(
+        &self,
+        origin: usize,
+        is_lost: impl Fn(usize) -> bool,
+        work: impl FnOnce(&Control),
+    ) -> io::Result<()> {
         let holder = (origin as u64 + 1) * (1 << 32 | 1);
-        if !self.swap_guard([0, holder])? {
+        let old = self.swap_guard([0, holder])?;
+        let is_abandoned = || is_lost((old as u32).wrapping_sub(1) as usize);
+        if old != 0 && !(is_abandoned() && self.swap_guard([old, holder])? == old) {
             return Ok(());
         }
         let (mut guard, mut words) = ([0], [0; (STATE_BYTES + ORIGIN_BYTES) / 4]);

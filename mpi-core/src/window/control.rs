@@ -147,11 +147,15 @@ impl Control {
     /// Lets nobody wait for what `rank` may have held when it was lost.
     pub fn note_loss(&self, rank: usize) {
         let holder = rank as u32 + 1;
-        self.0.word(IS_BROKEN).store(1, Relaxed);
+        self.set_broken();
         _ = (self.0.word(GUARD)).compare_exchange(holder, 0, AcqRel, Relaxed);
         if self.0.word(CARD_GUARD).load(Relaxed) == holder {
             self.0.word(LOST_CARD_GUARD).store(holder, Relaxed);
         }
+    }
+
+    pub fn set_broken(&self) {
+        self.0.word(IS_BROKEN).store(1, Relaxed);
     }
 
     pub fn is_broken(&self) -> bool {
@@ -160,7 +164,7 @@ impl Control {
 
     /// Refuses all further batches.
     pub fn close(&self, _: &Guard) {
-        self.0.word(IS_BROKEN).store(1, Relaxed);
+        self.set_broken();
         self.0.word(IS_CLOSED).store(1, Relaxed);
     }
 

@@ -28,6 +28,8 @@ pub struct Epochs {
     /// How many targets are locked, and whether that is by `MPI_Win_lock_all`.
     locks: Cell<usize>,
     are_all_locked: Cell<bool>,
+    /// The target of the last `MPI_Win_lock`.
+    last_locked: Cell<usize>,
     /// The targets of `MPI_Win_start`.
     started: RefCell<Option<Vec<usize>>>,
     /// The origins of `MPI_Win_post` that have not completed.
@@ -320,7 +322,22 @@ impl Window {
             // Origins that are waiting for the lock come first.
             self.keep_up();
         }
+        let last = self.epochs.last_locked.replace(rank);
+        if self.epochs.locks.get() > 0 {
+            // Ranks that lock in one order must not deadlock, whatever order they use their targets in.
+            self.await_lock(last)?;
+        }
         self.acquire(rank, kind)
+    }
+
+    /// Waits until a lock that goes with a batch has been granted.
+    fn await_lock(&self, rank: usize) -> Result {
+        let member = &self.members[rank];
+        if member.control.is_some() || !matches!(member.access.get(), Access::Locked(Some(_))) {
+            return Ok(());
+        }
+        self.seal(rank, member.lock_flags.get());
+        self.settle_one(rank, Goal::Remote)
     }
 
     #[inline]
@@ -436,9 +453,12 @@ impl Window {
     pub fn flush(&self, rank: Option<usize>, is_local: bool) -> Result {
         let goal = if is_local { Goal::Local } else { Goal::Remote };
         let result = match rank {
-            Some(rank) => self
-                .check_locked(rank)
-                .and_then(|()| self.settle_one(rank, goal)),
+            Some(rank) => self.check_locked(rank).and_then(|()| {
+                match !is_local && self.members[rank].lock_flags.get() == flag::EXCLUSIVE {
+                    true => self.await_lock(rank),
+                    false => self.settle_one(rank, goal),
+                }
+            }),
             None if self.epochs.locks.get() == 0 => Err(error!(RmaSync, "no rank is locked")),
             None => self.settle_all(goal),
         };

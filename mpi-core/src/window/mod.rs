@@ -39,6 +39,7 @@ use queue::Queue;
 use region::Region;
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 use wire::{Kind, Label};
 
@@ -62,6 +63,15 @@ pub enum Flavor {
     Shared,
 }
 
+/// Where a rank wants the memory that a window allocates for it.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    /// Its address is a multiple of this. In contiguous memory, only the first part's is.
+    pub alignment: NonZeroUsize,
+    /// Whether a shared window's parts lie side by side.
+    pub is_contiguous: bool,
+}
+
 /// `MPI_Win`.
 pub struct Window {
     /// A duplicate that only the window uses. The errors of its requests are blamed on this.
@@ -75,6 +85,8 @@ pub struct Window {
     has_cards: bool,
     members: Box<[Member]>,
     ranges: RefCell<Ranges>,
+    /// Where no bytes have been attached, which may be inside a range.
+    empty_ranges: RefCell<Vec<usize>>,
     epochs: Epochs,
     /// The ranks that have a queue.
     queued: RefCell<Vec<usize>>,

@@ -95,7 +95,10 @@ pub struct Queue {
     idle_since: u64,
     /// How often the patience has doubled, since a card was last of use.
     backoff: u32,
+    /// The first error that no flush has reported.
     failure: Option<Error>,
+    /// How many errors there have been, and the last. Requests report these, and hide none from a flush.
+    failures: Option<(u64, Error)>,
 }
 
 impl Queue {
@@ -140,7 +143,12 @@ impl Queue {
     }
 
     fn fail(&mut self, error: Error) {
+        self.failures = Some((self.failure_count() + 1, error.clone()));
         self.failure.get_or_insert(error);
+    }
+
+    pub fn failure_count(&self) -> u64 {
+        self.failures.as_ref().map_or(0, |it| it.0)
     }
 }
 
@@ -227,13 +235,17 @@ impl Window {
 
     /// Sends the open batch, and waits while too many are on their way.
     fn make_room(&self, rank: usize) {
+        self.seal(rank, 0);
+        self.mpi.progress();
+        self.wait_for_room(rank);
+    }
+
+    pub(super) fn wait_for_room(&self, rank: usize) {
         let most = if self.members[rank].control.is_some() {
             NEAR_BATCHES
         } else {
             FAR_BATCHES
         };
-        self.seal(rank, 0);
-        self.mpi.progress();
         self.wait(|| self.advance(rank).sealed.len() < most);
     }
 
@@ -323,6 +335,12 @@ impl Window {
         self.queue(rank).failure.take().map_or(Ok(()), Err)
     }
 
+    /// The last error of the batches, if there have been more than `count`.
+    pub(super) fn failure_after(&self, rank: usize, count: u64) -> Result {
+        let failures = self.queue(rank).failures.clone();
+        (failures.filter(|it| it.0 > count)).map_or(Ok(()), |it| Err(it.1))
+    }
+
     pub(super) fn replied(&self, rank: usize, label: Label, bytes: &[u8]) {
         let Some(queue) = self.members[rank].queue.get() else {
             return;
@@ -365,11 +383,16 @@ impl Window {
             }
             (_, Some(card)) => {
                 let copy: Copier = &|runs, ours, writes| card.copy(runs, ours, writes);
+                let is_lost = |rank| rank < self.members.len() && self.check_alive(rank).is_err();
                 let work = |control: &Control| {
+                    // The target's node notes a loss only during an MPI call.
+                    if self.control().is_broken() {
+                        control.set_broken();
+                    }
                     self.carry_out(rank, queue, control, &member.ranges(), copy)
                 };
                 // A failure loses the peer, which fails what is left.
-                if card.with_guard(self.comm.rank, work).is_err()
+                if card.with_guard(self.comm.rank, is_lost, work).is_err()
                     && let Err(error) = self.check_alive(rank)
                 {
                     queue.fail(error);

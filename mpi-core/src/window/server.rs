@@ -134,7 +134,12 @@ impl Server {
         for window in self.windows.borrow().values() {
             let ranks = window.comm.group.ranks.iter().enumerate();
             for (rank, _) in ranks.filter(|it| endpoint.why_lost(*it.1).is_some()) {
-                let controls = window.members.iter().filter_map(|it| it.control.as_ref());
+                // Once this rank is freeing the window, the others may have freed their words.
+                let members = match window.epochs.is_freed() {
+                    true => std::slice::from_ref(window.own()),
+                    false => &window.members,
+                };
+                let controls = members.iter().filter_map(|it| it.control.as_ref());
                 controls.for_each(|control| control.note_loss(rank));
             }
         }
