@@ -408,12 +408,27 @@ static void lose_a_rank(unsigned seed, int is_in_writes) {
     puts("survived"), exit(0);
 }
 
+/* The program's own lock, on other bytes or on the same, holds up none of its writes. */
+static void own_locks(void) {
+    char name[32];
+    sprintf(name, "locked-%d", rank);
+    for (int at = 0; at <= 4096; at += 4096) {
+        MPI_File own;
+        int descriptor = open(name, O_RDWR | O_CREAT, 0600), found = -1;
+        CHECK(!MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_RDWR, MPI_INFO_NULL, &own));
+        CHECK(!lockf(descriptor, F_LOCK, 8));
+        CHECK(!MPI_File_write_at(own, at, &rank, 1, MPI_INT, MPI_STATUS_IGNORE));
+        CHECK(pread(descriptor, &found, 4, at) == 4 && found == rank);
+        MPI_File_close(&own), close(descriptor), unlink(name);
+    }
+}
+
 int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     CHECK(!chdir(argv[1]));
     if (argc == 2) {
         RUN(random_views), RUN(overlapping_writes), RUN(sieves_undo_no_write), RUN(atomic_mode), RUN(file_pointers);
-        RUN(distributed_arrays), RUN(external32), RUN(own_representation), RUN(mistakes);
+        RUN(distributed_arrays), RUN(external32), RUN(own_representation), RUN(own_locks), RUN(mistakes);
     } else if (!strcmp(argv[2], "limit")) {
         if (rank == ranks - 1) CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, 100000}));
         run_out_of_room(MPI_ERR_QUOTA);

@@ -36,8 +36,17 @@ const MAX_WINDOW: u64 = 16 << 20;
 
 /// NFS, CIFS and SMB2, by `statfs`. Their nodes see each other's writes only under a lock.
 const CACHED_BY_NODE: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
-/// It may be mounted so that a lock holds only on its own node.
-const LUSTRE: u32 = 0x0bd0_0bd0;
+/// ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlays, whose writers are all on this node. A shared
+/// file system may be mounted so that a lock holds only on its own node, and `statfs` does not say.
+const LOCAL: [u32; 7] = [
+    0xef53,
+    0x5846_5342,
+    0x9123_683e,
+    0xf2f5_2010,
+    0x2fc1_2fc1,
+    0x0102_1994,
+    0x794c_7630,
+];
 
 /// Which way data goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +66,9 @@ pub struct Storage {
     /// The most bytes of the file to sieve at once.
     pub window: u64,
     is_cached_by_node: bool,
-    may_sieve_writes: bool,
+    /// Whether any writer of the file may sieve.
+    has_sieves: bool,
+    can_read: bool,
     /// `RLIMIT_FSIZE`, past which the kernel would end the process with `SIGXFSZ`.
     limit: Cell<u64>,
     /// Whether writes take locks, so that other ranks can sieve.
@@ -153,7 +164,8 @@ impl Storage {
                 directory,
                 window: metadata.blksize().clamp(MIN_WINDOW, MAX_WINDOW),
                 is_cached_by_node: CACHED_BY_NODE.contains(&system),
-                may_sieve_writes: can_read && system != LUSTRE && metadata.is_file(),
+                has_sieves: LOCAL.contains(&system) && metadata.is_file(),
+                can_read,
                 limit: Cell::new(size_limit()),
                 locks_writes: Cell::new(false),
                 is_announced: Cell::new(false),
@@ -181,6 +193,13 @@ impl Storage {
         }
     }
 
+    /// A lock that is in the way of such a one.
+    fn obstacle(&self, kind: c_int, bytes: Range<u64>) -> nix::Result<Option<libc::flock>> {
+        let mut lock = flock(kind, bytes);
+        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock))?;
+        Ok((c_int::from(lock.l_type) != F_UNLCK).then_some(lock))
+    }
+
     /// Waits for a lock. Its holder never waits for another rank, and the kernel frees a dead one's.
     pub fn lock(&self, direction: Direction, bytes: Range<u64>) -> Result<Locked<'_>> {
         if self.is_locked.get() {
@@ -193,8 +212,14 @@ impl Storage {
         } else {
             F_WRLCK
         };
-        (self.set_lock(kind, bytes.clone(), true))
-            .map_err(|it| of_system("lock", &self.path, it))?;
+        let taken = self.set_lock(kind, bytes.clone(), false).or_else(|_| {
+            match self.obstacle(kind, bytes.clone())? {
+                // The program holds that one, and cannot free it while it waits here.
+                Some(lock) if lock.l_pid as u32 == std::process::id() => Err(Errno::EDEADLK),
+                _ => self.set_lock(kind, bytes.clone(), true),
+            }
+        });
+        taken.map_err(|it| of_system("lock", &self.path, it))?;
         self.is_locked.set(true);
         Ok(Locked(self, Some(bytes)))
     }
@@ -223,27 +248,31 @@ impl Storage {
     fn prepare_to_write(&self, bytes: Range<u64>) -> Result<Option<Locked<'_>>> {
         if self.is_cached_by_node || self.is_locked.get() {
             return self.lock(Direction::Write, bytes).map(Some);
-        } else if self.locks_writes.get() {
-            return Ok(self.lock(Direction::Write, bytes).ok());
-        } else if !self.is_announced.replace(true) {
-            match self.set_lock(F_RDLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1, false) {
-                // This waits for the sieves that have already begun.
-                Ok(()) => drop(self.lock(Direction::Read, EVERYTHING)?),
-                // A shared lock needs a descriptor that can read.
-                Err(Errno::EBADF) => {
-                    self.locks_writes.set(true);
-                    return self.prepare_to_write(bytes);
-                }
-                Err(_) => {}
-            }
         }
-        Ok(None)
+        let needs_lock = self.has_sieves && (self.locks_writes.get() || !self.announce());
+        Ok(needs_lock
+            .then(|| self.lock(Direction::Write, bytes).ok())
+            .flatten())
+    }
+
+    /// Tries to keep all sieves away from now on, and says whether it did.
+    fn announce(&self) -> bool {
+        if !self.is_announced.get() {
+            let set = |kind| self.set_lock(kind, ANNOUNCEMENT..ANNOUNCEMENT + 1, false);
+            // A sieve that has already begun holds a lock.
+            let is_clear = set(F_RDLCK).is_ok() && self.is_unlocked(F_RDLCK, EVERYTHING);
+            self.is_announced.set(is_clear);
+            _ = (!is_clear).then(|| set(F_UNLCK));
+        }
+        self.is_announced.get()
+    }
+
+    fn is_unlocked(&self, kind: c_int, bytes: Range<u64>) -> bool {
+        matches!(self.obstacle(kind, bytes), Ok(None))
     }
 
     fn do_all_writers_lock(&self) -> bool {
-        let mut lock = flock(F_WRLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1);
-        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
-            && c_int::from(lock.l_type) == F_UNLCK
+        self.is_unlocked(F_WRLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1)
     }
 
     /// Fills `into`, up to the end of the file. Returns how many bytes came.
@@ -335,7 +364,7 @@ impl Storage {
     /// Writes the runs of a window that begins at `start`, with the first of them.
     pub fn write_strides(&self, start: u64, strides: &[Stride], packed: Sink) -> Result {
         let len = span_of(strides).end;
-        let wants_sieve = self.may_sieve_writes && pays_to_sieve(len, strides);
+        let wants_sieve = self.has_sieves && self.can_read && pays_to_sieve(len, strides);
         let lock = wants_sieve.then(|| self.lock(Direction::Write, start..start + len).ok());
         if lock.as_ref().is_some_and(Option::is_some) && self.do_all_writers_lock() {
             let mut image = Scratch::new(self.mpi, len as usize);
