@@ -63,8 +63,8 @@ pub unsafe extern "C" fn copy<T: Integer>(
     copy: *mut Argument,
     flag: *mut c_int,
 ) -> c_int {
-    let value = attributes::value(attribute);
-    let [mut extra, mut value, mut copied] = [state.extra_state, value, 0].map(T::narrow);
+    let old = attributes::value(attribute);
+    let [mut extra, mut value, mut copied] = [state.extra_state, old, 0].map(T::narrow);
     let code = call!(
         state.subroutines[0],
         address_of(&mut owner),
@@ -75,7 +75,13 @@ pub unsafe extern "C" fn copy<T: Integer>(
         flag.cast()
     );
     if code == MPI_SUCCESS && *flag != 0 {
-        copy.write(attributes::keep(copied));
+        // A pointer that C set stays one, unless the subroutine changed it.
+        let is_c_pointer = old == attribute as isize && copied.widen() == T::narrow(old).widen();
+        copy.write(if is_c_pointer {
+            attribute
+        } else {
+            attributes::keep(copied)
+        });
     }
     code
 }

@@ -15,5 +15,11 @@ int main(void) {
     in_fortran_(&from_c, &from_fortran, &address);
     MPI_Comm_get_attr(MPI_COMM_WORLD, from_fortran, &value, &found);
     assert(found && *value == -42);
+    /* Fortran's MPI_COMM_DUP_FN copies a pointer of C's as it is. */
+    MPI_Comm copy;
+    MPI_Comm_set_attr(MPI_COMM_WORLD, from_fortran, &address);
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    MPI_Comm_get_attr(copy, from_fortran, &value, &found);
+    assert(found && value == &address);
     finish_();
 }
