@@ -201,6 +201,9 @@ static void rooted(int root_side, int root_rank) {
     for (int i = 0; is_root && i < remotes; i++) CHECK(are_numbers(all + at[i], counts[i], remote(i)));
     COLLECTIVE(Reduce, Ireduce, part, whole, count, MPI_INT, MPI_SUM, root, inter);
     if (is_root) expect_sums(all, count, 0);
+    /* The root sends nothing, so it may name one buffer twice. */
+    COLLECTIVE(Reduce, Ireduce, is_root ? all : part, whole, count, MPI_INT, MPI_SUM, root, inter);
+    if (is_root) expect_sums(all, count, 0);
     EQUAL(all[remotes * count], rank + remotes * count);
     free(all), free(mine);
 }

@@ -155,7 +155,7 @@ impl Arguments {
             let differ = input != Some(output) || output == Address::NULL;
             reduction.datatype.check(output, results)?;
             ensure!(
-                differ || results == 0,
+                differ || results == 0 || count == 0,
                 Buffer,
                 "the two buffers are one: use MPI_IN_PLACE"
             );
