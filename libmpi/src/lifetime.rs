@@ -63,6 +63,7 @@ pub fn close_world(mpi: Mpi, finish: impl FnOnce() -> Result) -> Result {
         "called before MPI_Init or after MPI_Finalize"
     );
     finish()?;
+    mpi.finish_world();
     USERS.fetch_sub(1, SeqCst);
     if !HAS_HAD_SESSIONS.load(SeqCst) {
         install(None);
@@ -90,7 +91,6 @@ pub fn close_session() {
 fn stop_if_unused() {
     if USERS.load(SeqCst) == 0 {
         with_library(|mpi| {
-            mpi.finish_sends();
             install(None);
             mpi.stop();
         });

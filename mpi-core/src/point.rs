@@ -207,7 +207,7 @@ impl Engine {
         let mut scratch = data.set_aside(self);
         // SAFETY: a detached send keeps its scratch.
         if let Some(request) = unsafe { self.send(to, Data::of(scratch.bytes())) } {
-            self.detach(Work::Send(request), Some((scratch, share)));
+            self.detach(comm, Work::Send(request), Some((scratch, share)));
         }
         Ok(())
     }

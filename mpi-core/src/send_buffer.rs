@@ -46,6 +46,11 @@ impl Drop for Share {
 }
 
 impl SendBuffer {
+    /// Whether one is a clone of the other.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
     /// Allows buffered sends.
     pub fn attach(&self, buffer: Attachment) -> Result {
         ensure!(!self.is_attached(), Buffer, "a buffer is attached already");

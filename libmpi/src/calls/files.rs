@@ -107,7 +107,9 @@ pub fn file_set_info(_: Mpi, file: &File, hints: &Hints) -> Result {
 }
 
 pub fn file_get_info(_: Mpi, file: &File, out: Out<Handle>) -> Result {
-    out.set(info::add(Hints::from_iter(file.core.hints().entries())))
+    let kinds = (info::MEMORY_KINDS.0, info::MEMORY_KINDS.1.into());
+    let hints = file.core.hints().entries().into_iter().chain([kinds]);
+    out.set(info::add(hints.collect()))
 }
 
 pub fn file_set_atomicity(_: Mpi, file: &File, is_atomic: bool) -> Result {

@@ -73,8 +73,7 @@ pub fn session_init(info: Handle, handler: Handle, out: Option<Out<Handle>>) -> 
 }
 
 pub fn session_finalize(mpi: Mpi, session: Slot<Session>) -> Result {
-    let is_flushed = session.take()?.buffer.flush();
-    mpi.wait_until(is_flushed, || false);
+    mpi.finish_session(&session.take()?.buffer);
     lifetime::close_session();
     Ok(())
 }

@@ -123,7 +123,7 @@ static void buffer(void) {
     MPI_Session_finalize(&without);
 }
 
-/* Rank 0 may have exited by the time that the others receive. */
+/* Rank 0 may have exited by the time that the others receive. Its freed requests end with the session. */
 static void leave_early(void) {
     MPI_Session session = open_session();
     MPI_Comm comm = world_of(session);
@@ -136,12 +136,17 @@ static void leave_early(void) {
         MPI_Request request;
         MPI_Isend(data, count, MPI_INT, 1, 0, comm, &request);
         MPI_Request_free(&request);
+        MPI_Irecv(&value, 1, MPI_INT, 1, 0, comm, &request);
+        MPI_Request_free(&request);
     } else if (rank == 1) {
         MPI_Recv(data, count, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
         CHECK(are_numbers(data, count, 0));
+        MPI_Ssend(&count, 1, MPI_INT, 0, 0, comm);
     }
     MPI_Comm_free(&comm);
     MPI_Session_finalize(&session);
+    if (rank == 0) EQUAL(value, count);
+    memset(data, 0, count * sizeof *data);
 }
 
 static void *in_thread(void *tag) {

@@ -3,20 +3,21 @@
 use super::Engine;
 use super::scratch::Scratch;
 use super::work::{Work, take};
-use crate::send_buffer::Share;
+use crate::comm::Comm;
+use crate::send_buffer::{SendBuffer, Share};
 use dev_mpi::Request;
 
 pub struct Detached {
     request: Request,
-    is_send: bool,
+    /// The buffer of its communicator's session, which stands for that session.
+    session: Option<SendBuffer>,
     /// A buffered send's copy, and its share of the attached buffer.
     _copy: Option<(Scratch, Share)>,
 }
 
 impl Engine {
     /// Leaves a request to end by itself. Nobody hears of its error.
-    pub(crate) fn detach(&self, work: Work, _copy: Option<(Scratch, Share)>) {
-        let is_send = matches!(work, Work::Send(_));
+    pub(crate) fn detach(&self, comm: &Comm, work: Work, _copy: Option<(Scratch, Share)>) {
         let (Work::Send(request) | Work::Receive(request)) = work else {
             return;
         };
@@ -25,7 +26,7 @@ impl Engine {
             .set_watcher(&request, all.vacant_key() as u32);
         all.insert(Detached {
             request,
-            is_send,
+            session: comm.group.session.clone(),
             _copy,
         });
     }
@@ -41,17 +42,22 @@ impl Engine {
         !ended.is_empty()
     }
 
-    /// Waits until the detached sends are received, or their receivers have left the job.
-    pub fn finish_sends(&self) {
-        let is_over = || !self.detached.borrow().iter().any(|it| it.1.is_send);
-        self.wait_until(is_over, || false);
+    /// Waits for the detached requests of a session. Its peers may have yet to match them.
+    pub fn finish_session(&self, session: &SendBuffer) {
+        self.wait_for_detached(|it| it.session.as_ref().is_some_and(|it| it.is(session)));
     }
 
-    /// Cancels the detached requests that nothing has matched, and waits for all to end.
-    pub(super) fn finish_detached(&self) {
-        for (_, detached) in self.detached.borrow().iter() {
+    /// Cancels the world's detached requests that nothing has matched, and waits for all to end.
+    pub fn finish_world(&self) {
+        let is_of_world = |it: &Detached| it.session.is_none();
+        for (_, detached) in self.detached.borrow().iter().filter(|it| is_of_world(it.1)) {
             self.endpoint().recall(&detached.request);
         }
-        self.wait_until(|| self.detached.borrow().is_empty(), || false);
+        self.wait_for_detached(is_of_world);
+    }
+
+    fn wait_for_detached(&self, is_awaited: impl Fn(&Detached) -> bool) {
+        let is_over = || !self.detached.borrow().iter().any(|it| is_awaited(it.1));
+        self.wait_until(is_over, || false);
     }
 }

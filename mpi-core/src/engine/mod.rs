@@ -168,9 +168,8 @@ impl Engine {
         })
     }
 
-    /// Finishes the freed requests, closes the endpoint, and disconnects from the launcher.
+    /// Closes the endpoint, and disconnects from the launcher.
     pub fn stop(&self) {
-        self.finish_detached();
         self.endpoint.take();
         // The endpoint leaves that to the exit, which `_exit` and `exec` would skip.
         if let Some(job) = self.job.as_ref().filter(|job| job.finalize_waits()) {

@@ -465,7 +465,8 @@ impl Engine {
             if matches!(entry.work, Work::Receive(_)) || matches!(entry.kind, Kind::Task(_)) {
                 self.has_freed_a_receive.set(true);
             }
-            self.detach(std::mem::take(&mut entry.work), None);
+            let work = std::mem::take(&mut entry.work);
+            self.detach(&entry.comm, work, None);
             drop(entry);
             self.requests().free(request);
         }

@@ -91,7 +91,7 @@ fn allocate_shared(
     let sizes = all.iter().map(|it| it[2] as usize);
     let is_contiguous = all.iter().any(|it| it[4] != 0);
     let first = sizes.clone().position(|size| size > 0);
-    let is_aligned = |rank| all[rank][2] > 0 && (!is_contiguous || Some(rank) == first);
+    let is_aligned = |rank: usize| all[rank][2] > 0 && (!is_contiguous || Some(rank) == first);
     // Where each rank's room begins.
     let mut total = 0_usize;
     let starts = Vec::from_iter(all.iter().enumerate().map(|(rank, it)| {
