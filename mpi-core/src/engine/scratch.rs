@@ -7,6 +7,7 @@ use kernel_sim::memory::MIN_DEVICE_BYTES;
 
 const MAX_KEPT: usize = 4;
 const MAX_KEPT_BYTES: usize = 64 << 20;
+const MAX_ROUNDED_BYTES: usize = 1 << 20;
 
 /// Bytes of no particular value, which go back to the pool when dropped.
 pub struct Scratch {
@@ -35,6 +36,12 @@ impl Scratch {
 
 #[cold]
 fn allocate(mpi: Mpi, len: usize) -> Buffer {
+    // A length that grows from call to call then finds its buffer again.
+    let len = if len < MAX_ROUNDED_BYTES {
+        len.next_power_of_two()
+    } else {
+        len
+    };
     let kind = match len < MIN_DEVICE_BYTES {
         true => Kind::Malloc,
         false => Kind::Device,

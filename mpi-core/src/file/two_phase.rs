@@ -252,6 +252,11 @@ impl Collective<'_> {
             }
         }
         team.finish().await;
+        // From here on the window begins with its first byte of data, so that its image is short.
+        let first = span_of(incoming.iter().flat_map(|it| &it.strides)).start;
+        let strides = incoming.iter_mut().flat_map(|it| &mut it.strides);
+        strides.for_each(|it| it.offset -= first as i64);
+        let start = start + first;
         let shares = incoming
             .iter()
             .enumerate()
@@ -282,16 +287,13 @@ impl Collective<'_> {
 
     fn read_window(&self, start: u64, shares: &[(&[Stride], Sink)]) -> Result {
         let strides = || shares.iter().flat_map(|it| it.0);
-        let span = span_of(strides());
-        if !pays_to_sieve(span.end - span.start, strides()) {
+        let len = span_of(strides()).end;
+        if !pays_to_sieve(len, strides()) {
             let read = |&(strides, into)| self.storage.read_strides(start, strides, into).map(drop);
             return shares.iter().try_for_each(read);
         }
-        let mut image = Scratch::new(self.team.mpi, span.end as usize);
-        (self.storage).read_padded(
-            start + span.start,
-            &mut image.bytes()[span.start as usize..],
-        )?;
+        let mut image = Scratch::new(self.team.mpi, len as usize);
+        self.storage.read_padded(start, image.bytes())?;
         shares
             .iter()
             .for_each(|&(strides, into)| Data::of(image.bytes()).gather(strides, into));
@@ -300,13 +302,12 @@ impl Collective<'_> {
 
     fn write_window(&self, start: u64, shares: &[(&[Stride], Sink)]) -> Result {
         let strides = shares.iter().flat_map(|it| it.0);
-        let span = span_of(strides.clone());
-        let mut image = Scratch::new(self.team.mpi, span.end as usize);
+        let len = span_of(strides.clone()).end;
+        let mut image = Scratch::new(self.team.mpi, len as usize);
         shares
             .iter()
             .for_each(|(strides, from)| Data::of(image.bytes()).scatter(strides, from.source()));
-        let (runs, start) = (union(strides, span.clone()), start + span.start);
-        let image = &mut image.bytes()[span.start as usize..];
+        let (runs, image) = (union(strides, len), image.bytes());
         if runs.len() == 1 {
             return self.storage.write(start, (&*image).into());
         }
@@ -317,22 +318,18 @@ impl Collective<'_> {
     }
 }
 
-/// The runs that any of `strides` covers, counted from the start of their `span`. They may overlap,
+/// The runs that any of `strides` covers, all of which lie below `end`. They may overlap,
 /// so adding up their lengths would not tell whether they leave gaps.
-fn union<'a>(strides: impl Iterator<Item = &'a Stride> + Clone, span: Range<u64>) -> Vec<Stride> {
+fn union<'a>(strides: impl Iterator<Item = &'a Stride> + Clone, end: u64) -> Vec<Stride> {
     let bits = strides
         .clone()
         .fold(0, |bits, it| bits | it.offset as u64 | it.len | it.step);
     let grain = bits.trailing_zeros();
-    let mut covered = vec![0_u8; ((span.end - span.start) >> grain) as usize];
+    let mut covered = vec![0_u8; (end >> grain) as usize];
     for stride in strides {
-        let [first, len, step, span] = [
-            stride.offset as u64 - span.start,
-            stride.len,
-            stride.step,
-            stride.span(),
-        ]
-        .map(|it| (it >> grain) as usize);
+        let [first, len, step, span] =
+            [stride.offset as u64, stride.len, stride.step, stride.span()]
+                .map(|it| (it >> grain) as usize);
         let runs = covered[first..first + span].chunks_mut(step);
         match len {
             1 => runs.for_each(|run| run[0] = 1),
@@ -340,7 +337,7 @@ fn union<'a>(strides: impl Iterator<Item = &'a Stride> + Clone, span: Range<u64>
         }
     }
     if !covered.contains(&0) {
-        return vec![Stride::run(0, span.end - span.start)];
+        return vec![Stride::run(0, end)];
     }
     let (mut runs, mut offset) = (Vec::new(), 0);
     for alike in covered.chunk_by(u8::eq) {
