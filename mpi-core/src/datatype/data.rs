@@ -172,6 +172,7 @@ impl<'a> Data<'a> {
     }
 
     /// Sets the packed bytes that follow the first `skip`. Panics past their end.
+    #[inline(always)]
     pub fn unpack(self, skip: usize, from: Source) {
         // SAFETY: the view has that length.
         unsafe { self.copy::<false>(skip, Address::of(from.as_ptr()), from.len()) }

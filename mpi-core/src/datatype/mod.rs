@@ -128,6 +128,7 @@ impl Datatype {
     }
 
     /// Its name, if it is predefined.
+    #[inline]
     pub fn name(&self) -> Option<Named> {
         (self.operand).filter(|_| matches!(*self.recipe, Recipe::Named(_) | Recipe::Kind { .. }))
     }

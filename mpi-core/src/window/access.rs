@@ -6,7 +6,7 @@ use super::queue::{Goal, Operation};
 use super::{Flavor, Member, Window};
 use crate::datatype::{Data, Datatype, Elements, Items, Named, Stride};
 use crate::engine::{Request, until};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::Builtin;
 use crate::status::Status;
 use kernel_sim::memory::Sink;
@@ -66,6 +66,24 @@ fn check_fit(len: usize, room: usize, what: &'static str) -> Result {
     Ok(())
 }
 
+/// Runs a slow path on its own copies of values, so that the fast path keeps them in registers.
+#[inline(never)]
+fn outlined<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+#[cold]
+fn outside(target: Target, size: usize) -> Error {
+    let (len, rank, displacement) = (target.len(), target.rank, target.displacement);
+    match displacement {
+        ..0 => error!(Disp, "the displacement {displacement} is negative"),
+        _ => error!(
+            RmaRange,
+            "{len} bytes at displacement {displacement} are outside the {size} bytes of rank {rank}"
+        ),
+    }
+}
+
 impl Window {
     #[allow(unsafe_code)]
     #[inline(always)]
@@ -92,14 +110,13 @@ impl Window {
             "the target has too many elements"
         );
         let offset = match self.flavor {
-            Flavor::Dynamic => self.check_attached(target).map(|()| displacement)?,
-            _ => target.offset_in(member).ok_or_else(|| {
-                let (len, size) = (target.len(), member.size);
-                match displacement {
-                    ..0 => error!(Disp, "the displacement {displacement} is negative"),
-                    _ => error!(RmaRange, "{len} bytes at displacement {displacement} are outside the {size} bytes of rank {rank}"),
-                }
-            })?,
+            Flavor::Dynamic => {
+                outlined(move || self.check_attached(target)).map(|()| displacement)?
+            }
+            _ => match target.offset_in(member) {
+                Some(offset) => offset,
+                None => return Err(outlined(move || outside(target, member.size))),
+            },
         };
         Ok(match (&member.memory, &member.control) {
             (Some(memory), Some(control)) => {
@@ -112,7 +129,6 @@ impl Window {
     }
 
     /// Checks an address of this rank's own. Other ranks check theirs.
-    #[inline(never)]
     fn check_attached(&self, target: Target) -> Result {
         let (ranges, mut is_attached) = (self.ranges.borrow(), true);
         if target.rank == self.comm.rank {
@@ -132,7 +148,7 @@ impl Window {
     }
 
     /// Queues an operation on the first `len` bytes of a target at `address`.
-    #[inline(never)]
+    #[inline(always)]
     fn queue_all(&self, target: Target, address: usize, len: usize, mut operation: Operation) {
         let (datatype, action) = (target.datatype, operation.action);
         let mut add = |runs: Stride| {
@@ -167,7 +183,7 @@ impl Window {
                     result: None,
                     done: 0,
                 };
-                self.queue_all(target, address, operand.len(), operation);
+                outlined(move || self.queue_all(target, address, operand.len(), operation));
             }
         }
         Ok(())
@@ -190,7 +206,7 @@ impl Window {
                     result,
                     done: 0,
                 };
-                self.queue_all(target, address, target.len(), operation);
+                outlined(move || self.queue_all(target, address, target.len(), operation));
             }
         }
         Ok(())
@@ -233,7 +249,7 @@ impl Window {
         let operand = origin.map_or(Data::of(&mut []), Elements::data);
         check_fit(operand.len(), target.len(), "target")?;
         if result.is_some() && op != Builtin::NoOp && operand.len() < target.len() {
-            return self.accumulate_part(action, operand, result, target);
+            return outlined(move || self.accumulate_part(action, operand, result, target));
         }
         let len = if result.is_some() {
             target.len()
@@ -299,7 +315,9 @@ impl Window {
                 let _guard = self.guard(control);
                 if let (Some(theirs), Some(operand)) = (theirs.sink(), operand.sink()) {
                     let theirs = theirs.part(0, len);
-                    old.inspect(|old| old.unpack(0, theirs.source()));
+                    if let Some(old) = old {
+                        old.unpack(0, theirs.source());
+                    }
                     action.apply(theirs, operand.source());
                 } else {
                     update_in_pieces(action, theirs, operand, old, len);
@@ -313,7 +331,7 @@ impl Window {
                     result,
                     done: 0,
                 };
-                self.queue_all(target, address, len, operation);
+                outlined(move || self.queue_all(target, address, len, operation));
             }
         }
         Ok(())

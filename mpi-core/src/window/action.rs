@@ -142,13 +142,22 @@ impl Action {
 
 #[inline]
 fn swap_if_equal(target: Sink, operand: Source) {
+    /// A load that is wider than the store before it would wait for that.
+    #[inline(always)]
+    fn are_equal<const ROOM: usize>(values: [Source; 2], len: usize) -> bool {
+        let mut bytes = [[0; ROOM]; 2];
+        values[0].copy_to(&mut bytes[0][..len]);
+        values[1].copy_to(&mut bytes[1][..len]);
+        bytes[0] == bytes[1]
+    }
     let len = target.source().len();
-    let [found, expected] = [target.source(), operand.part(len, len)].map(|value| {
-        let mut bytes = [0; MAX_ELEMENT_BYTES];
-        value.copy_to(&mut bytes[..len]);
-        bytes
-    });
-    if found == expected {
+    let values = [target.source(), operand.part(len, len)];
+    let is_expected = match len {
+        4 => are_equal::<4>(values, 4),
+        8 => are_equal::<8>(values, 8),
+        _ => are_equal::<MAX_ELEMENT_BYTES>(values, len),
+    };
+    if is_expected {
         target.copy_from(operand.part(0, len));
     }
 }

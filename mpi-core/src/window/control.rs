@@ -133,15 +133,20 @@ impl Control {
 
     #[inline(always)]
     pub fn try_guard(&self, rank: usize) -> Option<Guard<'_>> {
-        let word = self.0.word(GUARD);
-        let has_no_card = || {
-            let holder = self.0.word(CARD_GUARD).load(SeqCst);
-            holder == 0 || holder == self.0.word(LOST_CARD_GUARD).load(Relaxed)
-        };
-        let take = |holder| (holder == 0 && has_no_card()).then_some(rank as u32 + 1);
+        let (word, holder) = (self.0.word(GUARD), rank as u32 + 1);
+        if word.load(Relaxed) != 0 || self.is_held_by_card() {
+            return None;
+        }
+        word.compare_exchange(0, holder, SeqCst, Relaxed).ok()?;
+        let guard = Guard(word);
         // A card takes its word and then reads ours, so at least one of us sees the other.
-        let guard = (word.fetch_update(SeqCst, Relaxed, take).is_ok()).then(|| Guard(word));
-        guard.filter(|_| has_no_card())
+        (!self.is_held_by_card()).then_some(guard)
+    }
+
+    #[inline(always)]
+    fn is_held_by_card(&self) -> bool {
+        let holder = self.0.word(CARD_GUARD).load(SeqCst);
+        holder != 0 && holder != self.0.word(LOST_CARD_GUARD).load(Relaxed)
     }
 
     /// Lets nobody wait for what `rank` may have held when it was lost.

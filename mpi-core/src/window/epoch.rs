@@ -114,7 +114,8 @@ impl Window {
     /// Sends the open batch to `rank`, if operations on it go in batches.
     #[inline(always)]
     fn dispatch(&self, rank: usize) -> Option<Mark> {
-        self.members[rank].queue.get().map(|_| self.seal(rank, 0))
+        self.members[rank].queue.get()?;
+        Some(self.seal(rank, 0))
     }
 
     #[inline(always)]
@@ -453,12 +454,13 @@ impl Window {
     pub fn flush(&self, rank: Option<usize>, is_local: bool) -> Result {
         let goal = if is_local { Goal::Local } else { Goal::Remote };
         let result = match rank {
-            Some(rank) => self.check_locked(rank).and_then(|()| {
+            Some(rank) => {
+                self.check_locked(rank)?;
                 match !is_local && self.members[rank].lock_flags.get() == flag::EXCLUSIVE {
                     true => self.await_lock(rank),
                     false => self.settle_one(rank, goal),
                 }
-            }),
+            }
             None if self.epochs.locks.get() == 0 => Err(error!(RmaSync, "no rank is locked")),
             None => self.settle_all(goal),
         };

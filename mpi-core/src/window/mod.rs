@@ -214,8 +214,10 @@ impl Window {
 
     #[inline(always)]
     fn guard<'a>(&self, control: &'a Control) -> Guard<'a> {
-        let attempt = || control.try_guard(self.comm.rank);
-        attempt().unwrap_or_else(|| self.watch(attempt))
+        match control.try_guard(self.comm.rank) {
+            Some(guard) => guard,
+            None => self.watch(move || control.try_guard(self.comm.rank)),
+        }
     }
 
     /// For a call that may have nothing to wait for. A program can repeat it until another rank has
