@@ -253,10 +253,14 @@ impl Collective<'_> {
         }
         team.finish().await;
         // From here on the window begins with its first byte of data, so that its image is short.
-        let first = span_of(incoming.iter().flat_map(|it| &it.strides)).start;
+        let offsets = incoming
+            .iter()
+            .flat_map(|it| &it.strides)
+            .map(|it| it.offset);
+        let first = offsets.min().unwrap_or(0);
         let strides = incoming.iter_mut().flat_map(|it| &mut it.strides);
-        strides.for_each(|it| it.offset -= first as i64);
-        let start = start + first;
+        strides.for_each(|it| it.offset -= first);
+        let start = start + first as u64;
         let shares = incoming
             .iter()
             .enumerate()
