@@ -30,10 +30,17 @@ halves = numpy.full(3, 0.5, numpy.float16)
 world.Allreduce(MPI.IN_PLACE, halves)
 assert (halves == ranks / 2).all()
 
+window = MPI.Win.Allocate(halves.nbytes, comm=world)
+window.Fence()
+window.Put(halves * rank, above)
+window.Fence()
+assert (numpy.frombuffer(window, numpy.float16) == halves * below).all()
+window.Free()
+
 try:
-    MPI.Win.Allocate(8, comm=world)
+    MPI.Open_port()
 except MPI.Exception as error:
     assert error.error_class == MPI.ERR_UNSUPPORTED_OPERATION
-    assert "MPI_Win_allocate" in error.error_string
+    assert "MPI_Open_port" in error.error_string
     if rank == 0:
         print(f"passed with {ranks} ranks")
