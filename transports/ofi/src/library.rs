@@ -6,10 +6,12 @@ use crate::abi::*;
 use crate::environment;
 use crate::watchdog::process_of;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::unistd::{Pid, gettid};
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
 
 /// The newest interface that we ask for. From 1.18 on, `efa` reads with the card by default.
 const INTERFACE: u32 = 1 << 16 | 18;
@@ -17,6 +19,7 @@ const INTERFACE: u32 = 1 << 16 | 18;
 const HAS_UNIFIED_PROGRESS: u32 = 1 << 16 | 21;
 /// fi_domain(3): we make no two calls at once, of any kind, so a poll needs no lock.
 const FI_PROGRESS_CONTROL_UNIFIED: u32 = 3;
+const EXIT_PATIENCE_MS: u32 = 3000;
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -37,10 +40,25 @@ pub struct Library {
     _loaded: libloading::Library,
 }
 
+/// It is held during set-up, and has the thread that is ending the process, if one is.
+static TURN: Mutex<Option<Pid>> = Mutex::new(None);
+
+/// The library's destructor frees what another thread's set-up is using, so an exit waits for that.
+/// Not for long: in a child of `fork`, the thread is gone.
+extern "C" fn end_set_up() {
+    for _ in 0..EXIT_PATIENCE_MS {
+        match TURN.try_lock() {
+            Ok(mut exiting) => return *exiting = Some(gettid()),
+            Err(_) => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
+}
+
 fn load() -> Result<Library, libloading::Error> {
     // SAFETY: the signatures are those of `fabric.h`, and the library stays loaded beside the
     // pointers. What its initialisers do to signals, the caller undoes.
     unsafe {
+        libc::atexit(end_set_up);
         let loaded = libloading::Library::new("libfabric.so.1")?;
         Ok(Library {
             version: loaded.get::<unsafe extern "C" fn() -> u32>(b"fi_version")?(),
@@ -59,8 +77,13 @@ fn load() -> Result<Library, libloading::Error> {
 /// The PSM libraries install handlers as they load, and the `shm` provider as it opens an endpoint.
 /// Signals are blocked meanwhile, so that no thread of the library's ever takes one.
 pub fn unnoticed<T>(set_up: impl FnOnce() -> T) -> T {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    if turn.is_some_and(|exiting| exiting != gettid()) {
+        drop(turn);
+        loop {
+            std::thread::park();
+        }
+    }
     let action = |signal| {
         // SAFETY: zeros are a valid action, and the call only writes to it.
         unsafe {
