@@ -143,9 +143,8 @@ pub fn win_shared_query(
         RmaFlavor,
         "the window is dynamic"
     );
-    let has_memory = |&rank: &usize| window.memory_of(rank).is_ok_and(|it| it.1 > 0);
     let memory = window.memory_of(match rank {
-        PROC_NULL => (0..window.comm.size()).find(has_memory).unwrap_or(0),
+        PROC_NULL => window.first_with_memory().unwrap_or(0),
         _ => rank as usize,
     })?;
     base.set(memory.0)

@@ -181,6 +181,7 @@ static void empty_parts(void) {
     for (int i = 0; i < 2 && kind == DYNAMIC; i++) MPI_Win_attach(window, memory + i, 0), MPI_Win_detach(window, memory + i);
     MPI_Win_fence(0, window);
     MPI_Accumulate(&one, 1, MPI_INT, above, at(above, 0), 1, type, MPI_SUM, window);
+    MPI_Accumulate(&one, 0, MPI_BYTE, above, at(above, 0), 0, MPI_BYTE, MPI_SUM, window);
     MPI_Win_fence(0, window);
     EQUAL(memory[0], 1);
     MPI_Type_free(&type);
@@ -258,6 +259,10 @@ static void queries(void) {
     CHECK(is_set && value == (kind == DYNAMIC ? MPI_BOTTOM : memory));
     MPI_Win_get_attr(window, MPI_WIN_SIZE, &size, &is_set);
     EQUAL(*size, kind == DYNAMIC ? 0 : INTS * sizeof(int));
+    if (kind == DYNAMIC) return;
+    /* The null rank stands for rank 0, whose memory may not be mapped here. */
+    MPI_Win_shared_query(window, MPI_PROC_NULL, &their_size, &unit, &theirs);
+    CHECK((theirs == memory) == !rank);
     if (kind != SHARED) return;
     MPI_Win_shared_query(window, above, &their_size, &unit, &theirs);
     CHECK(their_size == *size && unit == 1 && theirs == memory + (above - rank) * INTS);

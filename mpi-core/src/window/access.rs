@@ -233,7 +233,11 @@ impl Window {
                 ));
             }
         };
-        let action = Action::new(Some(op), element, result.is_some())?;
+        let action = match Action::new(Some(op), element, result.is_some()) {
+            // mpi4py tests for the call with a sum of no bytes.
+            Err(_) if target.len() == 0 => return self.reach(target).map(drop),
+            action => action?,
+        };
         let origin = origin.filter(|_| op != Builtin::NoOp);
         for ours in [origin, result].into_iter().flatten() {
             let [one, other] = [ours.datatype(), target.datatype].map(Datatype::element);

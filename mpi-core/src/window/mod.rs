@@ -169,6 +169,11 @@ impl Window {
         Ok((start, size, member.unit))
     }
 
+    /// The lowest rank that has given the window any memory.
+    pub fn first_with_memory(&self) -> Option<usize> {
+        self.members.iter().position(|it| it.size > 0)
+    }
+
     #[inline(always)]
     fn member(&self, rank: usize) -> Result<&Member> {
         let (given, size) = (rank.cast_signed(), self.members.len());
