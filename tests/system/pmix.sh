@@ -52,7 +52,7 @@ expect_everything() {
 
     check "$launcher: a rank that drops its endpoint after an error does not wait for the others"
     # shellcheck disable=SC2016
-    expect_job failure 2 sh -c '[ $PMIX_RANK = 0 ] && exec yardstick unknown 1; exec ./late never'
+    SLURM_KILL_BAD_EXIT=1 expect_job failure 2 sh -c '[ $PMIX_RANK = 0 ] && exec yardstick unknown 1; exec ./late never'
     expect_in stderr 'no job is named'
 
     check "$launcher: processes that take turns as a rank"
