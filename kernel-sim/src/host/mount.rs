@@ -9,7 +9,6 @@ use nix::fcntl::{OFlag, open};
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::Mode;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -62,10 +61,7 @@ pub enum MountState {
 impl MountState {
     /// Looks at `directory`.
     pub fn of(directory: &Path) -> Self {
-        match is_ours(directory)
-            .unwrap_or(false)
-            .then(|| fs::metadata(directory))
-        {
+        match device_at(directory).map(|_| fs::metadata(directory)) {
             None => Self::Other,
             Some(Err(error)) if error.kind() == io::ErrorKind::NotConnected => Self::Stale,
             Some(_) => Self::Live,
@@ -73,8 +69,11 @@ impl MountState {
     }
 }
 
-/// Asks the kernel's table and not the mount, which may be dead.
-fn is_ours(directory: &Path) -> Option<bool> {
+/// The device number of the mount at `directory`, if it is one of ours.
+///
+/// It asks the kernel's table and not the mount, which may be dead. A server must never ask its own
+/// mount: if it were killed meanwhile, it would wait for its answer for ever, and could not exit.
+fn device_at(directory: &Path) -> Option<libc::dev_t> {
     let place = open(directory, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
     let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd())).ok()?;
     let id = about
@@ -85,7 +84,10 @@ fn is_ours(directory: &Path) -> Option<bool> {
     let row = table
         .lines()
         .find(|row| row.split(' ').next() == Some(id.trim()))?;
-    Some(row.contains(&format!(" - fuse {SOURCE} ")))
+    let (major, minor) = row.split(' ').nth(2)?.split_once(':')?;
+    let device = libc::makedev(major.parse().ok()?, minor.parse().ok()?);
+    row.contains(&format!(" - fuse {SOURCE} "))
+        .then_some(device)
 }
 
 /// Takes a mount out of the tree at once, even if it is in use.
@@ -140,16 +142,15 @@ impl Mount {
             Ok(OldKernel) => MountError::OldKernel,
             Err(error) => MountError::Fuse(error),
         })?;
-        let served = shared.clone();
+        let device = device_at(&directory).ok_or(MountError::Proc)?;
+        shared.device.get_or_init(|| device);
         let serve = move || {
             // However it ends, clients have an error and nothing is left to serve.
             let _ = session.run();
-            served.disconnect();
+            shared.disconnect();
             ended();
         };
         (thread::Builder::new().spawn(serve)).map_err(MountError::Fuse)?;
-        let device = fs::metadata(&directory).map_err(MountError::Fuse)?.dev();
-        shared.device.get_or_init(|| device);
         Ok(Self { directory, device })
     }
 
@@ -177,7 +178,7 @@ fn prepare(directory: &Path) -> Result<PathBuf, MountError> {
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        if fs::metadata(&self.directory).is_ok_and(|found| found.dev() == self.device) {
+        if device_at(&self.directory) == Some(self.device) {
             // What stays is cleared by the next server.
             let _ = detach(&self.directory);
         }
