@@ -47,11 +47,11 @@ expect_in stderr "different nodes"
 wait $! && fail "the server passed"
 
 check "two ranks on two hosts, and files that other programs can read"
-expect_status 0 mpiexec -n 1 devmpi netpipe -quick -end 64 -check -plot netpipe.svg \
+expect_status 0 mpiexec.mpich -n 1 devmpi netpipe -quick -end 64 -check -plot netpipe.svg \
     : -n 1 ip netns exec far devmpi netpipe
 expect_in stdout "^Transport: tcp"
 xmllint --noout netpipe.svg
-expect_status 0 mpiexec -n 2 devmpi write_lat -a -n 5 --out_json
+expect_status 0 mpiexec.mpich -n 2 devmpi write_lat -a -n 5 --out_json
 expect_equal "$(jq -c '[(.results | length), .test_info.Transport_type]' perftest_out.json)" '[23,"shm"]'
 
 check "a cut link ends both ends"
