@@ -181,7 +181,9 @@ fn both_ways_find_where_each_permission_ends() {
     let too_long = memmap2::MmapOptions::new().len(8 * page).map_raw(&file);
     let too_long = too_long.unwrap();
     let in_file = |index| too_long.as_ptr().addr() + index * page;
-    for (addresses, is_written, good) in [
+    // QEMU ignores the advice that finds the end of a file, which the last three cases need.
+    let skipped = std::env::var_os("DEVMPI_EMULATOR").map_or(0, |_| 3);
+    let cases = [
         (at(0) + 1..at(0) + 9, true, 8),
         (at(0) + 1..at(4), true, page - 1),
         (at(0)..at(4), false, 2 * page),
@@ -192,7 +194,8 @@ fn both_ways_find_where_each_permission_ends() {
         (in_file(0) + 1..in_file(8), true, 3 * page - 1),
         (in_file(2)..in_file(3) + 1, false, page),
         (in_file(5) + 1..in_file(6), false, 0),
-    ] {
+    ];
+    for (addresses, is_written, good) in cases.into_iter().rev().skip(skipped) {
         assert_eq!(accessible(addresses.clone(), is_written), Some(good));
         let wanted = addresses.start as u64..addresses.end as u64;
         let maps = File::open("/proc/self/maps").unwrap();

@@ -94,7 +94,7 @@ for processor; do
         env "DEVMPI_EMULATOR=$emulator" "$root/tools/static-build" "$target" test
         --config "target.$target.runner='$emulator'" -p kernel-sim -p devmpi-shm -p devmpi-tcp -p devmpi-transports -p dev-mpi
     )
-    "${tests[@]}" --tests
+    "${tests[@]}" --tests --no-fail-fast
     # The slowest two have just run. One has its own transport, and 4 GiB is an edge only in 32 bits.
     repeats=(--skip one_thread_steps_a_thousand_endpoints)
     [[ $processor == powerpc ]] || repeats+=(--skip a_slot_moves_more_than_4_gib)
