@@ -107,6 +107,13 @@ if [[ -e powerpc64 ]]; then
     expect_status failure "${power5[@]}" powerpc64 --check 4 8
     expect_in stderr "Illegal instruction"
     built=$("$root/tools/static-build" --no-altivec powerpc64-unknown-linux-gnu)
+    # QEMU's POWER5+ clears only a quarter of a cache line for `dcbz`, which breaks glibc's memset.
+    # So the copies that it runs have `dcbzl`, for which it does what the real processor does.
+    mkdir power5
+    cp "$built" "${built%/*}/devmpi" power5
+    built=$scratch/power5/testring
+    perl -0777 -pi -e '$_ = pack("N*", map { ($_ & 0xffff07ff) == 0x7c0007ec ? $_ | 1 << 21 : $_ } unpack "N*")
+        . substr $_, length() & ~3' power5/*
     expect_status 0 "${power5[@]}" "$built" --check 4 8
     expect_checked_run shm
     run_tools "${power5[@]}" "${built%/*}/devmpi"
