@@ -153,7 +153,6 @@ static void locks(void) {
     if (!rank) EQUAL(memory[0], 10 * ranks);
 }
 
-/* Whether the kernel lets every rank into the next one's memory. */
 /* All ranks lock in one order, and use their targets in two. */
 static void ordered_locks(void) {
     if (ranks < 2) return;
@@ -205,6 +204,7 @@ static void alignments(int is_one_node) {
     }
 }
 
+/* Whether the kernel lets every rank into the next one's memory. */
 static int has_cma(void) {
     long ours[2] = {getpid(), (long)ours}, theirs[2], word;
     MPI_Sendrecv(ours, 2, MPI_LONG, below, 0, theirs, 2, MPI_LONG, above, 0, WORLD, MPI_STATUS_IGNORE);
