@@ -408,19 +408,40 @@ static void lose_a_rank(unsigned seed, int is_in_writes) {
     puts("survived"), exit(0);
 }
 
-/* The program's own lock, on other bytes or on the same, holds up none of its writes. */
+/* The program's own lock, on other bytes, the same or all, holds up no write and waits for none. */
 static void own_locks(void) {
     char name[32];
     sprintf(name, "locked-%d", rank);
-    for (int at = 0; at <= 4096; at += 4096) {
-        MPI_File own;
-        int descriptor = open(name, O_RDWR | O_CREAT, 0600), found = -1;
-        CHECK(!MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_RDWR, MPI_INFO_NULL, &own));
-        CHECK(!lockf(descriptor, F_LOCK, 8));
-        CHECK(!MPI_File_write_at(own, at, &rank, 1, MPI_INT, MPI_STATUS_IGNORE));
+    for (int mode = 0; mode < 8; mode++) {
+        int descriptor = open(name, O_RDWR | O_CREAT, 0600), found = -1, at = mode & 1 ? 4096 : 0;
+        OK(MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_RDWR, NONE, &file));
+        OK(MPI_File_set_atomicity(file, mode & 2));
+        OK(MPI_File_write_at(file, at, &found, 1, MPI_INT, &status));
+        CHECK(!lockf(descriptor, F_TLOCK, mode & 4 ? 0 : 2));
+        OK(MPI_File_write_at(file, at, &rank, 1, MPI_INT, &status));
         CHECK(pread(descriptor, &found, 4, at) == 4 && found == rank);
-        MPI_File_close(&own), close(descriptor), unlink(name);
+        OK(MPI_File_close(&file)), close(descriptor), unlink(name);
     }
+}
+
+/* A write that the program's own lock covers in part still waits for the other bytes. */
+static void own_lock_on_part(void) {
+    if (ranks < 2) return;
+    int descriptor = open("part", O_RDWR | O_CREAT, 0600), data[3] = {1, 2, 3}, last = 0;
+    OK(MPI_File_open(MPI_COMM_SELF, "part", MPI_MODE_RDWR, NONE, &file));
+    view(0, MPI_INT, spaced(MPI_INT, 8), "native");
+    struct flock lock = {.l_type = F_WRLCK, .l_start = 16 * rank, .l_len = 4};
+    if (rank < 2) CHECK(!fcntl(descriptor, F_SETLK, &lock));
+    MPI_Barrier(WORLD);
+    if (rank == 0) OK(MPI_File_write_at(file, 0, data, 3, MPI_INT, &status));
+    /* As a sieve would, this writes the old value back under its lock. */
+    if (rank == 1) usleep(50000), CHECK(pwrite(descriptor, &last, 4, 16) == 4);
+    close(descriptor), OK(MPI_File_close(&file));
+    MPI_Barrier(WORLD);
+    if (rank) return;
+    descriptor = open("part", O_RDONLY);
+    CHECK(pread(descriptor, &last, 4, 16) == 4), EQUAL(last, 3);
+    close(descriptor), unlink("part");
 }
 
 int main(int argc, char **argv) {
@@ -428,7 +449,8 @@ int main(int argc, char **argv) {
     CHECK(!chdir(argv[1]));
     if (argc == 2) {
         RUN(random_views), RUN(overlapping_writes), RUN(sieves_undo_no_write), RUN(atomic_mode), RUN(file_pointers);
-        RUN(distributed_arrays), RUN(external32), RUN(own_representation), RUN(own_locks), RUN(mistakes);
+        RUN(distributed_arrays), RUN(external32), RUN(own_representation), RUN(own_locks), RUN(own_lock_on_part);
+        RUN(mistakes);
     } else if (!strcmp(argv[2], "limit")) {
         if (rank == ranks - 1) CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, 100000}));
         run_out_of_room(MPI_ERR_QUOTA);

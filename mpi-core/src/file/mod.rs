@@ -3,6 +3,7 @@
 mod access;
 mod failure;
 mod hints;
+mod locks;
 mod open;
 mod shared_pointer;
 mod storage;

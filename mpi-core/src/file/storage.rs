@@ -1,33 +1,28 @@
-//! One rank's descriptor of a file: whole reads and writes, locks, and data sieving.
+//! One rank's descriptor of a file: whole reads and writes, and data sieving.
 //!
-//! *Sieving* moves many small pieces by way of one long read. A sieved write also writes back the
-//! gaps between its pieces, so nobody else may write there meanwhile. Every writer therefore either
-//! locks what it writes, or *announces* that it does not, with a shared lock on a byte that no file
-//! reaches. Nobody sieves while there is such a writer.
+//! *Sieving* moves many small pieces by way of one long read. `locks` keeps a sieved write from
+//! undoing other writes.
 
 use super::failure::of_system;
+use super::locks::{EVERYTHING, Lockable, Locked};
 use crate::datatype::{Data, Stride};
 use crate::engine::{Mpi, Scratch};
 use crate::error::{Error, Result};
 use kernel_sim::descriptor::Private;
 use kernel_sim::memory::{Sink, Source, read_file, write_file};
-use libc::{F_RDLCK, F_UNLCK, F_WRLCK, c_int, off_t};
+use libc::off_t;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
+use nix::fcntl::posix_fallocate;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::fstatfs;
 use std::cell::{Cell, OnceCell};
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// The byte whose lock announces a writer that takes no others.
-const ANNOUNCEMENT: u64 = off_t::MAX as u64 - 1;
-/// Every byte of data.
-const EVERYTHING: Range<u64> = 0..ANNOUNCEMENT;
 /// A read costs about as much as copying so many bytes, and a write several times more.
 const CALL_BYTES: u64 = 4 << 10;
 /// A sieve of this length stays in a core's own cache.
@@ -59,7 +54,7 @@ pub enum Direction {
 
 pub struct Storage {
     mpi: Mpi,
-    file: Private<File>,
+    file: Lockable,
     pub path: PathBuf,
     /// Where it really is. Ranks may reach it through different links.
     pub directory: PathBuf,
@@ -73,23 +68,9 @@ pub struct Storage {
     limit: Cell<u64>,
     /// Whether writes take locks, so that other ranks can sieve.
     locks_writes: Cell<bool>,
-    is_announced: Cell<bool>,
-    is_locked: Cell<bool>,
     is_dirty: Cell<bool>,
     /// Why a sync failed. The kernel drops the data and tells of that once, so a retry would succeed.
     loss: OnceCell<Error>,
-}
-
-/// Locked bytes. It has none if an outer lock covers them.
-pub struct Locked<'a>(&'a Storage, Option<Range<u64>>);
-
-impl Drop for Locked<'_> {
-    fn drop(&mut self) {
-        if let Some(bytes) = self.1.take() {
-            _ = self.0.set_lock(F_UNLCK, bytes, false);
-            self.0.is_locked.set(false);
-        }
-    }
 }
 
 fn size_limit() -> u64 {
@@ -97,16 +78,6 @@ fn size_limit() -> u64 {
     match getrlimit(Resource::RLIMIT_FSIZE) {
         Ok((limit, _)) if limit != libc::RLIM_INFINITY => limit.into(),
         _ => u64::MAX,
-    }
-}
-
-fn flock(kind: c_int, bytes: Range<u64>) -> libc::flock {
-    libc::flock {
-        l_type: kind as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: bytes.start as off_t,
-        l_len: (bytes.end - bytes.start) as off_t,
-        l_pid: 0,
     }
 }
 
@@ -159,7 +130,7 @@ impl Storage {
             directory.pop();
             Ok(Self {
                 mpi,
-                file,
+                file: Lockable::new(file),
                 path,
                 directory,
                 window: metadata.blksize().clamp(MIN_WINDOW, MAX_WINDOW),
@@ -168,8 +139,6 @@ impl Storage {
                 can_read,
                 limit: Cell::new(size_limit()),
                 locks_writes: Cell::new(false),
-                is_announced: Cell::new(false),
-                is_locked: Cell::new(false),
                 is_dirty: Cell::new(false),
                 loss: OnceCell::new(),
             })
@@ -177,51 +146,10 @@ impl Storage {
         open().map_err(|error| of_system("open", path, error))
     }
 
-    /// The locks belong to the descriptor, so those of one process exclude each other too.
-    fn set_lock(&self, kind: c_int, bytes: Range<u64>, waits: bool) -> nix::Result<()> {
-        let lock = flock(kind, bytes);
-        loop {
-            let request = if waits {
-                FcntlArg::F_OFD_SETLKW(&lock)
-            } else {
-                FcntlArg::F_OFD_SETLK(&lock)
-            };
-            match fcntl(&self.file, request) {
-                Err(Errno::EINTR) => {}
-                result => return result.map(drop),
-            }
-        }
-    }
-
-    /// A lock that is in the way of such a one.
-    fn obstacle(&self, kind: c_int, bytes: Range<u64>) -> nix::Result<Option<libc::flock>> {
-        let mut lock = flock(kind, bytes);
-        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock))?;
-        Ok((c_int::from(lock.l_type) != F_UNLCK).then_some(lock))
-    }
-
-    /// Waits for a lock. Its holder never waits for another rank, and the kernel frees a dead one's.
+    /// Waits for a lock.
     pub fn lock(&self, direction: Direction, bytes: Range<u64>) -> Result<Locked<'_>> {
-        if self.is_locked.get() {
-            return Ok(Locked(self, None));
-        }
-        let start = bytes.start.min(ANNOUNCEMENT - 1);
-        let bytes = start..bytes.end.clamp(start + 1, ANNOUNCEMENT);
-        let kind = if direction == Direction::Read {
-            F_RDLCK
-        } else {
-            F_WRLCK
-        };
-        let taken = self.set_lock(kind, bytes.clone(), false).or_else(|_| {
-            match self.obstacle(kind, bytes.clone())? {
-                // The program holds that one, and cannot free it while it waits here.
-                Some(lock) if lock.l_pid as u32 == std::process::id() => Err(Errno::EDEADLK),
-                _ => self.set_lock(kind, bytes.clone(), true),
-            }
-        });
-        taken.map_err(|it| of_system("lock", &self.path, it))?;
-        self.is_locked.set(true);
-        Ok(Locked(self, Some(bytes)))
+        let locked = self.file.lock(direction == Direction::Write, bytes);
+        locked.map_err(|it| of_system("lock", &self.path, it))
     }
 
     /// Locks the bytes if this node could otherwise hold on to an old or a new copy of them.
@@ -239,40 +167,19 @@ impl Storage {
     pub fn expect_gaps(&self, has_gaps: bool) {
         self.locks_writes.set(has_gaps);
         self.limit.set(size_limit());
-        if self.is_announced.take() {
-            _ = self.set_lock(F_UNLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1, false);
-        }
+        self.file.withdraw();
     }
 
     /// Keeps sieves off the bytes. Where locks fail, nobody sieves.
     fn prepare_to_write(&self, bytes: Range<u64>) -> Result<Option<Locked<'_>>> {
-        if self.is_cached_by_node || self.is_locked.get() {
+        if self.is_cached_by_node || self.file.is_locked() {
             return self.lock(Direction::Write, bytes).map(Some);
         }
-        let needs_lock = self.has_sieves && (self.locks_writes.get() || !self.announce());
+        let needs_lock =
+            self.has_sieves && (self.locks_writes.get() || !self.file.announce(&self.directory));
         Ok(needs_lock
             .then(|| self.lock(Direction::Write, bytes).ok())
             .flatten())
-    }
-
-    /// Tries to keep all sieves away from now on, and says whether it did.
-    fn announce(&self) -> bool {
-        if !self.is_announced.get() {
-            let set = |kind| self.set_lock(kind, ANNOUNCEMENT..ANNOUNCEMENT + 1, false);
-            // A sieve that has already begun holds a lock.
-            let is_clear = set(F_RDLCK).is_ok() && self.is_unlocked(F_RDLCK, EVERYTHING);
-            self.is_announced.set(is_clear);
-            _ = (!is_clear).then(|| set(F_UNLCK));
-        }
-        self.is_announced.get()
-    }
-
-    fn is_unlocked(&self, kind: c_int, bytes: Range<u64>) -> bool {
-        matches!(self.obstacle(kind, bytes), Ok(None))
-    }
-
-    fn do_all_writers_lock(&self) -> bool {
-        self.is_unlocked(F_WRLCK, ANNOUNCEMENT..ANNOUNCEMENT + 1)
     }
 
     /// Fills `into`, up to the end of the file. Returns how many bytes came.
@@ -365,8 +272,10 @@ impl Storage {
     pub fn write_strides(&self, start: u64, strides: &[Stride], packed: Sink) -> Result {
         let len = span_of(strides).end;
         let wants_sieve = self.has_sieves && self.can_read && pays_to_sieve(len, strides);
-        let lock = wants_sieve.then(|| self.lock(Direction::Write, start..start + len).ok());
-        if lock.as_ref().is_some_and(Option::is_some) && self.do_all_writers_lock() {
+        let lock = wants_sieve.then(|| self.lock(Direction::Write, start..start + len));
+        if matches!(&lock, Some(Ok(it)) if it.is_whole())
+            && self.file.do_all_writers_lock(&self.directory)
+        {
             let mut image = Scratch::new(self.mpi, len as usize);
             self.read_padded(start, image.bytes())?;
             Data::of(image.bytes()).scatter(strides, packed.source());
@@ -396,7 +305,7 @@ impl Storage {
             .begin_change(size)
             .and_then(|()| match off_t::try_from(size) {
                 Ok(0) => Ok(()),
-                Ok(size) => Ok(posix_fallocate(&self.file, 0, size)?),
+                Ok(size) => Ok(posix_fallocate(&*self.file, 0, size)?),
                 Err(_) => Err(Errno::EFBIG.into()),
             });
         result.map_err(|error| of_system("preallocate", &self.path, error))
