@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 /// The hint which says that buffers may be any memory of the host's, and none of a GPU's.
-pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
 
 /// Values by key, in the order in which the keys were first set.
 #[derive(Clone, Default)]
@@ -121,4 +121,10 @@ pub fn remove(handle: Handle) -> Result {
     );
     let removed = infos().made.try_remove(index_of(INFO_NULL, handle));
     removed.map(drop).ok_or_else(|| unknown::<Hints>(handle))
+}
+
+/// A new info object with the hints that an object uses.
+pub fn in_use(mut hints: Hints) -> Handle {
+    hints.0.extend(Hints::from_iter([MEMORY_KINDS]).0);
+    add(hints)
 }

@@ -171,9 +171,7 @@ pub fn comm_set_info(_: Mpi, comm: &Comm, hints: &Hints) -> Result {
 pub fn comm_get_info(_: Mpi, comm: &Comm, out: Out<Handle>) -> Result {
     let given = comm.face().attributes.hints.borrow();
     let assertions = ASSERTIONS.map(|key| (key, given.get(key).unwrap_or("false")));
-    out.set(info::add(
-        assertions.into_iter().chain([info::MEMORY_KINDS]).collect(),
-    ))
+    out.set(info::in_use(Hints::from_iter(assertions)))
 }
 
 /// No job is spawned.

@@ -107,9 +107,7 @@ pub fn file_set_info(_: Mpi, file: &File, hints: &Hints) -> Result {
 }
 
 pub fn file_get_info(_: Mpi, file: &File, out: Out<Handle>) -> Result {
-    let kinds = (info::MEMORY_KINDS.0, info::MEMORY_KINDS.1.into());
-    let hints = file.core.hints().entries().into_iter().chain([kinds]);
-    out.set(info::add(hints.collect()))
+    out.set(info::in_use(Hints::from_iter(file.core.hints().entries())))
 }
 
 pub fn file_set_atomicity(_: Mpi, file: &File, is_atomic: bool) -> Result {

@@ -80,7 +80,7 @@ pub fn session_finalize(mpi: Mpi, session: Slot<Session>) -> Result {
 
 pub fn session_get_info(_: Mpi, session: &Session, out: Out<Handle>) -> Result {
     let level = ("thread_level", THREAD_LEVELS[session.thread_level]);
-    out.set(info::add(Hints::from_iter([level, info::MEMORY_KINDS])))
+    out.set(info::in_use(Hints::from_iter([level])))
 }
 
 pub fn session_get_num_psets(_: Mpi, _: &Session, _info: Handle, count: Out<Int>) -> Result {

@@ -192,7 +192,7 @@ pub fn win_get_info(_: Mpi, window: &Win, out: Out<Handle>) -> Result {
     let layout = (window.flavor == Shared).then_some((NONCONTIGUOUS, "false"));
     let hints = HINTS.into_iter().chain(layout);
     let hints = hints.map(|(key, default)| (key, given.get(key).unwrap_or(default)));
-    out.set(info::add(hints.chain([info::MEMORY_KINDS]).collect()))
+    out.set(info::in_use(hints.collect()))
 }
 
 /// Gives `access` the target, unless its rank is null.

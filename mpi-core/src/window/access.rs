@@ -223,17 +223,17 @@ impl Window {
         op: Builtin,
     ) -> Result {
         let element = match (target.datatype.element(), op) {
-            (Some(element), _) => element,
-            (None, Builtin::Replace | Builtin::NoOp) => Named::BYTE,
-            (None, _) if target.len() == 0 => return self.reach(target).map(drop),
-            (None, _) => {
-                return Err(error!(
-                    Type,
-                    "the target is made of several predefined datatypes"
-                ));
-            }
+            (Some(element), _) => Ok(element),
+            (None, Builtin::Replace | Builtin::NoOp) => Ok(Named::BYTE),
+            (None, _) => Err(error!(
+                Type,
+                "the target is made of several predefined datatypes"
+            )),
         };
-        let action = match Action::new(Some(op), element, result.is_some()) {
+        let action = match element.and_then(
+            #[inline(always)]
+            |it| Action::new(Some(op), it, result.is_some()),
+        ) {
             // mpi4py tests for the call with a sum of no bytes.
             Err(_) if target.len() == 0 => return self.reach(target).map(drop),
             action => action?,

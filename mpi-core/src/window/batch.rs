@@ -17,9 +17,14 @@ use zerocopy::IntoBytes;
 /// `IOV_MAX`.
 const MAX_RUNS: usize = 1024;
 
-/// The memory that a rank has given to a window: starts and ends, ascending and apart.
+/// The memory that a rank has given to a window.
 #[derive(Default)]
-pub struct Ranges(Vec<[usize; 2]>);
+pub struct Ranges {
+    /// Starts and ends, ascending and apart.
+    bounds: Vec<[usize; 2]>,
+    /// Where no bytes were given, which may be inside another range.
+    empty: Vec<usize>,
+}
 
 impl Ranges {
     /// Adds a range, unless it overlaps another.
@@ -27,29 +32,37 @@ impl Ranges {
     /// # Safety
     /// Its owner leaves it to the window until it is removed.
     pub unsafe fn insert(&mut self, Range { start, end }: Range<usize>) -> bool {
-        let index = self.0.partition_point(|it| it[1] <= start);
-        let is_apart = self.0.get(index).is_none_or(|next| end <= next[0]);
+        if start == end {
+            self.empty.push(start);
+            return true;
+        }
+        let index = self.bounds.partition_point(|it| it[1] <= start);
+        let is_apart = self.bounds.get(index).is_none_or(|next| end <= next[0]);
         is_apart
-            .then(|| self.0.insert(index, [start, end]))
+            .then(|| self.bounds.insert(index, [start, end]))
             .is_some()
     }
 
     /// Removes the range that begins at `start`, if there is one.
     pub fn remove(&mut self, start: usize) -> bool {
-        let found = self.0.binary_search_by_key(&start, |it| it[0]);
-        found.map(|index| self.0.remove(index)).is_ok()
+        if let Some(index) = self.empty.iter().position(|&it| it == start) {
+            self.empty.swap_remove(index);
+            return true;
+        }
+        let found = self.bounds.binary_search_by_key(&start, |it| it[0]);
+        found.map(|index| self.bounds.remove(index)).is_ok()
     }
 
     pub(super) fn table(&self) -> Table {
         Table {
-            address: self.0.as_ptr().expose_provenance(),
-            count: self.0.len(),
+            address: self.bounds.as_ptr().expose_provenance(),
+            count: self.bounds.len(),
         }
     }
 
     #[inline]
     pub(super) fn cover(&self, Range { mut start, end }: Range<usize>) -> bool {
-        let mut rest = self.0[self.0.partition_point(|it| it[1] <= start)..].iter();
+        let mut rest = self.bounds[self.bounds.partition_point(|it| it[1] <= start)..].iter();
         while start < end {
             match rest.next() {
                 Some(next) if next[0] <= start => start = next[1],
@@ -132,9 +145,9 @@ impl Process {
 
     /// Reads its ranges.
     pub fn ranges(&self, Table { address, count }: Table) -> io::Result<Ranges> {
-        let mut ranges = vec![[0; 2]; count];
-        read_process(self.id, address, ranges.as_mut_bytes().into())?;
-        Ok(Ranges(ranges))
+        let (mut bounds, empty) = (vec![[0; 2]; count], Vec::new());
+        read_process(self.id, address, bounds.as_mut_bytes().into())?;
+        Ok(Ranges { bounds, empty })
     }
 
     /// # Safety

@@ -1,6 +1,7 @@
 //! Making and freeing windows, and attaching memory to them.
 #![allow(unsafe_code)]
 
+use super::allocate::{allocate_shared, gather};
 use super::batch::Process;
 use super::card::Card;
 use super::control::Control;
@@ -30,101 +31,6 @@ struct Introduction {
     base: u64,
     size: u64,
     unit: u64,
-}
-
-/// Every rank's `value`, or an error on every rank if one has no value.
-fn gather<T: Copy + FromBytes + IntoBytes>(
-    mpi: Mpi,
-    comm: &Rc<Comm>,
-    value: Result<T>,
-) -> Result<Vec<T>> {
-    let team = Team::new(mpi, comm.clone());
-    let all = team.complete(team.share(value.as_ref().map_or(T::new_zeroed(), |it| *it)));
-    let is_zeros = |mut it: T| it.as_mut_bytes().iter().all(|&byte| byte == 0);
-    let all = value.and(all)?;
-    match all.iter().copied().position(is_zeros) {
-        Some(rank) => Err(error!(
-            NoMem,
-            "rank {rank} could not set up its part of the window"
-        )),
-        None => Ok(all),
-    }
-}
-
-impl Placement {
-    /// The bytes that a block needs beyond `size`, so that it has an aligned part of that size.
-    fn padding(self, size: usize) -> usize {
-        if size == 0 {
-            0
-        } else {
-            self.alignment.get() - 1
-        }
-    }
-
-    /// How far `offset` in a block is from the next aligned address.
-    fn shift(self, block: &Region, offset: usize) -> usize {
-        let address = block.start().number() as usize + offset;
-        address.next_multiple_of(self.alignment.get()) - address
-    }
-
-    fn allocate(self, size: usize) -> Result<Region> {
-        let block = Region::allocate(size.saturating_add(self.padding(size)))?;
-        Ok(block.part(self.shift(&block, 0), size))
-    }
-}
-
-/// Every rank's part of one block of memory, which the first rank allocates.
-fn allocate_shared(
-    mpi: Mpi,
-    comm: &Rc<Comm>,
-    size: usize,
-    placement: Placement,
-) -> Result<Vec<Region>> {
-    let (padding, is_contiguous) = (placement.padding(size), placement.is_contiguous.into());
-    let own = [1, mpi.node, size as u64, padding as u64, is_contiguous];
-    let all = gather(mpi, comm, Ok(own))?;
-    ensure!(
-        all.iter().all(|it| it[1] == mpi.node),
-        RmaShared,
-        "the ranks are not all on one node"
-    );
-    let sizes = all.iter().map(|it| it[2] as usize);
-    let is_contiguous = all.iter().any(|it| it[4] != 0);
-    let first = sizes.clone().position(|size| size > 0);
-    let is_aligned = |rank: usize| all[rank][2] > 0 && (!is_contiguous || Some(rank) == first);
-    // Where each rank's room begins.
-    let mut total = 0_usize;
-    let starts = Vec::from_iter(all.iter().enumerate().map(|(rank, it)| {
-        let padding = if is_aligned(rank) { it[3] } else { 0 };
-        let room = it[2].saturating_add(padding).try_into();
-        let end = total.saturating_add(room.unwrap_or(usize::MAX));
-        std::mem::replace(&mut total, end)
-    }));
-    let own = Region::allocate(if comm.rank == 0 { total } else { 0 });
-    let ways = own.clone().map(|own| {
-        let token = own.share(&mut mpi.endpoint(), &Vec::from_iter(comm.others()));
-        let ([a, b], [c, d, e, f]) = (token.unwrap_or_default(), own.path().unwrap_or_default());
-        [1, a, b, c, d, e, f]
-    });
-    let [_, a, b, path @ ..] = gather(mpi, comm, ways)?[0];
-    let block = match comm.rank == 0 || total == 0 {
-        true => own.ok(),
-        false => Region::map(&mut mpi.endpoint(), comm.group.ranks[0], [a, b], total)
-            .or_else(|| Region::open(path, total)),
-    };
-    let block = block.ok_or_else(|| error!(RmaShared, "cannot map the first rank's memory"));
-    // Each rank has the block at another address, so it aligns its own part.
-    let shift = |block| is_aligned(comm.rank).then(|| placement.shift(&block, starts[comm.rank]));
-    let shifts = block.clone().map(|it| [1, shift(it).unwrap_or(0) as u64]);
-    let shifts = gather(mpi, comm, shifts)?;
-    let (block, mut next) = (block?, 0);
-    Ok(Vec::from_iter(sizes.enumerate().map(|(rank, size)| {
-        if is_aligned(rank) {
-            next = starts[rank] + shifts[rank][1] as usize;
-        }
-        next += size;
-        block.part(next - size, size)
-    })))
 }
 
 /// Lets cards reach a rank's control words and its memory, if they can. Gives the keys.
@@ -260,7 +166,6 @@ impl Window {
             flavor,
             mpi,
             members,
-            empty_ranges: Default::default(),
             epochs: Default::default(),
             queued: Default::default(),
             outbox: server.outbox.clone(),
@@ -330,13 +235,9 @@ impl Window {
     pub unsafe fn attach(&self, base: Address, size: usize) -> Result {
         let start = base.number() as usize;
         let range = start.checked_add(size).map(|end| start..end);
-        let is_added = self.change_ranges(|all| {
-            if size == 0 {
-                self.empty_ranges.borrow_mut().push(start);
-            }
-            // SAFETY: passed on.
-            size == 0 || range.is_some_and(|it| unsafe { all.insert(it) })
-        })?;
+        // SAFETY: passed on.
+        let is_added =
+            self.change_ranges(|all| range.is_some_and(|it| unsafe { all.insert(it) }))?;
         ensure!(
             is_added,
             RmaAttach,
@@ -347,12 +248,7 @@ impl Window {
 
     /// Takes the memory that was attached at `base` out again.
     pub fn detach(&self, base: Address) -> Result {
-        let start = base.number() as usize;
-        let is_removed = self.change_ranges(|all| {
-            let mut empty = self.empty_ranges.borrow_mut();
-            let found = empty.iter().position(|&it| it == start);
-            found.map(|index| empty.swap_remove(index)).is_some() || all.remove(start)
-        })?;
+        let is_removed = self.change_ranges(|all| all.remove(base.number() as usize))?;
         ensure!(is_removed, Base, "no memory is attached at that address");
         Ok(())
     }

@@ -10,6 +10,7 @@
 
 mod access;
 mod action;
+mod allocate;
 mod batch;
 mod card;
 mod control;
@@ -85,8 +86,6 @@ pub struct Window {
     has_cards: bool,
     members: Box<[Member]>,
     ranges: RefCell<Ranges>,
-    /// Where no bytes have been attached, which may be inside a range.
-    empty_ranges: RefCell<Vec<usize>>,
     epochs: Epochs,
     /// The ranks that have a queue.
     queued: RefCell<Vec<usize>>,
