@@ -135,6 +135,14 @@ fn end_by_text(maps: &File, wanted: &Range<u64>, needed: u64) -> Option<u64> {
     found
 }
 
+/// Whether this process has a mapping at `address`, with any permissions.
+pub fn is_mapped(address: usize) -> bool {
+    let page = std::ptr::without_provenance_mut(address - address % page_size::get());
+    // SAFETY: this form only looks the page up.
+    let status = unsafe { libc::msync(page, 1, libc::MS_ASYNC) };
+    Errno::result(status) != Err(Errno::ENOMEM)
+}
+
 /// Where the pages begin that would raise `SIGBUS`, if this `part` of one mapping goes past the end
 /// of its file. Kernels before 5.14 do not say.
 fn end_of_file(part: Range<u64>) -> Option<u64> {

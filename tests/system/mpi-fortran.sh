@@ -33,7 +33,7 @@ END
 
 check "beyond.f90"
 expect_status 0 devmpi fc beyond.f90 expect.f90 -o beyond
-expect_checks 4 devmpi run -n 3 ./beyond
+expect_checks 5 devmpi run -n 3 ./beyond
 
 check "MPI_Abort saves buffered output, and ends a rank that calls it within a WRITE"
 expect_status 0 devmpi fc abort.f90 -o abort

@@ -1,4 +1,4 @@
-! What Debian's MPICH cannot confirm: conversions for files, sessions, and a call that we refuse.
+! What Debian's MPICH cannot confirm: conversions for files, sessions, and calls that we refuse.
 module conversions
   use mpi
   implicit none
@@ -24,7 +24,7 @@ program main
   implicit none
   integer, parameter :: mode = MPI_MODE_CREATE + MPI_MODE_RDWR + MPI_MODE_DELETE_ON_CLOSE
   integer(MPI_OFFSET_KIND), parameter :: start = 0
-  integer :: e, file, rank, got(2), session, length, comm, class
+  integer :: e, file, rank, got(2), session, length, comm, class, halved
   character(len=20) :: name
   call MPI_Init(e)
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, e)
@@ -49,5 +49,12 @@ program main
   call MPI_Comm_spawn('true', MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, comm, MPI_ERRCODES_IGNORE, e)
   call MPI_Error_class(e, class, length)
   call expect('no spawning', class == MPI_ERR_UNSUPPORTED_OPERATION)
+
+  call MPI_Address(got, length, e)
+  call MPI_Type_hindexed(1, [2], [length], MPI_INTEGER, halved, e)
+  call MPI_Type_commit(halved, e)
+  call MPI_Bcast(MPI_BOTTOM, 1, halved, 0, MPI_COMM_WORLD, e)
+  call MPI_Error_class(e, class, length)
+  call expect('half an address', class == MPI_ERR_BUFFER)
   call finish()
 end program
