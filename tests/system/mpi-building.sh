@@ -19,6 +19,10 @@ expect_ours() {
     done
 }
 
+check "an option of another mpiexec is refused"
+expect_status 2 "$ours/bin/mpiexec" -hosts localhost -n 2 true
+expect_in stderr "unexpected argument '-hosts'"
+
 check "autoconf"
 expect_status 0 autoreconf
 expect_status 0 ./configure MPICC="$ours/bin/mpicc" MPICXX="$ours/bin/mpicxx" MPIFC="$ours/bin/mpifort"

@@ -106,6 +106,12 @@ pub fn parse<T: clap::Parser>() -> T {
 pub fn parse_from<T: clap::Parser>(arguments: impl IntoIterator<Item = OsString>) -> T {
     let arguments = Vec::from_iter(arguments);
     T::try_parse_from(&arguments).unwrap_or_else(|error| match error.kind() {
+        ErrorKind::DisplayHelp if let Some(word) = arguments.iter().find(|it| hides_help(it)) => {
+            refuse(format_args!(
+                "unexpected argument '{}' found",
+                word.display()
+            ))
+        }
         ErrorKind::DisplayHelp
         | ErrorKind::DisplayVersion
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
@@ -116,6 +122,12 @@ pub fn parse_from<T: clap::Parser>(arguments: impl IntoIterator<Item = OsString>
             refuse(one_line(&error))
         }
     })
+}
+
+/// Whether it is another tool's option, such as `-hosts`, that clap takes for `-h`. A script would
+/// see success.
+fn hides_help(word: &OsString) -> bool {
+    word.as_encoded_bytes().starts_with(b"-h") && word != "-h" && word != "-help"
 }
 
 /// Whether the subcommand that `arguments` name, or else the `program`, has `--json=FILE`.
