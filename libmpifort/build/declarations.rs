@@ -47,6 +47,7 @@ pub fn module(header: &str, calls: &[Call]) -> String {
         }
     }
     let module = MODULE.replace("@HEADER@\n", header);
+    let module = module.replace("@HANDLES@\n", &crate::handles::declarations());
     let module = module.replace("@SIZEOF@\n", &crate::sizeof::interfaces());
     module.replace("@INTERFACES@\n", &interfaces)
 }

@@ -4,6 +4,7 @@
 mod calls;
 mod declarations;
 mod entry_points;
+mod handles;
 #[path = "../lay_out.rs"]
 mod lay_out;
 #[expect(dead_code, reason = "some of it is only for C")]
@@ -29,7 +30,9 @@ fn main() -> io::Result<()> {
         out.join("constants.rs"),
         entry_points::constants(&constants),
     )?;
-    let rust = String::from_iter(calls.iter().map(entry_points::of)) + &sizeof::entry_points();
+    let rust = String::from_iter(calls.iter().map(entry_points::of))
+        + &sizeof::entry_points()
+        + &handles::entry_points();
     fs::write(out.join("entry_points.rs"), rust)?;
 
     let header = declarations::header(&constants);

@@ -27,7 +27,7 @@ while read -r count sources; do
     expect_checks "$count" devmpi run --system-mpi -n 3 ./ours
 done <<'END'
 11 header.f
-26 module.f90
+27 module.f90
 3 main.o mixed.f90
 END
 

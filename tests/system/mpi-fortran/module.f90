@@ -152,6 +152,8 @@ contains
     logical :: found
     call MPI_Sizeof(1d0, bytes, e)
     call expect('sizeof', bytes == 8)
+    call expect('handle types', MPI_Comm(world) == MPI_Comm(world) .and. MPI_Op(MPI_SUM) /= MPI_Op(MPI_MAX) &
+                .and. .not. MPI_Win(1) == MPI_Win(2))
     call MPI_Win_allocate(64_wide, 4, MPI_INFO_NULL, world, address, win, e)
     call c_f_pointer(transfer(address, base), cells, [2])
     call MPI_Win_get_attr(win, MPI_WIN_BASE, value, found, e)
