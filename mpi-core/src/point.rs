@@ -242,22 +242,23 @@ impl Engine {
         (receive, incoming): (Transfer, Elements),
     ) -> Result<Request> {
         let (send, receive, kept) = (send.check(comm)?, receive.check(comm)?, comm.clone());
-        Ok(self.spawn_request(comm, async move {
-            let (comm, mut copy) = (&kept, None);
-            let outgoing = match &outgoing {
-                Some(outgoing) => outgoing.data(),
-                None => Data::of(copy.insert(incoming.data().set_aside(self)).bytes()),
-            };
-            // SAFETY: the task waits for both, and the engine keeps it until it ends.
-            let (receive, send) = unsafe {
-                (
-                    receive.start(self, comm, incoming.data())?,
-                    send.start(self, comm, outgoing),
-                )
-            };
-            let sent = async { self.finish(send?, comm).await }.await;
-            sent.and(self.finish(receive, comm).await)
-        }))
+        let mut copy = None;
+        let outgoing = match &outgoing {
+            Some(outgoing) => outgoing.data(),
+            None => Data::of(copy.insert(incoming.data().set_aside(self)).bytes()),
+        };
+        // SAFETY: the buffers last until their operations complete, and the task keeps the copy.
+        let (receive, send) = unsafe {
+            (
+                receive.start(self, comm, incoming.data())?,
+                send.start(self, comm, outgoing),
+            )
+        };
+        let send = self.spawn(async move {
+            let _copy = copy;
+            self.finish(send?, &kept).await
+        });
+        Ok(self.add_request(|| Kind::Exchange(send), receive, comm))
     }
 
     /// Looks for a message: until there is one if it `waits`, and otherwise once.

@@ -26,6 +26,17 @@ static void an_exchange_has_the_status_of_its_receive(void) {
     CHECK(status.MPI_SOURCE == below && status.MPI_TAG == 4 && count_of(&status, MPI_INT) == 1);
 }
 
+static void the_receive_of_an_exchange_can_be_cancelled(void) {
+    int value = -1, is_cancelled;
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Isendrecv(&rank, 1, MPI_INT, above, 5, &value, 1, MPI_INT, below, 6, WORLD, &request);
+    MPI_Cancel(&request), MPI_Wait(&request, &status), MPI_Test_cancelled(&status, &is_cancelled);
+    CHECK(is_cancelled && value == -1);
+    MPI_Recv(&value, 1, MPI_INT, below, 5, WORLD, &status);
+    EQUAL(value, below);
+}
+
 static void receive_numbers(MPI_Comm comm, int first) {
     int *in = numbers(LONG, -1);
     MPI_Recv(in, LONG, MPI_INT, below, 0, comm, MPI_STATUS_IGNORE);
@@ -80,5 +91,8 @@ int main(void) {
     RUN(an_automatic_buffer_has_no_limit);
     RUN(a_communicator_uses_its_own_buffer);
     RUN(an_exchange_has_the_status_of_its_receive);
+#ifndef MPICH_VERSION /* It refuses. */
+    RUN(the_receive_of_an_exchange_can_be_cancelled);
+#endif
     return MPI_Finalize();
 }

@@ -102,6 +102,8 @@ pub enum Kind {
     Plain,
     /// It has no other work.
     Task(Rc<Task>),
+    /// Its work is a receive, and this task waits for a send.
+    Exchange(Rc<Task>),
     /// With whether it is started.
     Persistent(Plan, bool),
     /// With its task if it is started.
@@ -121,6 +123,7 @@ impl Entry {
     fn is_over(&self, mpi: &Engine) -> bool {
         match &self.kind {
             Kind::Task(task) | Kind::Repeated(_, Some(task)) => task.result.get().is_some(),
+            Kind::Exchange(send) if send.result.get().is_none() => false,
             Kind::Generalized(it) => it.is_complete.get(),
             _ => mpi.is_over(&self.work),
         }
@@ -132,6 +135,10 @@ impl Entry {
             && let Some(ended) = task.result.get()
         {
             result = ended.clone().map(|it| status.report(|| it));
+        } else if let Kind::Exchange(send) = &self.kind
+            && let Some(Err(error)) = send.result.get()
+        {
+            result = Err(error.clone());
         }
         result.map_err(|error| self.comm.blame(error))
     }
@@ -330,7 +337,10 @@ impl Engine {
     }
 
     fn settle_request(&self, request: Request) -> bool {
-        (self.entry(request)).is_some_and(|entry| self.settle(&entry.work, &entry.comm))
+        self.entry(request).is_some_and(|entry| {
+            let awaits_send = matches!(entry.kind, Kind::Exchange(_)) && self.is_over(&entry.work);
+            !awaits_send && self.settle(&entry.work, &entry.comm)
+        })
     }
 
     /// Fails the wildcard receives among `requests` that have no sender left, and says whether
