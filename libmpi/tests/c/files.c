@@ -227,6 +227,11 @@ static void distributed_arrays(void) {
         EQUAL(contents(data, 999), 840), CHECK(are_numbers(data, 210, 0));
         OK(MPI_File_close(&file));
     }
+    /* A dimension that is not distributed is one block, which the first rank gets. */
+    MPI_Datatype whole;
+    int way = MPI_DISTRIBUTE_NONE, len = MPI_DISTRIBUTE_DFLT_DARG, size;
+    OK(MPI_Type_create_darray(ranks, rank, 1, sizes, &way, &len, &ranks, MPI_ORDER_C, MPI_INT, &whole));
+    OK(MPI_Type_size(whole, &size)), EQUAL(size, rank ? 0 : 28);
 }
 
 static void external32(void) {

@@ -377,7 +377,7 @@ fn darray(
         ensure!(len >= 0, Arg, "the size {len} is negative");
         let share = (len - 1) / processes + 1;
         let (dealt, processes, place) = match way {
-            Distribution::Whole(_) => (len.max(1), 1, 0),
+            Distribution::Whole(_) => (len.max(1), processes, place),
             Distribution::Block(dealt) => (dealt.map_or(share.max(1), i64::from), processes, place),
             Distribution::Cyclic(dealt) => (dealt.map_or(1, i64::from), processes, place),
         };
