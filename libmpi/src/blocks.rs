@@ -71,6 +71,8 @@ impl BlockBuffer {
     #[inline(always)]
     pub fn check(&self, mpi: Mpi) -> Result<Blocks> {
         match self.1 {
+            // A rank with no neighbours on one side may give no buffer for it.
+            Spacing::Even(_, 0) => Ok(Blocks::listed(Default::default())),
             // SAFETY: promised to `even`.
             Spacing::Even(first, blocks) => Ok(unsafe { Blocks::even(first.check(mpi)?, blocks) }),
             Spacing::Varied(counts, at, datatype) => listed(counts, at, |_, count, at| {

@@ -338,6 +338,7 @@ impl Comm {
         // Each end hears whether the edge leaves it, of the other end, and of the weight.
         let mut lists = vec![Vec::new(); self.check_intra()?.size()];
         for &(from, Edge { rank: to, weight }) in edges {
+            let to = to.ok_or_else(|| error!(Rank, "an edge leads to MPI_PROC_NULL"))?;
             self.group.member(from).and(self.group.member(to))?;
             lists[to].push([0, from as u32, weight].map(U32::new));
             lists[from].push([1, to as u32, weight].map(U32::new));
@@ -347,7 +348,7 @@ impl Comm {
         let (lists, members) = team.complete(both)?;
         let mut ends = [Vec::new(), Vec::new()];
         for [leaves, rank, weight] in lists.concat().into_iter().map(|it| it.map(U32::get)) {
-            let rank = rank as usize;
+            let rank = Some(rank as usize);
             ends[leaves as usize].push(Edge { rank, weight });
         }
         let [sources, destinations] = ends;

@@ -22,24 +22,27 @@ pub enum Topology {
 /// An edge of a distributed graph, as one of its ends sees it.
 #[derive(Clone, Copy)]
 pub struct Edge {
-    /// The other end.
-    pub rank: usize,
+    /// The other end, unless that is `MPI_PROC_NULL`.
+    pub rank: Option<usize>,
     /// It is only given back.
     pub weight: u32,
 }
 
 /// The blocks of one buffer of a neighbourhood collective.
 pub struct Neighbours {
-    /// How many there are. Those that face the edge of a grid have no rank.
+    /// How many there are. Those for the edge of a grid or for `MPI_PROC_NULL` have no rank.
     pub degree: usize,
     /// Each neighbour and its block, in the order of their messages.
     pub(crate) blocks: Vec<(usize, usize)>,
 }
 
 impl Neighbours {
-    fn listed(ranks: impl ExactSizeIterator<Item = usize>) -> Self {
+    fn listed(ranks: impl ExactSizeIterator<Item = Option<usize>>) -> Self {
         let degree = ranks.len();
-        let blocks = ranks.zip(0..).collect();
+        let blocks = ranks
+            .zip(0..)
+            .filter_map(|(rank, block)| Some((rank?, block)))
+            .collect();
         Self { degree, blocks }
     }
 }
@@ -58,7 +61,9 @@ impl Topology {
                     .collect();
                 Neighbours { degree, blocks }
             }),
-            Self::Graph(all) => [(); 2].map(|()| Neighbours::listed(all[rank].iter().copied())),
+            Self::Graph(all) => {
+                [(); 2].map(|()| Neighbours::listed(all[rank].iter().copied().map(Some)))
+            }
             Self::Distributed {
                 sources,
                 destinations,

@@ -162,13 +162,13 @@ fn read_edges(comm: &Comm, ranks: Vec<Int>, weights: Slice<Int>) -> Result<Vec<E
         Arg,
         "a weight is negative"
     );
-    let edges = zip(check_ranks(comm, ranks)?, weights);
-    Ok(edges
-        .map(|(rank, weight)| Edge {
-            rank,
-            weight: weight as u32,
-        })
-        .collect())
+    let edges = zip(ranks, weights).map(|(rank, weight)| {
+        let rank = (rank != PROC_NULL).then_some(rank as usize);
+        rank.map(|it| comm.group.member(it)).transpose()?;
+        let weight = weight as u32;
+        Ok(Edge { rank, weight })
+    });
+    edges.collect()
 }
 
 pub fn dist_graph_create_adjacent(
@@ -264,7 +264,11 @@ pub fn dist_graph_neighbors(
     let (arriving, leaving, is_weighted) = distributed(comm)?;
     let write = |edges: &[Edge], room: Int, ranks: Slice<Int>, weights| {
         let edges = edges.iter().take(room as usize);
-        ranks.write(edges.clone().map(|it| it.rank))?;
+        ranks.write(
+            edges
+                .clone()
+                .map(|it| it.rank.map_or(PROC_NULL, |it| it as Int)),
+        )?;
         match is_weighted && !is_unweighted(weights) {
             true => check_weights(weights, edges.len())?.write(edges.map(|it| it.weight)),
             false => Ok(()),

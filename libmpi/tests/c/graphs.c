@@ -145,6 +145,28 @@ static void unweighted(void) {
     MPI_Comm_free(&comm);
 }
 
+/* A chain, whose ends give MPI_PROC_NULL or else no buffer. */
+static void open_ends(void) {
+    int from = rank ? below : MPI_PROC_NULL, to = above ? above : MPI_PROC_NULL, value = -1, got[2];
+    MPI_Comm comm;
+    MPI_Dist_graph_create_adjacent(WORLD, 1, &from, MPI_UNWEIGHTED, 1, &to, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &comm);
+    MPI_Dist_graph_neighbors(comm, 1, got, MPI_UNWEIGHTED, 1, got + 1, MPI_UNWEIGHTED);
+    MPI_Neighbor_alltoall(&rank, 1, MPI_INT, &value, 1, MPI_INT, comm);
+    CHECK(got[0] == from && got[1] == to && value == rank - 1);
+    MPI_Comm_free(&comm);
+#ifndef MPICH_VERSION /* It wants both buffers. */
+    MPI_Dist_graph_create_adjacent(WORLD, !!rank, &from, MPI_UNWEIGHTED, !!above, &to, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &comm);
+    for (form = 0; form < FORMS; form++) {
+        value = -1;
+        COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, above ? &rank : NULL, 1, MPI_INT, rank ? &value : NULL, 1, MPI_INT, comm);
+        EQUAL(value, rank - 1);
+        COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, &above, 1, MPI_INT, rank ? &value : NULL, 1, MPI_INT, comm);
+        EQUAL(value, rank ? rank : -1);
+    }
+    MPI_Comm_free(&comm);
+#endif
+}
+
 static void mistakes(void) {
     MPI_Comm comm = fan(), made;
     int zero = 0, one = 1, negative = -1, value;
@@ -179,6 +201,7 @@ int main(int argc, char **argv) {
     RUN(adjacent);
     RUN(scattered);
     RUN(unweighted);
+    RUN(open_ends);
 #ifndef MPICH_VERSION /* It checks fewer arguments. */
     RUN(mistakes);
 #endif
