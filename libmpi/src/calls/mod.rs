@@ -15,6 +15,7 @@ pub mod graphs;
 pub mod groups;
 pub mod infos;
 pub mod languages;
+pub mod one_sided;
 pub mod operations;
 pub mod packing;
 pub mod partitioned;

@@ -1,8 +1,8 @@
-//! One-sided communication.
+//! Windows and their epochs.
 
 use super::attributes::get_attr;
 use super::prelude::*;
-use mpi_core::{Builtin, Flavor, LockType, Placement, Target};
+use mpi_core::{Flavor, LockType, Placement};
 use std::num::NonZeroUsize;
 
 pub use Flavor::{Allocate, Shared};
@@ -193,121 +193,6 @@ pub fn win_get_info(_: Mpi, window: &Win, out: Out<Handle>) -> Result {
     let hints = HINTS.into_iter().chain(layout);
     let hints = hints.map(|(key, default)| (key, given.get(key).unwrap_or(default)));
     out.set(info::in_use(hints.collect()))
-}
-
-/// Gives `access` the target, unless its rank is null.
-#[inline(always)]
-fn with_target(
-    mpi: Mpi,
-    (rank, displacement, count, datatype): (Int, i64, i64, Handle),
-    access: impl FnOnce(Target) -> Result,
-) -> Result {
-    let (count, datatype) = (natural(count)?, &*mpi.datatypes.get(datatype)?);
-    match rank {
-        PROC_NULL => Ok(()),
-        _ => access(Target {
-            rank: rank as usize,
-            displacement: displacement as isize,
-            count,
-            datatype,
-        }),
-    }
-}
-
-#[inline(always)]
-fn builtin(op: &Op) -> Result<Builtin> {
-    match op {
-        Op::Builtin(op) => Ok(*op),
-        Op::User { .. } => Err(error!(Op, "a one-sided call needs a predefined operation")),
-    }
-}
-
-/// Defines a call, and its form that also gives a request.
-macro_rules! with_and_without_request {
-    ($($name:ident, $requesting:ident, fetches: $fetches:literal,
-       ($mpi:ident, $($buffer:ident),+; $target:ident, $window:ident $(, $op:ident)?) $body:block)*) => {$(
-        #[inline(always)]
-        #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
-        pub fn $name($mpi: Mpi, $($buffer: Buffer,)+ rank: Int, at: i64, count: i64, datatype: Handle,
-                     $($op: &Op,)? $window: &Win) -> Result {
-            with_target($mpi, (rank, at, count, datatype), #[inline(always)] |$target| $body)
-        }
-
-        #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
-        pub fn $requesting(mpi: Mpi, $($buffer: Buffer,)+ rank: Int, at: i64, count: i64, datatype: Handle,
-                           $($op: &Op,)? window: &Rc<Win>, request: Out<RequestHandle>) -> Result {
-            let operation = || $name(mpi, $($buffer,)+ rank, at, count, datatype, $($op,)? window);
-            request.set(match rank {
-                PROC_NULL => operation().map(|()| Request::ENDED)?,
-                _ => window.request(rank as usize, $fetches, operation)?,
-            })
-        }
-    )*};
-}
-
-with_and_without_request! {
-    put, rput, fetches: false, (mpi, origin; target, window) {
-        window.put(&origin.check(mpi)?, target)
-    }
-    get, rget, fetches: true, (mpi, origin; target, window) {
-        window.get(&origin.check(mpi)?, target)
-    }
-    accumulate, raccumulate, fetches: false, (mpi, origin; target, window, op) {
-        let op = builtin(op)?;
-        ensure!(op != Builtin::NoOp, Op, "MPI_NO_OP is only for calls that fetch");
-        window.accumulate(Some(&origin.check(mpi)?), None, target, op)
-    }
-    get_accumulate, rget_accumulate, fetches: true, (mpi, origin, result; target, window, op) {
-        let op = builtin(op)?;
-        let origin = (op != Builtin::NoOp).then(#[inline(always)] || origin.check(mpi)).transpose()?;
-        window.accumulate(origin.as_ref(), Some(&result.check(mpi)?), target, op)
-    }
-}
-
-#[inline(always)]
-pub fn fetch_and_op(
-    mpi: Mpi,
-    origin: Buffer,
-    result: Buffer,
-    rank: Int,
-    at: i64,
-    op: &Op,
-    window: &Win,
-) -> Result {
-    get_accumulate(
-        mpi,
-        origin,
-        result,
-        rank,
-        at,
-        1,
-        result.parts().2,
-        op,
-        window,
-    )
-}
-
-#[inline(always)]
-pub fn compare_and_swap(
-    mpi: Mpi,
-    new: Buffer,
-    expected: Buffer,
-    result: Buffer,
-    rank: Int,
-    at: i64,
-    window: &Win,
-) -> Result {
-    with_target(
-        mpi,
-        (rank, at, 1, result.parts().2),
-        #[inline(always)]
-        |target| {
-            window.compare_and_swap(
-                [&new.check(mpi)?, &expected.check(mpi)?, &result.check(mpi)?],
-                target,
-            )
-        },
-    )
 }
 
 #[inline(always)]

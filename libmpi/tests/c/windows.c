@@ -236,6 +236,29 @@ static void computing(void) {
     free(sent), free(back);
 }
 
+/* An origin may change its buffer once a call is complete locally, although the target is away. */
+static void reuse(void) {
+    enum { COUNT = 1500 };
+    MPI_Request request;
+    MPI_Win_lock_all(0, window);
+    barrier();
+    if (rank) usleep(20000);
+    for (int way = 0; way < 3 && !rank; way++) {
+        int *sent = numbers(COUNT, way * COUNT);
+        MPI_Aint to = at(above, way * COUNT);
+        if (way == 0) MPI_Put(sent, COUNT, MPI_INT, above, to, COUNT, MPI_INT, window);
+        if (way == 1) MPI_Accumulate(sent, COUNT, MPI_INT, above, to, COUNT, MPI_INT, MPI_SUM, window);
+        if (way == 2) MPI_Rput(sent, COUNT, MPI_INT, above, to, COUNT, MPI_INT, window, &request);
+        way == 2 ? MPI_Wait(&request, MPI_STATUS_IGNORE) : MPI_Win_flush_local(above, window);
+        memset(sent, 0, COUNT * sizeof(int));
+        MPI_Win_flush(above, window);
+        free(sent);
+    }
+    MPI_Win_unlock_all(window);
+    barrier();
+    CHECK(below || are_numbers(memory, 3 * COUNT, 0));
+}
+
 /* Puts with requests do not pile up in memory while their target is away. */
 static void backlog(void) {
     struct rusage before, after;
@@ -294,6 +317,7 @@ static void errors(void) {
     FAILS(MPI_Put(two, 2, MPI_INT, above, at(above, 0), 1, MPI_INT, window), MPI_ERR_TRUNCATE);
     FAILS(MPI_Accumulate(&real, 1, MPI_DOUBLE, above, at(above, 0), 1, MPI_DOUBLE, MPI_BOR, window), MPI_ERR_OP);
     FAILS(MPI_Accumulate(&real, 1, MPI_DOUBLE, above, at(above, 0), 2, MPI_INT, MPI_SUM, window), MPI_ERR_TYPE);
+    FAILS(MPI_Accumulate(two, 1, MPI_INT, above, at(above, 0), 1, MPI_INT, MPI_NO_OP, window), MPI_ERR_OP);
     code = MPI_Put(two, 2, MPI_INT, above, at(above, INTS - 1), 2, MPI_INT, window);
     FAILS(code ? code : MPI_Win_flush(above, window), MPI_ERR_RMA_RANGE);
     if (kind == DYNAMIC && ranks > 1) {
@@ -325,6 +349,7 @@ int main(int argc, char **argv) {
         ON_EACH_KIND(pairs);
         ON_EACH_KIND(locks);
         ON_EACH_KIND(ordered_locks);
+        ON_EACH_KIND(reuse);
         ON_EACH_KIND(empty_parts);
         ON_EACH_KIND(queries);
         ON_EACH_KIND(errors);

@@ -45,9 +45,7 @@ macro_rules! define {
             /// The function for an operation, if that is defined for it.
             #[inline]
             pub(crate) fn kernel(self, op: Builtin) -> Option<Kernel> {
-                let kernels: fn(Builtin) -> Option<Kernel> =
-                    match self { $($(Self::$name)|* => define!(@kernels $kernels $parts),)* };
-                kernels(op)
+                match self { $($(Self::$name)|* => define!(@kernels $kernels $parts op),)* }
             }
         }
     };
@@ -55,8 +53,8 @@ macro_rules! define {
     (@form $form:ident [$($part:ty),*]) => { $form::<$($part),*>() };
     (@size complex [$part:ty]) => { size_of::<[$part; 2]>() };
     (@size $form:ident [$($part:ty),*]) => { 0 $(+ size_of::<$part>())* };
-    (@kernels none $parts:tt) => { |_| None };
-    (@kernels $kernels:ident [$($part:ty),*]) => { $kernels::<$($part),*> };
+    (@kernels none $parts:tt $op:ident) => { None };
+    (@kernels $kernels:ident [$($part:ty),*] $op:ident) => { $kernels::<$($part),*>($op) };
 }
 
 define! {

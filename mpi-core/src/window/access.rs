@@ -2,7 +2,8 @@
 
 use super::action::{Action, MAX_ELEMENT_BYTES};
 use super::control::Control;
-use super::queue::{Goal, Operation};
+use super::outgoing::Operation;
+use super::queue::Goal;
 use super::{Flavor, Member, Window};
 use crate::datatype::{Data, Datatype, Elements, Items, Named, Stride};
 use crate::engine::{Request, until};
@@ -100,7 +101,11 @@ impl Window {
             Type,
             "the target's datatype is not committed"
         );
-        self.epochs.admit(rank, member)?;
+        ensure!(
+            self.epochs.admits(member),
+            RmaSync,
+            "no access epoch to rank {rank} is open"
+        );
         if target.len() == 0 {
             return Ok(Reach::Nothing);
         }
@@ -151,6 +156,10 @@ impl Window {
     #[inline(always)]
     fn queue_all(&self, target: Target, address: usize, len: usize, mut operation: Operation) {
         let (datatype, action) = (target.datatype, operation.action);
+        // Only a transport of this node takes a message in parts with no further copy.
+        operation
+            .lender
+            .take_if(|_| self.members[target.rank].control.is_none());
         let mut add = |runs: Stride| {
             let offset = address.wrapping_add_signed(runs.offset as isize) as i64;
             self.enqueue(target.rank, &mut operation, Stride { offset, ..runs });
@@ -180,6 +189,7 @@ impl Window {
                     action: Action::PUT,
                     is_atomic: false,
                     operand,
+                    lender: Some(origin),
                     result: None,
                     done: 0,
                 };
@@ -203,6 +213,7 @@ impl Window {
                     action: Action::GET,
                     is_atomic: false,
                     operand,
+                    lender: None,
                     result,
                     done: 0,
                 };
@@ -260,7 +271,7 @@ impl Window {
         } else {
             operand.len()
         };
-        self.update(action, operand, result, target, len)
+        self.update(action, (operand, origin), result, target, len)
     }
 
     /// For an origin that is shorter than the target, all of which is fetched.
@@ -273,8 +284,14 @@ impl Window {
         target: Target,
     ) -> Result {
         let fetch = Action::new(Some(Builtin::NoOp), action.element, true)?;
-        self.update(fetch, Data::of(&mut []), result, target, target.len())?;
-        self.update(action, operand, result, target, operand.len())
+        self.update(
+            fetch,
+            (Data::of(&mut []), None),
+            result,
+            target,
+            target.len(),
+        )?;
+        self.update(action, (operand, None), result, target, operand.len())
     }
 
     /// `MPI_Compare_and_swap`, on one element of the result's datatype.
@@ -294,7 +311,7 @@ impl Window {
         Data::of(&mut operand[len..][..len]).copy_from(expected.data());
         self.update(
             action,
-            Data::of(&mut operand[..2 * len]),
+            (Data::of(&mut operand[..2 * len]), None),
             Some(result),
             Target { count: 1, ..target },
             len,
@@ -306,7 +323,7 @@ impl Window {
     fn update(
         &self,
         action: Action,
-        operand: Data,
+        (operand, lender): (Data, Option<&Elements>),
         result: Option<&Elements>,
         target: Target,
         len: usize,
@@ -332,6 +349,7 @@ impl Window {
                     action,
                     is_atomic: true,
                     operand,
+                    lender,
                     result,
                     done: 0,
                 };
@@ -358,6 +376,7 @@ impl Window {
         let (window, mark) = (self.clone(), self.seal(rank, 0));
         self.wait_for_room(rank);
         if !fetches {
+            self.give_back(rank);
             return Ok(Request::ENDED);
         }
         Ok(self.mpi.spawn_request(&self.comm, async move {

@@ -37,16 +37,16 @@ pub struct Epochs {
 }
 
 impl Epochs {
-    /// Checks that an operation on `target` is inside an epoch.
+    /// Whether an operation on `target` is inside an epoch.
     #[inline(always)]
-    pub fn admit(&self, rank: usize, target: &Member) -> Result {
-        if target.access.get() == Access::None {
-            let is_open =
-                self.is_fenced.get() && self.locks.get() == 0 && self.started.borrow().is_none();
-            ensure!(is_open, RmaSync, "no access epoch to rank {rank} is open");
-            self.is_in_fence.set(true);
+    pub fn admits(&self, target: &Member) -> bool {
+        if target.access.get() != Access::None {
+            return true;
         }
-        Ok(())
+        let is_open =
+            self.is_fenced.get() && self.locks.get() == 0 && self.started.borrow().is_none();
+        self.is_in_fence.update(|was| was | is_open);
+        is_open
     }
 
     #[inline(always)]

@@ -7,9 +7,10 @@
 use super::action::Action;
 use super::batch::{Copier, Ranges};
 use super::control::Control;
+use super::outgoing::{Batch, Operation};
 use super::wire::{Entry, Kind, Label, MAX_BYTES, Verdict, flag};
 use super::{Flavor, Window};
-use crate::datatype::{Data, Elements, Stride};
+use crate::datatype::Stride;
 use crate::error::{Error, Result};
 use kernel_sim::clock;
 use std::cell::{RefCell, RefMut};
@@ -25,40 +26,6 @@ const QUICK_POLLS: u32 = 16;
 const PATIENCE: Duration = Duration::from_micros(20);
 const FAR_PATIENCE: Duration = Duration::from_micros(100);
 const MAX_BACKOFF: u32 = 7;
-
-/// Where a stretch of a reply goes: into packed bytes that follow the first `skip`.
-struct Fetch {
-    into: Elements,
-    skip: usize,
-    len: usize,
-}
-
-#[derive(Default)]
-struct Batch {
-    bytes: Vec<u8>,
-    flags: u8,
-    fetches: Vec<Fetch>,
-    reply_len: usize,
-    is_done: bool,
-}
-
-impl Batch {
-    #[inline]
-    fn finish(&mut self, reply: &[u8]) {
-        self.fetches
-            .drain(..)
-            .fold(0, |done, Fetch { into, skip, len }| {
-                into.data().unpack(skip, reply[done..][..len].into());
-                done + len
-            });
-        self.is_done = true;
-    }
-
-    fn give_up(&mut self) {
-        self.fetches.clear();
-        self.is_done = true;
-    }
-}
 
 /// How many batches had been sealed at some moment.
 #[derive(Clone, Copy)]
@@ -114,10 +81,7 @@ impl Queue {
     /// How many of the target's bytes one more entry of the open batch can have.
     #[inline(always)]
     fn room_for(&self, action: Action) -> usize {
-        let Some(room) = self
-            .capacity
-            .checked_sub(self.open.bytes.len() + Entry::BYTES)
-        else {
+        let Some(room) = self.capacity.checked_sub(self.open.len() + Entry::BYTES) else {
             return 0;
         };
         let fetched = if action.fetches {
@@ -158,16 +122,6 @@ fn refusal(rank: usize, verdict: Verdict) -> Error {
         Verdict::Broken => super::broken(rank),
         _ => error!(RmaRange, "rank {rank} has no such memory in the window"),
     }
-}
-
-/// An operation on its way into batches.
-pub struct Operation<'a> {
-    pub action: Action,
-    pub is_atomic: bool,
-    pub operand: Data<'a>,
-    pub result: Option<&'a Elements>,
-    /// How many of the target's bytes are in batches.
-    pub done: usize,
 }
 
 impl Window {
@@ -274,7 +228,12 @@ impl Window {
         {
             let mut label = Label::new(Kind::Batch, member.window, Mark(queue.sent).number());
             (label.flags, label.reply_len) = (batch.flags, batch.reply_len);
-            if !endpoint.send_active(member.peer, label.header(), &batch.bytes) {
+            let (peer, header, len) = (member.peer, label.header(), batch.len());
+            let is_sent = match len == batch.bytes.len() {
+                true => endpoint.send_active(peer, header, &batch.bytes),
+                false => endpoint.send_active_with(peer, header, len, &mut |room| batch.fill(room)),
+            };
+            if !is_sent {
                 break;
             }
             if !label.has(flag::MAY_TAKE_OVER) {
@@ -319,15 +278,27 @@ impl Window {
 
     /// Moves the batches before `mark` on, and says whether they have reached the goal.
     pub(super) fn has_reached(&self, rank: usize, mark: Mark, goal: Goal) -> bool {
-        let queue = self.advance(rank);
-        let mut left = queue
-            .sealed
-            .iter()
-            .take(mark.0.saturating_sub(queue.first) as usize);
+        let queue = &mut *self.advance(rank);
+        let count = mark.0.saturating_sub(queue.first) as usize;
+        let mut left = queue.sealed.iter_mut().take(count);
         match goal {
-            Goal::Local => queue.sent >= mark.0 && left.all(|batch| batch.fetches.is_empty()),
+            Goal::Local => {
+                let is_over = |batch: &mut Batch| {
+                    batch.give_back();
+                    !batch.awaits_data()
+                };
+                queue.sent >= mark.0 && left.all(is_over)
+            }
             Goal::Remote => left.len() == 0,
         }
+    }
+
+    /// Lets the program change the operands of the sealed batches.
+    pub(super) fn give_back(&self, rank: usize) {
+        self.queue(rank)
+            .sealed
+            .iter_mut()
+            .for_each(Batch::give_back);
     }
 
     /// The first error of the batches since this was last asked.
@@ -436,6 +407,7 @@ impl Window {
         {
             let mut result = Ok(());
             let is_ours = control.take_turn(us, number, flags, || {
+                batch.give_back();
                 reply.resize(batch.reply_len, 0);
                 result = match entered.and_then(|()| ranges.check(&batch.bytes, reply.len())) {
                     // SAFETY: these are the ranges of the process that `copy` reaches.
@@ -456,44 +428,4 @@ impl Window {
             self.retire(queue);
         }
     }
-}
-
-impl Batch {
-    #[inline(always)]
-    fn add(&mut self, entry: Entry, operation: &mut Operation) {
-        let (skip, len, operands) = (operation.done, entry.runs.bytes(), entry.action.operands());
-        entry.append_to(&mut self.bytes);
-        match operation.operand.sink() {
-            Some(all) => all
-                .source()
-                .part(skip * operands, len * operands)
-                .append_to(&mut self.bytes),
-            None => {
-                let start = self.bytes.len();
-                self.bytes.resize(start + len * operands, 0);
-                operation
-                    .operand
-                    .pack(skip * operands, (&mut self.bytes[start..]).into());
-            }
-        }
-        if let Some(into) = operation.result {
-            match self.fetches.last_mut() {
-                Some(last) if last.skip + last.len == skip && is_same(&last.into, into) => {
-                    last.len += len
-                }
-                _ => self.fetches.push(Fetch {
-                    into: into.clone(),
-                    skip,
-                    len,
-                }),
-            }
-            self.reply_len += len;
-        }
-        self.flags |= if operation.is_atomic { flag::ATOMIC } else { 0 };
-        operation.done += len;
-    }
-}
-
-fn is_same(one: &Elements, other: &Elements) -> bool {
-    one.items() == other.items() && one.items().is_array_of(other.datatype(), other.count())
 }
