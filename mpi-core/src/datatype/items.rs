@@ -8,7 +8,6 @@ use super::form::too_large;
 use crate::address::Address;
 use crate::engine::{Mpi, Scratch};
 use crate::error::Result;
-use kernel_sim::maps::is_mapped;
 use kernel_sim::memory::CallerBytes;
 use std::ops::Range;
 use std::rc::Rc;
@@ -192,24 +191,11 @@ impl Datatype {
         ensure!(self.is_committed(), Type, "the datatype is not committed");
         let len = isize::try_from(count).ok();
         let len = len.and_then(|count| (self.size() as isize).checked_mul(count));
-        match len.ok_or_else(too_large)? > 0 && address == Address::NULL {
-            true => self.check_at_bottom(),
-            false => Ok(()),
-        }
-    }
-
-    /// With `MPI_BOTTOM` its displacements are addresses. Those that fit 32 bits seldom are, so the
-    /// kernel is asked about them.
-    #[inline(never)]
-    fn check_at_bottom(&self) -> Result {
-        let first = self.form.true_bounds.lower;
-        ensure!(first != 0, Buffer, "the buffer is null");
-        let is_short = isize::BITS > 32 && i32::try_from(first).is_ok();
+        let is_null = len.ok_or_else(too_large)? > 0 && address == Address::NULL;
         ensure!(
-            !is_short || is_mapped(first as usize),
+            !is_null || self.form.true_bounds.lower != 0,
             Buffer,
-            "the buffer is null or MPI_BOTTOM, and there is no memory at the displacement {first}. \
-             Fortran's MPI_ADDRESS keeps only half of an address: use MPI_GET_ADDRESS"
+            "the buffer is null"
         );
         Ok(())
     }

@@ -172,7 +172,6 @@ impl Shm {
         let mut alive = Ok(());
         if let Some(inbound) = &mut link.inbound {
             alive = inbound.sender.read_control();
-            inbound.sender.slot.for_frames.raise();
         } else if let Some((_, socket)) = &link.refusal {
             let mut packets = std::iter::from_fn(|| socket.receive_bytes(1).transpose());
             alive = packets.try_for_each(|it| it.map(drop));

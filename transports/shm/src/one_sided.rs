@@ -53,6 +53,8 @@ impl OneSided for Shm {
 impl Shm {
     fn bytes_of(&mut self, peer: Rank, token: Token, len: usize) -> Option<SharedBytes> {
         self.await_hello(peer);
+        // Looking for the segment may use up a doorbell.
+        self.schedule(peer);
         let [segment, offset] = token;
         let all = self.link(peer).inbound.as_mut()?.sender.segment(segment)?;
         all.part(offset.try_into().ok()?, len)

@@ -8,7 +8,8 @@ mod common;
 use common::{Log, in_a_process_of_its_own, use_up_descriptors};
 use devmpi_shm::Shm;
 use kernel_sim::Rank;
-use kernel_sim::transport::Transport;
+use kernel_sim::memory::SharedBytes;
+use kernel_sim::transport::{Access, OneSided, Transport};
 use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
@@ -213,4 +214,20 @@ fn a_peer_costs_one_descriptor_and_first_touches_no_page_of_ours() {
     assert!(job.expected.iter().flatten().all(VecDeque::is_empty));
     assert!(touched_by_owners > 0 && outbox_bytes() == touched_by_owners);
     assert_eq!(descriptors().len() - before, RANKS * (RANKS - 1));
+}
+
+#[test]
+fn mapping_a_peers_memory_loses_no_doorbell() {
+    let (mut job, bytes) = (Job::new(2, 0), SharedBytes::new(4096).unwrap());
+    job.connect(0, 1);
+    job.poll(1);
+    // Rank 0 has not polled, so it knows no way to announce a message but the socket.
+    let token = job.ranks[0].register(1, &bytes, Access::All).unwrap();
+    assert!(job.try_send(0, 1, 8));
+    assert!(job.ranks[1].attach(0, token, 4096, true).is_some());
+    for _ in 0..2 {
+        job.poll(1);
+        assert!(job.expected[1][0].is_empty());
+        assert!(job.try_send(0, 1, 8));
+    }
 }

@@ -104,12 +104,15 @@ impl Sender {
         self.next_socket.as_ref().unwrap_or(&self.socket)
     }
 
-    /// Reads every waiting control message. An error means that the sender is gone.
+    /// Reads every waiting control message. An error means that the sender is gone. A doorbell may
+    /// be among them, so the caller must have the link polled.
     pub fn read_control(&mut self) -> nix::Result<()> {
-        self.read_socket().or_else(|error| {
+        let alive = self.read_socket().or_else(|error| {
             self.socket = self.next_socket.take().ok_or(error)?;
             self.read_socket()
-        })
+        });
+        self.slot.for_frames.raise();
+        alive
     }
 
     fn read_socket(&mut self) -> nix::Result<()> {
