@@ -49,6 +49,7 @@ shell() {
 
 servers=()
 serve() {
+    : >served
     env --chdir page bash -c "exec $1" >served 2>&1 &
     servers+=($!)
     eventually sh -c "grep -q ^serving served || ! kill -0 $!"

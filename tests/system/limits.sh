@@ -108,7 +108,8 @@ refused 0 '^1024 .*too_long' devmpi run -n 1 bash -c "$put"'
 time_limit=60 refused 0 '^65537 .*full' devmpi run -n 1 bash -c "$put"'
     for ((key = 1; ; key++)); do put $key 0 || break; done; echo $key $answer'
 row "A PMI request"
-refused 0 '^closed' devmpi run -n 1 bash -c 'printf "cmd=get_maxes %04082d\n" >&$PMI_FD; read -r <&$PMI_FD || echo closed'
+refused 0 '^closed' devmpi run -n 1 bash -c 'trap "" PIPE; printf "cmd=get_maxes %04082d\n" >&$PMI_FD 2>&-
+    read -r <&$PMI_FD 2>&- || echo closed'
 
 row "Network options"
 refused 2 '255' testring --gid-index 256
