@@ -45,6 +45,11 @@ impl Batch {
     }
 
     #[inline(always)]
+    pub fn has_lent(&self) -> bool {
+        self.lent.is_some()
+    }
+
+    #[inline(always)]
     pub fn awaits_data(&self) -> bool {
         !self.fetches.is_empty()
     }

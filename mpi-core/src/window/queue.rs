@@ -229,9 +229,9 @@ impl Window {
             let mut label = Label::new(Kind::Batch, member.window, Mark(queue.sent).number());
             (label.flags, label.reply_len) = (batch.flags, batch.reply_len);
             let (peer, header, len) = (member.peer, label.header(), batch.len());
-            let is_sent = match len == batch.bytes.len() {
-                true => endpoint.send_active(peer, header, &batch.bytes),
-                false => endpoint.send_active_with(peer, header, len, &mut |room| batch.fill(room)),
+            let is_sent = match batch.has_lent() {
+                false => endpoint.send_active(peer, header, &batch.bytes),
+                true => endpoint.send_active_with(peer, header, len, &mut |room| batch.fill(room)),
             };
             if !is_sent {
                 break;
@@ -278,17 +278,16 @@ impl Window {
 
     /// Moves the batches before `mark` on, and says whether they have reached the goal.
     pub(super) fn has_reached(&self, rank: usize, mark: Mark, goal: Goal) -> bool {
-        let queue = &mut *self.advance(rank);
-        let count = mark.0.saturating_sub(queue.first) as usize;
-        let mut left = queue.sealed.iter_mut().take(count);
+        if goal == Goal::Local {
+            self.give_back(rank);
+        }
+        let queue = self.advance(rank);
+        let mut left = queue
+            .sealed
+            .iter()
+            .take(mark.0.saturating_sub(queue.first) as usize);
         match goal {
-            Goal::Local => {
-                let is_over = |batch: &mut Batch| {
-                    batch.give_back();
-                    !batch.awaits_data()
-                };
-                queue.sent >= mark.0 && left.all(is_over)
-            }
+            Goal::Local => queue.sent >= mark.0 && !left.any(Batch::awaits_data),
             Goal::Remote => left.len() == 0,
         }
     }
