@@ -429,14 +429,14 @@ static void own_locks(void) {
     }
 }
 
-/* A write that the program's own lock covers in part still waits for the other bytes. */
+/* A write that the program's own lock covers in part still waits for a sieve on the other bytes. */
 static void own_lock_on_part(void) {
     if (ranks < 2) return;
     int descriptor = open("part", O_RDWR | O_CREAT, 0600), data[3] = {1, 2, 3}, last = 0;
     OK(MPI_File_open(MPI_COMM_SELF, "part", MPI_MODE_RDWR, NONE, &file));
     view(0, MPI_INT, spaced(MPI_INT, 8), "native");
     struct flock lock = {.l_type = F_WRLCK, .l_start = 16 * rank, .l_len = 4};
-    if (rank < 2) CHECK(!fcntl(descriptor, F_SETLK, &lock));
+    if (rank < 2) CHECK(!fcntl(descriptor, rank ? F_OFD_SETLK : F_SETLK, &lock));
     MPI_Barrier(WORLD);
     if (rank == 0) OK(MPI_File_write_at(file, 0, data, 3, MPI_INT, &status));
     /* As a sieve would, this writes the old value back under its lock. */
@@ -449,13 +449,31 @@ static void own_lock_on_part(void) {
     close(descriptor), unlink("part");
 }
 
+/* Ranks write under each other's shared locks, but not atomically, since readers could see it torn. */
+static void shared_locks(void) {
+    int *data = numbers(100 * ranks, 0), *mine = numbers(100, 0);
+    for (int i = 0; i < 100; i++) mine[i] = rank + i * ranks;
+    open_plainly(SCRATCH), view_in_turns();
+    int descriptor = open("data", O_RDONLY);
+    CHECK(!fcntl(descriptor, F_SETLK, &(struct flock){.l_type = F_RDLCK}));
+    MPI_Barrier(WORLD);
+    OK(MPI_File_write(file, mine, 100, MPI_INT, &status));
+    OK(MPI_File_set_atomicity(file, 1));
+    MPI_Barrier(WORLD);
+    if (rank == 0) FAILS(MPI_File_write(file, mine, 100, MPI_INT, &status), MPI_ERR_IO);
+    close(descriptor);
+    EQUAL(contents(data, 400 * ranks), 400 * ranks), CHECK(are_numbers(data, 100 * ranks, 0));
+    OK(MPI_File_close(&file));
+    free(data), free(mine);
+}
+
 int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     CHECK(!chdir(argv[1]));
     if (argc == 2) {
         RUN(random_views), RUN(overlapping_writes), RUN(sieves_undo_no_write), RUN(atomic_mode), RUN(file_pointers);
         RUN(distributed_arrays), RUN(external32), RUN(own_representation), RUN(own_locks), RUN(own_lock_on_part);
-        RUN(mistakes);
+        RUN(shared_locks), RUN(mistakes);
     } else if (!strcmp(argv[2], "limit")) {
         if (rank == ranks - 1) CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, 100000}));
         run_out_of_room(MPI_ERR_QUOTA);

@@ -243,7 +243,7 @@ impl File {
         if displacement.is_none() {
             view.displacement = self.view().byte_offset(shared_pointer_among(&all) as i64)?;
         }
-        self.storage.expect_gaps(has_gaps);
+        self.storage.renew_limit();
         self.has_gaps.set(all.iter().any(|words| words[2] != 0));
         self.hints.set(Hints::adopt(&all[0][3..], self.comm.size()));
         self.view.replace(Rc::new(view));

@@ -1,10 +1,10 @@
 //! One rank's descriptor of a file: whole reads and writes, and data sieving.
 //!
-//! *Sieving* moves many small pieces by way of one long read. `locks` keeps a sieved write from
-//! undoing other writes.
+//! *Sieving* moves many small pieces by way of one long read. A sieved write also writes back the
+//! gaps between its pieces, so where sieves are possible every writer locks what it writes.
 
 use super::failure::of_system;
-use super::locks::{EVERYTHING, Lockable, Locked};
+use super::locks::{EVERYTHING, Lockable, Locked, Purpose};
 use crate::datatype::{Data, Stride};
 use crate::engine::{Mpi, Scratch};
 use crate::error::{Error, Result};
@@ -66,8 +66,6 @@ pub struct Storage {
     can_read: bool,
     /// `RLIMIT_FSIZE`, past which the kernel would end the process with `SIGXFSZ`.
     limit: Cell<u64>,
-    /// Whether writes take locks, so that other ranks can sieve.
-    locks_writes: Cell<bool>,
     is_dirty: Cell<bool>,
     /// Why a sync failed. The kernel drops the data and tells of that once, so a retry would succeed.
     loss: OnceCell<Error>,
@@ -138,7 +136,6 @@ impl Storage {
                 has_sieves: LOCAL.contains(&system) && metadata.is_file(),
                 can_read,
                 limit: Cell::new(size_limit()),
-                locks_writes: Cell::new(false),
                 is_dirty: Cell::new(false),
                 loss: OnceCell::new(),
             })
@@ -148,8 +145,22 @@ impl Storage {
 
     /// Waits for a lock.
     pub fn lock(&self, direction: Direction, bytes: Range<u64>) -> Result<Locked<'_>> {
-        let locked = self.file.lock(direction == Direction::Write, bytes);
-        locked.map_err(|it| of_system("lock", &self.path, it))
+        let purpose = if direction == Direction::Read {
+            Purpose::Read
+        } else {
+            Purpose::Write
+        };
+        let locked = self
+            .file
+            .lock(purpose, bytes)
+            .map_err(|it| of_system("lock", &self.path, it))?;
+        ensure!(
+            locked.is_firm(),
+            Io,
+            "cannot lock {:?} for a write: the program holds a shared lock there",
+            self.path
+        );
+        Ok(locked)
     }
 
     /// Locks the bytes if this node could otherwise hold on to an old or a new copy of them.
@@ -163,23 +174,28 @@ impl Storage {
             .transpose()
     }
 
-    /// Says whether the view that follows has gaps. Its writes then take locks.
-    pub fn expect_gaps(&self, has_gaps: bool) {
-        self.locks_writes.set(has_gaps);
+    /// Notes any change that the program has made to its limit on the size of files.
+    pub fn renew_limit(&self) {
         self.limit.set(size_limit());
-        self.file.withdraw();
     }
 
-    /// Keeps sieves off the bytes. Where locks fail, nobody sieves.
-    fn prepare_to_write(&self, bytes: Range<u64>) -> Result<Option<Locked<'_>>> {
-        if self.is_cached_by_node || self.file.is_locked() {
-            return self.lock(Direction::Write, bytes).map(Some);
+    /// Keeps sieves off the bytes during `write`, which is told whether it may sieve them itself.
+    /// Where locks fail, nobody sieves.
+    fn guarded(&self, bytes: Range<u64>, write: impl Fn(bool) -> Result) -> Result {
+        let _lock = self.lock_if_cached(Direction::Write, bytes.clone())?;
+        loop {
+            let guard = self
+                .has_sieves
+                .then(|| self.file.lock(Purpose::Guard, bytes.clone()));
+            let Some(Ok(guard)) = guard else {
+                return write(false);
+            };
+            write(guard.is_firm())?;
+            // Otherwise a sieve may have undone it.
+            if guard.has_held() {
+                return Ok(());
+            }
         }
-        let needs_lock =
-            self.has_sieves && (self.locks_writes.get() || !self.file.announce(&self.directory));
-        Ok(needs_lock
-            .then(|| self.lock(Direction::Write, bytes).ok())
-            .flatten())
     }
 
     /// Fills `into`, up to the end of the file. Returns how many bytes came.
@@ -211,7 +227,7 @@ impl Storage {
     /// Notes that the file is about to change, up to `end`.
     fn begin_change(&self, end: u64) -> io::Result<()> {
         if end > self.limit.get() {
-            self.limit.set(size_limit());
+            self.renew_limit();
         }
         self.is_dirty.set(true);
         if end <= self.limit.get() {
@@ -223,9 +239,9 @@ impl Storage {
 
     /// Writes all of `from`, or fails.
     pub fn write(&self, offset: u64, from: Source) -> Result {
-        let (end, mut done) = (offset + from.len() as u64, 0);
-        let _lock = self.prepare_to_write(offset..end)?;
-        let mut write = || {
+        let end = offset + from.len() as u64;
+        let write = || {
+            let mut done = 0;
             self.begin_change(end)?;
             while done < from.len() {
                 let rest = from.part(done, from.len() - done);
@@ -234,7 +250,7 @@ impl Storage {
                     Ok(more) if more == rest.len() => done += more,
                     // The program may have lowered its limit.
                     Ok(more) => {
-                        self.limit.set(size_limit());
+                        self.renew_limit();
                         self.begin_change(end)?;
                         done += more;
                     }
@@ -244,7 +260,9 @@ impl Storage {
             }
             io::Result::Ok(())
         };
-        write().map_err(|error| of_system("write", &self.path, error))
+        self.guarded(offset..end, |_| {
+            write().map_err(|error| of_system("write", &self.path, error))
+        })
     }
 
     /// Reads the runs of a window that begins at `start`. Returns how many bytes came before the
@@ -271,18 +289,16 @@ impl Storage {
     /// Writes the runs of a window that begins at `start`, with the first of them.
     pub fn write_strides(&self, start: u64, strides: &[Stride], packed: Sink) -> Result {
         let len = span_of(strides).end;
-        let wants_sieve = self.has_sieves && self.can_read && pays_to_sieve(len, strides);
-        let lock = wants_sieve.then(|| self.lock(Direction::Write, start..start + len));
-        if matches!(&lock, Some(Ok(it)) if it.is_whole())
-            && self.file.do_all_writers_lock(&self.directory)
-        {
-            let mut image = Scratch::new(self.mpi, len as usize);
-            self.read_padded(start, image.bytes())?;
-            Data::of(image.bytes()).scatter(strides, packed.source());
-            return self.write(start, (&*image.bytes()).into());
-        }
-        let _lock = self.prepare_to_write(start..start + len)?;
-        runs(start, strides, packed).try_for_each(|(offset, run)| self.write(offset, run.source()))
+        self.guarded(start..start + len, |may_sieve| {
+            if may_sieve && self.can_read && pays_to_sieve(len, strides) {
+                let mut image = Scratch::new(self.mpi, len as usize);
+                self.read_padded(start, image.bytes())?;
+                Data::of(image.bytes()).scatter(strides, packed.source());
+                return self.write(start, (&*image.bytes()).into());
+            }
+            runs(start, strides, packed)
+                .try_for_each(|(offset, run)| self.write(offset, run.source()))
+        })
     }
 
     pub fn size(&self) -> Result<u64> {
