@@ -6,8 +6,30 @@ use crate::ffi::{Choice, Handle, Out, Slice, natural};
 use crate::library::{Mpi, Object};
 use crate::table::Table;
 use kernel_sim::memory::CallerBytes;
-use mpi_core::{Elements, Result};
+use mpi_core::{Address, Datatype, Elements, Result};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Whether `MPI_Address` has given an address that does not fit Fortran's `INTEGER`.
+static MAY_HAVE_HALVED: AtomicBool = AtomicBool::new(false);
+
+pub fn note_old_address(address: Address) {
+    MAY_HAVE_HALVED.fetch_or(i32::try_from(address.number()).is_err(), Relaxed);
+}
+
+/// Refuses `MPI_BOTTOM` with a displacement that is the lower half of an address.
+#[inline(never)]
+fn check_at_bottom(datatype: &Datatype) -> Result {
+    let first = datatype.true_bounds().lower;
+    let is_suspect = MAY_HAVE_HALVED.load(Relaxed) && first != 0 && i32::try_from(first).is_ok();
+    ensure!(
+        !is_suspect || kernel_sim::maps::is_mapped(first as usize),
+        Buffer,
+        "there is no memory at {first} from MPI_BOTTOM. Fortran's MPI_ADDRESS keeps only half of an \
+         address: use MPI_GET_ADDRESS"
+    );
+    Ok(())
+}
 
 /// A buffer argument with its count and datatype, none of them checked.
 #[derive(Clone, Copy)]
@@ -62,6 +84,9 @@ impl Buffer {
             Buffer,
             "MPI_IN_PLACE is not allowed here"
         );
+        if self.start.address() == Address::NULL && count > 0 {
+            check_at_bottom(&datatype)?;
+        }
         // SAFETY: promised to `new`.
         unsafe { Elements::new(datatype, self.start.address(), count) }
     }

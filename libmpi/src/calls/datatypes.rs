@@ -1,7 +1,6 @@
 //! Making datatypes, and asking about them. A constructor `is_large` if its name ends in `_c`.
 
 use super::prelude::*;
-pub use super::setup::get_address;
 use mpi_core::{Bounds, Distribution, Numbers, Order, Recipe};
 pub use mpi_core::{TypeClass, Unit};
 
@@ -499,4 +498,10 @@ pub fn type_get_contents_c(
         &[integers.into(), addresses, counts],
         datatypes,
     )
+}
+
+/// MPI-1's form, of which Fortran keeps 32 bits.
+pub fn address(location: Choice, address: CountOut) -> Result {
+    crate::argument::note_old_address(location.address());
+    super::setup::get_address(location, address)
 }
