@@ -18,7 +18,7 @@ impl Program {
 
     fn link(source: &str, library: &str) -> Self {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let built = Command::new("cc")
+        let built = Command::new(std::env::var_os("DEVMPI_TEST_CC").unwrap_or("cc".into()))
             .args([source, "-Wall", "-Wextra", "-Werror", "-pthread"])
             .args(["-DDEVMPI_LIBRARY", "-I", "../dev-mpi/contract"])
             .args(["-I", DIRECTORY, "-L", DIRECTORY, library, "-ldl", "-o"])

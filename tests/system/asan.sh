@@ -1,5 +1,5 @@
 #!/bin/bash
-# The Rust tests, libmpi's C programs and the fuzzers, under AddressSanitizer. It builds in target/asan.
+# The Rust tests, the libraries' C programs and the fuzzers, under AddressSanitizer. It builds in target/asan.
 #
 #     asan.sh [tests] [fuzzers]
 . "$(dirname "$0")/lib.sh"
@@ -46,9 +46,10 @@ rm reports/*
 status=0
 if [[ $parts == *tests* ]]; then
     check "the Rust tests and the C programs"
-    # A test of resident memory would count the sanitizer's own.
-    (cd "$root" && LIBMPI_TEST_CC=$scratch/asan-cc cargo test --quiet --workspace --no-fail-fast \
-        --target host-tuple -- --skip an_idle_endpoint_takes_under_8_mib) || status=$?
+    # The sanitizer has its own malloc, and a test of resident memory would count the sanitizer's.
+    (cd "$root" && DEVMPI_TEST_CC=$scratch/asan-cc cargo test --quiet --workspace --no-fail-fast \
+        --exclude devmpi-heap --target host-tuple -- \
+        --skip an_idle_endpoint_takes_under_8_mib --skip a_datatype_of_many_blocks) || status=$?
 fi
 if [[ $parts == *fuzzers* ]]; then
     check "the fuzzers"

@@ -272,7 +272,9 @@ static void backlog(void) {
     }
     MPI_Win_unlock_all(window);
     getrusage(RUSAGE_SELF, &after);
+#ifndef __SANITIZE_ADDRESS__ /* It holds freed memory back. */
     CHECK(after.ru_maxrss - before.ru_maxrss < 32 << 10);
+#endif
 }
 
 static void queries(void) {

@@ -42,7 +42,7 @@ pub struct Program(TempDir);
 impl Program {
     pub fn build(name: &str) -> Self {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let built = Command::new(std::env::var_os("LIBMPI_TEST_CC").unwrap_or("cc".into()))
+        let built = Command::new(std::env::var_os("DEVMPI_TEST_CC").unwrap_or("cc".into()))
             .arg(Path::new("tests/c").join(name).with_extension("c"))
             .args([
                 "-Wall", "-pthread", "-I", DIRECTORY, "-L", DIRECTORY, "-lmpi", "-ldl", "-o",
