@@ -46,10 +46,11 @@ rm reports/*
 status=0
 if [[ $parts == *tests* ]]; then
     check "the Rust tests and the C programs"
-    # The sanitizer has its own malloc, and a test of resident memory would count the sanitizer's.
+    # The sanitizer has its own malloc, memory and system calls, which some tests would count.
     (cd "$root" && DEVMPI_TEST_CC=$scratch/asan-cc cargo test --quiet --workspace --no-fail-fast \
         --exclude devmpi-heap --target host-tuple -- \
-        --skip an_idle_endpoint_takes_under_8_mib --skip a_datatype_of_many_blocks) || status=$?
+        --skip an_idle_endpoint_takes_under_8_mib --skip a_datatype_of_many_blocks \
+        --skip the_clauses_on_descriptors_hold) || status=$?
 fi
 if [[ $parts == *fuzzers* ]]; then
     check "the fuzzers"
