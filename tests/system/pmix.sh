@@ -52,8 +52,10 @@ expect_everything() {
 
     check "$launcher: a rank that drops its endpoint after an error does not wait for the others"
     # shellcheck disable=SC2016
-    SLURM_KILL_BAD_EXIT=1 expect_job failure 2 sh -c '[ $PMIX_RANK = 0 ] && exec yardstick unknown 1; exec ./late never'
-    expect_in stderr 'no job is named'
+    SLURM_KILL_BAD_EXIT=1 expect_job failure 2 sh -c '[ $PMIX_RANK = 0 ] && exec yardstick unknown 1 2>said; exec ./late never'
+    # A launcher that ends a job may drop its output.
+    expect_in said 'no job is named'
+    rm said
 
     check "$launcher: processes that take turns as a rank"
     rm -f runs.json
