@@ -376,10 +376,10 @@ fn darray(
     (fastest_first.into_iter()).try_fold(of.clone(), |row, (len, way, processes, place)| {
         ensure!(len >= 0, Arg, "the size {len} is negative");
         let share = (len - 1) / processes + 1;
-        let (dealt, processes, place) = match way {
-            Distribution::Whole(_) => (len.max(1), processes, place),
-            Distribution::Block(dealt) => (dealt.map_or(share.max(1), i64::from), processes, place),
-            Distribution::Cyclic(dealt) => (dealt.map_or(1, i64::from), processes, place),
+        let dealt = match way {
+            Distribution::Whole(_) => len.max(1),
+            Distribution::Block(dealt) => dealt.map_or(share.max(1), i64::from),
+            Distribution::Cyclic(dealt) => dealt.map_or(1, i64::from),
         };
         let is_enough = dealt > 0 && (matches!(way, Distribution::Cyclic(_)) || dealt >= share);
         ensure!(
